@@ -10,3 +10,21 @@ smoke:
     paths: [reports/smoke/]
     reports:
       junit: reports/smoke/junit.xml
+
+# For two such runners, tagged "amd64" and "arm64" as well.
+release:
+  image: debian:bookworm
+  parallel:
+    matrix:
+      - ARCHITECTURE: [amd64, arm64]
+  tags: [privileged, $ARCHITECTURE]
+  timeout: 30m
+  rules:
+    - if: $CI_COMMIT_TAG =~ /^v/
+  script:
+    - scripts/release "$CI_COMMIT_TAG"
+    - scripts/try-release
+  artifacts:
+    name: dist-$ARCHITECTURE
+    expire_in: never
+    paths: [dist/]

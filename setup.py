@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from setuptools import setup
+from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools_rust import RustBin
 from setuptools_rust.rustc_info import get_rust_host
 
@@ -12,10 +13,24 @@ from setuptools_rust.rustc_info import get_rust_host
 os.environ["RUSTFLAGS"] = f"{os.environ.get('RUSTFLAGS', '')} -C target-feature=+crt-static"
 os.environ.setdefault("CARGO_BUILD_TARGET", get_rust_host(None))
 
+
+class PortableWheel(bdist_wheel):
+    """Static programs depend on no version of Python and on no C library, and the tags say so."""
+
+    def get_tag(self) -> tuple[str, str, str]:
+        machine = os.environ["CARGO_BUILD_TARGET"].partition("-")[0]
+        if machine in ("x86_64", "aarch64"):
+            return "py3", "none", f"manylinux_2_17_{machine}.musllinux_1_1_{machine}"
+        return "py3", "none", super().get_tag()[2]
+
+
 crates = sorted(main.parents[1] for main in Path("crates").glob("*/src/main.rs"))
+# Built one by one, each would compile the common libraries again, with its own features.
+together = ["--locked", "--workspace"]
 setup(
+    cmdclass={"bdist_wheel": PortableWheel},
     rust_extensions=[
-        RustBin(crate.name, path=str(crate / "Cargo.toml"), args=["--locked"], debug=False)
+        RustBin(crate.name, path=str(crate / "Cargo.toml"), args=together, debug=False)
         for crate in crates
-    ]
+    ],
 )

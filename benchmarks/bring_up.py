@@ -6,15 +6,23 @@ import resource
 import subprocess
 import sys
 import time
+from importlib.resources import files
 from pathlib import Path
 from statistics import median
 
-from mcastlab import Lab, load
-from mcastlab.emulator.holder import Holder
+from mcastlab import Lab, Topology, load
+from mcastlab.backends.emulator.holder import Holder
 from mcastlab.plan.model import MODES
 
 ROUNDS = 3
-GRAPHS = ["tree_e", "chain:25", "chain:100", "chain:250", "tree:5,2", "tree:8,2"]
+GRAPHS = ["tree_e", "chain:25", "chain:100", "chain:250", "tree:5,2", "tree:8,2", "backbone"]
+
+
+def make(graph: str) -> Topology:
+    if graph != "backbone":
+        return load(graph)
+    # 100 routers, each with a host, and a delay on every link between them.
+    return Topology.from_graph(files("topohub") / "data/gabriel/100/0.json", sender=0)
 
 
 def memory_mib(pids: list[int]) -> float:
@@ -24,10 +32,10 @@ def memory_mib(pids: list[int]) -> float:
 
 
 def time_bare(graph: str) -> dict[str, float]:
-    """The same nodes and links, with no routes and no forwarders."""
+    """Times bare Mininet on the plan's nodes and links, with no routes and no forwarders."""
     from mininet.net import Mininet
 
-    topology = load(graph)
+    topology = make(graph)
     resource.setrlimit(resource.RLIMIT_NOFILE, (2048, 2048))
     # Or it would change the host's sysctls.
     Mininet.inited = True
@@ -44,13 +52,15 @@ def time_bare(graph: str) -> dict[str, float]:
 
 
 def time_lab(graph: str, mode: str) -> dict[str, float]:
-    """From planning until a probe has reached every receiver."""
-    topology, before = load(graph), memory_mib([os.getpid()])
+    """Times the lab from planning until a probe has reached every receiver."""
+    topology, before = make(graph), memory_mib([os.getpid()])
     start = time.perf_counter()
     lab = Lab(topology, MODES[MODES.index(mode)], announce=lambda message: None).start()
     up = time.perf_counter() - start
     nodes = [lab[name] for name in lab.plan.nodes]
-    pids = [node.pid for node in nodes] + [it.process.pid for node in nodes for it in node.daemons]
+    pids = [node.pid for node in nodes] + [
+        daemon.process.pid for node in nodes for daemon in node.daemons
+    ]
     memory = memory_mib([os.getpid(), *pids]) - before
     start = time.perf_counter()
     lab.close()
@@ -58,7 +68,7 @@ def time_lab(graph: str, mode: str) -> dict[str, float]:
 
 
 def in_new_process(graph: str, mode: str) -> dict[str, float]:
-    """In a holder, so that bare Mininet cannot leave anything behind either."""
+    """Times one side in a holder, so that bare Mininet cannot leave anything behind either."""
     holder = Holder()
     holder.start()
     try:
@@ -71,28 +81,29 @@ def in_new_process(graph: str, mode: str) -> dict[str, float]:
     return figures
 
 
-def main() -> None:
+def main(graphs: list[str]) -> None:
     print("graph      nodes  mode      up s  × Mininet  down s  × Mininet  ms/node  MiB/node")
-    for graph in GRAPHS:
-        nodes, modes = len(load(graph).nodes), ("bare", "native", "overlay")
+    for graph in graphs:
+        nodes, modes = len(make(graph).nodes), ("bare", "native", "overlay")
         rounds = [{mode: in_new_process(graph, mode) for mode in modes} for _ in range(ROUNDS)]
         typical = {
-            mode: {key: median(it[mode][key] for it in rounds) for key in rounds[0][mode]}
+            mode: {key: median(round[mode][key] for round in rounds) for key in rounds[0][mode]}
             for mode in modes
         }
         bare = typical["bare"]
-        for mode, it in typical.items():
-            memory = f"{it['memory'] / nodes:9.2f}" if "memory" in it else ""
+        for mode, medians in typical.items():
+            memory = f"{medians['memory'] / nodes:9.2f}" if "memory" in medians else ""
             print(
-                f"{graph:10} {nodes:5}  {mode:7} {it['up']:6.2f} {it['up'] / bare['up']:10.2f} {it['down']:7.3f} "
-                f"{it['down'] / bare['down']:10.3f} {it['up'] / nodes * 1e3:8.1f} {memory}",
+                f"{graph:10} {nodes:5}  {mode:7} {medians['up']:6.2f} "
+                f"{medians['up'] / bare['up']:10.2f} {medians['down']:7.3f} "
+                f"{medians['down'] / bare['down']:10.3f} {medians['up'] / nodes * 1e3:8.1f} {memory}",
                 flush=True,
             )
 
 
 if __name__ == "__main__":
-    if len(sys.argv) == 1:
-        main()
+    if len(sys.argv) < 3:
+        main(sys.argv[1:] or GRAPHS)
     else:
         print(
             json.dumps(time_bare(sys.argv[1]) if sys.argv[2] == "bare" else time_lab(*sys.argv[1:]))

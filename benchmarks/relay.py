@@ -13,23 +13,22 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from rivals import TINC, VXLAN, tinc_keys
+from vxlan import VXLAN
 
-from mcastlab import Lab, programs
+from mcastlab import Lab
 
 ENTRANTS: dict[str, dict[str, Any]] = {
-    "tinc": {"mode": "overlay", "forwarder": TINC},
+    "tinc": {"mode": "overlay", "forwarder": "tinc", "auth": False},
     "mcastrelay": {"mode": "overlay"},
     "  no key": {"mode": "overlay", "auth": False},
     "  no packing": {"mode": "overlay", "packing": False},
     "  over TCP": {"mode": "overlay", "tunnel": "tcp"},
+    "  in kernel": {"mode": "overlay", "datapath": "kernel", "auth": False},
     "VXLAN": {"mode": "overlay", "forwarder": VXLAN},
     "native": {"mode": "native"},
 }
 FIRST_PPS, STEP, STEP_S = 10_000, 1.35, 0.6
 LATENCY_TURNS, IDLE_S = 8, 3.0
-# tinc sends over TCP until it has probed each path's MTU.
-TINC_WARM_UP_S = 6.0
 
 
 def delivered_pps(lab: Lab, payload: int, pps: float) -> float:
@@ -37,7 +36,7 @@ def delivered_pps(lab: Lab, payload: int, pps: float) -> float:
     best, misses = 0.0, 0
     while misses < 2:
         trial = lab.measure(payload=payload, pps=pps, count=round(pps * STEP_S))
-        found = min(it.goodput_bps or 0 for it in trial.receivers) / 8 / payload
+        found = min(receiver.goodput_bps or 0 for receiver in trial.receivers) / 8 / payload
         misses = misses + 1 if found < 1.05 * best else 0
         best, pps = max(best, found), pps * STEP
     return best
@@ -51,28 +50,30 @@ def measure(topology: str, rounds: int) -> dict[str, dict[str, float]]:
             name: running.enter_context(Lab(topology, announce=lambda message: None, **options))
             for name, options in ENTRANTS.items()
         }
-        labs["tinc"].measure(payload=1024, pps=100, duration=f"{TINC_WARM_UP_S}s")
         for _, (name, lab) in product(range(LATENCY_TURNS * rounds), labs.items()):
             trial = lab.measure(payload=512, pps=1000, count=300)
-            found[name]["latency"].append(max(it.latency_us.p50 or 0 for it in trial.receivers))
+            found[name]["latency"].append(
+                max(receiver.latency_us.p50 or 0 for receiver in trial.receivers)
+            )
             found[name]["cpu"].append(trial.cpu.per_packet_us or 0)
         for _, size, (name, lab) in product(range(rounds), (32, 1024), labs.items()):
             rates = found[name][str(size)]
             rates.append(delivered_pps(lab, size, median(rates) / STEP if rates else FIRST_PPS))
     return {
-        name: {key: median(it) for key, it in figures.items()} for name, figures in found.items()
+        name: {key: median(samples) for key, samples in figures.items()}
+        for name, figures in found.items()
     }
 
 
 def compare(topology: str, rounds: int) -> None:
     typical = measure(topology, rounds)
     print(f"\n{topology:12}    32 B/s  × tinc  1024 B/s  × tinc  p50 µs  × tinc  CPU µs")
-    for name, it in typical.items():
+    for name, medians in typical.items():
         cells = (
-            f"{it[key]:{width},.0f} {it[key] / typical['tinc'][key]:7.2f}"
+            f"{medians[key]:{width},.0f} {medians[key] / typical['tinc'][key]:7.2f}"
             for key, width in (("32", 9), ("1024", 9), ("latency", 7))
         )
-        print(f"{name:12} {' '.join(cells)} {it['cpu']:7.0f}")
+        print(f"{name:12} {' '.join(cells)} {medians['cpu']:7.0f}")
     keyed, bare = typical["mcastrelay"], typical["  no key"]
     print(
         f"A key costs {1 - keyed['32'] / bare['32']:.1%} of the rate at 32 B and "
@@ -84,7 +85,7 @@ def compare(topology: str, rounds: int) -> None:
 
 def overload_and_rest() -> None:
     with Lab("chain_c", "overlay") as lab:
-        pids = [it.process.pid for name in lab.plan.parents() for it in lab[name].daemons]
+        pids = [daemon.process.pid for name in lab.plan.parents() for daemon in lab[name].daemons]
 
         def each(file: str, field: Callable[[str], str]) -> list[int]:
             return [int(field(Path(f"/proc/{pid}/{file}").read_text()).split()[0]) for pid in pids]
@@ -100,7 +101,10 @@ def overload_and_rest() -> None:
         before = each("schedstat", str)
         time.sleep(IDLE_S)
         idle = (
-            max(after - it for it, after in zip(before, each("schedstat", str), strict=True))
+            max(
+                after - earlier
+                for earlier, after in zip(before, each("schedstat", str), strict=True)
+            )
             / 1e9
             / IDLE_S
         )
@@ -111,10 +115,6 @@ def overload_and_rest() -> None:
 
 
 if __name__ == "__main__":
-    if programs.missing(TINC.programs):
-        raise SystemExit("tinc is missing. Run: sudo scripts/setup --benchmarks")
-    # Now, or the threads that set nodes up would each make their own.
-    tinc_keys()
     for graph in sys.argv[2:] or ("chain_c", "tree_e"):
         compare(graph, int(sys.argv[1]) if sys.argv[1:] else 3)
     overload_and_rest()

@@ -12,7 +12,8 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
-from mcastlab import Lab, Topology, programs
+from mcastlab import Lab, Topology
+from mcastlab.system import programs
 
 ROUNDS, SECONDS, PAYLOAD = 5, 2, 32
 PACED_PPS, PACED_COUNT, PACED_PAYLOAD = 5000, 10_000, 200
@@ -28,7 +29,7 @@ def cable() -> Topology:
 def in_turns(entrants: Mapping[str, Callable[[], float]], unit: str) -> None:
     """The first entrant is the peer."""
     rounds = [{name: measure() for name, measure in entrants.items()} for _ in range(ROUNDS)]
-    typical = {name: median(it[name] for it in rounds) for name in entrants}
+    typical = {name: median(round[name] for round in rounds) for name in entrants}
     for name, figure in typical.items():
         print(
             f"  {name:22} {figure:12,.1f} {unit} {figure / next(iter(typical.values())):7.2f} ×",
@@ -73,7 +74,7 @@ def tcp_goodput(lab: Lab) -> None:
 
 
 def pacing_p99_us(lab: Lab, argv: list[str]) -> float:
-    """By the receiving kernel's timestamps: how far the gaps are from what was asked for."""
+    """How far the gaps are from what was asked for, by the receiving kernel's timestamps."""
     with lab["rx"].in_network(lambda: socket.socket(socket.AF_INET, socket.SOCK_DGRAM)) as sink:
         sink.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
         sink.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, 64 << 20)

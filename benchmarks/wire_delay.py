@@ -4,8 +4,9 @@ import subprocess
 import time
 from statistics import median
 
-from mcastlab import Lab, programs
+from mcastlab import Lab
 from mcastlab.results import Receiver
+from mcastlab.system import programs
 
 DELAY_MS, PPS, COUNT, PAYLOAD, ROUNDS = 10, 10_000, 30_000, 512, 3
 
@@ -16,9 +17,9 @@ def insert_wirefilter(lab: Lab) -> None:
     node.must(
         ["ip", "-batch", "-"],
         [
-            it
+            line
             for tap in ("near", "far")
-            for it in (f"tuntap add {tap} mode tap", f"link set {tap} up")
+            for line in (f"tuntap add {tap} mode tap", f"link set {tap} up")
         ],
     )
     node.start_daemon(
@@ -59,15 +60,17 @@ def main() -> None:
         {tool: measure(tool) for tool in ("nothing", "mcastwire", "wirefilter")}
         for _ in range(ROUNDS)
     ]
-    base_us = median(it["nothing"].latency_us.p50 or 0 for it in rounds) + DELAY_MS * 1e3
+    base_us = median(round["nothing"].latency_us.p50 or 0 for round in rounds) + DELAY_MS * 1e3
     print(
         f"{DELAY_MS} ms at {PPS:,} packets/s of {PAYLOAD} B; errors are beyond the bare path's median latency"
     )
     errors = {}
     for tool in ("mcastwire", "wirefilter"):
-        errors[tool] = median(it[tool].latency_us.p50 or float("nan") for it in rounds) - base_us
-        tail = median(it[tool].latency_us.p99 or float("nan") for it in rounds) - base_us
-        lost = sum(it[tool].lost for it in rounds)
+        errors[tool] = (
+            median(round[tool].latency_us.p50 or float("nan") for round in rounds) - base_us
+        )
+        tail = median(round[tool].latency_us.p99 or float("nan") for round in rounds) - base_us
+        lost = sum(round[tool].lost for round in rounds)
         print(
             f"{tool:11} median {errors[tool]:+8.1f} µs ({errors[tool] / DELAY_MS / 10:+.2f} %), "
             f"p99 {tail:+8.1f} µs, lost {lost:,}"

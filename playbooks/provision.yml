@@ -10,10 +10,7 @@
   roles:
     - mcastlab_check
     - mcastlab_node
-    - { role: mcastlab_smcroute, when: mcastlab_plan_own.forwarder == "smcroute" }
-    - { role: mcastlab_pimd, when: mcastlab_plan_own.forwarder == "pimd" }
-    - { role: mcastlab_nftables, when: mcastlab_plan_own.forwarder == "nftables" }
-    - { role: mcastlab_overlay, when: mcastlab_plan_own.forwarder == "mcastrelay" }
+    - { role: mcastlab_forwarder, when: mcastlab_plan_own.forwarder is truthy }
     - { role: mcastlab_netem, when: mcastlab_plan_own.is_impaired }
   tasks:
     - name: Install the tester

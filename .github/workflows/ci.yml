@@ -19,7 +19,7 @@ jobs:
           path: reports/smoke/
   test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 90
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
       - run: sudo scripts/test

@@ -20,8 +20,32 @@ class InputError(ValueError):
         self.problems = problems
 
 
+class InputWarning(UserWarning):
+    """A part of what was given has no effect."""
+
+
 class LabError(RuntimeError):
     """The lab could not do what was asked for."""
+
+
+class Located(str):
+    """A problem that begins with its file and line."""
+
+    file: str
+    line: int
+    text: str
+
+    def __new__(cls, file: str, line: int, text: str) -> "Located":
+        problem = super().__new__(cls, f"{file}, line {line}: {text}")
+        problem.file, problem.line, problem.text = file, line, text
+        return problem
+
+    def __getnewargs__(self) -> tuple[str, int, str]:  # type: ignore[override]
+        return self.file, self.line, self.text
+
+
+def _position(problem: str) -> tuple[str, int]:
+    return (problem.file, problem.line) if isinstance(problem, Located) else ("", 0)
 
 
 class Problems:
@@ -40,11 +64,15 @@ class Problems:
             yield
         except InputError as error:
             for problem in error.problems:
-                self.add(f"{where}: {problem}" if where else problem)
+                is_named = isinstance(problem, Located) or not where
+                self.add(problem if is_named else f"{where}: {problem}")
+
+    def error(self) -> InputError:
+        return InputError(*sorted(self.found, key=_position))
 
     def raise_if_any(self) -> None:
         if self.found:
-            raise InputError(*self.found)
+            raise self.error()
 
 
 def suggestion(word: object, known: Iterable[str]) -> str:

@@ -2,41 +2,53 @@
 
 import secrets
 import sys
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self, cast
 
-from mcastlab import abilities, environment, programs, selection, units
-from mcastlab.catalog import load
-from mcastlab.docker import engine
-from mcastlab.docker.recipes import Recipe, make_recipes
-from mcastlab.emulator.capture import capturing
-from mcastlab.emulator.mininet_parts import Prompt
-from mcastlab.emulator.network import Network
-from mcastlab.emulator.node import LiveNode
+from mcastlab.backends import selection
+from mcastlab.backends.capture import capturing
+from mcastlab.backends.emulator.backend import Emulator
+from mcastlab.backends.emulator.network import EmulatedNetwork
+from mcastlab.backends.emulator.node import LiveNode
+from mcastlab.backends.emulator.prompt import Prompt
+from mcastlab.backends.impairers.links import Links
+from mcastlab.backends.network import Backend, Blueprint, BuildContext, Network
+from mcastlab.backends.node import COMMAND_TIMEOUT_S
+from mcastlab.control.attached import AttachedLab
 from mcastlab.errors import InputError, LabError, choose
-from mcastlab.folder import RunFolder
 from mcastlab.forwarders.base import Forwarder
-from mcastlab.impairers.links import Links
-from mcastlab.impairers.netem import NetemImpairer
-from mcastlab.impairers.userspace import UserspaceImpairer
+from mcastlab.forwarders.choice import (
+    asked_forwarder,
+    plan_variant,
+)
 from mcastlab.measure import background
 from mcastlab.measure.observation import Rig
+from mcastlab.measure.observer import Observer
 from mcastlab.measure.pairs import AnyPairTrial, run_pair_test
+from mcastlab.measure.recorder import Recorder
+from mcastlab.measure.rfc3918.suite import KINDS, Suite
 from mcastlab.measure.runner import Runner
-from mcastlab.measure.stream import MAX_TTL, Flow
-from mcastlab.pair_test import PairTest
-from mcastlab.plan import make_plan
-from mcastlab.plan.checks import check_group
+from mcastlab.measure.stream import Flow
+from mcastlab.measure.validity import unrouted_words
+from mcastlab.measure.watching.apps import run_apps
+from mcastlab.measure.watching.watch import Watch
+from mcastlab.plan.groups import check_group
 from mcastlab.plan.model import Mode
-from mcastlab.recorder import Recorder
+from mcastlab.plan.workload import (
+    check_apps,
+    check_together,
+    check_traffic,
+    check_watch,
+    default_duration,
+    feed_groups,
+)
 from mcastlab.results import (
     BenchmarkTrial,
-    Environment,
     Iperf3Trial,
     RequestTrial,
     Results,
@@ -45,23 +57,34 @@ from mcastlab.results import (
     TcpTrial,
     Trial,
     UdpTrial,
+    WatchedTrial,
 )
-from mcastlab.rfc3918.settings import Settings
-from mcastlab.rfc3918.suite import KINDS, Suite
-from mcastlab.topology import Node, Topology
-from mcastlab.traffic import Traffic, default_duration
+from mcastlab.results.folder import RunFolder
+from mcastlab.results.snapshot import Snapshot
+from mcastlab.spec import units
+from mcastlab.spec.app import App
+from mcastlab.spec.benchmark import BenchmarkSettings
+from mcastlab.spec.catalog import load
+from mcastlab.spec.limits import MAX_TTL, check_retries
+from mcastlab.spec.pair_test import PairTest
+from mcastlab.spec.topology import Node, Topology
+from mcastlab.spec.traffic import Traffic
+from mcastlab.spec.trees import TreeRule
+from mcastlab.spec.variant import Variant, check_name
+from mcastlab.system import environment, programs
 
 Servers = Node | str | Iterable[Node | str]
-_PROGRAMS = ("mcastperf", "mnexec", "bash", "ip", "bridge", "tc", "ifconfig")
 
 
-def check_machine() -> None:
-    abilities.require_root()
-    programs.require(_PROGRAMS)
-    if reason := abilities.obstacle("namespaces"):
-        raise LabError(
-            f"cannot make namespaces and links ({reason}). In a container, that takes --privileged."
-        )
+class _DefaultTrue(int):
+    """A default that reads as `True`, and can be told from a caller's own."""
+
+    def __repr__(self) -> str:
+        return "True"
+
+
+# The kernel's data path goes without what is on by default, but refuses what a caller asks for.
+_ON_IF_POSSIBLE = cast(bool, _DefaultTrue(1))
 
 
 def new_seed() -> int:
@@ -72,27 +95,13 @@ def _print_notice(message: str) -> None:
     print(f"mcastlab: {message}", file=sys.stderr)
 
 
-def _describe(
-    machine: Environment, network: Network, forwarder: Forwarder, recipes: Mapping[str, Recipe]
-) -> None:
-    """Adds what only a live network can tell."""
-    first = next(iter(network.nodes.values()))
-    machine.offloads = first.in_network(
-        partial(environment.offloads, first.planned.interfaces[0].name)
-    )
-    machine.images |= {it.settings.image: it.image_id for it in recipes.values()}
-    machine.versions |= {"docker": engine.version()} if recipes else {}
-    routers = [
-        name
-        for name in network.plan.named("router")
-        if name in recipes and recipes[name].is_the_labs
-    ]
-    for program in forwarder.programs:
-        if routers:
-            done = network.nodes[routers[0]].run(environment.version_command(program))
-            machine.versions[program] = environment.version_in(done.stdout + done.stderr)
-        else:
-            machine.versions[program] = environment.program_version(program)
+def choose_backend(runtime: str, impairer: str, inventory: Path | None) -> Backend:
+    if inventory is None:
+        return Emulator(runtime, impairer)
+    # Ansible takes longer to import than a small lab takes to start.
+    from mcastlab.backends.hosts.backend import Hosts
+
+    return Hosts(inventory, impairer)
 
 
 @dataclass(frozen=True)
@@ -102,6 +111,7 @@ class _Live:
     rig: Rig
     runner: Runner
     suite: Suite
+    observer: Observer
 
 
 class Lab:
@@ -118,14 +128,24 @@ class Lab:
         impairer: str = "auto",
         group: str | None = None,
         rendezvous: str | None = None,
-        tree: str | None = None,
+        routing: str | None = None,
+        reroute: str | None = None,
+        timers: str | None = None,
+        tree: str | TreeRule | None = None,
         fanout: int | None = None,
         tunnel: str = "udp",
-        packing: bool = True,
-        auth: bool = True,
-        forwarder: Forwarder | None = None,
+        packing: bool = _ON_IF_POSSIBLE,
+        auth: bool = _ON_IF_POSSIBLE,
+        recover: str | None = None,
+        datapath: str = "user",
+        forwarder: Forwarder | str | None = None,
+        variant: str | None = None,
         seed: int | None = None,
         capture: bool = False,
+        retries: int = 0,
+        inventory: str | PathLike[str] | None = None,
+        tools: Mapping[str, Iterable[str]] = {},
+        backend: Backend | None = None,
         out: str | PathLike[str] | Recorder | None = None,
         progress: Callable[[str], None] = lambda message: None,
         announce: Callable[[str], None] = _print_notice,
@@ -133,42 +153,72 @@ class Lab:
     ) -> None:
         """Checks and plans. `impairments`, such as delay="10ms", go on each link between routers."""
         topology = topology if isinstance(topology, Topology) else load(topology)
-        relays = {
+        options: dict[str, object] = {
+            "router": router,
+            "forwarder": forwarder,
+            "group": group,
             "tree": tree,
-            "fanout": fanout,
-            "tunnel": tunnel,
-            "packing": packing,
-            "auth": auth,
         }
-        self.plan = make_plan(
-            topology,
-            mode,
-            group=group,
-            rendezvous=rendezvous,
-            impairments=impairments,
-            relays=relays,
-        )
-        self._router = forwarder or router
-        selection.wanted_forwarder(self.plan, self._router)
-        if capture and out is None:
-            raise InputError("capture needs out, a folder for the captures.")
-        self._runtime = choose("runtime", runtime, selection.RUNTIMES)
+        options |= {"rendezvous": rendezvous, "fanout": fanout, "tunnel": tunnel}
+        switches = {"packing": packing, "auth": auth}
+        options |= {name: on for name, on in switches.items() if on is not _ON_IF_POSSIBLE}
+        options |= {"recover": recover, "datapath": datapath}
+        options |= {"routing": routing, "reroute": reroute, "timers": timers}
+        name = None if variant is None else check_name(variant)
+        self._variant = Variant(mode, options | impairments, name)
+        self.plan = plan_variant(self._variant, topology)
+        self.apps = [App.of(*declared) for declared in topology.apps]
+        if out is None and (capture or inventory):
+            raise InputError(
+                f"{'capture' if capture else 'inventory'} needs out, a folder for its files."
+            )
+        choose("runtime", runtime, selection.RUNTIMES)
+        choose("impairer", impairer, selection.IMPAIRERS)
         self._kernel = choose("kernel", kernel, selection.KERNELS)
-        self._impairer = choose("impairer", impairer, selection.IMPAIRERS)
-        self._seed = new_seed() if seed is None else seed
+        if inventory and (runtime == "docker" or kernel == "guest"):
+            raise InputError("physical hosts run no containers and no guest kernel.")
+        self._backend = backend or choose_backend(
+            runtime, impairer, Path(inventory) if inventory else None
+        )
+        blueprint = Blueprint(self.plan, asked_forwarder(self._variant), {}).with_tools(tools)
+        self._blueprint = blueprint.with_captures() if capture else blueprint
+        self._retries = check_retries(units.plain(retries))
+        self._seed = new_seed() if seed is None else units.plain(seed)
         self._capture, self._out = capture, out
         self._progress, self._announce = progress, announce
         self._recorder: Recorder | None = None
         self._live: _Live | None = None
         self._impairer_substitute: Substitute | None = None
         self._resources = ExitStack()
+        # Whether programs other than the lab's own may have run on its nodes.
+        self._has_users_programs = any(node.container for node in self.plan.nodes.values())
+
+    @staticmethod
+    def attach(
+        name: str,
+        *,
+        progress: Callable[[str], None] = lambda message: None,
+        announce: Callable[[str], None] = _print_notice,
+    ) -> AttachedLab:
+        """The lab that `mcastlab up` has started under that name."""
+        return AttachedLab(name, progress, announce)
 
     def __enter__(self) -> Self:
         return self.start()
 
     def __exit__(self, *exception: Any) -> None:
-        self._live = None
-        self._resources.__exit__(*exception)
+        live, self._live = self._live, None
+        try:
+            if live and self._has_users_programs and not any(exception):
+                with suppress(LabError):
+                    if unrouted := live.runner.survey.newly_unrouted():
+                        self._announce(unrouted_words(unrouted))
+                if self.plan.events and not live.runner.has_run_events:
+                    self._announce(
+                        "The topology's timed events never ran: they need measure or watch."
+                    )
+        finally:
+            self._resources.__exit__(*exception)
 
     def close(self) -> None:
         self.__exit__(None, None, None)
@@ -181,67 +231,62 @@ class Lab:
             raise LabError(
                 "a Lab runs in its caller's kernel. Start the script with: mcastlab guest python SCRIPT"
             )
-        check_machine()
-        programs.require(["tcpdump"] if self._capture else [])
+        self._backend.check(self._blueprint, self._progress)
         with ExitStack() as resources:
             self._live = self._start(resources)
             self._resources = resources.pop_all()
         return self
 
     def _start(self, resources: ExitStack) -> _Live:
-        forwarder, substitute = selection.choose_forwarder(self.plan, self._router, self._runtime)
-        impairer, self._impairer_substitute = selection.choose_impairer(self._impairer)
-        recipes = make_recipes(self.plan, self._runtime, self._progress)
-        recorder = self._recorder = self._open_recorder(impairer, resources)
-        machine = recorder.results.environment
-        self._announce_once(substitute)
-        plan_name = recorder.add_plan(self.plan)
-
-        self._progress(f"building {len(self.plan.nodes)} nodes and {len(self.plan.links)} links")
-        network = Network(self.plan, partial(recorder.open_log, plan_name))
-        resources.callback(network.close)
-        network.build(recipes, self._progress)
-        _describe(machine, network, forwarder, recipes)
-        links = Links(
-            network, NetemImpairer() if impairer == "netem" else UserspaceImpairer(machine.seed)
+        recorder = self._recorder = self._open_recorder(resources)
+        told = {note for plan in recorder.results.plans.values() for note in plan.notes}
+        for note in (note for note in self.plan.notes if note not in told):
+            self._announce(f"{self.plan.topology}: {note}")
+        plan_name = recorder.add_plan(self.plan, self._variant.name)
+        context = BuildContext(
+            recorder.results,
+            recorder.folder.path if recorder.folder else None,
+            partial(recorder.open_log, plan_name),
+            self._progress,
+            self._announce,
+            resources,
         )
-        rig = Rig(network, links, forwarder, recorder, plan_name, self._progress, self._capture)
+        built = self._backend.build(self._blueprint, context)
+        self._announce_once(built.forwarder_substitute)
+        self._impairer_substitute = built.impairer_substitute
+        network, links = built.network, Links(built.network, built.impairer)
+        resources.callback(links.rerouter.close)
+        if isinstance(network, EmulatedNetwork):
+            network.mininet.set_link = self._set_link
+        rig = Rig(
+            network=network,
+            links=links,
+            variant=self._variant.label,
+            recorder=recorder,
+            plan_name=plan_name,
+            progress=self._progress,
+            announce=self._announce,
+            is_capturing=self._capture,
+            retries=self._retries,
+        )
         runner = Runner(rig)
         resources.callback(runner.close)
         if self._capture and recorder.folder:
             resources.enter_context(capturing(network, recorder.folder, plan_name))
-        self._converge(
-            live := _Live(network, links, rig, runner, Suite(runner, self._flow(None, None))),
-            forwarder,
-        )
-        return live
-
-    def _converge(self, live: _Live, forwarder: Forwarder) -> None:
-        """Starts forwarders and impairments, in the order that suits them, until packets arrive."""
-        flows = [Flow(sender, self.plan.groups[0]) for sender in self.plan.named("sender")]
-        is_impaired = any(self.plan.impairments().values())
-        if is_impaired or any(event.fields for event in self.plan.events):
+        if any(self.plan.impairments().values()) or any(event.fields for event in self.plan.events):
             self._announce_once(self._impairer_substitute)
-        if self.plan.has_measured_tree:
-            live.links.apply_planned()
-            live.network.start_forwarder(forwarder)
-            live.runner.settle()
-        else:
-            live.network.start_forwarder(forwarder)
-            # A protocol first converges on clean links: one lost join can cost it a minute.
-            for flow in flows if forwarder.follows_joins and is_impaired else []:
-                live.runner.probe(flow)
-            live.links.apply_planned()
-        for flow in flows:
-            live.runner.probe(flow, is_fresh=not live.runner.convergence_s)
+        if self.plan.recover_s and not self.plan.has_measured_tree:
+            # Relays time their requests by the least round trip that they have seen for a while.
+            links.apply_planned_delays()
+        runner.converge()
+        suite = Suite(runner, self._flow(None, None))
+        return _Live(network, links, rig, runner, suite, Observer(rig))
 
-    def _open_recorder(self, impairer: str, resources: ExitStack) -> Recorder:
+    def _open_recorder(self, resources: ExitStack) -> Recorder:
         if isinstance(self._out, Recorder):
             return self._out
         folder = None if self._out is None else RunFolder.claim(Path(self._out))
-        return resources.enter_context(
-            Recorder(environment.describe(self._runtime, impairer, self._seed), folder)
-        )
+        return resources.enter_context(Recorder(self._backend.describe(self._seed), folder))
 
     def _announce_once(self, substitute: Substitute | None) -> None:
         known = self.results.environment.substitutes
@@ -256,6 +301,11 @@ class Lab:
         return self._live
 
     @property
+    def rig(self) -> Rig:
+        """The live network as trials see it. It is for the lab's own use, and may change."""
+        return self._running.rig
+
+    @property
     def results(self) -> Results:
         """All trials so far. They stay readable after the lab has closed."""
         if self._recorder is None:
@@ -264,35 +314,83 @@ class Lab:
 
     @property
     def mininet(self) -> Any:
-        return self._running.network.mininet
+        if not isinstance(network := self._running.network, EmulatedNetwork):
+            raise LabError("physical hosts have no Mininet.")
+        self._has_users_programs = True
+        return network.mininet
 
     def __getitem__(self, name: Node | str) -> LiveNode:
-        return self._running.network.nodes[self.plan.node(name).name]
+        """A node. On physical hosts it has only the methods of `NodeHandle`."""
+        self._has_users_programs = True
+        return cast(LiveNode, self._running.network.nodes[self.plan.node(name).name])
 
     def impair(
         self, source: Node | str, target: Node | str, *, one_way: bool = False, **settings: object
     ) -> None:
         """Changes a link, or only its direction from source to target. What is not named is kept."""
-        self._running.links.impair(source, target, one_way, settings)
+        with (links := self._running.links).intervening():
+            links.impair(source, target, one_way, settings)
         self._announce_once(self._impairer_substitute)
 
+    def _set_link(self, one: Node | str, other: Node | str, up: bool) -> None:
+        with (links := self._running.links).intervening():
+            links.set_up(one, other, up)
+
     def link_down(self, one: Node | str, other: Node | str) -> None:
-        self._running.links.set_up(one, other, up=False)
+        self._set_link(one, other, up=False)
 
     def link_up(self, one: Node | str, other: Node | str) -> None:
-        self._running.links.set_up(one, other, up=True)
+        self._set_link(one, other, up=True)
+
+    def _forwarding_node(self, node: Node | str) -> str:
+        planned = self.plan.node(node)
+        is_own = planned.relay and planned.container and planned.container.overlay
+        if not (is_own or self._running.network.forwarder.service(self.plan, planned)):
+            raise InputError(f"no forwarder runs on {planned.name} in {self.plan.mode} mode.")
+        return planned.name
+
+    def kill(self, node: Node | str) -> None:
+        """Ends a node's forwarder as a crash would, until `restart`."""
+        with self.rig.links.intervening():
+            self.rig.set_forwarder(self._forwarding_node(node), running=False)
+
+    def restart(self, node: Node | str) -> None:
+        """Starts a node's forwarder again. One that runs is killed first."""
+        self.kill(node)
+        with self.rig.links.intervening():
+            self.rig.set_forwarder(self._forwarding_node(node), running=True)
 
     def settle(self) -> None:
-        """Waits until a measured tree is stable, as it may not be after a change to the links."""
-        if self.plan.has_measured_tree:
-            self._running.runner.settle()
+        """Waits until routes and a measured tree are stable, as they may not be after a change."""
+        self._running.runner.settle()
+
+    def snapshot(self) -> Snapshot:
+        """Links, paths and rates as they are now. Any thread may ask, even during a trial."""
+        return self._running.observer.snapshot()
+
+    def vtysh(self, router: Node | str, *commands: str) -> str:
+        """Gives commands to a router's FRR, in one session, and returns what it says."""
+        if self.plan.routing != "ospf" or self.plan.node(router).role != "router":
+            raise InputError(
+                f"FRR does not run on {router}. It takes a router, and routing by ospf."
+            )
+        argv = [programs.FRR, "vtysh", *(word for command in commands for word in ("-c", command))]
+        done = self[router].run(argv, timeout=COMMAND_TIMEOUT_S)
+        if done.returncode:
+            raise InputError(f"vtysh on {router}: {(done.stdout + done.stderr).strip()}")
+        return str(done.stdout)
+
+    def unrouted(self) -> list[tuple[str, str]]:
+        """Each sender and group that has reached a static router, and that none forwards."""
+        return self._running.runner.survey.unrouted()
 
     def _flow(self, sender: Node | str | None, group: str | None) -> Flow:
-        senders, groups = self.plan.named("sender"), self.plan.groups
-        return Flow(
-            senders[0] if sender is None else choose("sender", str(sender), senders),
-            groups[0] if group is None else choose("group", check_group(group), groups),
-        )
+        senders = self.plan.named("sender")
+        if not self.plan.has_group(
+            group := self.plan.groups[0] if group is None else check_group(group)
+        ):
+            choose("group", group, self.plan.routed_groups())
+        return Flow(senders[0] if sender is None else choose("sender", str(sender), senders), group)
 
     def probe(
         self,
@@ -317,21 +415,84 @@ class Lab:
         group: str | None = None,
         ttl: int = MAX_TTL,
     ) -> Trial:
-        """Runs one trial: by default 512 bytes at 1,000 packets/s for 2 s, from the first sender."""
+        """Runs one trial: by default 512 bytes at 1,000 packets/s for 2 s, from the first sender.
+
+        Each other group that the topology's events name gets a trial too, which `results` has.
+        """
+        traffic = self._traffic(payload, pps, count, load, duration)
+        return self._measure([self._flow(sender, group)], traffic, ttl)[0]
+
+    def measure_together(
+        self,
+        *,
+        payload: int | None = None,
+        pps: float | None = None,
+        count: int | None = None,
+        load: str | None = None,
+        duration: str | None = None,
+        ttl: int = MAX_TTL,
+    ) -> list[Trial]:
+        """Has all senders send that traffic at once, on one schedule. Returns a trial for each.
+
+        The nth sender takes the nth group if the topology has enough, and else all take the first.
+        """
+        check_together(self.plan)
+        flows = [Flow(sender, group) for sender, group in feed_groups(self.plan).items()]
+        return self._measure(flows, self._traffic(payload, pps, count, load, duration), ttl)
+
+    def _traffic(
+        self,
+        payload: int | None,
+        pps: float | None,
+        count: int | None,
+        load: str | None,
+        duration: str | None,
+    ) -> Traffic:
         if count is None and duration is None:
             duration = default_duration(self.plan)
-        traffic, flow = Traffic.of(payload, pps, count, load, duration), self._flow(sender, group)
-        traffic.check_fits(self.plan)
-        if not (isinstance(ttl, int) and 1 <= ttl <= MAX_TTL):
+        return Traffic.of(payload, pps, count, load, duration)
+
+    def _measure(self, flows: list[Flow], traffic: Traffic, ttl: int) -> list[Trial]:
+        check_traffic(
+            traffic, self.plan, self._running.network.most_records, together=len(flows) > 1
+        )
+        if not (isinstance(ttl := units.plain(ttl), int) and 1 <= ttl <= MAX_TTL):
             raise InputError(f"ttl must be a whole number from 1 to {MAX_TTL}, not {ttl!r}.")
-        return self._running.runner.trial(flow, traffic, ttl)
+        down = {ends for ends, state in self._running.links.states().items() if state.down}
+        for sender in (flow.sender for flow in flows):
+            if all((sender, port.peer) in down for port in self.plan.nodes[sender].interfaces):
+                raise LabError(f"{sender} cannot send, because its own link is down.")
+        return self._running.runner.trials(flows, traffic, ttl)
+
+    def watch(self, *groups: str, join: bool = True) -> Watch:
+        """Measures what your programs send to those groups, or to the topology's, in a `with` block.
+
+        Without `join` the lab holds no membership, and a receiver is owed what its programs join.
+        """
+        return Watch(self._running.runner, check_watch(groups, self.plan, join=join), join=join)
+
+    def run_apps(
+        self,
+        *apps: App | str,
+        duration: str | None = None,
+        groups: Sequence[str] = (),
+        join: bool = True,
+    ) -> list[WatchedTrial]:
+        """Runs and watches programs such as "tx: ./feed --rate 100", or else the topology's."""
+        wanted = [App.parse(app) if isinstance(app, str) else app for app in apps] or self.apps
+        duration_s = None if duration is None else units.seconds(duration)
+        check_apps(wanted, self.plan, duration_s)
+        watched = check_watch([groups] if isinstance(groups, str) else groups, self.plan, join=join)
+        runner = self._running.runner
+        return runner.rig.retrying(lambda: run_apps(runner, wanted, watched, duration_s, join=join))
 
     def benchmark(self, kind: str, **settings: Any) -> BenchmarkTrial:
         """One of throughput, mixed, latency, join_delay and groups, with the flags of `bench` as keywords."""
+        self._running.rig.check_not_watching()
         if self.plan.events:
             raise InputError("a benchmark needs a topology without timed events.")
         return self._running.suite.run(
-            choose("the benchmark", kind, KINDS), Settings.of(**settings)
+            choose("the benchmark", kind, KINDS), BenchmarkSettings.of(**settings)
         )
 
     def background(self, test: PairTest | str) -> AbstractContextManager[None]:
@@ -368,5 +529,5 @@ class Lab:
 
     def shell(self) -> None:
         """Mininet's prompt on the live network."""
-        Prompt(self.mininet, stdin=sys.stdin)
+        Prompt(self)
         self._running.network.check_daemons()

@@ -42,7 +42,7 @@ def start_lab() -> Iterator[Starter]:
 
 @pytest.fixture(scope="module")
 def start_module_lab() -> Iterator[Starter]:
-    """The same, for labs that a module's tests share."""
+    """Starts labs that a module's tests share, and that end with the module."""
     yield from _starting()
 
 

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterable
 
-from mcastlab import units
-from mcastlab.errors import choose
+from mcastlab.errors import InputError, choose
 from mcastlab.results import Latency, Receiver, Trial
+from mcastlab.spec import units
 
 Names = Iterable[object] | None
 
 
 def _receivers(trial: Trial, names: Names) -> list[Receiver]:
-    known = [it.name for it in trial.receivers]
+    known = [receiver.name for receiver in trial.receivers]
     wanted = known if names is None else names if isinstance(names, list | tuple | set) else [names]
-    return [trial.receiver(choose("each receiver", str(it), known)) for it in wanted]
+    return [trial.receiver(choose("each receiver", str(name), known)) for name in wanted]
 
 
 def _conclude(trial: Trial, faults: dict[str, str], *, needs_timing: bool = False) -> None:
@@ -23,14 +23,16 @@ def _conclude(trial: Trial, faults: dict[str, str], *, needs_timing: bool = Fals
         return
     lines = [
         f"trial {trial.id} ({trial.topology}, {trial.mode} by {trial.forwarder})"
-        + " is not valid" * (not is_sound)
+        + (" is not valid" if not is_sound else "")
         + ":"
     ]
     lines += [f"{name}: {fault}" for name, fault in faults.items()]
     lines += [
-        f"diagnosis: {it.message}" for it in trial.diagnosis if faults.keys() & set(it.receivers)
+        f"diagnosis: {finding.message}"
+        for finding in trial.diagnosis
+        if faults.keys() & set(finding.receivers) or not finding.receivers
     ]
-    lines += [f"warning: {it.message}" for it in trial.warnings]
+    lines += [f"warning: {warning.message}" for warning in trial.warnings]
     raise AssertionError("\n  ".join(lines))
 
 
@@ -38,11 +40,15 @@ def assert_delivered(trial: Trial, receivers: Names = None) -> None:
     """Every packet came, once and intact."""
     __tracebackhide__ = True
     counted = ("lost", "duplicates", "corrupt")
+    crashed = {event.node for event in trial.events if event.kind == "crash"}
     faults = {
-        it.name: ", ".join(f"{getattr(it, name):,} {name}" for name in counted if getattr(it, name))
-        + f" of {it.sent:,}"
-        for it in _receivers(trial, receivers)
-        if not it.sent or any(getattr(it, name) for name in counted)
+        receiver.name: ", ".join(
+            f"{getattr(receiver, name):,} {name}" for name in counted if getattr(receiver, name)
+        )
+        + f" of {receiver.sent:,}"
+        for receiver in _receivers(trial, receivers)
+        if (not receiver.sent and receiver.name not in crashed)
+        or any(getattr(receiver, name) for name in counted)
     }
     _conclude(trial, faults)
 
@@ -53,9 +59,9 @@ def assert_loss(
     __tracebackhide__ = True
     least, most = units.fraction(at_least), units.fraction(at_most)
     faults = {
-        it.name: f"lost {units.show_share(it.loss)}, not from {at_least} to {at_most}"
-        for it in _receivers(trial, receivers)
-        if it.loss is None or not least <= it.loss <= most
+        receiver.name: f"lost {units.show_share(receiver.loss)}, not from {at_least} to {at_most}"
+        for receiver in _receivers(trial, receivers)
+        if receiver.loss is None or not least <= receiver.loss <= most
     }
     _conclude(trial, faults)
 
@@ -72,8 +78,8 @@ def assert_latency(
     __tracebackhide__ = True
     least, most = units.seconds(at_least) * 1e6, units.seconds(at_most) * 1e6
     values = {
-        it.name: getattr(it.latency_us, choose("of", of, Latency.model_fields))
-        for it in _receivers(trial, receivers)
+        receiver.name: getattr(receiver.latency_us, choose("of", of, Latency.model_fields))
+        for receiver in _receivers(trial, receivers)
     }
     faults = {
         name: f"{of} latency is {units.show_number(value, 1)} µs, not from {at_least} to {at_most}"
@@ -81,3 +87,39 @@ def assert_latency(
         if value is None or not least <= value <= most
     }
     _conclude(trial, faults, needs_timing=True)
+
+
+def assert_outage(
+    trial: Trial, *, at_most: str = "24h", at_least: str = "0s", receivers: Names = None
+) -> None:
+    """Bounds each receiver's longest outage, which is 0 s if it never lost three packets in a row."""
+    __tracebackhide__ = True
+    least, most = units.seconds(at_least), units.seconds(at_most)
+    longest = {each.name: trial.longest_outage_s(each) for each in _receivers(trial, receivers)}
+    faults = {
+        name: f"its longest outage is {units.show_time(outage_s)}, not from {at_least} to {at_most}"
+        for name, outage_s in longest.items()
+        if not least <= outage_s <= most
+    }
+    if at_most != "24h":
+        unended = (name for name in longest if trial.ended_in_an_outage(trial.receiver(name)))
+        faults = dict.fromkeys(unended, "its outage had not ended with the trial") | faults
+    _conclude(trial, faults)
+
+
+def assert_unwanted(trial: Trial, *, at_most: int = 0, hosts: Names = None) -> None:
+    """Bounds the packets that reached each end host while it was no member."""
+    __tracebackhide__ = True
+    if trial.bystanders is None:
+        raise InputError(f"trial {trial.id} is from a release that counted no unwanted packets.")
+    counts = trial.unwanted()
+    wanted = (
+        counts if hosts is None else hosts if isinstance(hosts, list | tuple | set) else [hosts]
+    )
+    names = [choose("each host with a count", str(name), counts) for name in wanted]
+    faults = {
+        name: f"{counts[name]:,} unwanted packets, not at most {at_most:,}"
+        for name in names
+        if counts[name] > at_most
+    }
+    _conclude(trial, faults)

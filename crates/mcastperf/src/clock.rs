@@ -1,23 +1,22 @@
-//! Wall time, and waiting for an instant more exactly than a sleep can.
+//! The wall clock, its steps, and its offset from another host's.
 
-use hdrhistogram::Histogram;
-use mcastsys::events::{Stop, sharpen_timers};
+use crate::output::Warning;
 use mcastsys::units;
 use serde::{Deserialize, Serialize};
+use std::io;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
-use std::{fmt, io};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// Makes this process's clock wrong by that much, so that one host can stand for two in a test.
 static SHIFT_NS: LazyLock<i64> = LazyLock::new(|| {
     std::env::var("MCASTPERF_CLOCK_SHIFT")
         .ok()
-        .and_then(|it| units::offset_ns(&it).ok())
+        .and_then(|text| units::offset_ns(&text).ok())
         .unwrap_or(0)
 });
 
-/// Nanoseconds since 1970: the clock that the kernel stamps received packets with.
+/// Returns nanoseconds since 1970, on the clock that the kernel stamps received packets with.
 pub fn wall_ns() -> i64 {
     of_kernel(
         SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as i64),
@@ -28,7 +27,53 @@ pub fn of_kernel(timestamp_ns: i64) -> i64 {
     timestamp_ns + *SHIFT_NS
 }
 
-/// The same for all that share a kernel, and with it the wall clock.
+/// Notices that the wall clock has been set. Slewing moves the monotonic clock too, and is no step.
+pub struct StepWatch {
+    start: Instant,
+    /// The least and the most that the wall clock showed at `start`.
+    start_ns: (i64, i64),
+    has_stepped: bool,
+}
+
+impl StepWatch {
+    const MIN_STEP_NS: i64 = 100_000;
+
+    pub fn start() -> Self {
+        let start = Instant::now();
+        Self { start, start_ns: Self::wall_at(start), has_stepped: false }
+    }
+
+    /// Returns bounds on what the wall clock showed at `start`.
+    ///
+    /// They differ because the thread may be held up between two readings.
+    fn wall_at(start: Instant) -> (i64, i64) {
+        let (before, wall, after) = (start.elapsed(), wall_ns(), start.elapsed());
+        (wall - after.as_nanos() as i64, wall - before.as_nanos() as i64)
+    }
+
+    pub fn has_stepped(&mut self) -> bool {
+        let (least, most) = Self::wall_at(self.start);
+        self.has_stepped |=
+            (least - self.start_ns.1).max(self.start_ns.0 - most) > Self::MIN_STEP_NS;
+        self.has_stepped
+    }
+
+    /// Returns what the wall clock would show, had nobody set it.
+    pub fn steady_ns(&self) -> i64 {
+        self.start_ns.1 + self.start.elapsed().as_nanos() as i64
+    }
+}
+
+pub const STEP: &str = "clock_step";
+
+pub fn step_warning() -> Warning {
+    Warning::new(
+        STEP,
+        "A clock was set during the stream, so no time is known and nothing is late.",
+    )
+}
+
+/// Returns an id of the wall clock, which is equal for all processes on one kernel.
 pub fn identity() -> u64 {
     static IDENTITY: LazyLock<u64> =
         LazyLock::new(|| match std::fs::read("/proc/sys/kernel/random/boot_id") {
@@ -53,10 +98,20 @@ impl Offset {
         Self { offset_us: offset_ns as f64 / 1e3, error_us: None }
     }
 
-    /// From the least and the most that it can be.
+    /// Makes an offset from its lower and upper bounds.
     pub fn between(least_ns: i64, most_ns: i64) -> Self {
         let (least, most) = (least_ns as f64 / 1e3, most_ns as f64 / 1e3);
         Self { offset_us: (least + most) / 2.0, error_us: Some((most - least).abs() / 2.0) }
+    }
+
+    /// Returns the offset that was given or measured, else zero for one clock, else `None`.
+    pub fn resolve(known: Option<Self>, is_one_clock: bool) -> Option<Self> {
+        known.or(is_one_clock.then_some(Self::NONE))
+    }
+
+    /// Returns how far off a latency may be. An offset that the user gave counts as exact.
+    pub fn error_bound_us(&self) -> f64 {
+        self.error_us.unwrap_or(0.0)
     }
 
     pub fn ns(&self) -> i64 {
@@ -64,73 +119,7 @@ impl Offset {
     }
 }
 
-/// The time for which this thread has run.
+/// Returns the time for which this thread has run.
 pub fn cpu_time() -> io::Result<Duration> {
     Ok(nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID.now()?.into())
-}
-
-const SHORTEST_SLEEP: Duration = Duration::from_micros(25);
-const STOP_CHECK: Duration = Duration::from_millis(20);
-
-pub struct Pacer<'a> {
-    stop: &'a Stop,
-    /// A sleep ends late, so this much of each gap is spent spinning.
-    spin: Duration,
-    checked: Instant,
-    lateness_ns: Histogram<u64>,
-}
-
-/// How long after their scheduled times packets left.
-#[derive(Serialize, Deserialize, Clone, Copy)]
-pub struct PacingError {
-    p50: f64,
-    p99: f64,
-    max: f64,
-}
-
-impl fmt::Display for PacingError {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "p50 {:.1}, p99 {:.1}, max {:.1} late", self.p50, self.p99, self.max)
-    }
-}
-
-impl<'a> Pacer<'a> {
-    pub fn new(stop: &'a Stop, spin: Duration) -> anyhow::Result<Self> {
-        sharpen_timers();
-        Ok(Self {
-            stop,
-            spin,
-            checked: Instant::now(),
-            lateness_ns: Histogram::new_with_max(u64::MAX, 3)?,
-        })
-    }
-
-    pub fn error(&self) -> PacingError {
-        let micros = |quantile| self.lateness_ns.value_at_quantile(quantile) as f64 / 1e3;
-        PacingError { p50: micros(0.5), p99: micros(0.99), max: micros(1.0) }
-    }
-
-    /// Returns the time once `due` has come, or `None` if asked to stop.
-    pub fn wait_until(&mut self, due: Instant) -> io::Result<Option<Instant>> {
-        loop {
-            let now = Instant::now();
-            if now - self.checked >= STOP_CHECK {
-                self.checked = now;
-                if self.stop.wait(Duration::ZERO)? {
-                    return Ok(None);
-                }
-            }
-            let left = due.saturating_duration_since(now);
-            if left <= self.spin.min(STOP_CHECK) + SHORTEST_SLEEP {
-                // Nothing else is done from here on, or it could fall on the very moment.
-                return Ok(std::iter::repeat_with(Instant::now).find(|now| *now >= due));
-            }
-            // Not poll(): its slack is a thousandth of the timeout, whatever the process asks for.
-            std::thread::sleep((left - self.spin.min(STOP_CHECK)).min(STOP_CHECK));
-        }
-    }
-
-    pub fn note_lateness(&mut self, lateness: Duration) {
-        self.lateness_ns.saturating_record(lateness.as_nanos() as u64);
-    }
 }

@@ -2,7 +2,7 @@
 
 use crate::clock::Offset;
 use crate::media::{self, Streamed};
-use crate::output::tame;
+use crate::output::printable;
 use crate::stats::{Analysis, Receiver};
 use crate::tcp;
 use anyhow::{Context, bail};
@@ -20,8 +20,8 @@ use uuid::Uuid;
 pub const VERSION: u32 = 1;
 pub const GREETING: &str = "mcastperf ";
 pub const DEFAULT_PORT: u16 = 7703;
-pub const LONGEST_REQUEST: u64 = 4096;
-const LONGEST_REPLY: u64 = 64 << 20;
+pub const MAX_REQUEST_BYTES: u64 = 4096;
+const MAX_REPLY_BYTES: u64 = 64 << 20;
 /// A host that has vanished is given up after about three times this.
 const KEEPALIVE: Duration = Duration::from_secs(10);
 
@@ -99,8 +99,8 @@ pub fn opening(proposal: &Proposal) -> Vec<u8> {
 /// Turns the server's refusals and failures into ours.
 pub fn parse_reply(line: &[u8]) -> anyhow::Result<Reply> {
     match serde_json::from_slice(line) {
-        Ok(Reply::Refused(reason)) => refuse!("the server refuses: {}", tame(&reason)),
-        Ok(Reply::Failed(reason)) => bail!("the server has failed: {}", tame(&reason)),
+        Ok(Reply::Refused(reason)) => refuse!("the server refuses: {}", printable(&reason)),
+        Ok(Reply::Failed(reason)) => bail!("the server has failed: {}", printable(&reason)),
         Ok(reply) => Ok(reply),
         Err(_) => bail!("what answers is not a mcastperf server"),
     }
@@ -109,7 +109,7 @@ pub fn parse_reply(line: &[u8]) -> anyhow::Result<Reply> {
 /// How to reach servers.
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Server")]
-pub struct Dialling {
+pub struct ConnectOptions {
     /// The server's port, unless HOST names one
     #[arg(long, value_name = "N", default_value_t = DEFAULT_PORT, value_parser = clap::value_parser!(u16).range(1..))]
     port: u16,
@@ -130,19 +130,21 @@ pub struct Dialling {
 pub const TIMEOUTS: std::ops::RangeInclusive<Duration> =
     Duration::from_millis(100)..=Duration::from_secs(600);
 
-impl Dialling {
-    /// The first address that the flags allow.
+impl ConnectOptions {
+    /// Returns the first address that the flags allow.
     pub fn resolve(&self, host: &str) -> anyhow::Result<SocketAddr> {
         let bare = host.trim_start_matches('[').trim_end_matches(']');
         let has_port = host.contains(':')
-            && bare.split('%').next().is_some_and(|it| it.parse::<IpAddr>().is_err());
+            && bare.split('%').next().is_some_and(|address| address.parse::<IpAddr>().is_err());
         let found =
             if has_port { host.to_socket_addrs() } else { (bare, self.port).to_socket_addrs() };
         let Ok(mut found) = found else { refuse!("no address is known for {host:?}") };
         let can_bind = |to: &SocketAddr| {
-            self.bind.is_empty() || self.bind.iter().any(|it| it.is_ipv4() == to.is_ipv4())
+            self.bind.is_empty() || self.bind.iter().any(|local| local.is_ipv4() == to.is_ipv4())
         };
-        match found.find(|it| !(if it.is_ipv4() { self.ipv6 } else { self.ipv4 }) && can_bind(it)) {
+        match found.find(|address| {
+            !(if address.is_ipv4() { self.ipv6 } else { self.ipv4 }) && can_bind(address)
+        }) {
             Some(address) if address.ip().is_multicast() => {
                 refuse!("{host} is a group, not a server. See --group, or send")
             }
@@ -151,11 +153,12 @@ impl Dialling {
         }
     }
 
-    /// A socket for that connection, by its number, to that server.
+    /// Makes the socket for the connection with that number to that server.
     pub fn socket(&self, to: SocketAddr, number: u64) -> io::Result<Socket> {
         let socket = Socket::new(Domain::for_address(to), Type::STREAM, None)?;
         socket.set_tcp_nodelay(true)?;
-        let own: Vec<_> = self.bind.iter().filter(|it| it.is_ipv4() == to.is_ipv4()).collect();
+        let own: Vec<_> =
+            self.bind.iter().filter(|local| local.is_ipv4() == to.is_ipv4()).collect();
         if let Some(turn) = (number as usize).checked_rem(own.len()) {
             socket.bind(&SocketAddr::new(*own[turn], 0).into())?;
         }
@@ -184,7 +187,7 @@ pub struct Channel {
     pub timeout: Duration,
 }
 
-/// An IPv4 client of an IPv6 socket goes by its own form.
+/// Returns the address with an IPv4-mapped IPv6 address as plain IPv4.
 pub fn canonical(mut address: SocketAddr) -> SocketAddr {
     address.set_ip(address.ip().to_canonical());
     address
@@ -213,9 +216,9 @@ impl Channel {
         self.write(&as_line(message))
     }
 
-    /// `None` if the other end has hung up.
-    fn line(&mut self, longest: u64, patience: Duration) -> anyhow::Result<Option<Vec<u8>>> {
-        let (mut line, deadline) = (Vec::new(), Instant::now() + patience);
+    /// Reads a line, or returns `None` if the other end has hung up.
+    fn line(&mut self, longest: u64, timeout: Duration) -> anyhow::Result<Option<Vec<u8>>> {
+        let (mut line, deadline) = (Vec::new(), Instant::now() + timeout);
         while line.last() != Some(&b'\n') {
             let left = deadline.saturating_duration_since(Instant::now());
             self.reader.get_ref().set_read_timeout(Some(left.max(Duration::from_millis(1))))?;
@@ -226,7 +229,7 @@ impl Channel {
                     return Err(error)
                         .with_context(|| format!("the connection to {} has failed", self.peer));
                 }
-                _ => bail!("{} has not answered in {patience:.0?}", self.peer),
+                _ => bail!("{} has not answered in {timeout:.0?}", self.peer),
             };
             (&mut self.reader).take(waiting).read_until(b'\n', &mut line)?;
             if line.len() as u64 > longest {
@@ -237,13 +240,14 @@ impl Channel {
     }
 
     pub fn request<T: DeserializeOwned>(&mut self) -> anyhow::Result<Option<T>> {
-        let line = self.line(LONGEST_REQUEST, self.timeout)?;
-        line.map(|it| serde_json::from_slice(&it).context("a request makes no sense")).transpose()
+        let line = self.line(MAX_REQUEST_BYTES, self.timeout)?;
+        line.map(|line| serde_json::from_slice(&line).context("a request makes no sense"))
+            .transpose()
     }
 
-    /// Waits that much longer than usual.
+    /// Reads the next reply, waiting `more` beyond the usual timeout.
     pub fn reply(&mut self, more: Duration) -> anyhow::Result<Reply> {
-        let line = self.line(LONGEST_REPLY, self.timeout + more)?;
+        let line = self.line(MAX_REPLY_BYTES, self.timeout + more)?;
         parse_reply(&line.with_context(|| format!("{} has hung up", self.peer))?)
     }
 
@@ -255,7 +259,7 @@ impl Channel {
         }
     }
 
-    /// Polling the socket does not show what has been read ahead.
+    /// Says whether input is buffered, which polling the socket does not show.
     pub fn has_read_ahead(&self) -> bool {
         !self.reader.buffer().is_empty()
     }

@@ -1,15 +1,19 @@
 //! mcastperf: measures multicast, UDP, TCP and round trips, and computes every statistic.
 
 mod analyze;
+mod capture;
 mod clock;
 mod control;
 mod datagram;
 mod media;
 mod output;
+mod pacer;
+mod payload;
 mod request;
 mod rounds;
 mod server;
 mod stats;
+mod tap;
 mod tcp;
 
 use clap::{Parser, Subcommand};
@@ -51,9 +55,21 @@ enum Command {
     Recv(datagram::recv::Options),
     /// Compute statistics from a file of records or of acknowledgements
     Analyze(analyze::Options),
+    /// Rates, and RTP's and MPEG-TS's figures, of any program's live stream
+    Watch(datagram::watch::Options),
+    /// The same for each UDP flow in a pcap or pcapng file
+    Inspect(capture::Options),
+    // These three serve the lab.
+    #[command(hide = true)]
+    Tap,
+    #[command(hide = true)]
+    Match,
+    #[command(hide = true)]
+    Spread(analyze::spread::Files),
 }
 
 fn main() -> ExitCode {
+    mcastsys::raw::use_built_in_resolvers();
     let Cli { command, json, check } = Cli::parse();
     let printer: &Printer = Box::leak(Box::new(Printer { json, has_seen_errors: false.into() }));
     let outcome = match command {
@@ -66,7 +82,14 @@ fn main() -> ExitCode {
         Command::Http(options) => request::http::run(&options, printer),
         Command::Send(options) => datagram::send::run(&options, printer),
         Command::Recv(options) => datagram::recv::run(&options, printer),
-        Command::Analyze(options) => analyze::run(&options).and_then(|it| printer.print(&it)),
+        Command::Watch(options) => datagram::watch::run(&options, printer),
+        Command::Inspect(options) => capture::run(&options).and_then(|found| printer.print(&found)),
+        Command::Tap => tap::run(),
+        Command::Match => tap::run_match(),
+        Command::Spread(files) => analyze::spread::run(&files),
+        Command::Analyze(options) => {
+            analyze::run(&options).and_then(|receiver| printer.print(&receiver))
+        }
     };
     match outcome {
         Ok(()) if printer.has_seen_errors.load(Ordering::Relaxed) => ExitCode::FAILURE,

@@ -33,12 +33,12 @@ impl Printer {
         line(if self.json { serde_json::to_string(result)? } else { result.to_string() }.trim_end())
     }
 
-    /// For what the JSON result holds anyway.
+    /// Prints a line of progress in text mode. The JSON result holds the same facts.
     pub fn progress(&self, text: impl Display) -> anyhow::Result<()> {
         if self.json { Ok(()) } else { line(text.to_string().trim_end()) }
     }
 
-    /// A test that ran, but in which connections or requests failed, ends with status 1.
+    /// Notes failed connections or requests, which make the exit status 1.
     pub fn note_errors(&self, count: u64) {
         self.has_seen_errors.fetch_or(count > 0, Ordering::Relaxed);
     }
@@ -48,21 +48,23 @@ pub fn line(text: &str) -> anyhow::Result<()> {
     writeln!(std::io::stdout(), "{text}").context("cannot write the result")
 }
 
-/// Another host's words, which must not steer this terminal.
-pub fn tame(text: &str) -> String {
+/// Returns another host's text, shortened and without characters that could steer a terminal.
+pub fn printable(text: &str) -> String {
     text.chars().take(300).map(|c| if c.is_control() { '\u{fffd}' } else { c }).collect()
 }
 
-/// A figure with that many decimals, or the word for its absence.
-pub fn known(value: Option<impl Display>, decimals: usize) -> String {
+/// Formats a figure with that many decimals, or the word for its absence.
+pub fn or_unknown(value: Option<impl Display>, decimals: usize) -> String {
     value.map_or("unknown".into(), |value| format!("{value:.decimals$}"))
 }
 
 pub fn write_warnings(f: &mut std::fmt::Formatter, warnings: &[Warning]) -> std::fmt::Result {
-    warnings.iter().try_for_each(|warning| writeln!(f, "warning     {}", tame(&warning.message)))
+    warnings
+        .iter()
+        .try_for_each(|warning| writeln!(f, "warning     {}", printable(&warning.message)))
 }
 
-/// `rx.csv` as `rx-2.csv`, for the second of several.
+/// Returns the path with a number, if there is one: `rx.csv` becomes `rx-2.csv`.
 pub fn numbered(path: &Path, number: Option<usize>) -> PathBuf {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let (stem, ending) = name.split_at(name.find('.').unwrap_or(name.len()));
@@ -101,7 +103,7 @@ impl Table {
         }
         let sink = match File::create(path) {
             Err(error) => refuse!("cannot write {}: {error}", path.display()),
-            Ok(file) if path.extension().is_some_and(|it| it == "gz") => {
+            Ok(file) if path.extension().is_some_and(|extension| extension == "gz") => {
                 Sink::Packed(GzEncoder::new(file, Compression::fast()))
             }
             Ok(file) => Sink::Plain(file),
@@ -111,10 +113,10 @@ impl Table {
         Ok(Self { writer, path: path.into() })
     }
 
-    /// With a header of names between commas, if there is a path.
+    /// Creates a table if there is a path. `header` is the column names between commas.
     pub fn optional(path: Option<&Path>, header: &str) -> anyhow::Result<Option<Self>> {
         let mut table = path.map(Self::create).transpose()?;
-        table.iter_mut().try_for_each(|it| it.row(header.split(',').collect::<Vec<_>>()))?;
+        table.iter_mut().try_for_each(|table| table.row(header.split(',').collect::<Vec<_>>()))?;
         Ok(table)
     }
 

@@ -17,19 +17,21 @@ pub struct Rounds {
 
 #[derive(Clone, Copy)]
 pub struct Round {
-    /// From 1, if there are several.
+    /// The round's number from 1, if there are several rounds.
     pub number: Option<usize>,
     share: f64,
 }
 
 impl Round {
-    /// Goes in equal steps from `first` to `last`.
+    /// Returns this round's value, of those that go in equal steps from `first` to `last`.
     pub fn ramp(self, first: f64, last: Option<f64>) -> f64 {
         first + (last.unwrap_or(first) - first) * self.share
     }
 }
 
 impl Rounds {
+    /// Runs the test once for each round.
+    ///
     /// Ctrl-C ends the round that is running, with its result, and skips the others.
     pub fn run(
         &self,

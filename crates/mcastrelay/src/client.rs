@@ -16,26 +16,24 @@ use std::os::unix::net::{SocketAddr, UnixStream};
 use std::time::Duration;
 
 const PREFIX: &str = "mcastrelay/";
-const PATIENCE: Duration = Duration::from_secs(10);
-pub const LONGEST_REPLY: usize = 64 << 20;
+const IO_TIMEOUT: Duration = Duration::from_secs(10);
+pub const MAX_REPLY_BYTES: usize = 64 << 20;
 
 #[derive(Serialize, Deserialize, Debug)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
     Status {
         brief: bool,
+        /// Without it, `drops` has only the reasons that the first release knows.
+        #[serde(default)]
+        all_drops: bool,
     },
     /// The present situation, and every event from now on.
     Events,
     /// Every message for that port from now on.
-    Listen {
-        port: u16,
-    },
+    Listen { port: u16 },
     /// To all other peers, if to none. Only a failure is answered.
-    Send {
-        to: Option<Name>,
-        port: u16,
-    },
+    Send { to: Option<Name>, port: u16 },
 }
 
 #[derive(Serialize, Deserialize, Debug)]
@@ -51,7 +49,7 @@ pub fn address(tap: &str) -> io::Result<SocketAddr> {
     SocketAddr::from_abstract_name(format!("{PREFIX}{tap}"))
 }
 
-/// A frame's content.
+/// Returns a frame's content: `head` as a line of JSON, then `bytes`.
 pub fn join(head: &impl Serialize, bytes: &[u8]) -> Vec<u8> {
     let mut content = serde_json::to_vec(head).expect("our maps have text for keys");
     content.push(b'\n');
@@ -83,13 +81,13 @@ fn only_tap() -> anyhow::Result<String> {
 pub struct Client(UnixStream);
 
 impl Client {
-    /// To the relay on that TAP, or to the only one there is.
+    /// Connects to the relay on that TAP, or to the only one there is.
     pub fn connect(tap: Option<&str>) -> anyhow::Result<Self> {
         let tap = tap.map_or_else(only_tap, |tap| Ok(tap.into()))?;
         let stream = address(&tap).and_then(|address| UnixStream::connect_addr(&address));
         let stream = stream.with_context(|| format!("no relay is running on {tap}"))?;
-        stream.set_read_timeout(Some(PATIENCE))?;
-        stream.set_write_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(IO_TIMEOUT))?;
+        stream.set_write_timeout(Some(IO_TIMEOUT))?;
         Ok(Self(stream))
     }
 
@@ -104,7 +102,7 @@ impl Client {
         Err(error).context("the relay takes no request")
     }
 
-    /// The next reply, which must come soon: poll the client to wait for longer.
+    /// Reads the next reply, which must come soon: poll the client to wait for longer.
     pub fn reply(&mut self) -> anyhow::Result<(Reply, Vec<u8>)> {
         let mut read = |buffer: &mut [u8]| match self.0.read_exact(buffer) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
@@ -114,7 +112,7 @@ impl Client {
         };
         let mut length = [0; 4];
         read(&mut length)?;
-        let mut content = vec![0; (u32::from_be_bytes(length) as usize).min(LONGEST_REPLY)];
+        let mut content = vec![0; (u32::from_be_bytes(length) as usize).min(MAX_REPLY_BYTES)];
         read(&mut content)?;
         match split(&content).context("the relay's answer makes no sense")? {
             (Reply::Error(message), _) => bail!(message),
@@ -122,9 +120,11 @@ impl Client {
         }
     }
 
+    /// Asks for the relay's status.
+    ///
     /// Requests are served in order, so this also shows that the earlier ones have been.
     pub fn status(&mut self, brief: bool) -> anyhow::Result<Status> {
-        self.ask(&Request::Status { brief }, &[])?;
+        self.ask(&Request::Status { brief, all_drops: true }, &[])?;
         loop {
             if let (Reply::Status(status), _) = self.reply()? {
                 return Ok(*status);

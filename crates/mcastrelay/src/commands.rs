@@ -13,8 +13,14 @@ use std::os::fd::AsFd;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Show the tree, the members and the counters
-    Status(Common),
+    /// Show the tunnels, the tree, the members and the counters
+    Status {
+        /// Exit with 1 if the relay has a problem, such as a parent that is missing or silent
+        #[arg(long)]
+        check: bool,
+        #[command(flatten)]
+        common: Common,
+    },
     /// Print the neighbourhood, and then each event, until stopped
     Events(Common),
     /// Send a message to one peer, or to all others
@@ -51,6 +57,16 @@ pub struct Common {
     json: bool,
 }
 
+/// The outcome of a check that has found a problem, and has printed it.
+#[derive(Debug)]
+pub struct Unhealthy;
+
+impl Display for Unhealthy {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("the relay has a problem")
+    }
+}
+
 #[derive(Serialize)]
 struct Received {
     from: Name,
@@ -69,8 +85,8 @@ impl Common {
         Client::connect(self.tap.as_deref())
     }
 
-    fn print(&self, it: &(impl Serialize + Display)) -> anyhow::Result<()> {
-        let line = if self.json { serde_json::to_string(it)? } else { it.to_string() };
+    fn print(&self, output: &(impl Serialize + Display)) -> anyhow::Result<()> {
+        let line = if self.json { serde_json::to_string(output)? } else { output.to_string() };
         writeln!(std::io::stdout(), "{line}").context("cannot print")
     }
 
@@ -99,7 +115,12 @@ impl Common {
 
 pub fn run(command: Command) -> anyhow::Result<()> {
     match command {
-        Command::Status(common) => common.print(&common.connect()?.status(false)?),
+        Command::Status { check, common } => {
+            let status = common.connect()?.status(false)?;
+            common.print(&status)?;
+            anyhow::ensure!(!(check && status.problem.is_some()), Unhealthy);
+            Ok(())
+        }
         Command::Events(common) => common.follow(&Request::Events, u64::MAX),
         Command::Recv { port, count, common } => {
             common.follow(&Request::Listen { port }, count.unwrap_or(u64::MAX))

@@ -2,22 +2,28 @@
 //! [`Outbox`]. Sockets and clocks are the program's business, so many peers can run in one thread.
 
 pub mod client;
-mod forward;
+mod config;
+mod groups;
 mod membership;
+mod origins;
 mod outbox;
 mod peer;
+pub mod prometheus;
 mod status;
 mod tables;
 mod tree;
 mod tunnel;
 
-pub use forward::{MAX_MESSAGE_BYTES, Message};
-pub use outbox::{Class, Outbox, Reason};
-pub use peer::{Config, Peer, Placement, TIMEOUTS};
-pub use status::{Event, Status};
+pub use config::{Config, Placement, Querying, RECOVERY_TIMES, Recovery, TIMEOUTS};
+pub use membership::{Filter, packets};
+pub use outbox::{Class, Outbox, Path, Reason, Sending, Volume};
+pub use peer::{
+    KernelPort, KernelTunnel, KernelView, MAX_CHILDREN, MAX_MESSAGE_BYTES, Message, Peer,
+};
+pub use status::{Datapath, Event, GroupTraffic, Loss, Neighbour, Status};
 pub use tables::{Name, PeerId};
-pub use tree::MAX_CHILDREN;
 pub use tunnel::auth::Key;
+pub use tunnel::mtu::MIN_MTU;
 
-/// Counted from any fixed instant.
+/// A time, counted from any fixed instant.
 pub type Time = std::time::Duration;

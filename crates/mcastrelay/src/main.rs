@@ -1,6 +1,7 @@
 //! mcastrelay: carries multicast between TAP devices, over a tree of unicast tunnels.
 
 mod commands;
+mod contact;
 mod daemon;
 mod options;
 
@@ -18,9 +19,13 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
+    mcastsys::raw::use_built_in_resolvers();
     let outcome = match Cli::parse() {
         Cli { command: Some(command), .. } => commands::run(command),
         Cli { daemon, .. } => daemon.map_or(Ok(()), |options| daemon::run(&options)),
     };
-    mcastsys::exit_status("mcastrelay", outcome)
+    match outcome {
+        Err(error) if error.is::<commands::Unhealthy>() => ExitCode::FAILURE,
+        outcome => mcastsys::exit_status("mcastrelay", outcome),
+    }
 }

@@ -1,17 +1,22 @@
 //! The daemon's flags.
 
+use crate::contact::{Contact, is_one_host};
+use crate::daemon::log::log;
 use clap::{ArgGroup, value_parser};
-use mcastrelay::{Config, Key, MAX_CHILDREN, Name, Placement, TIMEOUTS, Time};
-use mcastsys::{log, refuse, units};
+use mcastrelay::{
+    Config, Datapath, Key, MAX_CHILDREN, MIN_MTU, Name, Placement, Querying, RECOVERY_TIMES,
+    Recovery, TIMEOUTS, Time,
+};
+use mcastsys::{refuse, units};
 use std::fs::File;
 use std::io::Read;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-pub const LARGEST_MTU: u16 = 9000;
-const LONGEST_KEY_FILE: usize = 4096;
+pub const MAX_MTU: u16 = 9000;
+const MAX_KEY_FILE_BYTES: usize = 4096;
 const QUERY_INTERVALS: RangeInclusive<Time> = Time::from_secs(1)..=Time::from_secs(3600);
 const QUEUE_LIMITS: RangeInclusive<Time> = Time::from_millis(1)..=Time::from_secs(60);
 
@@ -30,12 +35,12 @@ pub struct Options {
     /// Where peers reach this one
     #[arg(long, value_name = "ADDR:PORT", value_parser = units::endpoint)]
     pub listen: SocketAddr,
-    /// Stay below this peer, whatever happens
-    #[arg(long, value_name = "ADDR:PORT", value_parser = units::endpoint, conflicts_with = "join")]
-    parent: Option<SocketAddr>,
+    /// Stay below this peer. Given more than once, the others stand in for it
+    #[arg(long, value_name = "HOST:PORT", conflicts_with = "join")]
+    parent: Vec<Contact>,
     /// Find a place in the tree that this peer is in. May be given more than once
-    #[arg(long, value_name = "ADDR:PORT", value_parser = units::endpoint)]
-    join: Vec<SocketAddr>,
+    #[arg(long, value_name = "HOST:PORT")]
+    join: Vec<Contact>,
     /// A file with the secret that all peers share, of 16 bytes or more
     #[arg(long, value_name = "FILE", group = "access")]
     key_file: Option<PathBuf>,
@@ -60,23 +65,58 @@ pub struct Options {
     /// How often IGMP and MLD ask for members
     #[arg(long, value_name = "TIME", default_value = "125s", value_parser = units::time_in(QUERY_INTERVALS))]
     query_interval: Time,
-    /// The longest IP packet that a tunnel sends
-    #[arg(long, value_name = "BYTES", default_value_t = 1500, value_parser = value_parser!(u16).range(576..=LARGEST_MTU as i64))]
+    /// The source of IGMP queries [default: one in 169.254.0.0/16]
+    #[arg(long, value_name = "ADDR")]
+    querier_address: Option<Ipv4Addr>,
+    /// Prune at once when a member leaves. For a TAP with one host behind it
+    #[arg(long)]
+    fast_leave: bool,
+    /// The longest IP packet that a tunnel sends. Each finds out whether its path takes less
+    #[arg(long, value_name = "BYTES", default_value_t = 1500, value_parser = value_parser!(u16).range(MIN_MTU as i64..=MAX_MTU as i64))]
     mtu: u16,
     /// Send each packet in a datagram of its own, even when several are waiting
     #[arg(long)]
     no_packing: bool,
+    /// Pack waiting packets into one datagram, which the user data path does anyway
+    #[arg(long, conflicts_with = "no_packing")]
+    packing: bool,
+    /// Resend what a tunnel loses, delaying no packet by more than this. Both ends need it
+    #[arg(long, value_name = "TIME", value_parser = units::time_in(RECOVERY_TIMES))]
+    recover: Option<Time>,
+    /// The most to resend, as a share of what a tunnel sends for the first time
+    #[arg(long, value_name = "PERCENT", default_value = "25%", value_parser = percent, requires = "recover")]
+    recover_share: u16,
+    /// Who copies packets. The kernel is quicker, but cannot encrypt, pack or recover
+    #[arg(long, default_value = "user")]
+    pub datapath: Datapath,
+    /// The UDP port of the kernel's tunnels [default: the one after that of --listen]
+    #[arg(long, value_name = "PORT", value_parser = value_parser!(u16).range(1..))]
+    kernel_port: Option<u16>,
+    /// Let the kernel send packets unencrypted, although there is a key
+    #[arg(long, conflicts_with = "no_auth")]
+    cleartext: bool,
+    /// Route these groups to the TAP, and let them pass rp_filter. May be given more than once
+    #[arg(long, value_name = "PREFIX", value_parser = crate::daemon::routes::prefix)]
+    pub route: Vec<ipnet::IpNet>,
+    /// Serve /metrics for Prometheus, and /health, over HTTP
+    #[arg(long, value_name = "ADDR:PORT", value_parser = units::endpoint)]
+    pub metrics: Option<SocketAddr>,
+}
+
+fn percent(text: &str) -> Result<u16, String> {
+    let number = text.trim().strip_suffix('%').and_then(|number| number.trim().parse().ok());
+    number.filter(|number| (1..=200).contains(number)).ok_or("expected 1% to 200%".into())
 }
 
 fn read_key(path: &Path) -> Result<Key, String> {
     let mut content = Vec::new();
     let mode = File::open(path).and_then(|file| {
-        (&file).take(LONGEST_KEY_FILE as u64 + 1).read_to_end(&mut content)?;
+        (&file).take(MAX_KEY_FILE_BYTES as u64 + 1).read_to_end(&mut content)?;
         Ok(file.metadata()?.permissions().mode())
     });
     let mode = mode.map_err(|error| error.to_string())?;
-    if content.len() > LONGEST_KEY_FILE {
-        return Err(format!("a key has at most {LONGEST_KEY_FILE} bytes"));
+    if content.len() > MAX_KEY_FILE_BYTES {
+        return Err(format!("a key has at most {MAX_KEY_FILE_BYTES} bytes"));
     }
     let key = Key::of_file(&content)?;
     if mode & 0o004 != 0 {
@@ -86,17 +126,79 @@ fn read_key(path: &Path) -> Result<Key, String> {
 }
 
 impl Options {
+    /// Returns the peers of `--parent`, or of `--join`.
+    pub fn contacts(&self) -> &[Contact] {
+        if self.parent.is_empty() { &self.join } else { &self.parent }
+    }
+
+    /// Returns the port of the kernel's tunnels. It is 0 if there is none after that of `--listen`.
+    pub fn kernel_port(&self) -> u16 {
+        self.kernel_port.unwrap_or(self.listen.port().wrapping_add(1))
+    }
+
+    fn check_datapath(&self) -> anyhow::Result<()> {
+        if self.recover.is_some() && self.tunnel == Transport::Tcp {
+            refuse!("--recover is for UDP tunnels: TCP resends by itself");
+        }
+        if self.datapath == Datapath::User {
+            if self.cleartext || self.kernel_port.is_some() {
+                refuse!("--cleartext and --kernel-port are for --datapath kernel");
+            }
+            return Ok(());
+        }
+        for (is_wanted, ability, flag) in [
+            (self.recover.is_some(), "recovery", "--recover"),
+            (self.packing, "packing", "--packing"),
+            (self.tunnel == Transport::Tcp, "TCP tunnels", "--tunnel tcp"),
+        ] {
+            if is_wanted {
+                refuse!("--datapath kernel has no {ability}. Drop {flag}, or use --datapath user");
+            }
+        }
+        if self.key_file.is_some() && !self.cleartext {
+            refuse!(
+                "--datapath kernel has no encryption, so the key would protect the tree and not \
+                 the packets. Add --cleartext if that will do, or use --datapath user"
+            );
+        }
+        if [0, self.listen.port()].contains(&self.kernel_port()) {
+            refuse!("the kernel's tunnels need a port of their own: give another --kernel-port");
+        }
+        Ok(())
+    }
+
+    /// Returns the placement with the addresses that need no lookup.
+    fn placement(&self) -> anyhow::Result<Placement> {
+        let mut addresses: Vec<_> = self.contacts().iter().filter_map(Contact::address).collect();
+        for peer in &addresses {
+            if peer.is_ipv4() != self.listen.is_ipv4() {
+                refuse!("{peer} and {} must both be IPv4 or both IPv6", self.listen);
+            } else if !is_one_host(peer.ip()) {
+                refuse!("{peer} is not the address of one peer");
+            } else if *peer == self.listen && self.join.is_empty() {
+                refuse!("a peer cannot be its own parent");
+            }
+        }
+        // One list of peers to join can then serve for all of them.
+        addresses.retain(|address| *address != self.listen);
+        Ok(match (&self.parent[..], &self.join[..]) {
+            ([], []) => Placement::Root,
+            ([], _) => Placement::Join(addresses),
+            // An address must not get ahead of a name that was given before it.
+            (parents, _) => Placement::Parent(parents.iter().map_while(Contact::address).collect()),
+        })
+    }
+
     pub fn config(&self) -> anyhow::Result<Config> {
         if self.listen.ip().is_multicast() {
             refuse!("--listen takes an address of this host, not a group");
         }
-        for peer in self.parent.iter().chain(&self.join) {
-            if peer.is_ipv4() != self.listen.is_ipv4() {
-                refuse!("{peer} and {} must both be IPv4 or both IPv6", self.listen);
-            } else if peer.ip().is_multicast() || peer.ip().is_unspecified() {
-                refuse!("{peer} is not the address of one peer");
-            }
+        if self.querier_address.is_some_and(|source| source.is_multicast() || source.is_broadcast())
+        {
+            refuse!("--querier-address takes the address of one host");
         }
+        self.check_datapath()?;
+        let (placement, is_kernel) = (self.placement()?, self.datapath == Datapath::Kernel);
         let key = match self.key_file.as_deref().map(|path| (path, read_key(path))) {
             None => Key::none(),
             Some((_, Ok(key))) => key,
@@ -105,14 +207,6 @@ impl Options {
                 path.display()
             ),
         };
-        // One list of peers to join can then serve for all of them.
-        let seeds: Vec<_> = self.join.iter().copied().filter(|it| *it != self.listen).collect();
-        let placement = match self.parent {
-            Some(parent) if parent == self.listen => refuse!("a peer cannot be its own parent"),
-            Some(parent) => Placement::Parent(parent),
-            None if self.join.is_empty() => Placement::Root,
-            None => Placement::Join(seeds),
-        };
         Ok(Config {
             name: self.name.clone(),
             listen: self.listen,
@@ -120,9 +214,16 @@ impl Options {
             key,
             fanout: self.fanout,
             timeout: self.timeout,
-            query_interval: self.query_interval,
+            querying: Querying {
+                interval: self.query_interval,
+                source: self.querier_address,
+                fast_leave: self.fast_leave,
+            },
             mtu: self.mtu,
-            packs: !self.no_packing,
+            probes_mtu: self.tunnel == Transport::Udp,
+            packs: !(self.no_packing || is_kernel),
+            recovery: self.recover.map(|time| Recovery { time, share_percent: self.recover_share }),
+            kernel_port: is_kernel.then(|| self.kernel_port()),
         })
     }
 }

@@ -4,7 +4,7 @@ use crate::{Event, Message};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
 
 /// Why something was not passed on. docs/relay.md explains each.
@@ -31,10 +31,12 @@ pub enum Reason {
     SlowPeer,
     SendFailed,
     TapFailed,
+    Unrecovered,
+    LinkLocal,
 }
 
 impl Reason {
-    const ALL: [Self; 20] = {
+    const ALL: [Self; 22] = {
         use Reason::*;
         [
             WrongVersion,
@@ -57,8 +59,15 @@ impl Reason {
             SlowPeer,
             SendFailed,
             TapFailed,
+            Unrecovered,
+            LinkLocal,
         ]
     };
+
+    /// Says whether the first release knows it. Its programs cannot read a status with any other.
+    pub fn is_original(self) -> bool {
+        self <= Self::TapFailed
+    }
 }
 
 impl fmt::Display for Reason {
@@ -74,7 +83,15 @@ pub struct Volume {
     pub bytes: u64,
 }
 
+impl Volume {
+    pub(crate) fn add(&mut self, bytes: usize) {
+        self.datagrams += 1;
+        self.bytes += bytes as u64;
+    }
+}
+
 #[derive(Serialize, Deserialize, Debug, Default, Clone)]
+#[serde(default)]
 pub struct Counters {
     /// Packets and messages that entered the overlay here, and that left it here.
     pub originated: u64,
@@ -83,6 +100,12 @@ pub struct Counters {
     pub forwarded: u64,
     pub data_sent: Volume,
     pub control_sent: Volume,
+    /// The part of `data_sent` that was sent before.
+    pub resent: Volume,
+    /// Datagrams that came only when they were resent.
+    pub recovered: u64,
+    /// Requests for a datagram that the share of resending had no room for.
+    pub resends_refused: u64,
     #[serde(skip)]
     drops: [u64; Reason::ALL.len()],
 }
@@ -99,10 +122,42 @@ impl Counters {
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Class {
-    /// The first word to an address, for which a connection may be made.
+    /// A child's word before it has a link. It takes the way that the routes choose now, and a
+    /// connection may be made for it.
     Opening,
     Control,
+    /// It must not be fragmented, and may well be too long to send.
+    MtuProbe,
     Data,
+}
+
+/// The two ends of a datagram's way.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Path {
+    pub remote: SocketAddr,
+    /// Which of its addresses a peer uses, if it listens on all. Through NAT no other will do.
+    pub local: Option<IpAddr>,
+}
+
+impl From<SocketAddr> for Path {
+    fn from(remote: SocketAddr) -> Self {
+        Self { remote, local: None }
+    }
+}
+
+impl Path {
+    /// Returns the length of the IP and UDP headers.
+    pub(crate) fn header_bytes(&self) -> usize {
+        if self.remote.is_ipv4() { 20 + 8 } else { 40 + 8 }
+    }
+}
+
+/// How a datagram is to be sent.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Sending {
+    pub path: Path,
+    pub class: Class,
+    pub dscp: u8,
 }
 
 /// Byte strings in one buffer, which is used again and again.
@@ -138,7 +193,7 @@ impl<Label: Copy> Batch<Label> {
 
 #[derive(Default)]
 pub struct Outbox {
-    pub datagrams: Batch<(SocketAddr, Class)>,
+    pub datagrams: Batch<Sending>,
     /// Ethernet frames for the TAP.
     pub frames: Batch<()>,
     pub messages: Vec<Message>,
@@ -147,10 +202,12 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    pub(crate) fn send(&mut self, to: SocketAddr, class: Class, write: impl FnOnce(&mut Vec<u8>)) {
+    /// Adds the datagram that `write` appends, and returns its length.
+    pub(crate) fn send(&mut self, sending: Sending, write: impl FnOnce(&mut Vec<u8>)) -> usize {
         let Counters { data_sent, control_sent, .. } = &mut self.counters;
-        let volume = if class == Class::Data { data_sent } else { control_sent };
-        volume.datagrams += 1;
-        volume.bytes += self.datagrams.push((to, class), write) as u64;
+        let volume = if sending.class == Class::Data { data_sent } else { control_sent };
+        let bytes = self.datagrams.push(sending, write);
+        volume.add(bytes);
+        bytes
     }
 }

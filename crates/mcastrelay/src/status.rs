@@ -1,11 +1,7 @@
 //! What a peer tells programs about itself.
 
 use crate::outbox::Counters;
-use crate::tables::{Profile, Side};
-use crate::tree::micros;
-use crate::tunnel::link::Link;
-use crate::tunnel::wire::VERSION;
-use crate::{Name, Peer, Reason};
+use crate::{Name, Reason};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -22,11 +18,49 @@ pub enum Event {
     Stable,
 }
 
+/// Who copies packets into a tunnel.
+#[derive(Serialize, Deserialize, clap::ValueEnum, Debug, Default, Clone, Copy, PartialEq)]
+#[serde(rename_all = "snake_case")]
+pub enum Datapath {
+    #[default]
+    User,
+    Kernel,
+}
+
+/// What one direction of a tunnel has done to the daemon's datagrams, before any were resent.
+#[derive(Serialize, Deserialize, Debug, Clone, Copy)]
+pub struct Loss {
+    pub received: u64,
+    pub lost: u64,
+    /// The share that was lost in the last 5 to 10 s.
+    pub recent: Option<f64>,
+}
+
+/// What has come to a peer for one group, from any side.
+#[derive(Serialize, Deserialize, Debug, Clone, Copy)]
+pub struct GroupTraffic {
+    pub group: IpAddr,
+    pub packets: u64,
+    /// Of whole IP packets.
+    pub bytes: u64,
+}
+
+/// A tunnel. A relay of the first release gives only its first three fields.
 #[derive(Serialize, Deserialize, Debug)]
 pub struct Neighbour {
     pub name: Name,
     pub address: SocketAddr,
     pub delay_us: u32,
+    pub round_trip_us: Option<u32>,
+    pub silent_ms: Option<u64>,
+    /// Unknown over TCP, and until a probe has passed.
+    pub mtu: Option<u16>,
+    pub inbound: Option<Loss>,
+    /// Unknown if the neighbour does not report it.
+    pub outbound: Option<Loss>,
+    pub recover_ms: Option<u32>,
+    #[serde(default)]
+    pub datapath: Datapath,
 }
 
 #[derive(Serialize, Deserialize, Debug)]
@@ -55,87 +89,18 @@ pub struct Status {
     pub authenticated: bool,
     pub packing: bool,
     pub stable: bool,
+    /// Why the peer cannot do its job, if it cannot.
+    pub problem: Option<String>,
     pub parent: Option<Neighbour>,
     pub children: Vec<Neighbour>,
     /// How often a neighbour has come or gone.
     pub changes: u64,
     pub tree: Vec<TreeNode>,
     pub members: Vec<Membership>,
+    #[serde(default)]
+    pub groups: Vec<GroupTraffic>,
     pub counters: Counters,
     pub drops: BTreeMap<Reason, u64>,
-}
-
-fn neighbour(link: &Link) -> Neighbour {
-    let (name, address) = (link.terms.name.clone(), link.terms.address);
-    Neighbour { name, address, delay_us: micros(link.delay.get()) }
-}
-
-impl Peer {
-    fn children(&self) -> Vec<Neighbour> {
-        let links = self.links.values().filter(|it| it.is_confirmed && !it.terms.leads_up);
-        let mut children: Vec<_> = links.map(neighbour).collect();
-        children.sort_by(|one, other| one.name.cmp(&other.name));
-        children
-    }
-
-    pub(crate) fn neighbourhood(&self) -> Event {
-        Event::NeighbourhoodChanged {
-            parent: self.parent_link().map(|link| link.terms.name.clone()),
-            children: self.children().into_iter().map(|child| child.name).collect(),
-        }
-    }
-
-    /// The events that bring a new listener up to date.
-    pub fn situation(&self) -> impl Iterator<Item = Event> + use<> {
-        [self.neighbourhood()].into_iter().chain(self.is_stable.then_some(Event::Stable))
-    }
-
-    fn tree(&self) -> Vec<TreeNode> {
-        let node = |(_, profile): (_, &Profile)| TreeNode {
-            name: profile.name.clone(),
-            address: profile.address,
-            parent: profile.parent.and_then(|id| self.tables.profile(id)).map(|it| it.name.clone()),
-            delay_us: profile.parent.map(|_| profile.delay_us),
-        };
-        let mut tree: Vec<_> = self.tables.profiles().map(node).collect();
-        tree.sort_by(|one, other| one.name.cmp(&other.name));
-        tree
-    }
-
-    fn members(&self) -> Vec<Membership> {
-        let via = |side: &Side| match side {
-            Side::Local => None,
-            Side::Above(id) | Side::Below(id) => self.links.get(id).map(|it| it.terms.name.clone()),
-        };
-        let rows = self.tables.groups.rows.iter();
-        rows.flat_map(|(group, row)| row.iter().map(move |(side, filter)| (group, side, filter)))
-            .map(|(group, side, filter)| Membership {
-                group: *group,
-                via: via(side),
-                excludes: filter.excludes,
-                sources: filter.sources.clone(),
-            })
-            .collect()
-    }
-
-    /// A brief status leaves `tree` empty.
-    pub fn status(&self, is_brief: bool) -> Status {
-        Status {
-            name: self.profile.name.clone(),
-            address: self.profile.address,
-            wire_version: VERSION,
-            authenticated: self.config.key.is_secret,
-            packing: self.config.packs,
-            stable: self.is_stable && self.attempt.is_none(),
-            parent: self.parent_link().map(neighbour),
-            children: self.children(),
-            changes: self.changes,
-            tree: if is_brief { Vec::new() } else { self.tree() },
-            members: self.members(),
-            counters: self.out.counters.clone(),
-            drops: self.out.counters.drops(),
-        }
-    }
 }
 
 fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
@@ -159,21 +124,60 @@ impl fmt::Display for Event {
     }
 }
 
+impl fmt::Display for Neighbour {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} at {}", self.name, self.address)?;
+        if let Some(round_trip_us) = self.round_trip_us {
+            write!(f, ", round trip {:.2} ms", f64::from(round_trip_us) / 1e3)?;
+        }
+        for (way, loss) in [("in", self.inbound), ("out", self.outbound)] {
+            if let Some(share) = loss.and_then(|loss| loss.recent) {
+                write!(f, ", loss {way} {:.1} %", 100.0 * share)?;
+            }
+        }
+        if let Some(mtu) = self.mtu {
+            write!(f, ", MTU {mtu}")?;
+        }
+        if let Some(recover_ms) = self.recover_ms {
+            write!(f, ", recovers for {recover_ms} ms")?;
+        }
+        if self.datapath == Datapath::Kernel {
+            write!(f, ", in the kernel")?;
+        }
+        Ok(())
+    }
+}
+
+impl Status {
+    /// Returns the parent, and then the children.
+    pub fn neighbours(&self) -> impl Iterator<Item = &Neighbour> {
+        self.parent.iter().chain(&self.children)
+    }
+}
+
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let state = if self.stable { "stable" } else { "not stable" };
         let key = if self.authenticated { "with a key" } else { "without a key" };
-        writeln!(f, "{} at {}, {key}, {state}\n\ntree", self.name, self.address)?;
+        writeln!(f, "{} at {}, {key}, {state}", self.name, self.address)?;
+        if let Some(problem) = &self.problem {
+            writeln!(f, "problem: {problem}")?;
+        }
+        writeln!(f, "\ntunnels")?;
+        self.neighbours().try_for_each(|neighbour| writeln!(f, "  {neighbour}"))?;
+        writeln!(f, "\ntree")?;
         // By place, because names may repeat.
         let mut unshown: BTreeSet<usize> = (0..self.tree.len()).collect();
         let below = |name| {
-            (0..self.tree.len()).rev().filter(move |it| self.tree[*it].parent.as_ref() == name)
+            (0..self.tree.len())
+                .rev()
+                .filter(move |place| self.tree[*place].parent.as_ref() == name)
         };
         let mut pending: Vec<_> = below(None).map(|place| (place, 1)).collect();
         while let Some((place, depth)) = pending.pop() {
             if unshown.remove(&place) {
                 let TreeNode { name, address, delay_us, .. } = &self.tree[place];
-                let delay = delay_us.map(|it| format!(", {:.2} ms", f64::from(it) / 1e3));
+                let delay = delay_us.map(|us| format!(", {:.2} ms", f64::from(us) / 1e3));
                 writeln!(
                     f,
                     "{}{name} at {address}{}",
@@ -193,6 +197,10 @@ impl fmt::Display for Status {
             };
             writeln!(f, "  {group} {place}{filter}")?;
         }
+        writeln!(f, "\ngroups")?;
+        for GroupTraffic { group, packets, bytes } in &self.groups {
+            writeln!(f, "  {group} {packets} packets, {bytes} B")?;
+        }
         let Counters { originated, delivered, forwarded, data_sent, control_sent, .. } =
             self.counters;
         writeln!(
@@ -200,6 +208,14 @@ impl fmt::Display for Status {
             "\npackets  {originated} originated, {forwarded} forwarded, {delivered} delivered"
         )?;
         writeln!(f, "sent     {} B of data, {} B of control", data_sent.bytes, control_sent.bytes)?;
+        let Counters { resent, recovered, resends_refused, .. } = self.counters;
+        if resent.datagrams + recovered + resends_refused > 0 {
+            let resent = resent.datagrams;
+            writeln!(
+                f,
+                "recovery {resent} resent, {resends_refused} refused, {recovered} recovered"
+            )?;
+        }
         let drops = self.drops.iter().filter(|(_, count)| **count > 0);
         write!(f, "drops    {}", listed(drops.map(|(reason, count)| format!("{reason}={count}"))))
     }

@@ -14,10 +14,10 @@ use std::str::FromStr;
 
 pub const MAX_PEERS: usize = 2048;
 pub const MAX_GROUPS: usize = 8192;
-const MOST_ENTRIES: usize = 65_536;
-const LONGEST_NAME: usize = 64;
+const MAX_ENTRIES: usize = 65_536;
+const MAX_NAME_BYTES: usize = 64;
 
-/// Random, and new with each start.
+/// A peer's id, which is random and new with each start.
 #[derive(Serialize, Deserialize, Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PeerId(pub u64);
 
@@ -32,10 +32,10 @@ impl FromStr for Name {
     fn from_str(text: &str) -> Result<Self, String> {
         let name = text.split(',').map(str::trim).collect::<Vec<_>>().join(",");
         let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.,".contains(c);
-        match (1..=LONGEST_NAME).contains(&name.len()) && name.chars().all(allowed) {
+        match (1..=MAX_NAME_BYTES).contains(&name.len()) && name.chars().all(allowed) {
             true => Ok(Self(name)),
             false => Err(format!(
-                "expected 1 to {LONGEST_NAME} letters, digits, '-', '_', '.' or ',', such as studio or 500,500"
+                "expected 1 to {MAX_NAME_BYTES} letters, digits, '-', '_', '.' or ',', such as studio or 500,500"
             )),
         }
     }
@@ -50,8 +50,8 @@ impl TryFrom<String> for Name {
 }
 
 impl Name {
-    /// A point, as in HyperCast.
-    pub(crate) fn made_up(id: PeerId) -> Self {
+    /// Derives a name from an id, in the form of a point as in HyperCast.
+    pub(crate) fn from_id(id: PeerId) -> Self {
         Self(format!("{},{}", id.0 % 100_000, id.0 / 100_000 % 100_000))
     }
 }
@@ -83,20 +83,22 @@ pub enum Side {
 }
 
 impl Side {
+    /// Says whether what comes from this side may pass to the other.
+    ///
     /// A peer that is moving has two parents for a moment. Nothing may pass between them.
     pub fn feeds(self, other: Side) -> bool {
         self != other && !matches!((self, other), (Side::Above(_), Side::Above(_)))
     }
 }
 
-/// Groups sort first, because a stream waits for them.
+/// What a change is about. Groups sort first, because a stream waits for them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Topic {
     Group(IpAddr),
     Peer(PeerId),
 }
 
-/// `None` withdraws what was said before.
+/// A new value for a topic. `None` withdraws what was said before.
 #[derive(Serialize, Deserialize, Debug)]
 pub enum Change {
     Group(IpAddr, Option<Filter>),
@@ -122,20 +124,20 @@ impl<K: Ord + Copy, V: PartialEq> Table<K, V> {
         self.get(key).iter().filter(move |(side, _)| side.feeds(to)).map(|(_, value)| value)
     }
 
-    /// Says whether that changed anything.
+    /// Sets or removes a side's value, and says whether that changed anything.
     fn set(&mut self, key: K, side: Side, value: Option<V>) -> Result<bool, Reason> {
         let place = self.get(key).iter().position(|entry| entry.0 == side);
-        if place.map(|it| &self.get(key)[it].1) == value.as_ref() {
+        if place.map(|place| &self.get(key)[place].1) == value.as_ref() {
             return Ok(false);
         }
         let has_no_row = self.rows.len() >= self.most_keys && !self.rows.contains_key(&key);
-        if place.is_none() && (has_no_row || self.entries >= MOST_ENTRIES) {
+        if place.is_none() && (has_no_row || self.entries >= MAX_ENTRIES) {
             return Err(Reason::TableFull);
         }
         let row = self.rows.entry(key).or_insert_with(|| Vec::with_capacity(1));
         self.entries -= row.len();
         row.retain(|entry| entry.0 != side);
-        row.extend(value.map(|it| (side, it)));
+        row.extend(value.map(|value| (side, value)));
         self.entries += row.len();
         if row.is_empty() {
             self.rows.remove(&key);
@@ -147,19 +149,23 @@ impl<K: Ord + Copy, V: PartialEq> Table<K, V> {
 pub struct Tables {
     pub groups: Table<IpAddr, Filter>,
     pub peers: Table<PeerId, Profile>,
+    /// How often `groups` has changed.
+    pub group_changes: u64,
 }
 
 impl Tables {
     pub fn new() -> Self {
-        Self { groups: Table::new(MAX_GROUPS), peers: Table::new(MAX_PEERS) }
+        Self { groups: Table::new(MAX_GROUPS), peers: Table::new(MAX_PEERS), group_changes: 0 }
     }
 
-    /// Returns the topic if that is news.
+    /// Applies a change, and returns its topic if it changed anything.
     pub fn apply(&mut self, side: Side, change: Change) -> Result<Option<Topic>, Reason> {
         Ok(match change {
             Change::Group(group, filter) => {
-                let filter = filter.and_then(|it| Filter::union([&it]));
-                self.groups.set(group, side, filter)?.then_some(Topic::Group(group))
+                let filter = filter.and_then(|filter| Filter::union([&filter]));
+                let has_changed = self.groups.set(group, side, filter)?;
+                self.group_changes += u64::from(has_changed);
+                has_changed.then_some(Topic::Group(group))
             }
             Change::Peer(id, profile) => {
                 self.peers.set(id, side, profile)?.then_some(Topic::Peer(id))
@@ -167,15 +173,16 @@ impl Tables {
         })
     }
 
-    /// What the neighbour on that side should believe.
+    /// Returns what the neighbour on that side should believe.
     pub fn export(&self, topic: Topic, to: Side) -> Change {
         match topic {
             Topic::Group(group) => {
                 Change::Group(group, Filter::union(self.groups.feeding(group, to)))
             }
-            Topic::Peer(id) => {
-                Change::Peer(id, self.peers.feeding(id, to).max_by_key(|it| it.version).cloned())
-            }
+            Topic::Peer(id) => Change::Peer(
+                id,
+                self.peers.feeding(id, to).max_by_key(|profile| profile.version).cloned(),
+            ),
         }
     }
 
@@ -184,16 +191,18 @@ impl Tables {
         groups.chain(self.peers.rows.keys().copied().map(Topic::Peer))
     }
 
-    /// The changes that take back all that came from one side.
+    /// Returns the changes that take back all that came from one side.
     pub fn withdrawals(&self, side: Side) -> Vec<Change> {
-        let groups = self.groups.rows.iter().filter(|(_, row)| row.iter().any(|it| it.0 == side));
-        let peers = self.peers.rows.iter().filter(|(_, row)| row.iter().any(|it| it.0 == side));
+        let groups =
+            self.groups.rows.iter().filter(|(_, row)| row.iter().any(|entry| entry.0 == side));
+        let peers =
+            self.peers.rows.iter().filter(|(_, row)| row.iter().any(|entry| entry.0 == side));
         let groups = groups.map(|(group, _)| Change::Group(*group, None));
         groups.chain(peers.map(|(id, _)| Change::Peer(*id, None))).collect()
     }
 
     pub fn profile(&self, id: PeerId) -> Option<&Profile> {
-        self.peers.get(id).iter().map(|entry| &entry.1).max_by_key(|it| it.version)
+        self.peers.get(id).iter().map(|entry| &entry.1).max_by_key(|profile| profile.version)
     }
 
     pub fn profiles(&self) -> impl Iterator<Item = (PeerId, &Profile)> {
@@ -205,7 +214,7 @@ impl Tables {
         !sides.is_empty() && sides.iter().all(|entry| matches!(entry.0, Side::Above(_)))
     }
 
-    /// `None` while the way up is not known whole.
+    /// Returns a peer's delay from the root, or `None` while a part of the way is unknown.
     pub fn delay_from_root(&self, mut id: PeerId) -> Option<Time> {
         let mut total = Time::ZERO;
         for _ in 0..self.peers.rows.len() {
@@ -216,12 +225,13 @@ impl Tables {
         None
     }
 
-    /// The peers that could take another child.
+    /// Returns the peers that could take another child.
     pub fn with_room(&self) -> impl Iterator<Item = (PeerId, &Profile)> {
         let mut children = BTreeMap::new();
         for parent in self.profiles().filter_map(|(_, profile)| profile.parent) {
             *children.entry(parent).or_insert(0) += 1;
         }
-        self.profiles().filter(move |(id, it)| *children.get(id).unwrap_or(&0) < it.fanout)
+        self.profiles()
+            .filter(move |(id, profile)| *children.get(id).unwrap_or(&0) < profile.fanout)
     }
 }

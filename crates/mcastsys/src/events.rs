@@ -12,6 +12,8 @@ use std::time::Duration;
 pub struct Stop(SignalFd);
 
 impl Stop {
+    /// Blocks the stop signals, and catches them on a descriptor.
+    ///
     /// Call this before starting threads, which inherit the blocked signals.
     pub fn catch() -> io::Result<Self> {
         let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM]);
@@ -46,6 +48,8 @@ pub fn readable<const N: usize>(
     Ok(descriptors.map(|fd| fd.is_some() && answers.next() == Some(true)))
 }
 
+/// Makes this thread's timers as exact as Linux allows.
+///
 /// Linux lets timers run 50 µs late by default, which is a whole gap at 20,000 packets/s.
 pub fn sharpen_timers() {
     let _ = nix::sys::prctl::set_timerslack(1);

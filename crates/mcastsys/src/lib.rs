@@ -1,7 +1,11 @@
 //! What mcastlab's programs need from Linux, and the units of their flags.
 
 pub mod events;
+pub mod mtu;
+pub mod netlink;
+pub mod offload;
 pub mod raw;
+pub mod ring;
 pub mod sockets;
 pub mod tap;
 pub mod units;

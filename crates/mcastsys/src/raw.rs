@@ -1,4 +1,4 @@
-//! The system calls that no safe wrapper offers. All of the workspace's `unsafe` is here.
+//! The system calls that no safe wrapper offers. The workspace's `unsafe` is here and in `ring`.
 #![allow(unsafe_code)]
 
 use nix::libc;
@@ -7,17 +7,17 @@ use std::mem::{size_of, size_of_val, zeroed};
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd};
 
-fn check(status: libc::c_int) -> io::Result<()> {
+pub(crate) fn check(status: libc::c_int) -> io::Result<()> {
     if status < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
-fn set_option<T>(socket: impl AsFd, level: i32, name: i32, value: &T) -> io::Result<()> {
+pub(crate) fn set_option<T>(socket: impl AsFd, level: i32, name: i32, value: &T) -> io::Result<()> {
     let (fd, length) = (socket.as_fd().as_raw_fd(), size_of::<T>() as libc::socklen_t);
     // SAFETY: the kernel only reads `length` bytes, which is the size of `value`.
     check(unsafe { libc::setsockopt(fd, level, name, (value as *const T).cast(), length) })
 }
 
-fn interface_request(name: &str) -> libc::ifreq {
+pub(crate) fn interface_request(name: &str) -> libc::ifreq {
     // SAFETY: `ifreq` is plain data, for which all zeroes is a valid value.
     let mut request: libc::ifreq = unsafe { zeroed() };
     for (slot, byte) in request.ifr_name[..libc::IFNAMSIZ - 1].iter_mut().zip(name.bytes()) {
@@ -51,7 +51,7 @@ pub fn set_up(socket: impl AsFd, name: &str) -> io::Result<()> {
     interface_ioctl(&socket, libc::SIOCSIFFLAGS as libc::Ioctl, &mut request)
 }
 
-/// Packets that the kernel dropped at this socket: for a full buffer, or for a bad checksum.
+/// Returns how many packets the kernel dropped at this socket, for a full buffer or a bad checksum.
 pub fn socket_drops(socket: impl AsFd) -> io::Result<u64> {
     let mut info = [0u32; libc::SK_MEMINFO_DROPS as usize + 1];
     let mut length = size_of_val(&info) as libc::socklen_t;
@@ -106,9 +106,16 @@ pub fn bind_to_link(socket: impl AsFd, interface: u32, protocol: u16) -> io::Res
     check(unsafe { libc::bind(fd, (&raw const address).cast(), length) })
 }
 
-/// Clears "don't fragment" on a socket's IPv4 packets, so that a narrower path still carries them.
-pub fn allow_fragments(socket: impl AsFd) -> io::Result<()> {
-    set_option(socket, libc::IPPROTO_IP, libc::IP_MTU_DISCOVER, &libc::IP_PMTUDISC_DONT)
+/// Lets a narrower path carry a socket's packets as fragments, or has it drop them.
+///
+/// Where fragments are not allowed, what the kernel believes of the path is ignored too.
+pub fn allow_fragments(socket: impl AsFd, is_ipv4: bool, is_allowed: bool) -> io::Result<()> {
+    // The modes have the same numbers in both families.
+    let mode = if is_allowed { libc::IP_PMTUDISC_DONT } else { libc::IP_PMTUDISC_PROBE };
+    match is_ipv4 {
+        true => set_option(socket, libc::IPPROTO_IP, libc::IP_MTU_DISCOVER, &mode),
+        false => set_option(socket, libc::IPPROTO_IPV6, libc::IPV6_MTU_DISCOVER, &mode),
+    }
 }
 
 pub fn tcp_info(socket: impl AsFd) -> io::Result<libc::tcp_info> {
@@ -119,4 +126,22 @@ pub fn tcp_info(socket: impl AsFd) -> io::Result<libc::tcp_info> {
     // SAFETY: the kernel writes at most `length` bytes, which is the size of `info`.
     check(unsafe { libc::getsockopt(fd, libc::IPPROTO_TCP, libc::TCP_INFO, buffer, &mut length) })?;
     Ok(info)
+}
+
+/// Has a static program look host names up in /etc/hosts and DNS alone, which are built in.
+///
+/// It would otherwise load the modules that /etc/nsswitch.conf names, and with them the machine's
+/// own glibc, which kills it unless the two are the same version. Call this before any thread starts.
+pub fn use_built_in_resolvers() {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    {
+        unsafe extern "C" {
+            fn __nss_configure_lookup(
+                database: *const libc::c_char,
+                services: *const libc::c_char,
+            ) -> libc::c_int;
+        }
+        // SAFETY: it is declared as in <nss.h>, and only reads the two strings.
+        unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
+    }
 }

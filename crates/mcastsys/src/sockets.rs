@@ -19,7 +19,7 @@ pub fn grow_receive_buffer(socket: &Socket, bytes: usize) -> io::Result<usize> {
     socket.recv_buffer_size()
 }
 
-/// The same for the send buffer.
+/// Asks for a send buffer, past the host's limit if privileged. Returns what was granted.
 pub fn grow_send_buffer(socket: &Socket, bytes: usize) -> io::Result<usize> {
     if setsockopt(socket, sockopt::SndBufForce, &bytes).is_err() {
         socket.set_send_buffer_size(bytes)?;
@@ -27,17 +27,17 @@ pub fn grow_send_buffer(socket: &Socket, bytes: usize) -> io::Result<usize> {
     socket.send_buffer_size()
 }
 
-/// Raises this process's limit on descriptors as far as it may towards that, and returns the limit.
-pub fn allow_many(wanted: u64) -> u64 {
+/// Raises the limit on descriptors as far as it may towards `wanted`, and returns the limit.
+pub fn raise_descriptor_limit(wanted: u64) -> u64 {
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or((1024, 1024));
     let works = |limit: &u64| setrlimit(Resource::RLIMIT_NOFILE, *limit, hard.max(*limit)).is_ok();
     [wanted.max(soft), hard].into_iter().find(works).unwrap_or(soft)
 }
 
-/// An address as nix has received it.
-pub fn plain(address: &SockaddrStorage) -> Option<SocketAddr> {
-    let ipv4 = address.as_sockaddr_in().map(|it| SocketAddr::from(*it));
-    ipv4.or_else(|| address.as_sockaddr_in6().map(|it| SocketAddr::from(*it)))
+/// Converts an IP address that nix has received to the standard library's type.
+pub fn to_socket_addr(address: &SockaddrStorage) -> Option<SocketAddr> {
+    let ipv4 = address.as_sockaddr_in().map(|ipv4| SocketAddr::from(*ipv4));
+    ipv4.or_else(|| address.as_sockaddr_in6().map(|ipv6| SocketAddr::from(*ipv6)))
 }
 
 pub fn interface_index(name: &str) -> anyhow::Result<u32> {

@@ -1,12 +1,13 @@
 //! The fate of each frame: netem's loss, duplication, corruption and delay, then a rate limit.
 
+use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 use std::time::Duration;
 
 const DEFAULT_QUEUE: usize = 1000;
-const MOST_HELD_BYTES: usize = 512 << 20;
+const MAX_HELD_BYTES: usize = 512 << 20;
 /// What holding a frame costs beyond its bytes.
 const BOOKKEEPING_BYTES: usize = 64;
 const TARDY: Duration = Duration::from_millis(2);
@@ -35,8 +36,9 @@ pub struct Counters {
     /// Dropped for want of memory, which no setting asked for.
     pub refused: u64,
     pub departed: u64,
-    /// Of those, how many left more than 2 ms after their time, and how many the interface refused.
+    /// Departed frames that left more than 2 ms after their time.
     pub tardy: u64,
+    /// Departed frames that the interface refused.
     pub unsent: u64,
 }
 
@@ -47,11 +49,17 @@ impl Counters {
     }
 }
 
+fn happens(random: &mut Rng, chance: f64) -> bool {
+    chance > 0.0 && random.f64() < chance
+}
+
 /// Times are counted from any fixed instant.
 pub struct Link {
     settings: Settings,
     pub counters: Counters,
-    random: fastrand::Rng,
+    seed: u64,
+    /// A generator for each length of frame, so that a daemon's messages do not shift a stream's fates.
+    randoms: BTreeMap<usize, Rng>,
     is_losing: bool,
     /// By due time, then by order of arrival.
     delayed: BinaryHeap<Reverse<(Duration, u64, Vec<u8>)>>,
@@ -65,7 +73,8 @@ impl Link {
         Self {
             settings: Settings::default(),
             counters: Counters::default(),
-            random: fastrand::Rng::with_seed(seed),
+            seed,
+            randoms: BTreeMap::new(),
             is_losing: false,
             delayed: BinaryHeap::new(),
             arrivals: 0,
@@ -78,7 +87,7 @@ impl Link {
         &self.settings
     }
 
-    /// Frames under way keep the times that they were given.
+    /// Applies new settings. Frames under way keep the times that they were given.
     pub fn configure(&mut self, new: Settings) -> Result<(), String> {
         let ranges = [
             ("delay_s", new.delay_s, 0.0, 3600.0),
@@ -99,62 +108,79 @@ impl Link {
         }
     }
 
-    fn happens(&mut self, chance: f64) -> bool {
-        chance > 0.0 && self.random.f64() < chance
+    /// Begins the random choices anew, in or out of a burst as likely as at any other moment.
+    pub fn reseed(&mut self, seed: u64) {
+        self.seed = seed;
+        self.randoms.clear();
+        self.is_losing = happens(&mut Rng::with_seed(!seed), self.settings.loss);
     }
 
-    /// Gilbert's model: every frame is lost during a burst, and none outside.
-    fn loses(&mut self) -> bool {
+    /// Returns bytes of the frames that are under way or waiting.
+    pub fn backlog(&self) -> usize {
+        self.held_bytes - BOOKKEEPING_BYTES * (self.delayed.len() + self.queued.len())
+    }
+
+    /// Says whether the next frame is lost.
+    ///
+    /// In Gilbert's model every frame is lost during a burst, and none outside.
+    fn loses(&mut self, random: &mut Rng) -> bool {
         let Settings { loss, burst, .. } = self.settings;
         self.is_losing = match burst {
-            None => self.happens(loss),
-            Some(burst) if self.is_losing => !self.happens(1.0 / burst),
-            Some(burst) => self.happens(loss / (1.0 - loss) / burst),
+            None => happens(random, loss),
+            Some(burst) if self.is_losing => !happens(random, 1.0 / burst),
+            Some(burst) => happens(random, loss / (1.0 - loss) / burst),
         };
         self.is_losing
     }
 
     pub fn offer(&mut self, frame: &[u8], now: Duration) {
+        let first = || Rng::with_seed(self.seed ^ frame.len() as u64).fork();
+        let random = &mut self.randoms.entry(frame.len()).or_insert_with(first).fork();
         // As in netem: a loss cancels a duplication, and a copy runs the risk of loss again.
-        let copies = match (self.happens(self.settings.duplicate), self.loses()) {
+        let copies = match (happens(random, self.settings.duplicate), self.loses(random)) {
             (false, true) => 0,
-            (true, false) if !self.loses() => 2,
+            (true, false) if !self.loses(random) => 2,
             _ => 1,
         };
         self.counters.lost += u64::from(copies == 0);
         for _ in 0..copies {
-            self.delay(frame.to_vec(), now);
+            self.delay(frame.to_vec(), now, random);
         }
     }
 
-    fn delay(&mut self, mut frame: Vec<u8>, now: Duration) {
-        if self.held_bytes > MOST_HELD_BYTES {
+    fn delay(&mut self, mut frame: Vec<u8>, now: Duration, random: &mut Rng) {
+        if self.held_bytes > MAX_HELD_BYTES {
             self.counters.refused += 1;
             return;
         }
         let Settings { delay_s, jitter_s, corrupt, reorder, .. } = self.settings;
-        if !frame.is_empty() && self.happens(corrupt) {
-            let bit = self.random.usize(..frame.len() * 8);
+        if !frame.is_empty() && happens(random, corrupt) {
+            let bit = random.usize(..frame.len() * 8);
             frame[bit / 8] ^= 1 << (bit % 8);
             self.counters.corrupted += 1;
         }
-        let varied_s = delay_s + jitter_s * (2.0 * self.random.f64() - 1.0);
-        let delay_s = if self.happens(reorder) { 0.0 } else { varied_s.max(0.0) };
+        let varied_s = delay_s + jitter_s * (2.0 * random.f64() - 1.0);
+        let delay_s = if happens(random, reorder) { 0.0 } else { varied_s.max(0.0) };
         self.held_bytes += frame.len() + BOOKKEEPING_BYTES;
         self.arrivals += 1;
         self.delayed.push(Reverse((now + Duration::from_secs_f64(delay_s), self.arrivals, frame)));
     }
 
     fn dues(&self) -> [Option<Duration>; 2] {
-        [self.queued.front().map(|it| it.0), self.delayed.peek().map(|it| it.0.0)]
+        [
+            self.queued.front().map(|(due, _)| *due),
+            self.delayed.peek().map(|Reverse((due, ..))| *due),
+        ]
     }
 
     pub fn next_due(&self) -> Option<Duration> {
         self.dues().into_iter().flatten().min()
     }
 
-    /// The next frame whose time has come, with that time. Events are replayed in their order, so
-    /// a late call delays frames but changes neither the rate nor what the queue drops.
+    /// Takes the next frame whose time has come, with that time.
+    ///
+    /// Events are replayed in their order, so a late call delays frames but changes neither the
+    /// rate nor what the queue drops.
     pub fn take_due(&mut self, now: Duration) -> Option<(Duration, Vec<u8>)> {
         loop {
             let due = self.next_due().filter(|due| *due <= now)?;
@@ -207,8 +233,8 @@ mod tests {
     #[test]
     fn delay_alone_keeps_every_frame_and_their_order() {
         let (left, _) = cross(1, r#"{"delay_s": 5}"#);
-        assert!(left.iter().map(|it| it.0).eq(0..COUNT));
-        assert!(left.iter().all(|it| near(it.1, 5000.0, 1e-6)));
+        assert!(left.iter().map(|(number, _)| *number).eq(0..COUNT));
+        assert!(left.iter().all(|(_, delay_ms)| near(*delay_ms, 5000.0, 1e-6)));
     }
 
     #[test]
@@ -216,6 +242,24 @@ mod tests {
         let lossy = r#"{"loss": 0.1}"#;
         assert_eq!(cross(1, lossy).0, cross(1, lossy).0);
         assert_ne!(cross(1, lossy).0, cross(2, lossy).0);
+    }
+
+    #[test]
+    fn a_new_seed_decides_a_streams_fates_whatever_came_before_or_comes_between() {
+        let fates = |seed, before: usize, between: usize| {
+            let mut link = Link::new(before as u64);
+            link.configure(serde_json::from_str(r#"{"loss": 0.3}"#).unwrap()).unwrap();
+            (0..before).for_each(|_| link.offer(&[0; 100], Duration::ZERO));
+            link.reseed(seed);
+            Vec::from_iter((0..200).map(|_| {
+                (0..between).for_each(|_| link.offer(&[0; 60], Duration::ZERO));
+                let lost = link.counters.lost;
+                link.offer(&[0; 100], Duration::ZERO);
+                link.counters.lost > lost
+            }))
+        };
+        assert_eq!(fates(1, 0, 0), fates(1, 7, 3));
+        assert_ne!(fates(1, 0, 0), fates(2, 0, 0));
     }
 
     #[test]
@@ -230,7 +274,8 @@ mod tests {
     fn jitter_is_even_and_reordered_frames_skip_the_delay() {
         let (left, _) = cross(1, r#"{"delay_s": 0.01, "jitter_s": 0.002, "reorder": 0.2}"#);
         let share = |from, to| {
-            left.iter().filter(|it| (from..to).contains(&it.1)).count() as f64 / f64::from(COUNT)
+            left.iter().filter(|(_, delay_ms)| (from..to).contains(delay_ms)).count() as f64
+                / f64::from(COUNT)
         };
         assert!(near(share(-0.1, 0.1), 0.2, 0.01));
         assert!(near(share(8.0, 9.0), 0.2, 0.01) && near(share(8.0, 12.0), 0.8, 0.01));

@@ -19,12 +19,12 @@ use std::time::Instant;
 /// others to the TAP can let them pass. The frames themselves are not changed.
 const PASSED_PROTOCOL: u16 = 0x88b5;
 const BATCH: usize = 64;
-const LONGEST_REQUEST: usize = 4096;
+const MAX_REQUEST_BYTES: usize = 4096;
 
 /// Reads frames from a TAP, impairs them as netem would, and sends them out of an interface.
 ///
-/// Each line of standard input is a JSON object of new settings, or empty to keep them. The answer
-/// is a line with the settings and the counters. The program ends when its input does.
+/// Each line of standard input is a JSON object of new settings, a new seed, or empty. The answer is
+/// a line with the settings, the counters and the backlog. The program ends when its input does.
 #[derive(Parser)]
 #[command(version)]
 struct Options {
@@ -43,30 +43,34 @@ struct Options {
 struct Status<'a> {
     settings: &'a Settings,
     counters: &'a Counters,
+    backlog_bytes: usize,
 }
 
 fn answer(link: &mut Link, request: &[u8]) -> anyhow::Result<()> {
-    if !request.trim_ascii().is_empty() {
+    if let Ok(seed) = serde_json::from_slice(request) {
+        link.reseed(seed);
+    } else if !request.trim_ascii().is_empty() {
         let settings = serde_json::from_slice(request).map_err(|error| error.to_string());
         if let Err(problem) = settings.and_then(|settings| link.configure(settings)) {
             refuse!("bad settings: {problem}");
         }
     }
+    let (settings, backlog_bytes) = (link.settings(), link.backlog());
     let status =
-        serde_json::to_string(&Status { settings: link.settings(), counters: &link.counters })?;
+        serde_json::to_string(&Status { settings, counters: &link.counters, backlog_bytes })?;
     Ok(writeln!(std::io::stdout(), "{status}")?)
 }
 
 /// Answers the requests that have come, and says whether more may follow.
 fn serve(link: &mut Link, input: &mut File, pending: &mut Vec<u8>) -> anyhow::Result<bool> {
-    let mut chunk = [0; LONGEST_REQUEST];
+    let mut chunk = [0; MAX_REQUEST_BYTES];
     let length = input.read(&mut chunk)?;
     pending.extend(&chunk[..length]);
     while let Some(end) = pending.iter().position(|byte| *byte == b'\n') {
         answer(link, &pending.drain(..=end).collect::<Vec<_>>())?;
     }
-    if pending.len() > LONGEST_REQUEST {
-        refuse!("a line of settings has at most {LONGEST_REQUEST} bytes");
+    if pending.len() > MAX_REQUEST_BYTES {
+        refuse!("a line of settings has at most {MAX_REQUEST_BYTES} bytes");
     }
     Ok(length > 0)
 }

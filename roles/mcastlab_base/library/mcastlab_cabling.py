@@ -64,7 +64,7 @@ class Port:
 def _listen(helper: Helper, options: dict[str, Any], may_change: bool) -> None:
     with ExitStack() as scope:
         labels = {
-            it: f"{options['token']} {options['host']}:{it}".encode() for it in options["nics"]
+            nic: f"{options['token']} {options['host']}:{nic}".encode() for nic in options["nics"]
         }
         ports = {name: Port(name, label, may_change, scope) for name, label in labels.items()}
         helper.put("ready")
@@ -72,18 +72,18 @@ def _listen(helper: Helper, options: dict[str, Any], may_change: bool) -> None:
         while time.monotonic() < deadline:
             for port in ports.values():
                 port.exchange()
-            patience_s = helper.get("finish")
-            if patience_s is not None:
-                is_complete = all(it.heard or not it.is_up for it in ports.values())
+            timeout_s = helper.get("finish")
+            if timeout_s is not None:
+                is_complete = all(port.heard or not port.is_up for port in ports.values())
                 deadline = min(
-                    deadline, time.monotonic() + (2 * _TICK_S if is_complete else patience_s)
+                    deadline, time.monotonic() + (2 * _TICK_S if is_complete else timeout_s)
                 )
             time.sleep(_TICK_S)
     helper.put(
         "heard",
         {
-            name: {"heard": sorted(it.heard), "is_up": it.is_up, "is_lent": it.is_lent}
-            for name, it in ports.items()
+            name: {"heard": sorted(port.heard), "is_up": port.is_up, "is_lent": port.is_lent}
+            for name, port in ports.items()
         },
     )
 
@@ -94,8 +94,8 @@ def trace(module: AnsibleModule) -> dict[str, Any]:
         helper.start(lambda: _listen(helper, options, not module.check_mode))
         helper.expect("ready", 60)
         return {}
-    helper.put("finish", options["patience"])
-    ports = helper.expect("heard", options["patience"] + 60)
+    helper.put("finish", options["timeout_s"])
+    ports = helper.expect("heard", options["timeout_s"] + 60)
     helper.stop()
     return {"ports": ports}
 
@@ -109,7 +109,7 @@ if __name__ == "__main__":
             # Tells this check's frames from another's.
             "token": {"no_log": False},
             # Seconds that a link may take to come up.
-            "patience": {"type": "float", "default": 10},
+            "timeout_s": {"type": "float", "default": 10},
         },
         trace,
     )

@@ -18,8 +18,8 @@ from ansible.module_utils import mcastlab_host as host
 from ansible.module_utils import mcastlab_netlink as netlink
 from ansible.module_utils import mcastlab_nics as nics
 from ansible.module_utils.basic import AnsibleModule
+from ansible.module_utils.mcastlab_limits import kernel_limits
 
-_PROGRAMS = ("ip", "tc", "bridge", "nft", "smcrouted", "pimd", "ifconfig", "iperf3")
 _MRT_INIT, _MRT_PIM, _TUNSETIFF, _TAP = 200, 208, 0x400454CA, 0x1002
 _NETLINK_NETFILTER = 12
 
@@ -32,7 +32,7 @@ def _ssh_addresses() -> list[str]:
             rb"(?:^|\0)SSH_CONNECTION=(\S+) \d+ (\S+)", Path(f"/proc/{pid}/environ").read_bytes()
         )
         if found:
-            return [it.decode().partition("%")[0] for it in found.groups()]
+            return [field.decode().partition("%")[0] for field in found.groups()]
         pid = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
     return []
 
@@ -55,7 +55,7 @@ def _ssh_nics() -> list[str]:
             struct.pack("BB10x", family, 8 * len(target)) + netlink.packed({1: target}),
         )
         indexes.append(netlink.number(netlink.attributes(netlink.ROUTE, route)[nics.ROUTE_DEVICE]))
-    return [socket.if_indextoname(it) for it in indexes]
+    return [socket.if_indextoname(index) for index in indexes]
 
 
 def _nic_obstacles(wanted: list[str]) -> dict[str, str]:
@@ -82,10 +82,10 @@ def _tap() -> None:
         fcntl.ioctl(device, _TUNSETIFF, struct.pack("16sH22x", b"trial", _TAP))
 
 
-def _nftables() -> None:
+def _nftables(family: str, hook: str, rules: str) -> None:
     if shutil.which("nft"):
-        chain = 'chain c { type filter hook prerouting priority 0; dup to ip daddr device "lo"; }'
-        host.run("nft", "-f", "-", script=["table ip trial {", chain, "}"])
+        chain = f"chain c {{ type filter hook {hook} priority 0; {rules}; }}"
+        host.run("nft", "-f", "-", script=[f"table {family} trial {{", chain, "}"])
     else:
         socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_NETFILTER).close()
 
@@ -94,6 +94,7 @@ _IGMP = (socket.AF_INET, socket.IPPROTO_IGMP, socket.IPPROTO_IP, _MRT_INIT)
 _ATTEMPTS: dict[str, Callable[[], None]] = {
     "namespaces": lambda: None,
     "tap": _tap,
+    "vxlan": lambda: host.run("ip", "link", "add", "type", "vxlan", "id", "1", "dstport", "4789"),
     "multicast_routing": lambda: _route(*_IGMP),
     "multicast_routing_ipv6": lambda: _route(
         socket.AF_INET6, socket.IPPROTO_ICMPV6, socket.IPPROTO_IPV6, _MRT_INIT
@@ -104,7 +105,10 @@ _ATTEMPTS: dict[str, Callable[[], None]] = {
         netlink.tc_header(1, netlink.ROOT)
         + netlink.packed({1: b"netem\0", 2: struct.pack("6I", 0, 1000, 0, 0, 0, 0)}),
     ),
-    "nftables": _nftables,
+    "nftables": lambda: _nftables("ip", "prerouting", 'dup to ip daddr device "lo"'),
+    "nftables_egress": lambda: _nftables(
+        "netdev", 'egress device "lo"', 'dup to "lo"; fwd to "lo"'
+    ),
 }
 
 
@@ -125,14 +129,25 @@ def _first_match(pattern: str, path: str) -> str | None:
     return found[1] if found else None
 
 
+def _installed_programs() -> str:
+    """The programs' names as one text, which Ansible passes on much faster than a list."""
+    folders = (Path(folder) for folder in os.environ["PATH"].split(":") if folder.startswith("/"))
+    paths = (path for folder in folders for path in folder.glob("*") if os.access(path, os.X_OK))
+    return " ".join(
+        sorted({path.name for path in paths if re.fullmatch(r"[\w.+-]+", path.name, re.ASCII)})
+    )
+
+
 def inspect(module: AnsibleModule) -> dict[str, Any]:
     return {
         "facts": {
             "is_root": os.geteuid() == 0,
             "nic_obstacles": _nic_obstacles(module.params["nics"]),
             "obstacles": {name: _obstacle(attempt) for name, attempt in _ATTEMPTS.items()},
-            "programs": [it for it in _PROGRAMS if shutil.which(it)],
-            "copied": [it.name for it in host.PROGRAMS.glob("*") if it.name != "mcastlab-exec"],
+            "programs": _installed_programs(),
+            "copied": [
+                path.name for path in host.PROGRAMS.glob("*") if path.name != "mcastlab-exec"
+            ],
             "architecture": platform.machine(),
             "system": _first_match(r'^PRETTY_NAME="?([^"\n]+)', "/etc/os-release")
             or platform.system(),
@@ -140,6 +155,7 @@ def inspect(module: AnsibleModule) -> dict[str, Any]:
             "python": platform.python_version(),
             "cpu_model": _first_match(r"^model name\s*:\s*(.+)$", "/proc/cpuinfo")
             or platform.machine(),
+            "kernel_limits": kernel_limits(),
             "cpus": len(os.sched_getaffinity(0)),
         }
     }

@@ -10,24 +10,20 @@ import os
 import shutil
 import signal
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from ansible.module_utils import mcastlab_host as host
 from ansible.module_utils import mcastlab_nics as nics
 from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.mcastlab_host import NODES, namespace, run
-from ansible.module_utils.mcastlab_processes import Helper, stop_daemon
+from ansible.module_utils.mcastlab_processes import Helper, stop_daemons
 
 
 def _build(name: str, node: dict[str, Any]) -> None:
     host.store(NODES / name / "digest", None)
     (NODES / name / "run").mkdir()
     run("ip", "netns", "add", namespace(name))
-    with host.inside(name):
-        for path, value in node["sysctls"].items():
-            with suppress(FileNotFoundError):
-                Path("/proc/sys", path).write_text(value)
+    host.set_sysctls(name, node["sysctls"])
     for port in node["ports"]:
         nics.lend(port["nic"], name, port["name"], port["mac"], port["mtu"])
     for program, script in (("ip", node["ip_script"]), ("bridge", node["bridge_script"])):
@@ -38,9 +34,9 @@ def _build(name: str, node: dict[str, Any]) -> None:
 
 def _remove(name: str) -> list[str]:
     """Returns what could not be put back."""
-    stop_daemon(name)
+    stop_daemons(name)
     lost = [
-        it for note in sorted((NODES / name).glob("nic-*")) for it in nics.give_back(name, note)
+        lost for note in sorted((NODES / name).glob("nic-*")) for lost in nics.give_back(name, note)
     ]
     if host.has_namespace(name):
         for pid in run("ip", "netns", "pids", namespace(name)).split():
@@ -72,7 +68,7 @@ def converge(module: AnsibleModule) -> dict[str, Any]:
     built = [name for name in wanted if name not in kept]
     if not module.check_mode:
         _end_helpers()
-        lost = [it for name in removed for it in _remove(name)]
+        lost = [lost for name in removed for lost in _remove(name)]
         if not wanted:
             shutil.rmtree(host.STATE, ignore_errors=True)
         if lost:

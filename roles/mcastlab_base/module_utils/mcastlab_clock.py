@@ -20,8 +20,6 @@ ETHERTYPE = 0x88B6
 SOL_PACKET, PAST_QDISCS = 263, 20
 _SO_TIMESTAMPNS = 35
 _STAMP = struct.Struct("!q32s")
-# The first and the last this many frames from a neighbour bound the offset before and after a trial.
-_KEPT = 5
 _OWN_REFERENCE = "7F7F0101"
 
 
@@ -89,7 +87,7 @@ def disciplines() -> list[dict[str, Any]]:
     for program, ask in (("pmc", _by_ptp), ("chronyc", _by_chrony)):
         with suppress(HostError, OSError, LookupError, ValueError, subprocess.SubprocessError):
             found.append(ask() if shutil.which(program) else None)
-    return [it for it in found if it]
+    return [reading for reading in found if reading]
 
 
 class Beacon:
@@ -97,9 +95,6 @@ class Beacon:
 
     def __init__(self, node: str, ports: list[dict[str, str]]) -> None:
         self._node, self._ports = node, ports
-        # By neighbour: our clock at each arrival, less its clock at the departure.
-        self._first: dict[str, list[int]] = {}
-        self._last: dict[str, list[int]] = {}
         with inside(node):
             self._socket = socket.socket(
                 socket.AF_PACKET, socket.SOCK_DGRAM, socket.htons(ETHERTYPE)
@@ -108,26 +103,26 @@ class Beacon:
         self._socket.setsockopt(SOL_PACKET, PAST_QDISCS, 1)
         self._socket.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
 
-    def exchange(self) -> None:
+    def close(self) -> None:
+        self._socket.close()
+
+    def send(self) -> None:
+        """Call it inside the node."""
         for port in self._ports:
             to = (port["name"], ETHERTYPE, 0, 0, bytes.fromhex(port["peer_mac"].replace(":", "")))
             with suppress(OSError):
                 self._socket.sendto(_STAMP.pack(now_ns(), self._node.encode()), to)
+
+    def most_ahead_ns(self) -> dict[str, int]:
+        """The most that our clock can be ahead of each neighbour's, by the frames since the last call."""
+        least: dict[str, int] = {}
         with suppress(BlockingIOError):
             while True:
                 frame, notes, _, _ = self._socket.recvmsg(128, 64)
                 if len(frame) >= _STAMP.size and notes:
                     seconds, nanoseconds = struct.unpack("ll", notes[0][2])
-                    sent_ns, name = _STAMP.unpack_from(frame)
-                    self._note(
-                        name.rstrip(b"\0").decode(errors="replace"),
-                        seconds * 10**9 + nanoseconds + SHIFT_NS - sent_ns,
-                    )
-
-    def _note(self, neighbour: str, gap_ns: int) -> None:
-        self._first[neighbour] = [*self._first.get(neighbour, []), gap_ns][:_KEPT]
-        self._last[neighbour] = [*self._last.get(neighbour, []), gap_ns][-_KEPT:]
-
-    def most_ahead_ns(self) -> dict[str, int]:
-        """The most that our clock can have been ahead of each neighbour's, first or last."""
-        return {name: max(min(first), min(self._last[name])) for name, first in self._first.items()}
+                    sent_ns, padded = _STAMP.unpack_from(frame)
+                    name = padded.rstrip(b"\0").decode(errors="replace")
+                    gap_ns = seconds * 10**9 + nanoseconds + SHIFT_NS - sent_ns
+                    least[name] = min(gap_ns, least.get(name, gap_ns))
+        return least

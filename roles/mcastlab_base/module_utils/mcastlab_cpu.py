@@ -1,1 +1,1 @@
-../../../src/mcastlab/measure/cpu_clocks.py
+../../../src/mcastlab/system/cpu_clocks.py

@@ -68,7 +68,7 @@ def check_call(status: int) -> None:
 
 @contextmanager
 def coming_back() -> Iterator[None]:
-    """To this network namespace, from whichever the block enters."""
+    """Returns to this network namespace from whichever the block enters."""
     with Path("/proc/thread-self/ns/net").open() as home:
         try:
             yield
@@ -78,12 +78,44 @@ def coming_back() -> Iterator[None]:
 
 @contextmanager
 def inside(node: str | None) -> Iterator[None]:
-    """In a node's network namespace, or for `None` in the host's."""
+    """Enters a node's network namespace, or for `None` the host's."""
     with coming_back():
         if node:
             with Path("/run/netns", namespace(node)).open() as target:
                 check_call(libc.setns(target.fileno(), CLONE_NEWNET))
         yield
+
+
+def set_sysctls(node: str, settings: dict[str, str]) -> None:
+    with inside(node):
+        for path, value in settings.items():
+            # A kernel without IPv6 or br_netfilter has nothing there to turn off.
+            with suppress(FileNotFoundError):
+                Path("/proc/sys", path).write_text(value)
+
+
+def own_path(node: str, path: str) -> Path:
+    """Where the host keeps what the node has below /run, or below one of its private folders."""
+    real = os.path.normpath(path) if path.startswith("/run/") else os.path.realpath(path)
+    return Path(f"{NODES / node}{real if real.startswith('/run/') else '/private' + real}")
+
+
+def make_private(node: str, folders: Sequence[str]) -> None:
+    """mcastlab-exec covers those outside /run with the node's own."""
+    covered = [real for real in map(os.path.realpath, folders) if not real.startswith("/run/")]
+    for folder in covered:
+        if not Path(folder).is_dir():
+            raise HostError(f"{node}: a private {folder} needs a folder of that name to cover.")
+    for folder in folders:
+        own_path(node, folder).mkdir(parents=True, exist_ok=True)
+    (NODES / node / "folders").write_text("".join(f"{folder}\n" for folder in covered))
+
+
+def write_on(node: str, path: str, text: str) -> None:
+    target = own_path(node, path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.touch(mode=0o600)
+    target.write_bytes(text.encode())
 
 
 def load(path: Path) -> Any:
@@ -108,7 +140,7 @@ def built_nodes() -> list[str]:
 def lent_nics() -> dict[str, tuple[str, str]]:
     """The NICs that nodes have, by their names on the host: the node, and their name there."""
     saved = ((node, load(path)) for node in built_nodes() for path in (NODES / node).glob("nic-*"))
-    return {it["name"]: (node, it["lent_as"]) for node, it in saved if has_namespace(node)}
+    return {nic["name"]: (node, nic["lent_as"]) for node, nic in saved if has_namespace(node)}
 
 
 def log_tail(node: str) -> str:
@@ -118,4 +150,4 @@ def log_tail(node: str) -> str:
 
 def node_failure(node: str, what: str) -> HostError:
     lines = log_tail(node).splitlines()[-12:]
-    return HostError(f"{node}: {what}. Its log ends:" + "".join(f"\n  | {it}" for it in lines))
+    return HostError(f"{node}: {what}. Its log ends:" + "".join(f"\n  | {line}" for line in lines))

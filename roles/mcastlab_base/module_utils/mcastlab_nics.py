@@ -47,12 +47,16 @@ def _of_device(kind: int, index: int) -> list[bytes]:
     messages = netlink.dump(kind, netlink.tc_header(index) if kind == CLASS else b"")
     if kind == ROUTE:
         wanted = struct.pack("I", index)
-        return [it for it in messages if netlink.attributes(ROUTE, it).get(ROUTE_DEVICE) == wanted]
-    return [it for it in messages if number(it, 4) == index]
+        return [
+            message
+            for message in messages
+            if netlink.attributes(ROUTE, message).get(ROUTE_DEVICE) == wanted
+        ]
+    return [message for message in messages if number(message, 4) == index]
 
 
 def _path_devices(paths: bytes) -> list[int]:
-    """Of a route with several next hops."""
+    """The devices of a route with several next hops."""
     length = struct.unpack_from("H", paths)[0] if paths else 0
     return [number(paths, 4), *_path_devices(paths[(length + 3) & ~3 :])] if length else []
 
@@ -64,15 +68,15 @@ def obstacle(name: str) -> str | None:
         return "is no wired Ethernet interface"
     for upper in folder.glob("upper_*"):
         return f"is in use by {upper.name[len('upper_') :]}"
-    parents = [0, *_CLSACT_PARENTS, *(number(it, 8) for it in _of_device(QDISC, index))]
+    parents = [0, *_CLSACT_PARENTS, *(number(qdisc, 8) for qdisc in _of_device(QDISC, index))]
     if any(netlink.dump(FILTER, netlink.tc_header(index, parent)) for parent in parents):
         return "has tc filters"
     if any(
-        index in _path_devices(netlink.attributes(ROUTE, it).get(_ROUTE_PATHS, b""))
-        for it in netlink.dump(ROUTE)
+        index in _path_devices(netlink.attributes(ROUTE, route).get(_ROUTE_PATHS, b""))
+        for route in netlink.dump(ROUTE)
     ):
         return "carries a route with several next hops"
-    shaping = [it for it in _messages(index) if it[0] in (QDISC, CLASS)]
+    shaping = [message for message in _messages(index) if message[0] in (QDISC, CLASS)]
     with coming_back():
         # A rehearsal, on the loopback of a scratch namespace.
         check_call(libc.unshare(CLONE_NEWNET) if shaping else 0)
@@ -89,7 +93,7 @@ def _sysctl_folders(name: str) -> list[Path]:
 
 def _read_sysctls(name: str) -> dict[str, str]:
     found = {}
-    for path in (it for folder in _sysctl_folders(name) for it in sorted(folder.glob("*"))):
+    for path in (path for folder in _sysctl_folders(name) for path in sorted(folder.glob("*"))):
         with suppress(OSError):
             found[str(path)] = path.read_text()
     return found
@@ -98,37 +102,39 @@ def _read_sysctls(name: str) -> dict[str, str]:
 def _messages(index: int) -> list[tuple[int, bytes]]:
     """What somebody has set, and the kernel would not make again by itself."""
     routes = [
-        it
-        for it in _of_device(ROUTE, index)
-        if it[5] not in (_BY_KERNEL, _BY_ADVERTISEMENT) and not number(it, 8) & _CLONED
+        route
+        for route in _of_device(ROUTE, index)
+        if route[5] not in (_BY_KERNEL, _BY_ADVERTISEMENT) and not number(route, 8) & _CLONED
     ]
     classes = [
-        it
-        for it in _of_device(CLASS, index)
-        if netlink.attributes(CLASS, it)[_TC_KIND] in _WITH_OWN_CLASSES
+        traffic_class
+        for traffic_class in _of_device(CLASS, index)
+        if netlink.attributes(CLASS, traffic_class)[_TC_KIND] in _WITH_OWN_CLASSES
     ]
     kinds = {
         ADDRESS: _of_device(ADDRESS, index),
         # A gateway must be reachable first.
-        ROUTE: sorted(routes, key=lambda it: _ROUTE_GATEWAY in netlink.attributes(ROUTE, it)),
+        ROUTE: sorted(routes, key=lambda route: _ROUTE_GATEWAY in netlink.attributes(ROUTE, route)),
         NEIGHBOUR: [
-            it
-            for it in _of_device(NEIGHBOUR, index)
-            if it[0] != socket.AF_BRIDGE and it[8] & _PERMANENT
+            neighbour
+            for neighbour in _of_device(NEIGHBOUR, index)
+            if neighbour[0] != socket.AF_BRIDGE and neighbour[8] & _PERMANENT
         ],
-        QDISC: [it for it in _of_device(QDISC, index) if number(it, 8)],
+        QDISC: [qdisc for qdisc in _of_device(QDISC, index) if number(qdisc, 8)],
         CLASS: classes,
     }
-    return [(kind, it) for kind, messages in kinds.items() for it in messages]
+    return [(kind, message) for kind, messages in kinds.items() for message in messages]
 
 
 def lend(name: str, node: str, lent_as: str, mac: str, mtu: int) -> None:
     folder = Path("/sys/class/net", name)
     saved: dict[str, Any] = {
-        it: (folder / it).read_text().strip() for it in ("address", "mtu", "flags")
+        setting: (folder / setting).read_text().strip() for setting in ("address", "mtu", "flags")
     }
     saved.update(name=name, lent_as=lent_as, sysctls=_read_sysctls(name))
-    saved["messages"] = [(kind, it.hex()) for kind, it in _messages(socket.if_nametoindex(name))]
+    saved["messages"] = [
+        (kind, message.hex()) for kind, message in _messages(socket.if_nametoindex(name))
+    ]
     # Noted first, so that whatever happens next can be undone.
     store(NODES / node / f"nic-{lent_as}", saved)
     run("ip", "link", "set", "dev", name, "down")
@@ -137,7 +143,7 @@ def lend(name: str, node: str, lent_as: str, mac: str, mtu: int) -> None:
 
 
 def _for_device(kind: int, message: bytes, index: int) -> bytes:
-    """As a request, for a device whose index may have changed."""
+    """Turns a dumped message into a request, for a device whose index may have changed."""
     fixed, fields = message[: netlink.FIXED[kind]], netlink.attributes(kind, message)
     if kind == ROUTE:
         fields[ROUTE_DEVICE] = struct.pack("I", index)
@@ -163,7 +169,7 @@ def _for_device(kind: int, message: bytes, index: int) -> bytes:
 
 
 def _replay(messages: list[tuple[int, bytes]], index: int) -> list[str]:
-    """In rounds, because a class needs its qdisc, and a qdisc may need a class."""
+    """Sends the messages in rounds, as a class needs its qdisc, and a qdisc may need a class."""
     while True:
         failed = []
         for kind, message in messages:
@@ -175,7 +181,7 @@ def _replay(messages: list[tuple[int, bytes]], index: int) -> list[str]:
         if len(failed) in (0, len(messages)):
             names = {ADDRESS: "an address", ROUTE: "a route", NEIGHBOUR: "a neighbour"}
             return [f"{names.get(kind, 'a qdisc')} ({reason})" for (kind, _), reason in failed]
-        messages = [it for it, _ in failed]
+        messages = [what for what, _ in failed]
 
 
 def give_back(node: str, note: Path) -> list[str]:
@@ -184,7 +190,7 @@ def give_back(node: str, note: Path) -> list[str]:
     name = saved["name"]
     if has_namespace(node):
         with inside(node):
-            is_there = saved["lent_as"] in (it for _, it in socket.if_nameindex())
+            is_there = saved["lent_as"] in (present for _, present in socket.if_nameindex())
         if is_there:
             link = ["ip", "-n", namespace(node), "link", "set", "dev", saved["lent_as"]]
             run(*link, "down", "nomaster")
@@ -198,5 +204,5 @@ def give_back(node: str, note: Path) -> list[str]:
                 Path(path).write_text(value)
     if int(saved["flags"], 16) & IS_UP:
         run("ip", "link", "set", "dev", name, "up")
-    messages = [(kind, bytes.fromhex(it)) for kind, it in saved["messages"]]
-    return [f"{it} of {name}" for it in _replay(messages, socket.if_nametoindex(name))]
+    messages = [(kind, bytes.fromhex(message)) for kind, message in saved["messages"]]
+    return [f"{what} of {name}" for what in _replay(messages, socket.if_nametoindex(name))]

@@ -11,7 +11,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ansible.module_utils.mcastlab_host import NODES, STATE, HostError, load, on_node, run, store
+from ansible.module_utils.mcastlab_host import (
+    NODES,
+    STATE,
+    HostError,
+    load,
+    node_failure,
+    on_node,
+    run,
+    store,
+)
 
 _ENDING_S = 20
 
@@ -24,7 +33,7 @@ def _identify(pid: int) -> list[int] | None:
     return None
 
 
-def _is_alive(identity: list[int] | None) -> bool:
+def is_alive(identity: list[int] | None) -> bool:
     return identity is not None and _identify(identity[0]) == identity
 
 
@@ -38,17 +47,34 @@ def wait_until(condition: Callable[[], object], seconds: float) -> bool:
 
 
 def _end(identity: list[int] | None) -> None:
-    """With its process group."""
-    if identity and _is_alive(identity):
+    """Ends a process and its group."""
+    if identity and is_alive(identity):
         with suppress(ProcessLookupError):
             os.killpg(identity[0], signal.SIGKILL)
-        wait_until(lambda: not _is_alive(identity), _ENDING_S)
+        wait_until(lambda: not is_alive(identity), _ENDING_S)
 
 
-def start_daemon(node: str, argv: Sequence[str]) -> None:
-    log, unit = NODES / node / "log", None
+def _stop_daemon(note: Path) -> None:
+    daemon = load(note)
+    if daemon is None:
+        return
+    if daemon["unit"]:
+        # It fails for a unit that has ended and gone.
+        with suppress(HostError):
+            run("systemctl", "stop", daemon["unit"])
+        state = ["systemctl", "show", "--value", "--property=LoadState", daemon["unit"]]
+        wait_until(lambda: run(*state).strip() == "not-found", _ENDING_S)
+    _end(daemon["process"])
+    note.unlink()
+
+
+def start_daemon(node: str, place: int, argv: Sequence[str]) -> list[int] | None:
+    """Replaces the daemon at that place in the node's service. Returns the new one's identity."""
+    suffix = f":{place + 1}" if place else ""
+    log, note, unit = NODES / node / "log", NODES / node / f"daemon{suffix}", None
+    _stop_daemon(note)
     if Path("/run/systemd/system").is_dir():
-        unit = f"mcastlab-{node}.service"
+        unit = f"mcastlab-{node}{suffix}.service"
         options = [f"--unit={unit}", "--collect", f"--property=StandardOutput=append:{log}"]
         run("systemd-run", *options, "--", *on_node(node, argv))
         pid = int(run("systemctl", "show", "--value", "--property=MainPID", unit))
@@ -61,25 +87,28 @@ def start_daemon(node: str, argv: Sequence[str]) -> None:
                 stderr=output,
                 start_new_session=True,
             ).pid
-    store(NODES / node / "daemon", {"name": argv[0], "unit": unit, "process": _identify(pid)})
+    identity = _identify(pid)
+    store(note, {"name": argv[0], "unit": unit, "process": identity})
+    return identity
 
 
-def daemon_of(node: str) -> dict[str, Any] | None:
-    """Its name, and its pid if it is still alive."""
-    daemon = load(NODES / node / "daemon")
-    if daemon is None:
-        return None
-    return {
-        "name": daemon["name"],
-        "pid": daemon["process"][0] if _is_alive(daemon["process"]) else None,
-    }
+def _notes(node: str) -> list[Path]:
+    return sorted((NODES / node).glob("daemon*"))
 
 
-def stop_daemon(node: str) -> None:
-    daemon = load(NODES / node / "daemon")
-    if daemon and daemon["unit"] and _is_alive(daemon["process"]):
-        run("systemctl", "stop", daemon["unit"])
-    _end(daemon and daemon["process"])
+def running_daemons(node: str) -> int:
+    return sum(is_alive(load(note)["process"]) for note in _notes(node))
+
+
+def check_daemons(node: str) -> None:
+    for daemon in map(load, _notes(node)):
+        if not is_alive(daemon["process"]):
+            raise node_failure(node, f"dead daemon: {daemon['name']} has ended")
+
+
+def stop_daemons(node: str) -> None:
+    for note in reversed(_notes(node)):
+        _stop_daemon(note)
 
 
 class Helper:
@@ -119,7 +148,7 @@ class Helper:
 
     def expect(self, note: str, seconds: float) -> Any:
         process = self.get("process")
-        wait_until(lambda: (self._folder / note).exists() or not _is_alive(process), seconds)
+        wait_until(lambda: (self._folder / note).exists() or not is_alive(process), seconds)
         value = self.get(note)
         if value is None:
             raise HostError(self.get("error") or f"the helper for the {self._name} does not answer")

@@ -9,7 +9,7 @@
 - name: Note whom each NIC hears
   mcastlab_cabling:
     step: finish
-    patience: "{{ mcastlab_link_seconds | default(10) }}"
+    timeout_s: "{{ mcastlab_link_seconds | default(10) }}"
   register: mcastlab_check_cabling
 
 - name: Check the cabling # noqa: run-once[task]

@@ -7,26 +7,21 @@
         nics: "{{ mcastlab_plan_nics }}"
       register: mcastlab_plan_inspection
 
-    - name: Check the hosts against the plan # noqa: run-once[task]
-      ansible.builtin.command:
-        argv: "{{ mcastlab_base_command + ['controller', 'plan'] }}"
-        chdir: "{{ mcastlab_base_folder }}"
-        stdin: "{{ mcastlab_plan_question | to_json }}"
-      vars:
-        mcastlab_plan_question:
-          topology: "{{ mcastlab_topology | default('') }}"
-          mode: "{{ mcastlab_mode | default('native') }}"
-          options: "{{ mcastlab_options | default('') }}"
-          out: "{{ mcastlab_out | default('') }}"
-          inventory: "{{ ansible_inventory_sources | first }}"
-          nodes: "{{ dict(ansible_play_hosts_all | zip(mcastlab_plan_hosts | map(attribute='mcastlab_nodes', default={}))) }}"
-          facts: "{{ dict(ansible_play_hosts_all | zip(mcastlab_plan_hosts | map(attribute='mcastlab_plan_inspection.facts'))) }}"
-      register: mcastlab_plan_answer
-      delegate_to: localhost
-      become: false
-      run_once: true
+    - name: Plan
+      ansible.builtin.import_tasks: ask.yml
+
+    # The module runs a copy in Ansible's own temporary folder, and removes it.
+    - name: Try the programs that a host would get from the controller
+      ansible.builtin.script: "{{ item.value }}"
+      loop: "{{ (mcastlab_plan_answer.stdout | from_json).hosts[inventory_hostname].copies_to_try | dict2items }}"
+      register: mcastlab_plan_copies
       check_mode: false
       changed_when: false
+      failed_when: false
+
+    - name: Plan without those that do not start
+      ansible.builtin.include_tasks: ask.yml
+      when: mcastlab_plan_tried | flatten | map(attribute='rc', default=0) | select | list | length > 0
 
     - name: Announce substitutes # noqa: run-once[task]
       ansible.builtin.debug:

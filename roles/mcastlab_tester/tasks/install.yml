@@ -1,7 +1,7 @@
 ---
-- name: Copy the controller's mcastperf
+- name: Copy the controller's tester
   ansible.builtin.copy:
-    src: "{{ mcastlab_plan_own.programs.mcastperf }}"
+    src: "{{ item }}"
     dest: "{{ mcastlab_base_programs }}/"
     mode: "0755"
-  when: mcastlab_plan_own.programs.mcastperf is defined
+  loop: "{{ mcastlab_plan_own.tester_programs }}"

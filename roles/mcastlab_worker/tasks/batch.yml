@@ -16,7 +16,7 @@
         sys.path.insert(0, os.path.abspath("lib"))
         site.addsitedir("lib")
         os.environ["PATH"] = os.path.abspath("bin") + os.pathsep + os.environ["PATH"]
-        from mcastlab.study.worker import serve
+        from mcastlab.cli.worker import serve
         serve()
       - batch
       - "{{ mcastlab_worker_home }}/run.tar"

@@ -9,7 +9,7 @@
     state: present
   vars:
     mcastlab_worker_lacking: >-
-      {{ mcastlab_worker_packages | dict2items | rejectattr('key', 'in', mcastlab_worker_inspection.facts.programs)
+      {{ mcastlab_worker_packages | dict2items | rejectattr('key', 'in', mcastlab_worker_inspection.facts.programs.split())
          | map(attribute='value') | list }}
   when: mcastlab_worker_lacking | length > 0
 

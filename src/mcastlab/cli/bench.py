@@ -1,23 +1,20 @@
 """mcastlab bench"""
 
 import argparse
-from functools import partial
-from pathlib import Path
 from typing import Any
 
-from mcastlab import limits
 from mcastlab.cli import network_options
-from mcastlab.cli.console import Terminal
-from mcastlab.cli.job import Job, carry_out
+from mcastlab.cli.job import carry_out
+from mcastlab.cli.job_options import add_job_arguments, read_job_settings
 from mcastlab.errors import InputError, Problems, choose
-from mcastlab.folder import check_unused
-from mcastlab.lab import Lab
-from mcastlab.recorder import Recorder
-from mcastlab.report.terminal import trial_line
-from mcastlab.rfc3918.groups import consecutive
-from mcastlab.rfc3918.settings import Settings
-from mcastlab.rfc3918.suite import KINDS
-from mcastlab.topology import plain_copy
+from mcastlab.experiment.model import Benchmarks
+from mcastlab.experiment.one_network import on_one_network
+from mcastlab.measure.rfc3918.groups import consecutive
+from mcastlab.measure.rfc3918.suite import KINDS
+from mcastlab.measure.thresholds import limits_of
+from mcastlab.spec import limits, units
+from mcastlab.spec.benchmark import BenchmarkSettings
+from mcastlab.spec.topology import plain_copy
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,19 +50,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument(
         "--max-groups",
-        type=int,
+        type=units.whole_number,
         default=limits.MAX_GROUPS,
         metavar="N",
         help="default: %(default)s",
     )
-    group.add_argument(
-        "--out", type=Path, metavar="DIR", help="default: a new folder under reports/"
-    )
+    group = add_job_arguments(parser)
+    group.add_argument("--min-pps", type=float, metavar="N", help="the least lossless rate")
+    group.add_argument("--max-join-delay", metavar="TIME", help="at any receiver, such as 50ms")
 
 
 def _keywords(arguments: argparse.Namespace) -> dict[str, Any]:
     try:
-        payloads = [int(word) for word in arguments.payload.split(",")]
+        payloads = [units.whole_number(word) for word in arguments.payload.split(",")]
     except ValueError:
         raise InputError(
             f"--payload is a list of sizes, such as 64,1024, not {arguments.payload!r}."
@@ -76,49 +73,37 @@ def _keywords(arguments: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-def _run(
-    network: network_options.Network,
-    kinds: list[str],
-    keywords: dict[str, Any],
-    recorder: Recorder,
-    terminal: Terminal,
-) -> None:
-    for plan in network.plans:
-        lab_options: dict[str, Any] = network.lab_options | {
-            "progress": terminal.status,
-            "announce": terminal.notice,
-        }
-        with Lab(network.topology, plan.mode, out=recorder, **lab_options) as lab:
-            for kind in kinds:
-                terminal.print(trial_line(lab.benchmark(kind, **keywords)))
-
-
 def execute(arguments: argparse.Namespace) -> int:
     problems, kinds, keywords = Problems(), [], {}
     with problems.catching():
-        kinds = [choose("each of --only", it.strip(), KINDS) for it in arguments.only.split(",")]
+        kinds = [
+            choose("each of --only", word.strip(), KINDS) for word in arguments.only.split(",")
+        ]
     with problems.catching():
-        Settings.of(**(keywords := _keywords(arguments)))
+        BenchmarkSettings.of(**(keywords := _keywords(arguments)))
     network = network_options.make_network(arguments, problems)
+    settings = read_job_settings(arguments, problems)
+    for quantity in limits_of(settings.thresholds):
+        if quantity.benchmark is None:
+            problems.add(f"a threshold on {quantity.title} is for run and study.")
+        elif kinds and quantity.benchmark not in kinds:
+            problems.add(
+                f"a threshold on {quantity.title} needs the benchmark {quantity.benchmark}."
+            )
     problems.raise_if_any()
     topology = arguments.topology = plain_copy(network.topology)
     topology.events = []
     if "groups" in kinds:
+        if len({plan.groups[0] for plan in network.plans}) > 1:
+            raise InputError("the benchmark groups needs the same group in all variants.")
         # Static routers forward only the groups that they are told of.
         topology.groups = consecutive(
             network.plans[0].groups[0], min(arguments.max_groups, limits.MAX_GROUPS)
         )
     network = network_options.make_network(arguments, problems)
     problems.raise_if_any()
-    if arguments.out:
-        check_unused(arguments.out)
-    job = Job(
-        f"{topology.name}-bench",
-        [(plan, arguments.router) for plan in network.plans],
-        partial(_run, network, list(dict.fromkeys(kinds)), keywords),
-        **{
-            name: getattr(arguments, name)
-            for name in ("runtime", "kernel", "impairer", "seed", "out")
-        },
+    work = [Benchmarks(tuple(dict.fromkeys(kinds)), keywords)]
+    name = f"{topology.name}-bench"
+    return carry_out(
+        on_one_network(name, topology, network.planned, work, settings.repeats), settings
     )
-    return carry_out(job, Terminal())

@@ -6,16 +6,25 @@ import time
 from rich.console import Console, RenderableType
 from rich.text import Text
 
+from mcastlab.system import streams
+
 _CLEAR_LINE = "\r\x1b[K"
 # In a log, a line this often shows that a long wait is no hang.
 _LOG_INTERVAL_S = 5.0
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """rich would exit with status 1, in the middle of the run."""
+        streams.discard(sys.stdout)
+        self.quiet = True
 
 
 class Terminal:
     """Draws only when it is told something. An animation would take CPU time from the trials."""
 
     def __init__(self) -> None:
-        self._console = Console(highlight=False, markup=False, emoji=False)
+        self._console = _Console(highlight=False, markup=False, emoji=False)
         self._is_live = self._console.is_terminal and not self._console.is_dumb_terminal
         self._status = ""
         self._printed_at = time.monotonic()
@@ -27,8 +36,8 @@ class Terminal:
                 self.print(f"     {message}")
         elif message != self._status:
             self._status = message
-            sys.stdout.write(_CLEAR_LINE + message[: self._console.width - 1])
-            sys.stdout.flush()
+            with streams.if_anyone_reads(sys.stdout):
+                sys.stdout.write(_CLEAR_LINE + message[: self._console.width - 1])
 
     def print(self, content: RenderableType, style: str | None = None) -> None:
         self.clear()

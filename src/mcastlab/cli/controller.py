@@ -4,116 +4,141 @@ import argparse
 import json
 import os
 import pickle
+import re
 import shlex
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from mcastlab import environment
+from mcastlab.backends.hosts import backend
+from mcastlab.backends.hosts.agent import Handover
+from mcastlab.backends.hosts.assignment import RUNTIME, Assignment, assign, check_suits_hosts
+from mcastlab.backends.hosts.cabling import cabling_faults
+from mcastlab.backends.hosts.host_config import host_config
+from mcastlab.backends.hosts.inventory import place_nodes
+from mcastlab.backends.network import Blueprint
 from mcastlab.cli import options
 from mcastlab.errors import InputError, LabError, choose
-from mcastlab.hosts import assignment, recording
-from mcastlab.hosts.assignment import Assignment
-from mcastlab.hosts.cabling import cabling_faults
-from mcastlab.hosts.inventory import place_nodes
-from mcastlab.hosts.orders import make_orders
-from mcastlab.hosts.snapshot import reading_of
+from mcastlab.experiment.bundle import make_bundle
+from mcastlab.experiment.running import run_batch
+from mcastlab.lab import new_seed
+from mcastlab.measure.recorder import Recorder
 from mcastlab.plan.model import MODES
-from mcastlab.study.bundle import make_bundle
+from mcastlab.results import FILE_NAME, Results
+from mcastlab.results.folder import RunFolder, check_unused
+from mcastlab.system.environment import is_emulated_cpu
 
-# Set by `mcastlab run --inventory`, in place of the playbooks' variables.
-REQUEST_VARIABLE, MODE_VARIABLE = "MCASTLAB_REQUEST", "MCASTLAB_REQUEST_MODE"
+# The shell's status for a file that it may not run, which says nothing of the program.
+_NOT_EXECUTABLE = 126
 
 
-def _request(given: Any) -> tuple[options.Request, Path, list[str]]:
-    """Also the run's folder, and the command that repeats it."""
-    if path := os.environ.get(REQUEST_VARIABLE):
-        request, out, command = pickle.loads(Path(path).read_bytes())
-        request.plans[:] = [it for it in request.plans if it.mode == os.environ[MODE_VARIABLE]]
-        return request, out, command
-    if not given["topology"]:
+def _request(variables: Any) -> tuple[options.Request, list[str]]:
+    """What the playbooks' variables ask for, and the command that repeats it."""
+    if not variables["topology"]:
         raise InputError("name a topology, as in: --extra-vars mcastlab_topology=tree_e")
     try:
-        flags = shlex.split(given["options"])
+        flags = shlex.split(variables["options"])
     except ValueError as error:
         raise InputError(f"mcastlab_options cannot be split into words: {error}") from error
-    words = [given["topology"], *flags, "--mode", choose("mcastlab_mode", given["mode"], MODES)]
     parser = argparse.ArgumentParser(prog="mcastlab_options", usage=argparse.SUPPRESS)
     options.add_arguments(parser)
-    arguments = parser.parse_args([*words, "--inventory", given["inventory"]])
-    out = given["out"] or arguments.out or f"reports/{datetime.now():%Y%m%d-%H%M%S}-hosts"
-    return (
-        options.make_request(arguments),
-        Path(out).absolute(),
-        ["mcastlab", "run", *words, "--inventory", given["inventory"]],
-    )
+    words = [variables["topology"], *flags]
+    given = parser.parse_args(words)
+    if len(given.variant) > 1:
+        raise InputError("a playbook measures one variant. Run it for each, with one mcastlab_out.")
+    if given.resume:
+        raise InputError("a playbook does not resume. It adds trials to the folder mcastlab_out.")
+    if not given.variant:
+        words += ["--mode", choose("mcastlab_mode", variables["mode"], MODES)]
+    words += ["--inventory", variables["inventory"]]
+    return options.make_request(parser.parse_args(words)), ["mcastlab", "run", *words]
+
+
+def _earlier_run(out: Path) -> Results | None:
+    """A run on hosts takes further trials, so that its modes stand side by side. No other does."""
+    if (out / FILE_NAME).exists() and (earlier := Results.read(out)).environment.runtime == RUNTIME:
+        return earlier
+    check_unused(out)
+    return None
+
+
+def _complaint(done: Mapping[str, Any]) -> str:
+    """Over a terminal, a program's errors come as output, and the error stream is ssh's own."""
+    first = (done["stdout"].strip() or done["stderr"].strip()).partition("\n")[0]
+    # A loader begins with the path of Ansible's temporary copy.
+    return re.sub(r"^\S*/", "", first).strip() or f"status {done['rc']}"
+
+
+def _failed_copies(tried: list[Any]) -> dict[str, str]:
+    return {
+        done["item"]["key"]: _complaint(done)
+        for done in tried
+        if done.get("rc") not in (None, 0, _NOT_EXECUTABLE)
+    }
 
 
 def _plan(given: Any) -> Any:
-    request, out, command = _request(given)
-    (plan,), facts = request.plans, given["facts"]
-    assignment.check_suits_hosts(plan, request.trials)
-    recording.earlier_run(out)
-    places = place_nodes(plan, given["nodes"])
-    forwarder, substitutes = assignment.choose_forwarder(
-        plan, request.lab_options["router"], places, facts
-    )
-    controller = environment.describe(recording.RUNTIME, "netem", 0, command)
-    machines = {host: assignment.describe_host(host, it, controller) for host, it in facts.items()}
-    senders, hosts = plan.named("sender"), {name: place.host for name, place in places.items()}
-    job = Assignment(
-        plan=plan,
-        forwarder_name=forwarder.name,
-        places=places,
-        trials=[(sender, traffic) for sender in senders for traffic in request.trials],
-        thresholds=request.thresholds,
-        environment=machines[hosts[senders[0]]].model_copy(
-            update={"hosts": hosts, "substitutes": substitutes}
-        ),
-        machines=machines,
-        out=out,
-    )
-    return make_orders(job, facts)
-
-
-def _job(given: Any) -> Assignment:
-    return Assignment.model_validate_json(given["assignment"])
-
-
-def _reports(texts: Any) -> dict[str, Any]:
-    return {host: json.loads(text) for host, text in texts.items()}
+    blueprint: Blueprint
+    exchange, out = os.environ.get(backend.EXCHANGE_VARIABLE), None
+    if exchange:
+        blueprint, impairer = pickle.loads(Path(exchange, backend.BLUEPRINT_FILE).read_bytes())
+    else:
+        request, _ = _request(given["variables"])
+        (blueprint,), settings = request.experiment.blueprints, request.settings
+        blueprint = blueprint.with_captures() if settings.capture else blueprint
+        impairer = backend.impairer_on_hosts(settings.impairer)
+        usual = f"reports/{datetime.now():%Y%m%d-%H%M%S}-hosts"
+        _earlier_run(out := Path(given["variables"]["out"] or settings.out or usual).absolute())
+    check_suits_hosts(blueprint.plan)
+    facts = {
+        host: found | {"failed_copies": _failed_copies(given["tried"][host])}
+        for host, found in given["facts"].items()
+    }
+    job = assign(blueprint, impairer, place_nodes(blueprint.plan, given["nodes"]), facts)
+    if exchange:
+        Path(exchange, backend.ASSIGNMENT_FILE).write_text(job.model_dump_json())
+    return {
+        "hosts": {
+            host: host_config(job, host, found, blueprint.tools) for host, found in facts.items()
+        },
+        "notices": [job.substitute.message] if job.substitute else [],
+        "out": str(out),
+        "assignment": job.model_dump_json(),
+    }
 
 
 def _cabling(given: Any) -> None:
-    if faults := list(cabling_faults(_job(given), given["ports"])):
-        raise LabError(
-            "the cabling is not what the topology says:" + "".join(f"\n  - {it}" for it in faults)
+    job = Assignment.model_validate_json(given["assignment"])
+    if faults := list(cabling_faults(job, given["ports"])):
+        listed = "".join(f"\n  - {fault}" for fault in faults)
+        raise LabError(f"the cabling is not what the topology says:{listed}")
+
+
+def _measure(given: Any) -> Any:
+    (request, command), out = _request(given["variables"]), Path(given["out"])
+    settings, earlier = request.settings, _earlier_run(out)
+    handovers = {host: Handover.model_validate(how) for host, how in given["handovers"].items()}
+    with ExitStack() as resources:
+        job = Assignment.model_validate_json(given["assignment"])
+        hosts = backend.ProvisionedHosts(job, backend.connect(handovers, resources))
+        recorder = Recorder(
+            hosts.describe(new_seed() if settings.seed is None else settings.seed, command),
+            RunFolder(out) if earlier else RunFolder.claim(out),
+            settings.thresholds,
+            draws=given["draws"],
+            earlier=earlier,
         )
-
-
-def _reached(given: Any) -> dict[str, float]:
-    return {name: it for each in _reports(given["joined"]).values() for name, it in each.items()}
-
-
-def _diagnose(given: Any) -> None:
-    probe, reached = _job(given).probe(given["sender"]), _reached(given)
-    said = {name: it for each in _reports(given["reports"]).values() for name, it in each.items()}
-    raise probe.probe_failure(
-        [name for name in probe.paths if name not in reached], reading_of(probe, said)
-    )
-
-
-def _record(given: Any) -> Any:
-    job, number = _job(given), given["number"]
-    is_last = number == len(job.trials) - 1
-    recorder = recording.open_recorder(job, draws=given["draws"])
-    sent, reports = json.loads(given["sent"]), _reports(given["reports"])
-    recording.record_trial(job, recorder, number, sent, reports, max(_reached(given).values()))
-    if is_last and REQUEST_VARIABLE not in os.environ:
-        recorder.finish(None)
-    return {"missed": [it.message for it in recorder.results.checks if it.outcome != "met"]}
+        resources.enter_context(recorder)
+        recorder.results.digest, recorder.results.retries = None, settings.retries
+        lab_options = {"backend": hosts, "capture": settings.capture, "retries": settings.retries}
+        for batch in request.experiment.still_to_run((), 0, is_emulated=is_emulated_cpu()):
+            list(run_batch(batch, recorder, lab_options | {"announce": lambda message: None}))
+    return {
+        "missed": [check.message for check in recorder.results.checks if check.outcome != "met"]
+    }
 
 
 def _bundle(given: Any) -> None:
@@ -123,8 +148,7 @@ def _bundle(given: Any) -> None:
 _STEPS: dict[str, Callable[[Any], Any]] = {
     "plan": _plan,
     "cabling": _cabling,
-    "diagnose": _diagnose,
-    "record": _record,
+    "measure": _measure,
     "bundle": _bundle,
 }
 

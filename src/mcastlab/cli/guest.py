@@ -4,9 +4,9 @@ import argparse
 import sys
 from pathlib import Path
 
+from mcastlab.backends.guest.machine import boot
 from mcastlab.errors import InputError
-from mcastlab.folder import make_folders
-from mcastlab.guest.machine import boot
+from mcastlab.results.folder import make_folders
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -2,8 +2,8 @@
 
 import argparse
 
+from mcastlab.backends.emulator.docker import base_image, engine, images
 from mcastlab.cli.console import Terminal
-from mcastlab.docker import base_image, engine, images
 from mcastlab.errors import choose
 
 _NAMES = [*images.NODE_IMAGES, images.LAB_IMAGE, "base"]
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    names = [choose("an image", it, _NAMES) for it in arguments.names or images.NODE_IMAGES]
+    names = [choose("an image", name, _NAMES) for name in arguments.names or images.NODE_IMAGES]
     engine.version()
     terminal = Terminal()
     for name in names:

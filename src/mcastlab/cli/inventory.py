@@ -3,17 +3,15 @@
 import argparse
 from pathlib import Path
 
-from mcastlab.catalog import load
+from mcastlab.backends.hosts.inventory import starting_file
+from mcastlab.cli.network_options import add_topology_arguments, load_topology
 from mcastlab.errors import InputError
-from mcastlab.folder import write_atomically
-from mcastlab.hosts.inventory import starting_file
 from mcastlab.plan import make_plan
+from mcastlab.results.folder import write_atomically
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "topology", help="a built-in name, a file's path, chain:N or tree:DEPTH,FANOUT"
-    )
+    add_topology_arguments(parser)
     parser.add_argument(
         "--one-tester",
         action="store_true",
@@ -29,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     text = starting_file(
-        make_plan(load(arguments.topology)), arguments.topology, one_tester=arguments.one_tester
+        make_plan(load_topology(arguments)), arguments.topology, one_tester=arguments.one_tester
     )
     if arguments.out is None:
         print(text, end="")

@@ -2,15 +2,25 @@
 
 import argparse
 from dataclasses import dataclass
-from typing import Any
 
-from mcastlab import selection
-from mcastlab.catalog import load
-from mcastlab.errors import Problems, choose
-from mcastlab.impairment import SETTINGS
-from mcastlab.plan import Plan, make_plan
-from mcastlab.plan.model import MODES, TREES, TUNNELS, Overlay
-from mcastlab.topology import Topology
+from mcastlab.backends import selection
+from mcastlab.cli.impairment_options import add_impairment_arguments
+from mcastlab.errors import InputError, Problems, choose
+from mcastlab.forwarders.choice import (
+    plan_variant,
+    routers,
+)
+from mcastlab.plan import Plan
+from mcastlab.plan.model import MODES, TREES, TUNNELS
+from mcastlab.spec import units
+from mcastlab.spec.catalog import is_graph_file, load
+from mcastlab.spec.impairment import SETTINGS
+from mcastlab.spec.modes import DATAPATHS, OVERLAY_OPTIONS, ROUTING_OPTIONS, ROUTINGS
+from mcastlab.spec.topology import Topology
+from mcastlab.spec.variant import Variant, parse_variants
+
+_USUAL_MODES = "native,overlay"
+_MODE_HELP = f"any list of {', '.join(MODES)} (default: {_USUAL_MODES})"
 
 
 def add_machine_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,20 +42,75 @@ def add_machine_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_network_arguments(parser: argparse.ArgumentParser, names_topology: bool = True) -> None:
-    if names_topology:
-        parser.add_argument(
-            "topology", help="a built-in name, a file's path, chain:N or tree:DEPTH,FANOUT"
+def add_variant_argument(group: argparse._ActionsContainer, replaces: str) -> None:
+    group.add_argument(
+        "--variant",
+        action="append",
+        default=[],
+        metavar="NAME:MODE[,OPTION=VALUE...]",
+        help=f"in place of {replaces}, such as tcp:overlay,tunnel=tcp; "
+        "may be repeated, and the first is the baseline",
+    )
+
+
+def add_topology_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "topology",
+        help="a built-in name, chain:N, tree:DEPTH,FANOUT, or a file: Python, YAML, GraphML, GML or JSON",
+    )
+    group = parser.add_argument_group("a graph's file", "its nodes become routers")
+    group.add_argument("--sender", metavar="NODE", help="where the stream begins")
+    group.add_argument(
+        "--receivers",
+        metavar="all|N|A,B",
+        help="at all other nodes (the default), at a sample that --seed draws, or at those",
+    )
+    group.add_argument(
+        "--peers",
+        metavar="routers|hosts|N|A,B",
+        help="where the overlay runs: on all routers (the default), on the hosts, or on some routers",
+    )
+
+
+def _nodes(text: str, *words: str) -> object:
+    """A comma makes a list of what would be a number or a word."""
+    if (word := text.strip().lower()) in words:
+        return word
+    return int(word) if word.isdecimal() else [name for name in text.split(",") if name.strip()]
+
+
+def load_topology(arguments: argparse.Namespace) -> Topology:
+    if isinstance(arguments.topology, Topology):
+        return arguments.topology
+    given = {
+        name: value
+        for name in ("sender", "receivers", "peers")
+        if (value := getattr(arguments, name)) is not None
+    }
+    if given and not is_graph_file(arguments.topology):
+        raise InputError(
+            f"--{next(iter(given))} is for a graph's file, which {arguments.topology} is not."
         )
+    if "sender" not in given:
+        return load(arguments.topology)
+    receivers = _nodes(given.get("receivers", "all"), "all")
+    peers = _nodes(given.get("peers", "routers"), "routers", "hosts")
+    is_drawn = isinstance(receivers, int) or isinstance(peers, int)
+    seed = getattr(arguments, "seed", None) if is_drawn else None
+    return Topology.from_graph(
+        arguments.topology, sender=given["sender"], receivers=receivers, peers=peers, seed=seed or 0
+    )
+
+
+def add_network_arguments(
+    parser: argparse.ArgumentParser, names_topology: bool = True, mode_help: str = _MODE_HELP
+) -> None:
+    if names_topology:
+        add_topology_arguments(parser)
     group = parser.add_argument_group("network")
-    group.add_argument(
-        "--mode",
-        default="native,overlay",
-        help=f"any list of {', '.join(MODES)} (default: %(default)s)",
-    )
-    group.add_argument(
-        "--router", choices=selection.routers(), default="auto", help="for native mode"
-    )
+    group.add_argument("--mode", help=mode_help)
+    add_variant_argument(group, "--mode")
+    group.add_argument("--router", choices=routers(), default="auto", help="for native mode")
     group.add_argument(
         "--group",
         metavar="ADDRESS",
@@ -55,7 +120,22 @@ def add_network_arguments(parser: argparse.ArgumentParser, names_topology: bool 
     group.add_argument(
         "--rendezvous",
         metavar="ROUTER",
-        help="pimd's rendezvous point (default: the sender's router)",
+        help="PIM's rendezvous point (default: the sender's router)",
+    )
+
+    group = parser.add_argument_group("routing", "by default as the topology says")
+    group.add_argument(
+        "--routing", choices=ROUTINGS, help="static by hops or by delay, or FRR's OSPF"
+    )
+    group.add_argument(
+        "--reroute",
+        metavar="TIME",
+        help="a model: plan static routes anew this long after a link changes, such as 200ms; or never",
+    )
+    group.add_argument(
+        "--timers",
+        metavar="fast|standard|TIME",
+        help="FRR's: how long a silent neighbour is waited for (fast is 1s)",
     )
 
     add_machine_arguments(parser)
@@ -64,71 +144,88 @@ def add_network_arguments(parser: argparse.ArgumentParser, names_topology: bool 
     group.add_argument(
         "--tree",
         choices=TREES,
-        help="measured: peers choose parents by delay (default: the topology's)",
+        help="measured: peers choose parents by delay; the others are planned (default: the topology's)",
     )
     group.add_argument(
-        "--fanout", type=int, metavar="N", help="the most children in a measured tree (default 4)"
+        "--fanout",
+        type=units.whole_number,
+        metavar="N",
+        help="the most children in a measured tree or spt (default 4)",
     )
     group.add_argument("--tunnel", choices=TUNNELS, default="udp", help="what tunnels run over")
     group.add_argument(
         "--no-packing",
         dest="packing",
         action="store_false",
+        default=None,
         help="never put several packets in one datagram",
     )
     group.add_argument(
         "--no-auth",
         dest="auth",
         action="store_false",
+        default=None,
         help="run without a key, so that captures are readable",
+    )
+    group.add_argument(
+        "--recover",
+        metavar="TIME",
+        help="resend what a tunnel lost, for at most this long, such as 250ms; or never",
+    )
+    group.add_argument(
+        "--datapath",
+        choices=DATAPATHS,
+        help="kernel: VXLAN copies the packets, without a key or packing (default: user)",
     )
 
     group = parser.add_argument_group(
         "impairments", "for each direction of every link between two routers"
     )
-    for name, (_, _, summary) in SETTINGS.items():
-        group.add_argument(f"--{name}", help=summary.replace("%", "%%"))
+    add_impairment_arguments(group)
     group.add_argument(
-        "--seed", type=int, help="for mcastwire's random choices (default: a new one)"
+        "--seed",
+        type=units.whole_number,
+        help="for mcastwire's random choices (default: a new one), and a graph's samples (default: 0)",
     )
 
 
 @dataclass(frozen=True)
 class Network:
     topology: Topology
-    # One for each mode that has no problem.
+    # Those that have no problem, and the plan of each.
+    variants: list[Variant]
     plans: list[Plan]
-    # For `Lab`, beside the topology and the mode.
-    lab_options: dict[str, Any]
+
+    @property
+    def planned(self) -> list[tuple[Variant, Plan]]:
+        return list(zip(self.variants, self.plans, strict=True))
+
+
+def _asked_variants(arguments: argparse.Namespace, problems: Problems) -> list[Variant]:
+    if arguments.variant:
+        if arguments.mode is not None:
+            problems.add("each --variant names its mode, so --mode cannot go with it.")
+        with problems.catching():
+            return parse_variants(arguments.variant)
+        return []
+    variants = []
+    words = (_USUAL_MODES if arguments.mode is None else arguments.mode).split(",")
+    for word in dict.fromkeys(map(str.strip, words)):
+        with problems.catching():
+            variants.append(Variant(choose("--mode", word, MODES)))
+    return variants
 
 
 def make_network(arguments: argparse.Namespace, problems: Problems) -> Network:
-    modes = []
-    for word in dict.fromkeys(word.strip() for word in arguments.mode.split(",")):
-        with problems.catching():
-            modes.append(choose("--mode", word, MODES))
-    impairments = {
-        name: value for name in SETTINGS if (value := getattr(arguments, name)) is not None
-    }
-    relays = {name: getattr(arguments, name) for name in Overlay.model_fields}
-    plans, topology = [], arguments.topology
+    names = ("router", "group", "rendezvous", *ROUTING_OPTIONS, *OVERLAY_OPTIONS, *SETTINGS)
+    common = {name: value for name in names if (value := getattr(arguments, name)) is not None}
+    # Without any, the topology is still checked.
+    asked = _asked_variants(arguments, problems) or [Variant("native")]
+    variants, plans, topology = [], [], arguments.topology
     with problems.catching():
-        topology = topology if isinstance(topology, Topology) else load(topology)
-        for mode in modes or ["native"]:
-            with problems.catching():
-                plans.append(
-                    make_plan(
-                        topology,
-                        mode,
-                        group=arguments.group,
-                        rendezvous=arguments.rendezvous,
-                        impairments=impairments,
-                        relays=relays,
-                    )
-                )
-                selection.wanted_forwarder(plans[-1], arguments.router)
-    named = {
-        name: getattr(arguments, name)
-        for name in ("router", "runtime", "impairer", "group", "rendezvous")
-    }
-    return Network(topology, plans, named | relays | impairments)
+        topology = load_topology(arguments)
+        for variant in (variant.with_defaults(common) for variant in asked):
+            with problems.catching(variant.name or ""):
+                plans.append(plan_variant(variant, topology))
+                variants.append(variant)
+    return Network(topology, variants, plans)

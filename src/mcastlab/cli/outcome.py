@@ -7,10 +7,10 @@ from pathlib import Path
 
 from mcastlab.cli.console import Terminal
 from mcastlab.errors import InputError
-from mcastlab.folder import REPORT_NAME, make_folders, write_atomically
 from mcastlab.report.junit import junit_xml
 from mcastlab.report.terminal import summary
 from mcastlab.results import Results
+from mcastlab.results.folder import REPORT_NAME, make_folders, write_atomically
 
 THRESHOLD_MISSED = 1
 _MOST_CHECKS_SHOWN = 40
@@ -32,7 +32,11 @@ def tell_outcome(results: Results, folder: Path | None, terminal: Terminal) -> i
     if len(failed) > _MOST_CHECKS_SHOWN:
         terminal.print(f"In all, {len(failed):,} checks were not met.", "bold red")
     if results.checks and not failed:
-        terminal.print(f"All {len(results.checks)} threshold checks were met.")
+        terminal.print(
+            f"All {len(results.checks):,} threshold checks were met."
+            if results.checks[1:]
+            else "The threshold was met."
+        )
     if folder:
         point_to(folder, terminal)
     return THRESHOLD_MISSED if failed else 0
@@ -40,7 +44,7 @@ def tell_outcome(results: Results, folder: Path | None, terminal: Terminal) -> i
 
 @contextmanager
 def writing_junit(
-    path: Path | None, topology: str, find_folder: Callable[[], Path | None]
+    path: Path | None, topology: str, find_results: Callable[[], Results | None]
 ) -> Iterator[None]:
     """However the run ends."""
     if path and path.is_dir():
@@ -55,7 +59,7 @@ def writing_junit(
         if path:
             results = None
             with suppress(InputError):
-                results = Results.read(folder) if (folder := find_folder()) else None
+                results = find_results()
             if error is None and not (results and results.status == "complete"):
                 error = (results and (results.error or results.status)) or "the lab could not run"
             make_folders(path.parent)

@@ -5,9 +5,10 @@ from collections import Counter
 from pathlib import Path
 
 from mcastlab.errors import InputError, Problems
-from mcastlab.folder import REPORT_NAME, make_folders, new_folder
 from mcastlab.report.page import write_report
+from mcastlab.report.plot_requests import parse_request
 from mcastlab.results import Results
+from mcastlab.results.folder import REPORT_NAME, new_folder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,12 +21,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="default: a single run's own folder, else a new one under reports/",
     )
+    parser.add_argument(
+        "--plot",
+        action="append",
+        default=[],
+        metavar="QUANTITY:AXIS",
+        help="also draw this, such as latency_p99:group_size, or loss@rx1:link_loss for one "
+        "receiver; repeatable. The names are those of tables/means.csv",
+    )
+    parser.add_argument(
+        "--all-figures",
+        action="store_true",
+        help="draw every scenario, traffic and receiver, however many there are",
+    )
 
 
 def execute(arguments: argparse.Namespace) -> int:
     folders = {path: (path.parent if path.is_file() else path).resolve() for path in arguments.runs}
     uses = Counter(folder.name for folder in folders.values())
-    problems, runs = Problems(), {}
+    problems, runs, requests = Problems(), {}, []
+    for text in dict.fromkeys(arguments.plot):
+        with problems.catching():
+            requests.append(parse_request(text))
     for path, folder in folders.items():
         with problems.catching():
             runs[folder.name if uses[folder.name] == 1 else str(path)] = results = Results.read(
@@ -40,7 +57,6 @@ def execute(arguments: argparse.Namespace) -> int:
         raise InputError(
             f"{out} holds a run, whose own report is never overwritten. Choose another folder."
         )
-    make_folders(out)
-    write_report(runs, out)
+    write_report(runs, out, requests, all_figures=arguments.all_figures)
     print(f"Report: {(out / REPORT_NAME).absolute()}")
     return 0

@@ -9,9 +9,12 @@ from mcastlab.plan.model import Mode
 
 
 @cache
-def forwarders(mode: Mode | None = None) -> dict[str, Forwarder]:
+def _offered() -> list[Forwarder]:
     modules = (
         import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__)
     )
-    offered: list[Forwarder] = [it.FORWARDER for it in modules if hasattr(it, "FORWARDER")]
-    return {it.name: it for it in offered if mode in (None, it.mode)}
+    return [module.FORWARDER for module in modules if hasattr(module, "FORWARDER")]
+
+
+def forwarders(mode: Mode | None = None) -> dict[str, Forwarder]:
+    return {forwarder.name: forwarder for forwarder in _offered() if mode in (None, forwarder.mode)}

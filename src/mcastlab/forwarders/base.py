@@ -1,29 +1,97 @@
 """What a forwarder declares."""
 
 import math
+import posixpath
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 from typing import Any, Protocol
 
+from mcastlab.errors import InputError
 from mcastlab.plan.model import Mode, Node, Plan
 
 # Each node has a /run of its own.
 CONFIG_FOLDER = "/run/mcastlab"
 KEY_FILE = f"{CONFIG_FOLDER}/key"
+# Users' files may lie below these, so they stay the host's.
+SHARED_IN_RUN = ("media", "user")
+
+
+def is_in_own_run(path: str) -> bool:
+    parts = posixpath.normpath(path).split("/")
+    return parts[:2] == ["", "run"] and len(parts) > 2 and parts[2] not in SHARED_IN_RUN
+
+
+def check_private(path: str, folders: Sequence[str] = ()) -> None:
+    """Refuses a path at which a node with those private folders would write to the host's files."""
+    normal = PurePosixPath(posixpath.normpath(path))
+    if not (
+        is_in_own_run(path) or any(PurePosixPath(folder) in normal.parents for folder in folders)
+    ):
+        raise InputError(
+            f"a forwarder's file {path} would be the host's, because only /run is a node's own. "
+            f"Put it below {CONFIG_FOLDER}, or below one of a Service's folders."
+        )
 
 
 @dataclass(frozen=True)
-class Setup:
-    """What to do on one node, in this order."""
+class ServiceDaemon:
+    """A program that stays in the foreground. If it ends, the run fails."""
 
+    argv: list[str]
+    # A command that succeeds once it is ready. The next daemon starts only then.
+    ready: list[str] | None = None
+    ready_within_s: float = 30.0
+    # Commands that run once it is ready. One that fails, fails the run.
+    then: list[list[str]] = field(default_factory=list)
+    # What logs and results call it, if not by its program.
+    name: str | None = None
+    # Whether the event `kill` ends it. Those that it spares come first.
+    forwards: bool = True
+
+
+@dataclass(frozen=True)
+class Service:
+    """What one node runs, made in this order."""
+
+    # The node gets each as an empty folder of its own. One outside /run must exist on the machine.
+    folders: list[str] = field(default_factory=list)
     files: dict[str, str] = field(default_factory=dict)
     # Whether the node gets the run's secret as KEY_FILE. It is in no plan and no log.
     needs_key: bool = False
     commands: list[list[str]] = field(default_factory=list)
-    daemon: list[str] | None = None
+    daemons: list[ServiceDaemon] = field(default_factory=list)
     # Without a daemon: what stands for its death.
     undo: list[list[str]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        for folder in self.folders:
+            is_plain = posixpath.normpath(folder) == folder and folder.isprintable()
+            if not (is_plain and folder.startswith("/") and folder.strip("/").count("/")):
+                raise InputError(
+                    f"a service's folder must be a whole path such as /etc/frr, not {folder!r}."
+                )
+        for path in self.files:
+            check_private(path, self.folders)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A `Service` with at most one daemon, and no folder but /run."""
+
+    files: dict[str, str] = field(default_factory=dict)
+    needs_key: bool = False
+    commands: list[list[str]] = field(default_factory=list)
+    daemon: list[str] | None = None
+    undo: list[list[str]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.as_service()
+
+    def as_service(self) -> Service:
+        daemons = [ServiceDaemon(self.daemon)] if self.daemon else []
+        return Service([], self.files, self.needs_key, self.commands, daemons, self.undo)
 
 
 class Router(Protocol):
@@ -32,6 +100,8 @@ class Router(Protocol):
     def read_net(self, name: str) -> str: ...
 
     def relay_status(self) -> Any: ...
+
+    def ask_vty(self, path: str, commands: Sequence[str]) -> list[str] | None: ...
 
 
 @dataclass(frozen=True)
@@ -43,6 +113,22 @@ class RouteState:
     # Packets that came in by the right interface, and how many left by each.
     matched: int | None = None
     forwarded: dict[str, int] = field(default_factory=dict)
+    incoming: str | None = None
+    # Sources and groups that have come to it, and that it is not set up to forward.
+    unrouted: frozenset[tuple[str, str]] = frozenset()
+
+
+@dataclass(frozen=True)
+class ProtocolState:
+    """What a router's own protocols know of one stream. What they cannot tell is `None`."""
+
+    # By interface: the protocols that lack a neighbour there, each with that neighbour's name.
+    absent: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
+    # The daemons that do not answer.
+    silent: tuple[str, ...] = ()
+    # The interfaces with a member of the group, and those on which it is the designated router.
+    members: frozenset[str] | None = None
+    designated: frozenset[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -52,9 +138,11 @@ class RelayState:
     is_stable: bool
     # Those with a member on its TAP.
     groups: frozenset[str]
-    # Of neighbours that came or went, and of what it sent into tunnels.
+    # Of neighbours that came or went, and of what it sent into tunnels. "datagrams" are fresh ones.
     counters: Counter[str]
     drops: Counter[str]
+    # By neighbour: the least round trip that it has measured of late.
+    round_trips_s: dict[str, float] = field(default_factory=dict)
 
     @property
     def datagrams_per_packet(self) -> float:
@@ -70,16 +158,16 @@ class Forwarder:
     name: str
     mode: Mode
     # Pure. `None` for a node that has nothing to do.
-    setup: Callable[[Plan, Node], Setup | None]
+    setup: Callable[[Plan, Node], Setup | Service | None]
     programs: tuple[str, ...] = ()
-    # Kernel abilities, as `mcastlab.abilities` names them: always, and for IPv6 groups.
+    # Kernel abilities, as `system.abilities` names them: always, and for IPv6 groups.
     needs: tuple[str, ...] = ()
     needs_for_ipv6: tuple[str, ...] = ()
     # Why it cannot run a plan on any kernel, if so.
     refuses: Callable[[Plan], str | None] = lambda plan: None
     # What a running router does with a source and a group, for the diagnosis.
     read_route: Callable[[Router, str, str], RouteState] | None = None
-    # The same for an overlay's peer. `None` if it does not answer.
+    # What an overlay's peer says of itself. `None` if it does not answer.
     read_relay: Callable[[Router], RelayState | None] | None = None
     # The lengths of the Ethernet frames in which a tunnel carries an IP packet of some length.
     tunnel_frames: Callable[[Plan, int], list[int]] | None = None
@@ -89,3 +177,39 @@ class Forwarder:
     converges_within_s: float = 5.0
     # After this long without a packet it may drop a route, and lose packets while it remakes it.
     keeps_idle_routes_s: float = math.inf
+    # For a measured tree: the daemon of a peer that is to begin below its parent in the plan.
+    rejoin: Callable[[Plan, Node], list[str]] | None = None
+    # Whether its mode means this one, where the user names none.
+    is_usual: bool = False
+    # The forwarder that then stands in for it, if it cannot run here.
+    substitute: str | None = None
+    # Whether a protocol chooses its routes, which `read_route` then gives with their interfaces.
+    chooses_routes: bool = False
+    # Whether it takes changed files without a restart: by SIGHUP, or by running its commands again.
+    reloads: bool = False
+    # What a router's protocols know of a source and a group.
+    read_protocols: Callable[[Router, Plan, Node, str, str], ProtocolState] | None = None
+    # A command that fails, and says why, on a machine whose programs cannot run a plan.
+    self_test: Callable[[Plan], list[str]] | None = None
+    # If it follows joins: how long hosts may take to answer its first query.
+    query_response_s: Callable[[Plan], float] = lambda plan: 10.0
+    # Whether an overlay follows the option recover.
+    recovers: bool = False
+    # If it follows datapath kernel: the kernel abilities that it then needs as well.
+    needs_for_kernel_datapath: tuple[str, ...] | None = None
+
+    def kernel_needs(self, plan: Plan) -> tuple[str, ...]:
+        for_datapath = self.needs_for_kernel_datapath if plan.has_kernel_datapath else None
+        return self.needs + (self.needs_for_ipv6 if plan.has_ipv6 else ()) + (for_datapath or ())
+
+    def refusal(self, plan: Plan) -> str | None:
+        """Why it cannot run a plan on any kernel, if so."""
+        if plan.recover_s and not self.recovers:
+            return "recover is an option of mcastrelay."
+        if plan.has_kernel_datapath and self.needs_for_kernel_datapath is None:
+            return "datapath kernel is an option of mcastrelay."
+        return self.refuses(plan)
+
+    def service(self, plan: Plan, node: Node) -> Service | None:
+        declared = self.setup(plan, node)
+        return declared.as_service() if isinstance(declared, Setup) else declared

@@ -1,6 +1,7 @@
-"""Reads the kernel's multicast routing table, which smcroute and pimd fill."""
+"""Reads the kernel's multicast routing table, which smcroute, pimd and FRR fill."""
 
 import sys
+from dataclasses import replace
 from ipaddress import ip_address
 
 from mcastlab.forwarders.base import Router, RouteState
@@ -14,6 +15,11 @@ def _as_printed(address: str) -> str:
     return f"{int.from_bytes(parsed.packed, sys.byteorder):08X}"
 
 
+def _as_written(printed: str) -> str:
+    packed = printed if ":" in printed else int(printed, 16).to_bytes(4, sys.byteorder)
+    return str(ip_address(packed))
+
+
 def read_route(router: Router, source: str, group: str) -> RouteState:
     prefix = "ip6_mr" if is_ipv6(group) else "ip_mr"
     vifs, routes = (
@@ -22,11 +28,15 @@ def read_route(router: Router, source: str, group: str) -> RouteState:
     )
     names = {vif[0]: vif[1] for vif in vifs}
     forwarded = {vif[1]: int(vif[5]) for vif in vifs}
-    for route_group, origin, _, packets, _, wrong_interface, *outgoing in routes:
+    # An entry without a way out is all that the kernel knows of a stream that nothing routes.
+    ending = frozenset((_as_written(row[1]), _as_written(row[0])) for row in routes if not row[6:])
+    state = RouteState(matched=0, forwarded=forwarded, unrouted=ending)
+    for route_group, origin, incoming, packets, _, wrong_interface, *outgoing in routes:
         if (route_group, origin) == (_as_printed(group), _as_printed(source)):
-            return RouteState(
+            return replace(
+                state,
                 outgoing=frozenset(names.get(entry.partition(":")[0], "") for entry in outgoing),
                 matched=int(packets) - int(wrong_interface),
-                forwarded=forwarded,
+                incoming=names.get(incoming),
             )
-    return RouteState(matched=0, forwarded=forwarded)
+    return state

@@ -3,55 +3,100 @@
 from collections import Counter
 
 from mcastlab.forwarders.base import KEY_FILE, Forwarder, RelayState, Router, Setup
+from mcastlab.plan.frames import ETHERNET, fragments
 from mcastlab.plan.model import MTU, Node, Plan
 
-_ETHERNET, _IP_AND_UDP = 14, 28
+_IP, _UDP, _VXLAN = 20, 8, 8
 # Of mcastrelay's wire format, which docs/relay-protocol.md describes.
 _HEADER, _TAG, _RECORD_HEADER, _PIECE_HEADER = 16, 16, 14, 2
+_RECOVERY_HEADER = 11
+
+
+def _daemon(plan: Plan, node: Node, above: str | None) -> list[str]:
+    """The command of a peer that first asks the peer `above` to be its parent."""
+    if (relay := node.relay) is None or (overlay := plan.overlay) is None:
+        return []
+    daemon = ["mcastrelay", "--tap", relay.tap, "--listen", relay.listen, "--name", node.name]
+    daemon += ["--key-file", KEY_FILE] if overlay.auth else ["--no-auth"]
+    daemon += ["--tunnel", overlay.tunnel] + (["--no-packing"] if not overlay.packing else [])
+    if overlay.recover_s:
+        daemon += ["--recover", f"{round(overlay.recover_s * 1e6)}us"]
+    if plan.has_kernel_datapath:
+        daemon += ["--datapath", "kernel"]
+    if plan.mtus[0] != MTU:
+        daemon += ["--mtu", str(plan.mtus[0])]
+    if interval_s := plan.query_interval_s(node.interfaces):
+        daemon += ["--query-interval", f"{interval_s}s"]
+    if plan.has_measured_tree:
+        daemon += ["--fanout", str(overlay.fanout)]
+    if above and (other := plan.nodes[above].relay):
+        daemon += ["--join" if plan.has_measured_tree else "--parent", other.listen]
+    return daemon
 
 
 def _setup(plan: Plan, node: Node) -> Setup | None:
-    if (relay := node.relay) is None or (overlay := plan.overlay) is None:
+    if node.relay is None or plan.overlay is None:
         return None
-    daemon = ["mcastrelay", "--tap", relay.tap, "--listen", relay.listen, "--name", node.name]
-    daemon += ["--key-file", KEY_FILE] if overlay.auth else ["--no-auth"]
-    daemon += ["--tunnel", overlay.tunnel] + ["--no-packing"] * (not overlay.packing)
-    above, flag = relay.parent, "--parent"
-    if overlay.tree == "measured":
-        daemon += ["--fanout", str(overlay.fanout)]
-        above, flag = above and plan.entries[plan.named("sender")[0]], "--join"
-    if above and (other := plan.nodes[above].relay):
-        daemon += [flag, other.listen]
-    return Setup(needs_key=overlay.auth, daemon=daemon)
+    above = node.relay.parent
+    if above and plan.has_measured_tree:
+        above = plan.entries[plan.named("sender")[0]]
+    return Setup(needs_key=plan.overlay.auth, daemon=_daemon(plan, node, above))
+
+
+def _rejoin(plan: Plan, node: Node) -> list[str]:
+    return _daemon(plan, node, node.relay.parent if node.relay else None)
 
 
 def _tunnel_frames(plan: Plan, packet_bytes: int) -> list[int]:
-    headers = _IP_AND_UDP + _HEADER + _TAG * bool(plan.overlay and plan.overlay.auth)
-    record, room = _RECORD_HEADER + packet_bytes, MTU - headers
+    if plan.has_kernel_datapath:
+        outer = _UDP + _VXLAN + ETHERNET + packet_bytes
+        return fragments(outer, _IP, plan.mtus[1])
+    headers = _IP + _UDP + _HEADER + _TAG * bool(plan.overlay and plan.overlay.auth)
+    if plan.recover_s:
+        headers += _RECOVERY_HEADER
+    record, room = _RECORD_HEADER + packet_bytes, plan.mtus[0] - headers
     if record > room:
         headers, room = headers + _PIECE_HEADER, room - _PIECE_HEADER
-    return [_ETHERNET + headers + min(room, record - done) for done in range(0, record, room)]
+    return [ETHERNET + headers + min(room, record - done) for done in range(0, record, room)]
 
 
 def _read_relay(router: Router) -> RelayState | None:
     if (status := router.relay_status()) is None:
         return None
     counters, parent = status["counters"], status["parent"] and status["parent"]["name"]
+    # A host may have an older relay, which does not recover.
+    resent = counters.get("resent", {"datagrams": 0, "bytes": 0})
+    neighbours = list(filter(None, [status["parent"], *status["children"]]))
     return RelayState(
         parent=parent,
-        neighbours=frozenset(filter(None, [parent, *(it["name"] for it in status["children"])])),
+        neighbours=frozenset(neighbour["name"] for neighbour in neighbours),
         is_stable=status["stable"],
-        groups=frozenset(it["group"] for it in status["members"] if it["via"] is None),
+        groups=frozenset(member["group"] for member in status["members"] if member["via"] is None),
         counters=Counter(
             changes=status["changes"],
             packets=counters["forwarded"],
-            datagrams=counters["data_sent"]["datagrams"],
+            datagrams=counters["data_sent"]["datagrams"] - resent["datagrams"],
+            resent=resent["datagrams"],
+            resent_bytes=resent["bytes"],
+            recovered=counters.get("recovered", 0),
+            resends_refused=counters.get("resends_refused", 0),
             data_bytes=counters["data_sent"]["bytes"],
             control_datagrams=counters["control_sent"]["datagrams"],
             control_bytes=counters["control_sent"]["bytes"],
         ),
         drops=Counter(status["drops"]),
+        round_trips_s={each["name"]: 2e-6 * each["delay_us"] for each in neighbours},
     )
+
+
+def _refuses(plan: Plan) -> str | None:
+    for node in plan.nodes.values() if plan.has_kernel_datapath else ():
+        # That much is not granted unasked to a user's own program.
+        if node.relay and node.container and "SYS_ADMIN" not in node.container.capabilities:
+            return (
+                f'with datapath kernel, the container {node.name} needs capabilities=["SYS_ADMIN"].'
+            )
+    return None
 
 
 FORWARDER = Forwarder(
@@ -60,8 +105,14 @@ FORWARDER = Forwarder(
     setup=_setup,
     programs=("mcastrelay",),
     needs=("tap",),
+    refuses=_refuses,
     read_relay=_read_relay,
     tunnel_frames=_tunnel_frames,
     follows_joins=True,
     repairs_itself=True,
+    rejoin=_rejoin,
+    is_usual=True,
+    query_response_s=lambda plan: 1.0,
+    recovers=True,
+    needs_for_kernel_datapath=("vxlan", "nftables_egress"),
 )

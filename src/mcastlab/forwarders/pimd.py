@@ -2,13 +2,27 @@
 
 from mcastlab.forwarders.base import CONFIG_FOLDER, Forwarder, Setup
 from mcastlab.forwarders.kernel_table import read_route
-from mcastlab.plan.model import Node, Plan
+from mcastlab.plan.graph import Graph
+from mcastlab.plan.model import Node, Plan, is_source_specific
+
+# pimd's own.
+_QUERY_INTERVAL_S = 12
+
+
+def unreachable_rendezvous(plan: Plan) -> str | None:
+    """Why PIM cannot run a plan whose networks lie apart."""
+    if plan.rendezvous is None or all(map(is_source_specific, plan.groups)):
+        return None
+    graph, router = Graph.of(plan), plan.rendezvous.router
+    if apart := [name for name in plan.named("router") if not graph.path(router, name)]:
+        return f"{apart[0]} has no route to the rendezvous point. Use groups in 232.0.0.0/8."
+    return None
 
 
 def _refuses(plan: Plan) -> str | None:
     if plan.has_ipv6:
         return "it routes IPv4 only. Use an IPv4 group, or --router smcroute."
-    return None
+    return unreachable_rendezvous(plan)
 
 
 def _setup(plan: Plan, node: Node) -> Setup | None:
@@ -20,6 +34,8 @@ def _setup(plan: Plan, node: Node) -> Setup | None:
         # By default the switch to the source's tree may come 100 s in, in the middle of a trial.
         "spt-threshold packets 0 interval 5",
     ]
+    if interval_s := plan.query_interval_s(node.interfaces):
+        lines.append(f"igmp-query-interval {min(_QUERY_INTERVAL_S, interval_s)}")
     path = f"{CONFIG_FOLDER}/pimd.conf"
     return Setup(
         files={path: "\n".join(lines) + "\n"}, daemon=["pimd", "--foreground", "--config", path]
@@ -34,6 +50,7 @@ FORWARDER = Forwarder(
     needs=("multicast_routing", "pim"),
     refuses=_refuses,
     read_route=read_route,
+    chooses_routes=True,
     follows_joins=True,
     converges_within_s=150.0,
     keeps_idle_routes_s=4.0,

@@ -11,9 +11,13 @@ _SINK = "sink0"
 def _setup(plan: Plan, node: Node) -> Setup | None:
     if node.role != "router":
         return None
-    sinks = [] if all(route.outgoing for route in node.multicast_routes) else [_SINK]
-    lines = [f"phyint {name} enable" for name in (*(it.name for it in node.interfaces), *sinks)]
-    for group in plan.groups:
+    has_no_end = all(route.outgoing for route in node.multicast_routes) and node.multicast_routes
+    sinks = [] if has_no_end and not plan.routes_can_change else [_SINK]
+    lines = [
+        f"phyint {name} enable"
+        for name in (*(interface.name for interface in node.interfaces), *sinks)
+    ]
+    for group in plan.routed_groups():
         for route in node.multicast_routes:
             source = f" source {route.source.like(group)}" if route.source else ""
             outgoing = " ".join(route.outgoing or sinks)
@@ -34,4 +38,7 @@ FORWARDER = Forwarder(
     needs=("multicast_routing",),
     needs_for_ipv6=("multicast_routing_ipv6",),
     read_route=read_route,
+    reloads=True,
+    is_usual=True,
+    substitute="nftables",
 )

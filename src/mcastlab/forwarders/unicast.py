@@ -2,4 +2,4 @@
 
 from mcastlab.forwarders.base import Forwarder
 
-FORWARDER = Forwarder(name="unicast", mode="unicast", setup=lambda plan, node: None)
+FORWARDER = Forwarder(name="unicast", mode="unicast", setup=lambda plan, node: None, is_usual=True)

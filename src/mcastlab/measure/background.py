@@ -8,42 +8,32 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from mcastlab.emulator.node import Daemon, LiveNode
-from mcastlab.errors import InputError
-from mcastlab.limits import MAX_TRIAL_S
+from mcastlab.backends.node import Daemon, NodeHandle
+from mcastlab.measure.iperf3 import OpeningLost, until_opened
 from mcastlab.measure.observation import Rig
-from mcastlab.measure.pair_commands import IPERF3_ATTEMPTS, OpeningLost, commands
+from mcastlab.measure.pair_commands import commands
 from mcastlab.measure.pairs import start_server
-from mcastlab.pair_test import PairTest
-from mcastlab.plan.model import Plan
+from mcastlab.plan.workload import check_background
+from mcastlab.spec.limits import MAX_TRIAL_S
+from mcastlab.spec.pair_test import PairTest
 
 # Apart from the ports of the tests that are measured.
 _FIRST_PORT = 7710
 _OPENING_S = 8
 
 
-def check_background(test: PairTest, plan: Plan) -> None:
-    test.check(plan)
-    if test.kind != "iperf3":
-        raise InputError(f"{test}: background traffic comes from iperf3.")
-    if any(map(test.has, ("--time", "-t", "--bytes", "-n", "--blockcount", "-k"))):
-        raise InputError(f"{test}: it lasts as long as the trials do, so it takes no length.")
-
-
-def _open_stream(
-    node: LiveNode, argv: list[str], patience_s: float, scope: ExitStack
-) -> Daemon | None:
-    """Its control connection proves nothing: with that up, it may still be sending no traffic."""
+def _start_client(node: NodeHandle, argv: list[str], timeout_s: float, scope: ExitStack) -> Daemon:
+    """Returns once iperf3 sends. Its control connection may be up while it sends nothing."""
     said = scope.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     # Without --json, it says why it cannot run, or after its first interval that it has connected.
-    talking = [*(it for it in argv if it != "--json"), "--forceflush", "--interval=0.5"]
+    talking = [*(word for word in argv if word != "--json"), "--forceflush", "--interval=0.5"]
     client = node.start_daemon(talking, stdout=said)
     scope.callback(node.stop_daemon, client)
-    deadline = time.monotonic() + patience_s
+    deadline = time.monotonic() + timeout_s
     while b" connected to " not in os.pread(said.fileno(), 1 << 16, 0):
         client.check()
         if time.monotonic() > deadline:
-            return None
+            raise OpeningLost
         time.sleep(0.01)
     return client
 
@@ -55,20 +45,27 @@ def running(rig: Rig, test: PairTest) -> Iterator[None]:
     check_background(test, plan)
     endless = replace(test, options=(*test.options, f"--time={MAX_TRIAL_S}", "--interval=60"))
     address = plan.address(test.servers[0], like=plan.groups[0])
-    how = commands(endless, [address], None, _FIRST_PORT + len(rig.background))
-    delay_s = sum(it.impairment.delay_s for it in rig.links.states().values())
-    for _ in range(IPERF3_ATTEMPTS):
+    how = commands(
+        endless,
+        nodes[test.servers[0]],
+        [address],
+        None,
+        iperf3_port=_FIRST_PORT + len(rig.background),
+    )
+    delay_s = sum(link.impairment.delay_s for link in rig.links.states().values())
+    rig.rest()
+
+    def open_stream(_attempt: int) -> ExitStack:
         with ExitStack() as scope:
-            start_server(
-                nodes[test.servers[0]], how.server or [], how.port, scope, stdout=subprocess.DEVNULL
-            )
-            patience_s = _OPENING_S + 12 * delay_s
-            if client := _open_stream(nodes[test.client], how.client, patience_s, scope):
-                # For TCP to reach its rate.
-                time.sleep(8 * delay_s)
-                client.check()
-                rig.background.append(str(test))
-                scope.callback(rig.background.remove, str(test))
-                yield
-                return
-    raise OpeningLost
+            server = nodes[test.servers[0]]
+            start_server(server, how.server or [], how.port, scope, stdout=subprocess.DEVNULL)
+            client = _start_client(nodes[test.client], how.client, _OPENING_S + 12 * delay_s, scope)
+            # For TCP to reach its rate.
+            time.sleep(8 * delay_s)
+            client.check()
+            return scope.pop_all()
+
+    with until_opened(open_stream) as scope:
+        rig.background.append(str(test))
+        scope.callback(rig.background.remove, str(test))
+        yield

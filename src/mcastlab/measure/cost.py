@@ -1,36 +1,82 @@
 """What a way of forwarding costs the network: copies on links, detours, and control traffic."""
 
+import heapq
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import pairwise
 
 from mcastlab.forwarders.base import RelayState
 from mcastlab.plan.graph import Graph
 from mcastlab.plan.model import Path, Plan
-from mcastlab.results import LinkState, OverlayUse
+from mcastlab.results import LinkState, OverlayUse, Recovery
+from mcastlab.spec.topology import END_HOSTS
+
+Links = Mapping[tuple[str, str], LinkState]
+_SAME_S = 1e-9
 
 
-def delay_stretch(
-    graph: Graph, path: Path, links: Mapping[tuple[str, str], LinkState]
-) -> float | None:
-    """A path's configured delay over that of the direct one. `None` if only the direct has none."""
-    direct = path.model_copy(update={"nodes": graph.path(path.sender, path.receiver)})
-    if direct.nodes == path.nodes:
+@dataclass(frozen=True)
+class SlowRoute:
+    """A receiver to which the route is not the quickest."""
+
+    receiver: str
+    routed_s: float
+    quickest_s: float
+
+
+def _delay_s(nodes: Iterable[str], links: Links) -> float:
+    return sum(links[ends].impairment.delay_s for ends in pairwise(nodes) if ends in links)
+
+
+def delay_stretch(graph: Graph, path: Path, links: Links) -> float | None:
+    """A path's configured delay over that of the routed one. `None` if only the routed has none."""
+    if not (routed := graph.routed(path.sender, path.receiver)):
+        return None
+    if routed == path.nodes:
         return 1.0
-    taken_s, direct_s = (
-        sum(links[ends].impairment.delay_s for ends in it.links() if ends in links)
-        for it in (path, direct)
+    routed_s = _delay_s(routed, links)
+    return round(_delay_s(path.nodes, links) / routed_s, 6) if routed_s else None
+
+
+def _quickest_s(graph: Graph, source: str, links: Links) -> dict[str, float]:
+    """The least configured delay to each node, over links that are up."""
+    found: dict[str, float] = {}
+    frontier = [(0.0, source)]
+    while frontier:
+        delay_s, name = heapq.heappop(frontier)
+        if name not in found:
+            found[name] = delay_s
+            # An end host forwards nothing, and sends by its first link.
+            ports = (1 if name == source else 0) if graph.roles[name] in END_HOSTS else None
+            for peer in graph.neighbours(name)[:ports]:
+                if not ((name, peer) in links and links[name, peer].down):
+                    heapq.heappush(frontier, (delay_s + _delay_s((name, peer), links), peer))
+    return found
+
+
+def slow_routes(
+    graph: Graph, sender: str, receivers: Iterable[str], links: Links
+) -> tuple[SlowRoute, ...]:
+    """The worst comes first."""
+    quickest = _quickest_s(graph, sender, links)
+    routes = (
+        SlowRoute(name, _delay_s(graph.routed(sender, name), links), quickest[name])
+        for name in receivers
+        if name in quickest
     )
-    return round(taken_s / direct_s, 6) if direct_s else None
+    slow = (route for route in routes if route.routed_s > route.quickest_s + _SAME_S)
+    return tuple(sorted(slow, key=lambda route: route.quickest_s - route.routed_s))
 
 
 def overlay_use(
-    plan: Plan, growth: Mapping[str, RelayState], seconds: float, has_counters: bool
+    plan: Plan, counter_delta: Mapping[str, RelayState], seconds: float, has_counters: bool
 ) -> OverlayUse | None:
-    if plan.overlay is None or not growth:
+    if plan.overlay is None or not counter_delta:
         return None
-    total = sum((relay.counters for relay in growth.values()), Counter[str]())
+    total = sum((relay.counters for relay in counter_delta.values()), Counter[str]())
     use = OverlayUse(
-        tree={name: relay.parent for name, relay in growth.items()},
+        tree={name: relay.parent for name, relay in counter_delta.items()},
         tree_changed=total["changes"] > 0 or not has_counters,
         tunnel=plan.overlay.tunnel,
         auth=plan.overlay.auth,
@@ -42,8 +88,18 @@ def overlay_use(
         control_bytes=total["control_bytes"],
         control_datagrams=total["control_datagrams"],
         control_bps=round(8 * total["control_bytes"] / seconds, 1),
-        drops={name: dict(relay.drops) for name, relay in growth.items() if relay.drops},
+        drops={name: dict(relay.drops) for name, relay in counter_delta.items() if relay.drops},
+        datapath=plan.overlay.datapath,
+        recover_s=plan.recover_s,
     )
+    if plan.recover_s and has_counters:
+        use.recovery = Recovery(
+            resent=total["resent"],
+            resent_bytes=total["resent_bytes"],
+            recovered=total["recovered"],
+            unrecovered=sum(relay.drops["unrecovered"] for relay in counter_delta.values()),
+            refused=total["resends_refused"],
+        )
     sums = (
         "packets_per_datagram",
         "data_bytes",

@@ -1,24 +1,33 @@
 """Runs a test between a client and servers on a live network."""
 
 import json
+import math
 import subprocess
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 from pydantic import TypeAdapter
 
-from mcastlab import programs
-from mcastlab.emulator.node import COMMAND_TIMEOUT_S, LiveNode
-from mcastlab.emulator.pipes import Conversation, listen
+from mcastlab.backends.impairers.links import Direction
+from mcastlab.backends.node import COMMAND_TIMEOUT_S, NodeHandle
+from mcastlab.backends.pipes import Conversation, listen
 from mcastlab.errors import InputError
-from mcastlab.measure import validity
+from mcastlab.measure import iperf3, validity
 from mcastlab.measure.observation import Observation, Rig
-from mcastlab.measure.pair_commands import IPERF3_ATTEMPTS, Commands, OpeningLost, commands
-from mcastlab.pair_test import PairTest
+from mcastlab.measure.pair_commands import IPERF3_PORT, commands
+from mcastlab.measure.routes import unicast_graph
+from mcastlab.measure.waiting import longest_hold_s
 from mcastlab.plan.graph import Graph
+from mcastlab.plan.workload import check_pair_test
 from mcastlab.results import Iperf3Trial, RequestTrial, StreamTrial, TcpTrial, UdpTrial
+from mcastlab.spec import iperf3_options
+from mcastlab.spec.pair_test import PairTest
+from mcastlab.system import programs
 
 AnyPairTrial = TcpTrial | UdpTrial | RequestTrial | StreamTrial | Iperf3Trial
 _TICK_S = 0.1
@@ -27,13 +36,13 @@ _LISTENING = "0A"
 _SOME_FAILED, _BAD_INPUT = 1, 2
 
 
-def _is_listening(node: LiveNode, port: int) -> bool:
+def _is_listening(node: NodeHandle, port: int) -> bool:
     rows = map(str.split, (node.read_net("tcp") + node.read_net("tcp6")).splitlines())
     return any(row[1].endswith(f":{port:04X}") and row[3] == _LISTENING for row in rows)
 
 
 def start_server(
-    node: LiveNode, argv: list[str], port: int, running: ExitStack, **options: Any
+    node: NodeHandle, argv: list[str], port: int, running: ExitStack, **options: Any
 ) -> None:
     daemon, deadline = node.start_daemon(argv, **options), time.monotonic() + COMMAND_TIMEOUT_S
     running.callback(node.stop_daemon, daemon)
@@ -67,64 +76,123 @@ def _outputs(client: Conversation, tick: Callable[[], None]) -> Iterator[Any]:
 
 def run_pair_test(rig: Rig, test: PairTest) -> list[AnyPairTrial]:
     """Records a trial for each round."""
-    for _ in range(IPERF3_ATTEMPTS - 1):
-        with suppress(OpeningLost):
-            return _run_once(rig, test)
-    return _run_once(rig, test)
+    check_pair_test(test, rig.network.plan)
+
+    def run_with(trial_id: str, opening: int) -> list[AnyPairTrial]:
+        rig.rest()
+        # With the same seed, iperf3 would lose the same opening datagram again.
+        rig.links.reseed(f"{rig.recorder.seed_for(trial_id)} {opening}")
+        return _run_once(rig, test, trial_id)
+
+    return rig.retrying(lambda: iperf3.until_opened(partial(run_with, rig.recorder.next_id())))
 
 
-def _run_once(rig: Rig, test: PairTest) -> list[AnyPairTrial]:
+def _way(rig: Rig, source: str, target: str) -> list[str]:
+    """The way that unicast takes now, or the planned one while there is none."""
+    plan = rig.network.plan
+    now = unicast_graph(rig, like=plan.groups[0]).path(source, target)
+    return now or Graph.of(plan).path(source, target)
+
+
+def _round_trips(rig: Rig, test: PairTest) -> list[list[Direction]]:
+    """For each server, the links that lead there and back."""
+    return [
+        [*pairwise(_way(rig, test.client, server)), *pairwise(_way(rig, server, test.client))]
+        for server in test.servers
+    ]
+
+
+def _count_datagrams(rig: Rig, test: PairTest, running: ExitStack) -> iperf3.DatagramCounter | None:
+    if test.kind != "iperf3" or "udp" not in (flags := iperf3_options.parse(test.options)):
+        return None
+    path, port = _way(rig, test.client, test.servers[0]), "dport"
+    if "reverse" in flags:
+        path, port = _way(rig, test.servers[0], test.client), "sport"
+    sender, receiver = rig.network.nodes[path[0]], rig.network.nodes[path[-1]]
+    impairments = [rig.links.impairments[ends] for ends in pairwise(path)]
+    return running.enter_context(
+        iperf3.counting(sender, receiver, f"udp {port} {IPERF3_PORT}", impairments)
+    )
+
+
+def _run_once(rig: Rig, test: PairTest, trial_id: str) -> list[AnyPairTrial]:
     plan, folder = rig.network.plan, rig.recorder.folder
-    test.check(plan)
     addresses = [plan.address(name, like=plan.groups[0]) for name in test.servers]
-    trial_id = rig.recorder.next_id()
     node, prefix = rig.network.nodes[test.client], folder and folder.prefix(f"records/{trial_id}-")
-    how = commands(test, addresses, node.outlet(prefix) if prefix else None)
-    if rig.recorder.results.environment.runtime != "docker":
-        programs.require(how.client[:1])
+    hold_s = max(
+        longest_hold_s(links, rig.links.impairments, plan.frame_bytes)
+        for links in _round_trips(rig, test)
+    )
+    server = rig.network.nodes[test.servers[0]]
+    how = commands(test, server, addresses, node.outlet(prefix) if prefix else None, hold_s=hold_s)
+    if rig.recorder.results.environment.runtime == "netns":
+        programs.require(test.tools()[test.client])
     with ExitStack() as running:
         if folder:
             running.callback(folder.adopt, f"records/{trial_id}-")
+            running.callback(node.collect, folder.path / f"records/{trial_id}-")
+        counter = _count_datagrams(rig, test, running)
         for name in dict.fromkeys(test.servers) if how.server else ():
             start_server(rig.network.nodes[name], how.server or [], how.port, running)
+        observation = Observation(rig)
         client = Conversation(node, node.start(how.client, stdout=subprocess.PIPE))
         running.enter_context(closing(client))
-        return list(_record_rounds(rig, test, how, client, trial_id))
+        return list(_record_rounds(rig, test, client, counter, observation, trial_id))
+
+
+def _explicable_loss(rig: Rig, test: PairTest, observation: Observation) -> float:
+    """The most packets that impairments and failures on the way to one server can have cost."""
+    drops, states, most = observation.drops(), rig.links.states(), 0.0
+    failed = {ends for ends, state in states.items() if state.down}
+    failed |= {
+        event.link for event in observation.events() if event.link and event.kind != "impair"
+    }
+    for links in _round_trips(rig, test):
+        # Corrupted packets are dropped further on, where they are not counted as the link's.
+        if failed.intersection(links) or any(rig.links.impairments[ends].corrupt for ends in links):
+            return math.inf
+        most = max(most, sum(drops[ends].as_set for ends in links if ends in drops))
+    return most
 
 
 def _record_rounds(
-    rig: Rig, test: PairTest, how: Commands, client: Conversation, first_id: str
+    rig: Rig,
+    test: PairTest,
+    client: Conversation,
+    counter: iperf3.DatagramCounter | None,
+    observation: Observation,
+    first_id: str,
 ) -> Iterator[AnyPairTrial]:
-    folder, start = rig.recorder.folder, time.monotonic()
-    observation, graph = Observation(rig), Graph.of(rig.network.plan)
+    folder, start, graph = rig.recorder.folder, time.monotonic(), Graph.of(rig.network.plan)
 
     def tick() -> None:
         rig.network.check_daemons()
         observation.watch.sample()
-        rig.progress(f"{test}: {time.monotonic() - start:.0f} s")
+        rig.show_waiting(f"{test}: {time.monotonic() - start:.0f} s")
 
     for number, output in enumerate(_outputs(client, tick)):
-        fields = how.fields(output)
+        cpu = observation.load()
+        fields = iperf3.trial_fields(output, counter) if test.kind == "iperf3" else output
         if folder:
-            client.node.collect(folder.path / f"records/{first_id}-")
+            client.node.collect(folder.path / f"records/{first_id}-", are_finished=False)
         for name, receiver in zip(test.servers, fields.get("receivers", []), strict=False):
-            receiver |= {"name": name, "hops": graph.hops(graph.path(test.client, name))}
-        trial: AnyPairTrial = TypeAdapter(AnyPairTrial).validate_python(
-            fields
-            | observation.trial_fields()
-            | {
-                "id": rig.recorder.next_id() if number else first_id,
-                "cpu": observation.watch.load(0, None),
-            }
-            | {
-                "kind": test.kind,
-                "client": test.client,
-                "servers": test.servers,
-                "options": test.options,
-            }
-            | {"files": folder.adopt(f"records/{first_id}-") if folder else []}
+            receiver |= {"name": name, "hops": graph.hops(_way(rig, test.client, name))}
+        fields |= observation.trial_fields() | {
+            "id": rig.recorder.next_id() if number else first_id,
+            "cpu": cpu,
+            "kind": test.kind,
+            "client": test.client,
+            "servers": test.servers,
+            "options": test.options,
+            "files": folder.adopt(f"records/{first_id}-") if folder else [],
+        }
+        trial: AnyPairTrial = TypeAdapter(AnyPairTrial).validate_python(fields)
+        seen = replace(
+            observation.circumstances(),
+            explicable_loss=_explicable_loss(rig, test, observation),
+            has_kept_its_rate=test.kind == "iperf3" and iperf3.has_kept_its_rate(output),
         )
-        validity.judge(trial, observation.circumstances())
+        validity.judge(trial, seen)
         rig.recorder.add_trial(trial)
         yield trial
         observation = Observation(rig)

@@ -1,109 +1,146 @@
 """Probes and trials on one live network."""
 
-import os
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, nullcontext, suppress
-from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 
-from mcastlab import limits
-from mcastlab.diagnosis.counters import Reading, read_relays
-from mcastlab.emulator.node import COMMAND_TIMEOUT_S
 from mcastlab.errors import LabError
-from mcastlab.measure import outages, second_cpu, tree
-from mcastlab.measure.assembly import EMULATED_SLOWDOWN, Setting, assemble
-from mcastlab.measure.observation import Observation, Rig
-from mcastlab.measure.records import read_records
-from mcastlab.measure.schedule import Schedule
-from mcastlab.measure.stream import MAX_TTL, PROBE_PORT, TRIAL_PORT, Flow, Stream
-from mcastlab.measure.testers import Testers, has_result
-from mcastlab.results import CpuLoad, Trial
-from mcastlab.traffic import Traffic
+from mcastlab.measure import routes, tree
+from mcastlab.measure.assembly import StreamConditions
+from mcastlab.measure.attempt import Attempt
+from mcastlab.measure.diagnosis import switches
+from mcastlab.measure.diagnosis.counters import Reading, read_relays
+from mcastlab.measure.observation import Abandoned, Rig
+from mcastlab.measure.schedule import PRUNING_S
+from mcastlab.measure.stream import PROBE_PORT, Flow, Stream
+from mcastlab.measure.survey import Survey
+from mcastlab.measure.testers import Testers
+from mcastlab.results import Trial
+from mcastlab.spec.limits import MAX_TTL
+from mcastlab.spec.traffic import Traffic
 
-_ANALYSIS_S_PER_RECORD = 20e-6
-_FORMING_S, _WAKING_S = 60.0, 2.0
+_FORMING_S, _WAKING_S, _ATTACHING_S = 60.0, 2.0, 5.0
+# How long PIM's paths must stay the same, and how long they may take to.
+_STEADY_S, _STEADYING_S = 0.3, 10.0
+# A timer of the bridge's may run this much over.
+_TIMER_SLACK = 1.25
+_REBUILDS = 3
 
 
 class Runner:
     def __init__(self, rig: Rig) -> None:
-        self.rig = rig
+        self.rig, self.survey = rig, Survey(rig)
         self._network, self._links, self._forwarder = rig.network, rig.links, rig.forwarder
-        self._recorder, self._progress = rig.recorder, rig.progress
-        # Its paths follow the tree that an overlay forms.
-        self._plan = rig.network.plan
-        self._forming_s = 0.0
-        self.patience = EMULATED_SLOWDOWN if rig.recorder.results.environment.emulated_cpu else 1
+        self.timeout_scale, self.conditions = self.survey.timeout_scale, self.survey.conditions
+        plan = rig.network.plan
+        self._first_flows = [Flow(sender, plan.groups[0]) for sender in plan.named("sender")]
+        self._forming_s, self._settled_at_s = 0.0, time.monotonic()
         self._members: dict[Flow, Testers] = {}
         self.convergence_s: dict[Flow, float] = {}
         self._used_at: dict[Flow, float] = {}
+        self.has_run_events = False
 
     def close(self) -> None:
         for testers in self._members.values():
             testers.close()
 
-    def _read(self, flow: Flow) -> Reading:
-        reading, source = Reading(), self._plan.address(flow.sender, like=flow.group)
-        self._network.check_daemons()
-        self._network.on_each_node(
-            lambda node: reading.add(node, self._forwarder, source, flow.group)
-        )
-        reading.drops = {ends: self._links.drops(*ends) for ends in self._links.states()}
-        reading.relays = read_relays(self._network.nodes, self._forwarder)
-        reading.time_s = time.monotonic()
-        return reading
+    def _time_for_handshakes_s(self, on_quick_links_s: float) -> float:
+        delays_s = sum(state.impairment.delay_s for state in self._links.states().values())
+        return on_quick_links_s * self.timeout_scale + 20 * delays_s
 
-    def setting(self, flow: Flow, traffic: Traffic, ttl: int = MAX_TTL) -> Setting:
-        return Setting(
-            self._plan, self._forwarder, flow, self._links.states(), self.patience, traffic, ttl
-        )
+    def converge(self) -> None:
+        """Starts forwarders and impairments, in the order that suits them, until packets arrive."""
+        plan = self._network.plan
+        if plan.has_measured_tree:
+            self._links.apply_planned()
+        self._network.start_forwarder()
+        start = time.monotonic()
+        self.settle()
+        if plan.has_measured_tree or plan.timers:
+            self._forming_s = time.monotonic() - start
+        if not plan.has_measured_tree:
+            impairments = list(filter(None, plan.impairments().values()))
+            is_harmless = plan.mode == "overlay" and all(each.only_delays for each in impairments)
+            if self._forwarder.follows_joins and impairments and not is_harmless:
+                # A protocol first converges on clean links: one lost join can cost it a minute.
+                for flow in self._first_flows:
+                    self._first_probe(flow)
+            self._links.apply_planned()
+        for flow in self._first_flows:
+            self._first_probe(flow)
+        if self._network.follows_joins and plan.has_snooping:
+            # A switch floods until hosts have had time to answer the first query that it heard.
+            waits_s = [node.snooping.response_s for node in plan.nodes.values() if node.snooping]
+            if self._forwarder.follows_joins:
+                waits_s.append(self._forwarder.query_response_s(plan))
+            time.sleep(_TIMER_SLACK * max(waits_s))
+
+    def _first_probe(self, flow: Flow) -> None:
+        self.probe(flow, is_fresh=self._network.is_new and not self.convergence_s)
 
     def settle(self) -> None:
-        """Waits until the peers of a measured tree have chosen their parents."""
-        longest_s = sum(state.impairment.delay_s for state in self._links.states().values())
-        timeout_s = _FORMING_S * self.patience + 20 * longest_s
-        took_s = tree.wait_until_stable(self._network, self._forwarder, timeout_s, self._progress)
-        self._forming_s = self._forming_s or took_s
-        self._plan = tree.as_formed(self._plan, read_relays(self._network.nodes, self._forwarder))
+        """Waits until the routes fit the links, and the peers of a measured tree have their parents."""
+        self._settled_at_s, flow = time.monotonic(), self._first_flows[0]
+        routes.settle_routes(self.rig, flow, self.timeout_scale)
+        if self._network.plan.has_measured_tree:
+            timeout_s = self._time_for_handshakes_s(_FORMING_S)
+            tree.wait_until_stable(self._network, self._forwarder, timeout_s, self.rig.progress)
+        if self._network.plan.has_measured_tree or self._network.plan.routes_can_change:
+            self.survey.follow(
+                flow, Reading(relays=read_relays(self._network.nodes, self._forwarder))
+            )
+
+    def _wait_for_steady_paths(self, flow: Flow) -> None:
+        """A first packet may come by the rendezvous point, or by a route that is about to change."""
+        graph, start = self._links.rerouter.graph, time.monotonic()
+        earlier, steady_since = None, start
+        while (now := time.monotonic()) - start < _STEADYING_S * self.timeout_scale:
+            paths = routes.traces(self.survey.plan, graph, flow, routes.read_routes(self.rig, flow))
+            if paths != earlier or not all(paths.values()):
+                earlier, steady_since = paths, now
+            elif now - steady_since > _STEADY_S * self.timeout_scale:
+                return
+            time.sleep(_STEADY_S / 3)
 
     def probe(self, flow: Flow, timeout_s: float | None = None, *, is_fresh: bool = False) -> None:
         """Sends until every receiver has had a packet, or raises with the hop and the cause."""
-        links = self._links.states()
-        setting = Setting.of_probe(
-            self._plan, self._forwarder, flow, links, self.patience, timeout_s
+        plan, links = self.survey.plan, self._links.states()
+        conditions = StreamConditions.of_probe(
+            plan, self._forwarder, flow, links, self.timeout_scale, timeout_s
         )
-        before, timeout_s = Reading() if is_fresh else self._read(flow), setting.traffic.duration_s
+        before = Reading() if is_fresh else self.survey.read(flow)
+        timeout_s = conditions.traffic.duration_s
         with ExitStack() as scope:
-            testers = scope.enter_context(
-                Testers(self._network, Stream(self._plan, flow, PROBE_PORT))
-            )
+            testers = scope.enter_context(Testers(self._network, Stream(plan, flow, PROBE_PORT)))
             testers.start_receivers()
-            start, sender = (
-                time.monotonic(),
-                testers.start_sender(setting.traffic, MAX_TTL, timeout_s),
-            )
+            start = time.monotonic()
+            sender = testers.start_sender(conditions.traffic, MAX_TTL, timeout_s)
 
             def show() -> None:
                 reached = sum(bool(receiver.lines) for receiver in testers.receivers.values())
                 waited = time.monotonic() - start
-                self._progress(
-                    f"probe from {flow.sender}: {reached} of {len(setting.paths)} receivers after {waited:.0f} s"
+                self.rig.show_waiting(
+                    f"probe from {flow.sender}: {reached} of {len(conditions.paths)} receivers after {waited:.0f} s"
                 )
 
             unreached = testers.unreached(timeout_s, show)
             took_s = time.monotonic() - start
+            if self._forwarder.chooses_routes and plan.routing == "ospf" and not unreached:
+                self._wait_for_steady_paths(flow)
             sender.close()
             if unreached:
-                raise setting.probe_failure(unreached, self._read(flow).since(before))
+                growth = self.survey.read(flow).since(before)
+                growth.protocols = routes.read_protocols(self.rig, flow)
+                growth.forgotten = switches.forgotten_ports(self._network, flow.group, ())
+                raise conditions.probe_failure(unreached, growth)
             # Where routes follow joins, these receivers stay, or each trial would wait for its join.
-            if self._forwarder.follows_joins and flow not in self._members:
+            if self._network.follows_joins and flow not in self._members:
                 self._members[flow] = testers
                 scope.pop_all()
         self.convergence_s.setdefault(flow, round(self._forming_s + took_s, 3))
         self._used_at[flow] = time.monotonic()
         # Probes still under way would end up in the first trial's counters.
-        time.sleep(setting.longest_delay_s)
+        time.sleep(conditions.longest_delay_s)
 
     def leave(self, flow: Flow) -> None:
         """Ends the memberships that last between trials. The next trial begins with a probe."""
@@ -111,128 +148,107 @@ class Runner:
         if testers := self._members.pop(flow, None):
             testers.close()
 
+    def drop_ageing_members(self) -> None:
+        """Where nobody queries, a trial would begin with memberships that are older the later it comes."""
+        unasked = [
+            lan.snooping
+            for lan in self._network.plan.nodes.values()
+            if lan.snooping and switches.nobody_queries(self._network, lan)
+        ]
+        if not (unasked and self._members):
+            return
+        # Those of all streams, since a host that is still a member reports no new join.
+        self.close()
+        self._members.clear()
+        if not all(snooping.flood for snooping in unasked):
+            # Such a switch asks after a leave, and the answers would renew the next membership.
+            time.sleep(PRUNING_S)
+
     def wake(self, flow: Flow) -> None:
         """Makes sure that the way is open, as far as a probe can."""
+        plan = self._network.plan
+        if plan.routes_can_change and self._links.changed_at_s > self._settled_at_s:
+            self._settled_at_s = time.monotonic()
+            routes.settle_routes(self.rig, flow, self.timeout_scale)
         if flow not in self.convergence_s:
             self.probe(flow)
-        elif time.monotonic() - self._used_at[flow] > self._forwarder.keeps_idle_routes_s:
+        elif (
+            (self._network.follows_joins and flow not in self._members)
+            or time.monotonic() - self._used_at[flow] > self._forwarder.keeps_idle_routes_s
+            or (self._forwarder.chooses_routes and self._settled_at_s > self._used_at[flow])
+        ):
             # If nothing arrives, the trial is there to say so.
             with suppress(LabError):
-                self.probe(flow, _WAKING_S)
+                self.probe(flow, _WAKING_S * self.timeout_scale)
 
-    def trial(
+    def trials(
+        self, flows: Sequence[Flow], traffic: Traffic, ttl: int = MAX_TTL, *, is_step: bool = False
+    ) -> list[Trial]:
+        """Records a trial for each stream, and tries again if the machine has spoiled one."""
+        return self.rig.retrying(lambda: self._attempt(flows, traffic, ttl, lambda: None, is_step))
+
+    def trial(self, flow: Flow, traffic: Traffic) -> Trial:
+        """Records a step of a benchmark."""
+        return self.trials([flow], traffic, is_step=True)[0]
+
+    def attempt(self, flow: Flow, traffic: Traffic, beside: Callable[[], object]) -> Trial:
+        """Records a step, in one try. `beside` is called just before the sender starts."""
+        return self._attempt([flow], traffic, MAX_TTL, beside, is_step=True)[0]
+
+    def _attempt(
         self,
-        flow: Flow,
+        flows: Sequence[Flow],
         traffic: Traffic,
-        ttl: int = MAX_TTL,
-        beside: Callable[[], object] = lambda: None,
-    ) -> Trial:
-        """`beside` is called just before the sender starts."""
-        self.wake(flow)
-        is_heavy = second_cpu.is_needed(self._network, self.setting(flow, traffic, ttl))
-        trial_id, before = self._recorder.next_id(), self._read(flow)
-        self._plan = tree.as_formed(self._plan, before.relays)
-        setting, nodes = self.setting(flow, traffic, ttl), self._network.nodes
-        stream, records = Stream(self._plan, flow, TRIAL_PORT), self._create_records(trial_id)
+        ttl: int,
+        beside: Callable[[], object],
+        is_step: bool,
+    ) -> list[Trial]:
+        self.rig.rest()
+        self.drop_ageing_members()
+        for flow in flows:
+            self.wake(flow)
+        attempt = Attempt(self.survey, flows, traffic, ttl, self._members)
+        try:
+            trials = attempt.run(self.convergence_s, beside, is_step=is_step)
+        except Abandoned:
+            if self._network.plan.events:
+                attempt.undo_events()
+                self._recover_from_events(())
+            raise
+        self._used_at |= dict.fromkeys(flows, attempt.ended_at_s)
+        for trial in trials:
+            self.rig.recorder.add_trial(trial)
+        if self._network.plan.events:
+            self._recover_from_events(flows)
+        return trials
 
-        def arguments(name: str) -> list[str]:
-            recording = ["--records", str(nodes[name].outlet(records[name]))] if records else []
-            return [*setting.waiting_arguments(name), *recording]
-
-        with (
-            second_cpu.helping(self._network, setting) if is_heavy else nullcontext() as sender_cpu,
-            Testers(self._network, stream) as testers,
-        ):
-            testers.start_receivers(arguments)
-            schedule = Schedule(self.rig, [testers, *filter(None, [self._members.get(flow)])])
-            schedule.prepare()
-            beside()
-            observation = Observation(self.rig)
-            sent, cpu = self._send(testers, setting, schedule, observation, sender_cpu)
-            self._used_at[flow] = time.monotonic()
-            analysis_s = traffic.count * len(setting.paths) * _ANALYSIS_S_PER_RECORD * self.patience
-            heard = testers.conclude(sent, analysis_s + 10 * setting.longest_delay_s)
-        for name, path in records.items():
-            nodes[name].collect(path)
-        growth, fields = self._read(flow).since(before), observation.trial_fields()
-        if (
-            fields["events"]
-            and records
-            and traffic.count * len(records) <= limits.MAX_RECORDS_WITH_EVENTS
-        ):
-            _add_outages(heard, records, fields, observation.start_ns, traffic.intended_pps)
-        for name, path in records.items():
-            if folder := self._recorder.folder:
-                heard[name]["records"] = str(path.relative_to(folder.path))
-            else:
-                path.unlink()
-        fields |= {"id": trial_id, "cpu": cpu, "convergence_s": self.convergence_s[flow]}
-        trial = assemble(
-            setting,
-            sent,
-            heard,
-            growth,
-            replace(observation.circumstances(), second_cpu=sender_cpu is not None),
-            **fields,
-        )
-        self._recorder.add_trial(trial)
-        if self._plan.events:
-            schedule.undo()
-            if self._plan.has_measured_tree:
-                self.settle()
+    def _recover_from_events(self, flows: Sequence[Flow]) -> None:
+        """What a user has left broken cannot come back, and must not cost the trial."""
+        if self._network.killed or any(state.down for state in self._links.states().values()):
+            with suppress(LabError):
+                self.restore()
+            return
+        self.restore()
+        for flow in flows:
             self.probe(flow)
-        return trial
 
-    def _send(
-        self,
-        testers: Testers,
-        setting: Setting,
-        schedule: Schedule,
-        observation: Observation,
-        cpu: int | None,
-    ) -> tuple[Any, CpuLoad]:
-        traffic = setting.traffic
-        sender = testers.start_sender(traffic, setting.ttl, setting.time_limit_s)
-        if cpu is not None:
-            with suppress(ProcessLookupError, IndexError):
-                os.sched_setaffinity(sender.node.pids(sender.process)[0], [cpu])
-        start = time.monotonic()
-
-        def tick() -> None:
-            observation.watch.sample()
-            self._progress(
-                f"{traffic}: {time.monotonic() - start:.0f} of {traffic.duration_s:.0f} s"
-            )
-
-        for event in self._plan.events:
-            testers.wait(
-                [sender], start + event.at_s - time.monotonic(), has_result, tick, required=False
-            )
-            schedule.apply(event)
-        (sent,) = testers.results([sender], setting.time_limit_s + COMMAND_TIMEOUT_S, tick)
-        return sent, observation.watch.load(sent["sent"], sent["send_cpu_us"])
-
-    def _create_records(self, trial_id: str) -> dict[str, Path]:
-        """Makes the files before the tester fills them, so that they belong to the user."""
-        receivers = self._plan.named("receiver")
-        if folder := self._recorder.folder:
-            return {name: folder.create(f"records/{trial_id}-{name}.csv.gz") for name in receivers}
-        # Outages are worked out from records, so then they are kept for a moment in the node.
-        wanted = receivers if self._plan.events else []
-        return {name: self._network.nodes[name].path("/run/records.csv.gz") for name in wanted}
-
-
-def _add_outages(
-    heard: dict[str, Any],
-    files: dict[str, Path],
-    fields: dict[str, Any],
-    observed_ns: int,
-    pps: float,
-) -> None:
-    """Also counts the events' times from the first packet, and not from when watching began."""
-    records = {name: read_records(path) for name, path in files.items()}
-    start_ns = outages.first_departure_ns(records, pps) or observed_ns
-    for event in fields["events"]:
-        event.at_s = round(event.at_s - (start_ns - observed_ns) / 1e9, 6)
-    course = outages.Course(start_ns, pps, fields["events"])
-    heard |= {name: course.account(name, heard[name], it) for name, it in records.items()}
+    def restore(self) -> None:
+        """Brings back the routes and the measured tree that the last trial began with."""
+        wanted, self.has_run_events = self.survey.plan, True
+        if not wanted.has_measured_tree:
+            self.settle()
+            return
+        relays = read_relays(self._network.nodes, self._forwarder)
+        if {name: relay.parent for name, relay in relays.items()} == wanted.parents():
+            # A peer may be about to give its parent up.
+            self.settle()
+            if self.survey.plan.parents() == wanted.parents():
+                return
+        routes.settle_routes(self.rig, self._first_flows[0], self.timeout_scale)
+        timeout_s = self._time_for_handshakes_s(_ATTACHING_S)
+        # On a busy machine a peer may measure its parent as slow, and move away at once.
+        for _ in range(_REBUILDS):
+            is_rebuilt = tree.rebuild(self._network, self._forwarder, wanted, timeout_s)
+            self.settle()
+            if not is_rebuilt or self.survey.plan.parents() == wanted.parents():
+                return

@@ -1,40 +1,115 @@
 """Makes a plan's timed events happen in one trial, and undoes them after it."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
 
-from mcastlab.event import ON_MEMBERS, TimedEvent
 from mcastlab.measure.observation import Rig
 from mcastlab.measure.testers import Testers
+from mcastlab.results import Event
+from mcastlab.spec.event import ON_MEMBERS, TimedEvent
 
 # Two last-member queries a second apart, and the prune's way up the tree.
-_PRUNING_S = 3.5
+PRUNING_S = 3.5
+
+
+class Member(Protocol):
+    def say(self, line: str, /) -> None:
+        """Tells it to "join" or to "leave"."""
+
+
+@dataclass
+class Audience:
+    """The receivers of one stream."""
+
+    group: str
+    # Whether an event that names no group means this stream.
+    is_main: bool
+    # Both hold memberships: for this trial, and between trials.
+    measuring: Mapping[str, Member]
+    lasting: Testers | None
+    absent_at_start: frozenset[str] = frozenset()
+    absent: set[str] = field(default_factory=set)
+    # By receiver: for each leave and join that it was told to make, the planned event, if any.
+    orders: dict[str, list[TimedEvent | None]] = field(default_factory=dict)
+
+    def is_meant_by(self, event: TimedEvent | Event) -> bool:
+        return event.group == self.group if event.group else self.is_main
+
+    def order(self, name: str, word: str, event: TimedEvent | None = None) -> None:
+        self.measuring[name].say(word)
+        self.orders.setdefault(name, []).append(event)
 
 
 class Schedule:
-    def __init__(self, rig: Rig, members: Iterable[Testers]) -> None:
-        """`members` hold the receivers' memberships: for this trial, and between trials."""
-        self._rig, self._members = rig, list(members)
-        self._links_before = rig.links.states()
-        self._absent: set[str] = set()
-        self._killed: set[str] = set()
-
-    def _set_member(self, name: str, is_member: bool) -> None:
-        for testers in self._members:
-            testers.receivers[name].say("join" if is_member else "leave")
-        (self._absent.discard if is_member else self._absent.add)(name)
+    def __init__(self, rig: Rig, audiences: Sequence[Audience]) -> None:
+        self._rig, self._audiences = rig, audiences
+        self._began_s, self._links_before = time.monotonic(), rig.links.states()
+        self.killed: set[str] = set()
+        self.crashed: set[str] = set()
 
     def prepare(self) -> None:
-        """A receiver whose first event is a join is no member before it."""
-        events = [it for it in self._rig.network.plan.events if it.action in ON_MEMBERS]
-        for name, action in {it.nodes[0]: it.action for it in reversed(events)}.items():
-            if action == "join":
-                self._set_member(name, False)
-        if self._absent and self._rig.forwarder.follows_joins:
-            time.sleep(_PRUNING_S)
+        """Readies the links that will change. A receiver whose first event is a join leaves."""
+        events = self._rig.network.plan.events
+        for ends in {ends for event in events if event.fields for ends in event.directions()}:
+            self._rig.links.prepare(ends)
+        for audience in self._audiences:
+            own = [
+                each for each in events if each.action in ON_MEMBERS and audience.is_meant_by(each)
+            ]
+            first = {event.nodes[0]: event.action for event in reversed(own)}
+            audience.absent_at_start = frozenset(name for name in first if first[name] == "join")
+            audience.absent = set(audience.absent_at_start)
+            for name in audience.absent:
+                audience.order(name, "leave")
+        self._tell_lasting("leave")
+        if any(audience.absent for audience in self._audiences) and self._rig.network.follows_joins:
+            time.sleep(PRUNING_S)
+
+    def _tell_lasting(self, word: str) -> None:
+        """Where memberships will change, only the trial's own receiver may hold one."""
+        events = self._rig.network.plan.events
+        changing = {event.nodes[0] for event in events if event.action in (*ON_MEMBERS, "crash")}
+        for lasting in filter(None, (audience.lasting for audience in self._audiences)):
+            for name in changing & lasting.receivers.keys():
+                lasting.receivers[name].say(word)
+
+    def _memberships(self, name: str) -> list[Audience]:
+        audiences = (each for each in self._audiences if name in each.measuring)
+        return [audience for audience in audiences if name not in audience.absent]
+
+    def _crash(self, name: str) -> None:
+        self._rig.links.note("crash", f"{name} crashed", name)
+        self.crashed.add(name)
+        # First, so that it can say no goodbye.
+        self._rig.links.plug(name, up=False)
+        self._rig.network.kill_forwarder(name)
+        for audience in self._memberships(name):
+            audience.order(name, "leave")
+
+    def _recover(self, name: str) -> None:
+        links = self._rig.links
+        links.note("restart", f"{name} was started again", name)
+        self.crashed.remove(name)
+        links.plug(name, up=True)
+        self._rig.network.restart_forwarder(name)
+        for group in dict.fromkeys(audience.group for audience in self._memberships(name)):
+            links.note("join", f"{name} joined again", name, group=group)
+        for audience in self._memberships(name):
+            audience.order(name, "join")
+
+    def _set_member(self, event: TimedEvent) -> None:
+        name, is_join = event.nodes[0], event.action == "join"
+        words = [name, "joined" if is_join else "left", *filter(None, [event.group])]
+        self._rig.links.note(event.action, " ".join(words), name, group=event.group)
+        for audience in self._audiences:
+            if audience.is_meant_by(event) and (name in audience.absent) == is_join:
+                audience.order(name, event.action, event)
+                (audience.absent.discard if is_join else audience.absent.add)(name)
 
     def apply(self, event: TimedEvent) -> None:
-        links, network, name = self._rig.links, self._rig.network, event.nodes[0]
+        links, name = self._rig.links, event.nodes[0]
         match event.action:
             case "link_down" | "link_up":
                 links.set_up(name, event.nodes[1], up=event.action == "link_up")
@@ -42,22 +117,22 @@ class Schedule:
                 for ends in event.directions():
                     links.set(ends, links.impairments[ends].changed(event.fields))
             case "kill":
-                links.note("kill", f"the forwarder on {name} was killed", name)
-                self._killed.add(name)
-                network.kill_forwarder(self._rig.forwarder, name)
+                self.killed.add(name)
+                self._rig.set_forwarder(name, running=False)
+            case "crash":
+                self.killed.discard(name)
+                self._crash(name)
+            case "restart" if name in self.crashed:
+                self._recover(name)
             case "restart":
-                links.note("restart", f"the forwarder on {name} was started again", name)
-                self._killed.remove(name)
-                network.restart_forwarder(self._rig.forwarder, name)
+                self.killed.remove(name)
+                self._rig.set_forwarder(name, running=True)
             case "leave" | "join":
-                links.note(
-                    event.action, f"{name} {'joined' if event.action == 'join' else 'left'}", name
-                )
-                self._set_member(name, event.action == "join")
+                self._set_member(event)
 
     def undo(self) -> None:
-        self._rig.links.restore(self._links_before)
-        for name in self._killed:
-            self._rig.network.restart_forwarder(self._rig.forwarder, name)
-        for name in list(self._absent):
-            self._set_member(name, True)
+        """Call it once the trial's own receivers have ended."""
+        self._rig.links.restore(self._links_before, self._began_s)
+        for name in filter(self._rig.network.is_killed, self.killed | self.crashed):
+            self._rig.network.restart_forwarder(name)
+        self._tell_lasting("join")

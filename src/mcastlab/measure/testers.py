@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from typing import Any, Self
 
-from mcastlab.emulator.network import Network
-from mcastlab.emulator.node import COMMAND_TIMEOUT_S
-from mcastlab.emulator.pipes import Conversation, listen
+from mcastlab.backends.network import Network
+from mcastlab.backends.node import COMMAND_TIMEOUT_S
+from mcastlab.backends.pipes import Conversation, listen
 from mcastlab.measure.stream import Stream
-from mcastlab.traffic import Traffic
+from mcastlab.spec.traffic import Traffic
 
 _TICK_S = 0.1
 
@@ -41,25 +41,41 @@ class Testers:
 
     def start_receivers(self, arguments: Callable[[str], Sequence[str]] = lambda name: ()) -> None:
         """Returns once all have joined."""
-        for name in self._stream.plan.named("receiver"):
+        for name in self._stream.paths:
             self.receivers[name] = self._start(
                 name, [*self._stream.receiver(name), *arguments(name)]
             )
-        self.wait(list(self.receivers.values()), COMMAND_TIMEOUT_S, _has_spoken)
-        for receiver in self.receivers.values():
-            receiver.lines.popleft()
+        self.wait_until_ready(list(self.receivers.values()))
 
-    def start_sender(self, traffic: Traffic, ttl: int, time_limit_s: float) -> Conversation:
-        return self._start(
-            self._stream.flow.sender, self._stream.sender(traffic, ttl, time_limit_s)
-        )
+    def wait_until_ready(self, programs: list[Conversation]) -> None:
+        self.wait(programs, COMMAND_TIMEOUT_S, _has_spoken)
+        for program in programs:
+            program.lines.popleft()
 
-    def conclude(self, sent: Any, extra_s: float) -> dict[str, Any]:
-        """Tells the receivers what the sender said, and returns their figures."""
+    def start_sender(
+        self, traffic: Traffic, ttl: int, time_limit_s: float, *, on_cue: bool = False
+    ) -> Conversation:
+        """One that starts `on_cue` says that it is ready, and waits to be told a time."""
+        argv = self._stream.sender(traffic, ttl, time_limit_s)
+        return self._start(self._stream.flow.sender, [*argv, "--control"] if on_cue else argv)
+
+    def membership_times_ns(self, name: str) -> list[int]:
+        """When a receiver that has concluded made each of its leaves and joins, on its own clock."""
+        said = (line.partition(" ") for line in self.receivers[name].lines)
+        return next((json.loads(times) for word, _, times in said if word == "changed"), [])
+
+    def tell_sent(self, sent: Any) -> None:
+        """Tells the receivers what the sender said, after which they end."""
         for name, count in self._stream.owed(sent["sent_per_target"]).items():
             self.receivers[name].say(str(count))
+
+    def figures(self, extra_s: float) -> dict[str, Any]:
         heard = self.results(list(self.receivers.values()), COMMAND_TIMEOUT_S + extra_s)
         return dict(zip(self.receivers, heard, strict=True))
+
+    def conclude(self, sent: Any, extra_s: float) -> dict[str, Any]:
+        self.tell_sent(sent)
+        return self.figures(extra_s)
 
     def wait(
         self,

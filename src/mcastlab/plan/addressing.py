@@ -1,37 +1,39 @@
 """Subnets, addresses and unicast routes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
 from ipaddress import IPv6Address
 from itertools import groupby
 
 from mcastlab.plan.graph import Graph
 from mcastlab.plan.model import Addresses, Interface, Node, Route
 
-# The nodes that give access to a subnet: a link's two ends, a LAN, or a router for its loopback.
+# The nodes that give access to a subnet: a link's two ends, trunked LANs, or a router for its loopback.
 Subnet = tuple[str, ...]
 
 
 def _subnet_between(graph: Graph, one: str, other: str) -> Subnet:
-    lans = tuple(name for name in (one, other) if graph.roles[name] == "lan")
-    return lans or tuple(sorted((one, other)))
+    lan = next((name for name in (one, other) if graph.roles[name] == "lan"), None)
+    return tuple(sorted(graph.domain(lan).costs if lan else (one, other)))
 
 
-def number_subnets(graph: Graph, root: str) -> dict[Subnet, int]:
+def number_subnets(graph: Graph, senders: Sequence[str]) -> dict[Subnet, int]:
     """Numbers subnets depth first. A branch is then a range, which a few routes cover."""
-    parents = graph.tree(root).parents
     numbers: dict[Subnet, int] = {}
-    pending = [root]
-    while pending:
-        name = pending.pop()
-        below = [peer for peer in graph.neighbours(name) if parents.get(peer) == name]
-        own = [
-            _subnet_between(graph, name, peer)
-            for peer in graph.neighbours(name)
-            if peer not in below
-        ]
-        for subnet in own + ([(name,)] if graph.roles[name] == "router" else []):
-            numbers.setdefault(subnet, len(numbers))
-        pending += reversed(below)
+    for root in senders:
+        parents, pending = graph.tree(root).parents, [root]
+        while pending:
+            name = pending.pop()
+            below = [peer for peer in graph.neighbours(name) if parents.get(peer) == name]
+            own = [
+                _subnet_between(graph, name, peer)
+                for peer in graph.neighbours(name)
+                if peer not in below
+            ]
+            for subnet in own + ([(name,)] if graph.roles[name] == "router" else []):
+                numbers.setdefault(subnet, len(numbers))
+            pending += reversed(below)
     return numbers
 
 
@@ -43,7 +45,9 @@ def _addresses(subnet: int, host: int, ipv6: bool) -> Addresses:
     )
 
 
-def make_nodes(graph: Graph, subnets: dict[Subnet, int], ipv6: bool) -> dict[str, Node]:
+def make_nodes(
+    graph: Graph, subnets: dict[Subnet, int], mtus: Mapping[frozenset[str], int], ipv6: bool
+) -> dict[str, Node]:
     nodes = {}
     hosts_on = dict.fromkeys(subnets.values(), 0)
     for index, (name, role) in enumerate(graph.roles.items()):
@@ -56,6 +60,7 @@ def make_nodes(graph: Graph, subnets: dict[Subnet, int], ipv6: bool) -> dict[str
                 peer=peer,
                 mac=f"02:6d:63:{index >> 8:02x}:{index & 255:02x}:{port:02x}",
                 subnet=subnet,
+                mtu=mtus[frozenset((name, peer))],
             )
             if role == "lan":
                 interface.bridge = "br0"
@@ -80,47 +85,65 @@ def _blocks(start: int, stop: int) -> Iterator[tuple[int, int]]:
         start += 1 << bits
 
 
-def _next_hops(graph: Graph, subnets: dict[Subnet, int], name: str) -> list[tuple[str, str] | None]:
-    """For each subnet: the node at the end of the cable to use and the next router, if not direct."""
+@dataclass(frozen=True)
+class _Hop:
+    # The node at the end of the cable to use, the next router, and the node just before that one.
+    cable_end: str
+    router: str
+    before: str
+
+
+def _next_hops(graph: Graph, subnets: dict[Subnet, int], name: str) -> list[_Hop | None]:
+    """For each subnet: the way to it, unless the node is on it or cannot reach it."""
     tree = graph.transit_tree(name)
-    first: dict[str, tuple[str, str] | None] = {name: None}
+    first: dict[str, _Hop | None] = {name: None}
     for node, parent in tree.parents.items():
-        is_lan = graph.roles[node] == "lan"
-        first[node] = first[parent] or (
-            None if is_lan else (node if parent == name else parent, node)
-        )
+        first[node] = first[parent]
+        if first[node] is None and graph.roles[node] != "lan":
+            first[node] = _Hop(tree.path(node)[1], node, parent)
+    own = {
+        _subnet_between(graph, name, peer)
+        for peer in graph.neighbours(name)
+        if (name, peer) not in graph.down
+    }
     hops = []
     for subnet in subnets:
         near, far = subnet[0], subnet[-1]
         if near not in first or (far in first and tree.costs[far] < tree.costs[near]):
             near = far
-        hops.append(first[near])
+        hops.append(None if subnet in own else first.get(near))
     return hops
 
 
-def add_routes(graph: Graph, subnets: dict[Subnet, int], nodes: dict[str, Node]) -> None:
+def add_routes(
+    graph: Graph, subnets: dict[Subnet, int], nodes: dict[str, Node], *, of_routers: bool = True
+) -> None:
     for name, node in nodes.items():
-        if node.role == "lan":
+        is_router = node.role == "router"
+        if node.role == "lan" or (is_router and not of_routers):
             continue
-        gateways = [] if node.role == "router" else graph.routers_beside(name)
+        gateways = [] if is_router else graph.routers_beside(name)
         if gateways:
-            _add_route(nodes, node, (node.interfaces[0].peer, gateways[0]), "0.0.0.0/0", "::/0")
-        if node.role == "router" or len(gateways) > 1:
+            way = graph.across(name, gateways[0])
+            _add_route(nodes, node, _Hop(way[1], gateways[0], way[-2]), "0.0.0.0/0", "::/0")
+        if is_router or len(gateways) > 1:
             start = 0
             for hop, run in groupby(_next_hops(graph, subnets, name)):
                 stop = start + len(list(run))
                 if hop:
                     for block, bits in _blocks(start, stop):
-                        base = _addresses(block, 0, ipv6=True)
-                        _add_route(
-                            nodes, node, hop, f"{base.ipv4}/{24 - bits}", f"{base.ipv6}/{64 - bits}"
-                        )
+                        ipv4, ipv6 = _prefixes(block)
+                        _add_route(nodes, node, hop, f"{ipv4}/{24 - bits}", f"{ipv6}/{64 - bits}")
                 start = stop
 
 
-def _add_route(nodes: dict[str, Node], node: Node, hop: tuple[str, str], *prefixes: str) -> None:
-    cable_end, router = hop
-    gateway = nodes[router].towards(node.name if cable_end == router else cable_end).addresses
-    device = node.towards(cable_end).device
+@cache
+def _prefixes(subnet: int) -> list[str]:
+    return _addresses(subnet, 0, ipv6=True).each()
+
+
+def _add_route(nodes: dict[str, Node], node: Node, hop: _Hop, *prefixes: str) -> None:
+    gateway = nodes[hop.router].towards(hop.before).addresses
+    device = node.towards(hop.cable_end).device
     for to, via in zip(prefixes, gateway.each() if gateway else [], strict=False):
         node.routes.append(Route(to=to, via=via, device=device))

@@ -1,18 +1,25 @@
 """Finds every error of a topology, and leaves the sound part as a graph."""
 
-import re
-from collections.abc import Iterable, Mapping
-from ipaddress import ip_address, ip_network
+from collections import Counter
+from collections.abc import Callable, Mapping
 
-from mcastlab import limits
-from mcastlab.container import Container, parse_container
 from mcastlab.errors import InputError, Problems, suggestion
-from mcastlab.impairment import Impairment, parse_settings
 from mcastlab.plan.graph import Graph
-from mcastlab.plan.model import Link
-from mcastlab.topology import Role, Topology
+from mcastlab.plan.groups import check_groups
+from mcastlab.plan.model import Link, Snooping
+from mcastlab.spec import limits, units
+from mcastlab.spec.app import App
+from mcastlab.spec.container import Container, parse_container
+from mcastlab.spec.impairment import Impairment, parse_settings
+from mcastlab.spec.origin import NOWHERE, Place
+from mcastlab.spec.topology import NODE_NAME, Role, Topology
 
-_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,31}")
+
+def node_places(topology: Topology) -> Callable[[str], Place]:
+    places = {
+        str(node): topology.origin.of("nodes", index) for index, node in enumerate(topology.nodes)
+    }
+    return places.__getitem__
 
 
 def check_size(topology: Topology, problems: Problems) -> None:
@@ -24,97 +31,158 @@ def check_size(topology: Topology, problems: Problems) -> None:
         ("groups", len(topology.groups), limits.MAX_GROUPS),
     ):
         if count > most:
-            problems.add(f"{count:,} {what} is past the limit of {most:,}.")
+            problem = f"{count:,} {what} is past the limit of {most:,}."
+            problems.add(topology.origin.whole[what].locate(problem))
 
 
 def check_nodes(topology: Topology, problems: Problems) -> dict[str, Role]:
-    title = topology.name
+    title, whole = topology.name, topology.origin.whole
     if not (isinstance(title, str) and title.strip() and title.isprintable() and len(title) <= 100):
-        problems.add(f"the topology's name {title!r} must be 1 to 100 printable characters.")
+        problem = f"the topology's name {title!r} must be 1 to 100 printable characters."
+        problems.add(whole["name"].locate(problem))
     roles: dict[str, Role] = {}
-    for node in topology.nodes:
-        if not (isinstance(node.name, str) and _NAME.fullmatch(node.name)):
-            problems.add(
-                f"{node.name!r} is no node name: use a letter, then up to 31 letters, digits, _ or -."
-            )
-        if str(node) in roles:
-            problems.add(f"duplicate name: there is more than one {node}.")
+    for index, node in enumerate(topology.nodes):
+        with topology.origin.of("nodes", index).blamed(problems) as own:
+            if not (isinstance(node.name, str) and NODE_NAME.fullmatch(node.name)):
+                own.add(
+                    f"{node.name!r} is no node name: use a letter, then up to 31 letters, digits, _ or -."
+                )
+            if str(node) in roles:
+                own.add(f"duplicate name: there is more than one {node}.")
         roles.setdefault(str(node), node.role)
     for role in ("sender", "receiver"):
         if all(node.role != role for node in topology.nodes):
-            problems.add(f'there is no {role}. Add one with .{role}("name").')
+            how = f"{role}s: [name]" if whole.file else f'.{role}("name")'
+            problems.add(whole[f"{role}s"].locate(f"there is no {role}. Add one with {how}."))
     return roles
+
+
+def check_own_groups(topology: Topology, problems: Problems) -> None:
+    listed = topology.origin.whole["groups"]
+    # One by one, for each one's line. If there is none, the empty list is what is wrong.
+    for index, groups in enumerate([[group] for group in topology.groups] or [[]]):
+        with listed[index].blamed(problems) as own:
+            check_groups(groups, own)
 
 
 def check_links(
     topology: Topology, roles: Mapping[str, Role], problems: Problems
 ) -> list[tuple[str, str]]:
     links: dict[frozenset[str], tuple[str, str]] = {}
-    for one, other in topology.links:
+    for index, (one, other) in enumerate(topology.links):
         where = f"link {one}-{other}"
-        if unknown := [name for name in (one, other) if name not in roles]:
-            for name in unknown:
-                problems.add(f"{where}: there is no node {name!r}.{suggestion(name, roles)}")
-        elif one == other:
-            problems.add(f"{where} joins a node to itself.")
-        elif roles[one] == roles[other] == "lan":
-            problems.add(f"{where} joins two LANs. Make them one, or put a router between them.")
-        elif frozenset((one, other)) in links:
-            problems.add(f"{where} is there twice.")
-        else:
-            links[frozenset((one, other))] = (one, other)
+        with topology.origin.of("links", index).blamed(problems) as own:
+            if unknown := [name for name in (one, other) if name not in roles]:
+                for name in unknown:
+                    own.add(f"{where}: there is no node {name!r}.{suggestion(name, roles)}")
+            elif one == other:
+                own.add(f"{where} joins a node to itself.")
+            elif frozenset((one, other)) in links:
+                own.add(f"{where} is there twice.")
+            else:
+                links[frozenset((one, other))] = (one, other)
     return list(links.values())
 
 
-def check_graph(graph: Graph, problems: Problems) -> None:
+def _check_subnet(graph: Graph, lan: str, problems: Problems) -> None:
+    lans, members = graph.domain(lan).costs, Counter(graph.members(lan))
+    title = ", ".join(sorted(lans))
+    trunk_ends = sum(peer in lans for name in lans for peer in graph.weights[name])
+    if trunk_ends > 2 * (len(lans) - 1):
+        problems.add(f"the trunks of {title} form a loop, and LANs run no spanning tree.")
+    for name in (name for name, links in members.items() if links > 1):
+        problems.add(f"{name} has two links to one subnet, which trunks make of {title}.")
+    if len(lans) > 1 and len(members) > limits.MAX_LAN_PORTS:
+        problems.add(f"{title} are one subnet, which holds {limits.MAX_LAN_PORTS} nodes at most.")
+
+
+def check_graph(graph: Graph, place_of: Callable[[str], Place], problems: Problems) -> None:
     for name, role in graph.roles.items():
         ports = len(graph.weights[name])
-        most = {"router": limits.MAX_ROUTER_PORTS, "lan": limits.MAX_LAN_PORTS}.get(role, 1)
+        most = {"router": limits.MAX_ROUTER_PORTS, "lan": limits.MAX_LAN_PORTS}.get(
+            role, limits.MAX_HOST_PORTS
+        )
         if ports > most:
-            problems.add(
+            problem = (
                 f"{name} has too many ports: {ports}, where a {role} may have {most}. "
                 "Add a router or a LAN to share them."
             )
-    # Without a sender, reachability from any node still shows what has come loose.
+            problems.add(place_of(name).locate(problem))
+        # LANs that trunks join are checked as one.
+        if role == "lan" and name == min(graph.domain(name).costs):
+            with place_of(name).blamed(problems) as own:
+                _check_subnet(graph, name, own)
     senders = [name for name, role in graph.roles.items() if role == "sender"]
-    for origin in senders[:1] or list(graph.roles)[:1]:
-        reached = graph.tree(origin).costs
-        for name, role in graph.roles.items():
-            if name not in reached:
-                problems.add(
-                    f"{role} {name} is unreachable from {origin}. Link it to a router or a LAN."
-                )
+    # Without a sender, reachability from any node still shows what has come loose.
+    origins = senders or list(graph.roles)[:1]
+    for name, role in graph.roles.items():
+        cut_off = [origin for origin in origins if name not in graph.tree(origin).costs]
+        # Networks may lie apart, each with its sender, if every receiver has a link to each.
+        if cut_off and (role == "receiver" or cut_off == origins):
+            problem = (
+                f"{role} {name} is unreachable from {cut_off[0]}. Link it to a router or a LAN."
+            )
+            problems.add(place_of(name).locate(problem))
     receivers = [name for name, role in graph.roles.items() if role == "receiver"]
     for sender in senders:
         for receiver in receivers:
-            if (hops := graph.hops(graph.path(sender, receiver))) > limits.MAX_HOPS:
-                problems.add(
+            if (hops := graph.hops(graph.tree(sender).path(receiver))) > limits.MAX_HOPS:
+                problem = (
                     f"{receiver} is {hops} routers from {sender}; a TTL crosses {limits.MAX_HOPS}."
                 )
+                problems.add(place_of(receiver).locate(problem))
 
 
-def check_group(text: object) -> str:
-    try:
-        group = ip_address(str(text).strip())
-    except ValueError:
-        raise InputError(f"group {text!r} is not an IP address.") from None
-    if not group.is_multicast or "%" in str(group):
+def _whole(name: str, value: object, least: int, most: int) -> int:
+    number = units.plain(value)
+    if not (type(number) is int and least <= number <= most):
         raise InputError(
-            f"group {group} is not multicast: use 224.0.1.0 to 239.255.255.255, or ff0e::/16."
+            f"{name} must be a whole number from {least:,} to {most:,}, not {value!r}."
         )
-    if group in ip_network("224.0.0.0/24") or (group.version == 6 and group.packed[1] & 0xF <= 2):
-        raise InputError(f"group {group} is link-local, and no router forwards it.")
-    return str(group)
+    return number
 
 
-def check_groups(groups: Iterable[object], problems: Problems) -> list[str]:
-    sound, listed = [], list(groups)
-    for group in listed:
-        with problems.catching():
-            sound.append(check_group(group))
-    if not listed:
-        problems.add("there is no group.")
-    return list(dict.fromkeys(sound))
+def check_link_options(
+    topology: Topology, links: list[Link], has_ipv6: bool, problems: Problems
+) -> None:
+    """Gives the links their costs and MTUs."""
+    places = {ends: topology.origin.of("links", index) for index, ends in enumerate(topology.links)}
+    for link in links:
+        options, place = topology.link_options.get((link.a, link.b), {}), places[link.a, link.b]
+        with place.blamed(problems, f"link {link.a}-{link.b}"):
+            if (cost := options.get("cost")) is not None:
+                link.cost = _whole("cost", cost, 1, limits.MAX_COST)
+        with place["mtu"].blamed(problems, f"link {link.a}-{link.b}"):
+            if (mtu := options.get("mtu")) is not None:
+                link.mtu = _whole("mtu", mtu, *limits.MTUS)
+            if has_ipv6 and link.mtu < limits.LEAST_IPV6_MTU:
+                raise InputError(f"an IPv6 group needs an mtu of at least {limits.LEAST_IPV6_MTU}.")
+
+
+def _snooping(options: Mapping[str, object]) -> Snooping:
+    switches = {name: value for name, value in options.items() if name != "expiry"}
+    for name, value in switches.items():
+        if not isinstance(value, bool):
+            raise InputError(f"{name} must be True or False, not {value!r}.")
+    if not switches.pop("snooping"):
+        raise InputError(
+            f"{next(name for name in options if name != 'snooping')} needs snooping=True."
+        )
+    snooping = Snooping.model_validate(switches)
+    if "expiry" in options:
+        snooping.expiry_s = units.seconds(options["expiry"])
+        # Linux queries once a second at most.
+        if not 4 <= snooping.expiry_s <= 3600:
+            raise InputError(f"expiry must be from 4s to 1h, not {options['expiry']}.")
+    return snooping
+
+
+def check_switches(topology: Topology, problems: Problems) -> dict[str, Snooping]:
+    switches = {}
+    for index, (name, options) in enumerate(topology.switches.items()):
+        with topology.origin.of("switches", index).blamed(problems, f"LAN {name}"):
+            switches[name] = _snooping(options)
+    return switches
 
 
 def check_impairments(
@@ -128,9 +196,12 @@ def check_impairments(
     fields: dict[tuple[str, str], dict[str, float | None]] = {}
     for one, other in links:
         fields[one, other], fields[other, one] = {}, {}
-    for entry in topology.impairments:
+    # The links that the topology impairs, each with the place that does so last.
+    named: dict[frozenset[str], Place] = {}
+    for index, entry in enumerate(topology.impairments):
         ends = (entry.source, entry.target)
-        with problems.catching(f"link {entry.source}-{entry.target}"):
+        place = named[frozenset(ends)] = topology.origin.of("impairments", index)
+        with place.blamed(problems, f"link {entry.source}-{entry.target}"):
             changes = parse_settings(entry.settings)
             if ends in fields:
                 for direction in [ends] if entry.one_way else [ends, ends[::-1]]:
@@ -149,12 +220,13 @@ def check_impairments(
         )
 
     planned = []
-    named = {frozenset((entry.source, entry.target)) for entry in topology.impairments}
     for one, other in links:
         # An error in the settings for all links is told once, not once for each.
-        with problems.catching(f"link {one}-{other}" if frozenset((one, other)) in named else ""):
+        cable = frozenset((one, other))
+        where = f"link {one}-{other}" if cable in named else ""
+        with named.get(cable, NOWHERE).blamed(problems, where):
             forward, backward = (
-                Impairment().changed(fields[it]) for it in ((one, other), (other, one))
+                Impairment().changed(fields[ends]) for ends in ((one, other), (other, one))
             )
             planned.append(Link(a=one, b=other, forward=forward, backward=backward))
     return planned
@@ -169,12 +241,25 @@ def check_rendezvous(router: object, roles: Mapping[str, Role], problems: Proble
     return None if router is None else str(router)
 
 
+def check_app(app: App, roles: Mapping[str, Role]) -> None:
+    if app.node not in roles:
+        raise InputError(f"there is no node {app.node!r}.{suggestion(app.node, roles)}")
+    if roles[app.node] == "lan":
+        raise InputError("a LAN runs no program.")
+
+
+def check_apps(topology: Topology, roles: Mapping[str, Role], problems: Problems) -> None:
+    for index, (name, command) in enumerate(topology.apps):
+        with topology.origin.of("apps", index).blamed(problems, f"app on {name}"):
+            check_app(App.of(name, command), roles)
+
+
 def check_containers(
     topology: Topology, roles: Mapping[str, Role], problems: Problems
 ) -> dict[str, Container]:
     containers = {}
-    for name, settings in topology.containers.items():
-        with problems.catching(f"container {name}"):
+    for index, (name, settings) in enumerate(topology.containers.items()):
+        with topology.origin.of("containers", index).blamed(problems, f"container {name}"):
             if name not in roles:
                 raise InputError(f"there is no such node.{suggestion(name, roles)}")
             if roles[name] == "lan":
@@ -182,7 +267,6 @@ def check_containers(
             containers[name] = parse_container(settings)
     own = {name for name, settings in topology.containers.items() if settings["overlay"]}
     if own and (odd := sorted(own ^ {str(node) for node in topology.nodes if node.peer})):
-        problems.add(
-            f"your own overlay must run on every peer and on no other node, which fails at {', '.join(odd)}."
-        )
+        problem = f"your own overlay must run on every peer and on no other node, which fails at {', '.join(odd)}."
+        problems.add(topology.origin.whole["containers"].locate(problem))
     return containers

@@ -1,13 +1,15 @@
 """Checks timed events, by playing them through."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
-from mcastlab import limits, units
 from mcastlab.errors import InputError, Problems, choose, suggestion
-from mcastlab.event import ACTIONS, ON_LINKS, ON_MEMBERS, EventSettings, TimedEvent
-from mcastlab.impairment import parse_settings
-from mcastlab.plan.model import Link
-from mcastlab.topology import Role
+from mcastlab.plan.groups import check_group
+from mcastlab.plan.model import Link, Plan
+from mcastlab.spec import limits, units
+from mcastlab.spec.event import ACTIONS, ON_LINKS, ON_MEMBERS, EventSettings, TimedEvent
+from mcastlab.spec.impairment import parse_settings
+from mcastlab.spec.origin import Place
+from mcastlab.spec.topology import Role, Topology
 
 
 def _parse(entry: EventSettings, roles: Mapping[str, Role]) -> TimedEvent:
@@ -21,8 +23,13 @@ def _parse(entry: EventSettings, roles: Mapping[str, Role]) -> TimedEvent:
             raise InputError(f"there is no node {name!r}.{suggestion(name, roles)}")
         if action in ON_MEMBERS and roles[name] != "receiver":
             raise InputError(f"{name} is no receiver.")
+        if action == "crash" and roles[name] not in ("receiver", "host"):
+            raise InputError("only a receiver or a plain host can crash. Use kill or link_down.")
+    group = settings.pop("group", None) if action in ON_MEMBERS else None
     if bool(settings) != (action == "impair"):
-        raise InputError('impair takes settings, such as loss="5%", and no other action does.')
+        raise InputError(
+            'impair takes settings, such as loss="5%". join and leave take a group, and the others nothing.'
+        )
     one_way = bool(settings.pop("one_way", False))
     return TimedEvent(
         at_s=units.seconds(entry.time),
@@ -30,37 +37,107 @@ def _parse(entry: EventSettings, roles: Mapping[str, Role]) -> TimedEvent:
         nodes=list(entry.nodes),
         fields=parse_settings(settings),
         one_way=one_way,
+        group=None if group is None else check_group(group),
     )
 
 
+def _expand(
+    topology: Topology, roles: Mapping[str, Role], problems: Problems
+) -> list[tuple[TimedEvent, Place]]:
+    events, receivers = [], [name for name, role in roles.items() if role == "receiver"]
+    for index, entry in enumerate(topology.events):
+        place = topology.origin.of("events", index)
+        if isinstance(entry, EventSettings):
+            with place.blamed(problems, f"{entry.action} {'-'.join(entry.nodes)} at {entry.time}"):
+                events.append((_parse(entry, roles), place))
+        else:
+            with place.blamed(problems, str(entry)):
+                events += [(_parse(each, roles), place) for each in entry.events(receivers)]
+        if len(events) > limits.MAX_EVENTS:
+            problem = f"{len(events):,} events is past the limit of {limits.MAX_EVENTS:,}."
+            problems.add(place.locate(problem))
+            break
+    return sorted(events, key=lambda placed: placed[0].at_s)
+
+
+class _NodeStates:
+    """The last action on each node, and on each of its memberships."""
+
+    def __init__(self, first_group: str | None) -> None:
+        self._first_group = first_group
+        self._nodes: dict[str, str] = {}
+        self._memberships: dict[tuple[str, str | None], str] = {}
+
+    def play(self, event: TimedEvent) -> None:
+        name, state = event.nodes[0], self._nodes.get(event.nodes[0], "restart")
+        membership = name, event.group or self._first_group
+        if event.action == (
+            self._memberships.get(membership) if event.action in ON_MEMBERS else state
+        ):
+            raise InputError("that is so already.")
+        if state == "crash" and event.action != "restart":
+            raise InputError(f"{name} has crashed, and needs a restart first.")
+        if event.action in ON_MEMBERS:
+            self._memberships[membership] = event.action
+        else:
+            self._nodes[name] = event.action
+
+
 def check_events(
-    entries: Iterable[EventSettings],
+    topology: Topology,
     roles: Mapping[str, Role],
     links: list[Link],
+    first_group: str | None,
     problems: Problems,
 ) -> list[TimedEvent]:
-    """In order of time."""
-    events = []
-    for entry in entries:
-        with problems.catching(f"{entry.action} {'-'.join(entry.nodes)} at {entry.time}"):
-            events.append(_parse(entry, roles))
-    if len(events) > limits.MAX_EVENTS:
-        problems.add(f"{len(events):,} events is past the limit of {limits.MAX_EVENTS}.")
-    events.sort(key=lambda it: it.at_s)
-    impairments = {(it.a, it.b): it.forward for it in links} | {
-        (it.b, it.a): it.backward for it in links
+    """Checks the events, and returns them in order of time."""
+    placed, states = _expand(topology, roles, problems), _NodeStates(first_group)
+    events = [event for event, _ in placed]
+    impairments = {(link.a, link.b): link.forward for link in links} | {
+        (link.b, link.a): link.backward for link in links
     }
-    last: dict[tuple[str, bool], str] = {}
-    for event in events:
-        with problems.catching(str(event)):
-            if event.action in ON_LINKS:
-                for ends in event.directions():
-                    if ends not in impairments:
-                        raise InputError("there is no such link.")
-                    impairments[ends] = impairments[ends].changed(event.fields)
+    crashing = {event.nodes[0] for event in events if event.action == "crash"}
+    # Under churn, one mistake recurs thousands of times.
+    found_before = len(problems.found)
+    for event, place in placed:
+        if len(problems.found) > found_before + 20:
+            break
+        with place.blamed(problems, str(event)):
+            if event.action not in ON_LINKS:
+                states.play(event)
                 continue
-            subject = (event.nodes[0], event.action in ON_MEMBERS)
-            if last.get(subject, "restart") == event.action:
-                raise InputError("that is so already.")
-            last[subject] = event.action
+            for ends in event.directions():
+                if ends not in impairments:
+                    raise InputError("there is no such link.")
+                impairments[ends] = impairments[ends].changed(event.fields)
+            if event.action != "impair" and crashing.intersection(event.nodes):
+                raise InputError("a crash takes that link down and up, so no other event can.")
     return events
+
+
+def _first_to_name(group: str, topology: Topology) -> Place:
+    places = topology.origin.places.get("events", [])
+    naming = (place for place in places if repr(group) in repr(place.value).lower())
+    return next(naming, topology.origin.whole)
+
+
+def check_named_groups(plan: Plan, topology: Topology) -> None:
+    named = channels(plan.events)
+    if unknown := [group for group in named if not plan.has_group(group)]:
+        raise _first_to_name(unknown[0], topology).error(
+            f"events name {', '.join(unknown[:5])}, which {plan.topology} does not route. "
+            "Add them, or a range, to its groups."
+        )
+    if len(named) > limits.MAX_STREAMS:
+        raise _first_to_name(list(named)[limits.MAX_STREAMS], topology).error(
+            f"events name {len(named)} groups, past the limit of {limits.MAX_STREAMS}."
+        )
+
+
+def channels(events: Iterable[TimedEvent]) -> dict[str, Collection[str]]:
+    """Each group that events name, with the receivers that join or leave it."""
+    found: dict[str, dict[str, None]] = {}
+    for event in events:
+        if event.group:
+            found.setdefault(event.group, {})[event.nodes[0]] = None
+    return dict(found)

@@ -1,56 +1,89 @@
 """Shortest paths that are unique, so that every mode and both directions use the same one."""
 
 import heapq
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from mcastlab.plan.metrics import link_metrics
 from mcastlab.plan.model import Plan
-from mcastlab.topology import END_HOSTS, Role
+from mcastlab.spec.topology import END_HOSTS, Role
+
+# Room for the half hops of any path, and for any path's metric.
+_HOP_BITS, _METRIC_BITS = 12, 64
 
 
 @dataclass(frozen=True)
 class Tree:
-    """Shortest paths from a root. Both maps list nearer nodes first."""
+    """Shortest paths from a root. Both maps list a node after its parent."""
 
     parents: dict[str, str]
     costs: dict[str, int]
 
     def path(self, target: str) -> list[str]:
-        nodes = [target]
-        while nodes[-1] in self.parents:
+        """Empty if the tree does not reach it."""
+        nodes = [target] if target in self.costs else []
+        while nodes and nodes[-1] in self.parents:
             nodes.append(self.parents[nodes[-1]])
         return nodes[::-1]
 
 
 class Graph:
-    def __init__(self, roles: Mapping[str, Role], links: Iterable[tuple[str, str]]) -> None:
-        self.roles = roles
+    """An end host forwards nothing. Its own address is on its first link, by which it sends."""
+
+    def __init__(
+        self,
+        roles: Mapping[str, Role],
+        links: Iterable[tuple[str, str]],
+        metrics: Sequence[int] = (),
+        down: Collection[tuple[str, str]] = (),
+    ) -> None:
+        """`metrics` has a number for each link. `down` holds both directions of those to avoid."""
+        self.roles, self._links, self._metrics = roles, list(links), metrics
         self.weights: dict[str, dict[str, int]] = {name: {} for name in roles}
-        listed = list(links)
-        for index, (one, other) in enumerate(listed):
+        for index, (one, other) in enumerate(self._links):
             # Crossing a LAN is one hop in two halves. A bit per link settles ties for earlier ones.
-            halves = 1 if "lan" in (roles[one], roles[other]) else 2
-            weight = (halves << len(listed)) + (1 << index)
-            self.weights[one][other] = self.weights[other][one] = weight
+            halves = 2 - (roles[one], roles[other]).count("lan")
+            metric = metrics[index] if metrics else 0
+            weight = (((metric << _HOP_BITS) + halves) << len(self._links)) + (1 << index)
+            # No router can tell that a subnet is made of several LANs.
+            self.weights[one][other] = self.weights[other][one] = weight if halves else 0
+        self.down, self._intact = down, self
         self._transit = {
-            name: [(peer, weight) for peer, weight in peers.items() if roles[peer] not in END_HOSTS]
+            name: [
+                (peer, weight)
+                for peer, weight in peers.items()
+                if roles[peer] not in END_HOSTS and (name, peer) not in down
+            ]
             for name, peers in self.weights.items()
         }
         self._trees: dict[str, Tree] = {}
+        self._transit_trees: dict[str, Tree] = {}
+        self._domains: dict[str, Tree] = {}
 
     @classmethod
     def of(cls, plan: Plan) -> Self:
         roles = {name: node.role for name, node in plan.nodes.items()}
-        return cls(roles, ((link.a, link.b) for link in plan.links))
+        ends = ((link.a, link.b) for link in plan.links)
+        return cls(roles, ends, link_metrics(plan.links, plan.routing))
+
+    def can_avoid(self, one: str, other: str) -> bool:
+        """Whether routes can go around that link: not if it is an end host's, or a trunk."""
+        return {self.roles[one], self.roles[other]} in ({"router"}, {"router", "lan"})
+
+    def without(self, down: Iterable[tuple[str, str]]) -> "Graph":
+        """The graph whose routes go around those directions. Receivers stay on their links."""
+        avoided = {ends for ends in down if self.can_avoid(*ends)}
+        reduced = Graph(self.roles, self._links, self._metrics, avoided)
+        reduced._intact = self
+        return reduced
 
     def neighbours(self, name: str) -> list[str]:
         return list(self.weights[name])
 
-    def transit_tree(self, root: str) -> Tree:
-        """The tree over routers and LANs alone, which are all that a route can pass."""
-        tree = Tree({}, {})
-        frontier = [(0, root, root)]
+    def _search(self, root: str, exits: Iterable[tuple[str, int]]) -> Tree:
+        tree = Tree({}, {root: 0})
+        frontier = sorted((weight, peer, root) for peer, weight in exits)
         while frontier:
             cost, name, parent = heapq.heappop(frontier)
             if name in tree.costs:
@@ -59,29 +92,102 @@ class Graph:
             for peer, weight in self._transit[name]:
                 if peer not in tree.costs:
                     heapq.heappush(frontier, (cost + weight, peer, name))
-        del tree.parents[root]
         return tree
 
+    def transit_tree(self, root: str) -> Tree:
+        """The routes over routers and LANs. A host's second link leads where its first does not."""
+        if root not in self._transit_trees:
+            exits = self._transit[root]
+            if self.roles[root] in END_HOSTS:
+                last_resort = 1 << (_METRIC_BITS + _HOP_BITS + len(self._links))
+                first = self.neighbours(root)[:1]
+                exits = [
+                    (peer, cost if peer in first else cost + last_resort) for peer, cost in exits
+                ]
+            self._transit_trees[root] = self._search(root, exits)
+        return self._transit_trees[root]
+
     def tree(self, root: str) -> Tree:
+        """The way of a sender's multicast, which reaches each end host by its nearer link."""
         if root not in self._trees:
-            tree = self._trees[root] = self.transit_tree(root)
-            for name, cost in list(tree.costs.items()):
-                for peer, weight in self.weights[name].items():
-                    if peer not in tree.costs:
-                        tree.costs[peer], tree.parents[peer] = cost + weight, name
+            exits = self.neighbours(root)[: 1 if self.roles[root] in END_HOSTS else None]
+            tree = self._search(root, (each for each in self._transit[root] if each[0] in exits))
+            transit = dict(tree.costs)
+            for name in transit:
+                for host in exits if name == root else self.weights[name]:
+                    if self.roles[host] in END_HOSTS and host not in tree.costs:
+                        self._attach(tree, transit, root, host)
+            self._trees[root] = tree
         return self._trees[root]
 
-    def path(self, source: str, target: str) -> list[str]:
-        return (
-            [source, target] if target in self.weights[source] else self.tree(source).path(target)
-        )
+    def _attach(self, tree: Tree, transit: Mapping[str, int], root: str, host: str) -> None:
+        ways = {
+            peer: transit[peer] + weight
+            for peer, weight in self.weights[host].items()
+            if peer in transit
+        }
+        parent = min(ways, key=ways.__getitem__)
+        if self._intact is not self:
+            parent = self._intact.tree(root).parents[host]
+        if parent in ways:
+            tree.costs[host], tree.parents[host] = ways[parent], parent
+
+    def domain(self, lan: str) -> Tree:
+        """The LANs that trunks make one subnet of, from that one on."""
+        if lan not in self._domains:
+            tree = self._domains[lan] = Tree({}, {lan: 0})
+            for name in (reached := [lan]):
+                for peer in self.weights[name]:
+                    if self.roles[peer] == "lan" and peer not in tree.costs:
+                        tree.costs[peer], tree.parents[peer] = 0, name
+                        reached.append(peer)
+        return self._domains[lan]
+
+    def across(self, source: str, target: str, by: str | None = None) -> list[str]:
+        """The way within one subnet, if there is one. `by` is the target's neighbour on it."""
+        for last in [by] if by else self.weights[target]:
+            if last == source:
+                return [source, target]
+            for first in self.weights[source] if self.roles[last] == "lan" else ():
+                is_open = self.roles[first] == "lan" and (source, first) not in self.down
+                if is_open and (lans := self.domain(first).path(last)):
+                    return [source, *lans, target]
+        return []
+
+    def path(self, source: str, target: str, by: str | None = None) -> list[str]:
+        """The way of unicast to a node's address, or to the one on its link `by` that neighbour.
+
+        Empty if there is none.
+        """
+        if source == target or self.roles[target] not in END_HOSTS:
+            return self.transit_tree(source).path(target)
+        last = by or self.neighbours(target)[0]
+        if direct := self.across(source, target, last):
+            return direct
+        way = self.transit_tree(source).path(last)
+        # A router delivers to its own subnets directly, even where a detour would be quicker.
+        for place, name in enumerate(way):
+            if self.roles[name] == "router" and (rest := self.across(name, target, last)):
+                return way[:place] + rest
+        return []
+
+    def routed(self, sender: str, receiver: str) -> list[str]:
+        """The way of unicast to the link on which a receiver takes that sender's stream."""
+        return self.path(sender, receiver, self._intact.tree(sender).parents.get(receiver))
 
     def hops(self, path: list[str]) -> int:
         return sum(self.roles[name] == "router" for name in path)
 
-    def routers_beside(self, host: str) -> list[str]:
-        """The routers on an end host's own subnet."""
-        near = self.neighbours(host)
-        if near and self.roles[near[0]] == "lan":
-            near = self.neighbours(near[0])
+    def members(self, lan: str) -> list[str]:
+        """The routers and hosts of a LAN's subnet, once for each of their links to it."""
+        ports = (peer for each in self.domain(lan).costs for peer in self.weights[each])
+        return [name for name in ports if self.roles[name] != "lan"]
+
+    def routers_beside(self, host: str, links: int | None = None) -> list[str]:
+        """The routers on the subnets of an end host's links, or of that many of them."""
+        near = (
+            name
+            for peer in self.neighbours(host)[:links]
+            for name in (self.members(peer) if self.roles[peer] == "lan" else [peer])
+        )
         return [name for name in near if self.roles[name] == "router"]

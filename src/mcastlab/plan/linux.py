@@ -1,6 +1,7 @@
 """A planned node as Linux settings: sysctls, and scripts for `ip -batch` and `bridge -batch`."""
 
-from mcastlab.plan.model import Interface, Node, Plan, is_ipv6
+from mcastlab.plan import switches
+from mcastlab.plan.model import MTU, Interface, Node, Plan, is_ipv6
 
 # Enough to ride out a pause of half a second at the quick profile's rates.
 TAP_QUEUE = 4096
@@ -14,6 +15,8 @@ def sysctls(plan: Plan, node: Node) -> dict[str, str]:
         "net/ipv4/ip_forward": forwards,
         "net/ipv4/ip_default_ttl": "255",
         "net/ipv4/igmp_max_memberships": "1024",
+        # Or a TCP connection would start with the window and round trip that an earlier test left.
+        "net/ipv4/tcp_no_metrics_save": "1",
         # Or fragments that jitter has parted, or that follow many lost ones, would be dropped too.
         "net/ipv4/ipfrag_max_dist": "0",
         "net/ipv4/ipfrag_high_thresh": FRAGMENT_BYTES,
@@ -27,7 +30,7 @@ def sysctls(plan: Plan, node: Node) -> dict[str, str]:
         for name in ("rp_filter", "send_redirects", "accept_redirects"):
             settings[f"net/ipv4/conf/{scope}/{name}"] = "0"
         ipv6 = {"disable_ipv6": "1"} if scope == "default" else {}
-        if plan.has_ipv6 and node.role != "lan":
+        if plan.has_ipv6 and (node.role != "lan" or node.snooping):
             ipv6 = {
                 "disable_ipv6": "0",
                 "forwarding": forwards,
@@ -42,8 +45,8 @@ def sysctls(plan: Plan, node: Node) -> dict[str, str]:
 def _address_commands(interface: Interface) -> list[str]:
     addresses = interface.addresses.each() if interface.addresses else []
     return [
-        f"address replace {it}/{64 if is_ipv6(it) else 24} dev {interface.device}"
-        for it in addresses
+        f"address replace {address}/{64 if is_ipv6(address) else 24} dev {interface.device}"
+        for address in addresses
     ]
 
 
@@ -53,12 +56,12 @@ def ip_script(plan: Plan, node: Node) -> list[str]:
     if node.role == "router" and node.addresses:
         script += [f"address add {address} dev lo" for address in node.addresses.each()]
     for bridge in {interface.bridge for interface in node.interfaces if interface.bridge}:
-        # A snooping bridge would flood at first, and begin to filter in the middle of a trial.
-        script += [f"link add {bridge} type bridge mcast_snooping 0", f"link set {bridge} up"]
+        script += [*switches.bridge_commands(plan, node, bridge), f"link set {bridge} up"]
     if relay := node.relay:
+        jumbo = f" mtu {plan.mtus[1]}" if plan.mtus[1] > MTU else ""
         script += [
             f"tuntap add {relay.tap} mode tap",
-            f"link set {relay.tap} txqueuelen {TAP_QUEUE} up",
+            f"link set {relay.tap} txqueuelen {TAP_QUEUE}{jumbo} up",
         ]
         if relay.bridge:
             script += [
@@ -67,7 +70,9 @@ def ip_script(plan: Plan, node: Node) -> list[str]:
             ]
     for interface in node.interfaces:
         master = f" master {interface.bridge}" if interface.bridge else ""
-        script += [f"link set dev {interface.name}{master} up", *_address_commands(interface)]
+        mtu = f" mtu {interface.mtu}" if interface.mtu != MTU else ""
+        script.append(f"link set dev {interface.name}{mtu}{master} up")
+        script += [*switches.port_commands(plan, node, interface), *_address_commands(interface)]
     return script + routing_script(plan, node)
 
 

@@ -1,27 +1,38 @@
 """The plan, as the emulator reads it and as results store it."""
 
 from collections import Counter
+from collections.abc import Iterable
 from functools import cached_property
 from ipaddress import ip_address, ip_network
 from itertools import pairwise
-from typing import Literal, Self, get_args
+from typing import Self
 
 from pydantic import model_validator
 
-from mcastlab.container import Container
 from mcastlab.errors import InputError, suggestion
-from mcastlab.event import TimedEvent
-from mcastlab.impairment import Impairment
-from mcastlab.model import Model
-from mcastlab.topology import Role
+from mcastlab.spec.container import Container
+from mcastlab.spec.event import TimedEvent
+from mcastlab.spec.impairment import Impairment
+from mcastlab.spec.model import Model, unless_set
+from mcastlab.spec.modes import MODES as MODES
+from mcastlab.spec.modes import TREES as TREES
+from mcastlab.spec.modes import TUNNELS as TUNNELS
+from mcastlab.spec.modes import Datapath as Datapath
+from mcastlab.spec.modes import Mode as Mode
+from mcastlab.spec.modes import Routing as Routing
+from mcastlab.spec.modes import Tree as Tree
+from mcastlab.spec.modes import Tunnel as Tunnel
+from mcastlab.spec.topology import Role
 
-Mode = Literal["native", "overlay", "unicast"]
-MODES: tuple[Mode, ...] = get_args(Mode)
-Tree = Literal["fixed", "measured"]
-TREES: tuple[Tree, ...] = get_args(Tree)
-Tunnel = Literal["udp", "tcp"]
-TUNNELS: tuple[Tunnel, ...] = get_args(Tunnel)
 MTU = 1500
+FRAME_BYTES = MTU + 14
+_TREE_WORDS = {
+    "star": "a star",
+    "mst": "a minimum spanning tree",
+    "spt": "a shortest-path tree",
+    "delaunay": "a Delaunay tree",
+    "custom": "the tree of {}",
+}
 
 
 def is_ipv6(address: str) -> bool:
@@ -54,6 +65,7 @@ class Interface(Model):
     # A /24 and a /64. A LAN's ports have none.
     addresses: Addresses | None = None
     bridge: str | None = None
+    mtu: int = unless_set(MTU)
 
     @property
     def device(self) -> str:
@@ -89,6 +101,60 @@ class Overlay(Model):
     tunnel: Tunnel = "udp"
     packing: bool = True
     auth: bool = True
+    # For a custom tree: the name of the user's function.
+    tree_function: str | None = unless_set(None)
+    # For how long tunnels resend what they lost.
+    recover_s: float | None = unless_set(None)
+    datapath: Datapath = unless_set("user")
+
+    @property
+    def tree_words(self) -> str:
+        """The tree's name in a sentence."""
+        return _TREE_WORDS.get(self.tree, f"a {self.tree} tree").format(self.tree_function)
+
+
+class Snooping(Model):
+    """How a LAN follows IGMP and MLD."""
+
+    querier: bool = True
+    fast_leave: bool = False
+    # Whether it floods while it hears no querier.
+    flood: bool = True
+    # How long a membership lasts without a report. The default is that of RFC 3376.
+    expiry_s: float = 260.0
+
+    @property
+    def response_s(self) -> float:
+        """How long hosts may take to answer a query. The switch floods that long after the first."""
+        return 1.0
+
+    @property
+    def query_interval_s(self) -> int:
+        """Short enough for a membership to outlast one lost query."""
+        return min(125, int((self.expiry_s - self.response_s) / 2))
+
+
+class Timers(Model):
+    """FRR's, in seconds."""
+
+    # As the user gave it: "fast", "standard", or a time.
+    name: str
+    ospf_hello_s: float
+    ospf_dead_s: int
+    # PIM and OSPF for IPv6 count only whole seconds.
+    pim_hello_s: int
+    pim_hold_s: int
+    pim_join_s: int
+
+    @property
+    def are_standard(self) -> bool:
+        return self.name == "standard"
+
+    def __str__(self) -> str:
+        return (
+            f"OSPF says hello every {self.ospf_hello_s:g} s and gives a neighbour up after "
+            f"{self.ospf_dead_s} s; PIM does so after {self.pim_hello_s} s and {self.pim_hold_s} s"
+        )
 
 
 class Node(Model):
@@ -103,6 +169,12 @@ class Node(Model):
     multicast_device: str | None = None
     relay: Relay | None = None
     container: Container | None = None
+    snooping: Snooping | None = unless_set(None)
+    # What the user adds to a router's FRR configuration.
+    frr_lines: list[str] = unless_set([])
+    # From a published graph: the real name, and longitude and latitude.
+    label: str | None = unless_set(None)
+    position: tuple[float, float] | None = unless_set(None)
 
     def towards(self, peer: str) -> Interface:
         return next(interface for interface in self.interfaces if interface.peer == peer)
@@ -113,6 +185,8 @@ class Link(Model):
     b: str
     forward: Impairment
     backward: Impairment
+    cost: int | None = unless_set(None)
+    mtu: int = unless_set(MTU)
 
 
 class Path(Model):
@@ -153,6 +227,15 @@ class Plan(Model):
     # The peer through which each end host reaches the overlay.
     entries: dict[str, str] = {}
     events: list[TimedEvent] = []
+    # Static routers forward these too.
+    group_ranges: list[str] = unless_set([])
+    routing: Routing = unless_set("hops")
+    # How long after a link has changed the static routes are planned anew.
+    reroute_s: float | None = unless_set(None)
+    timers: Timers | None = unless_set(None)
+    # The published graph that it was made of, and what had to be assumed of that.
+    backbone: str | None = unless_set(None)
+    notes: list[str] = unless_set([])
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -170,12 +253,59 @@ class Plan(Model):
         return any(map(is_ipv6, self.groups))
 
     @property
+    def has_snooping(self) -> bool:
+        return any(node.snooping for node in self.nodes.values())
+
+    @property
+    def routes_can_change(self) -> bool:
+        return self.routing == "ospf" or self.reroute_s is not None
+
+    @cached_property
+    def mtus(self) -> tuple[int, int]:
+        """The least and the largest of all links'."""
+        sizes = [link.mtu for link in self.links] or [MTU]
+        return min(sizes), max(sizes)
+
+    @property
+    def frame_bytes(self) -> int:
+        """The longest Ethernet frame on any link."""
+        return FRAME_BYTES + max(0, self.mtus[1] - MTU)
+
+    def sending_mtu(self, name: str) -> int:
+        """The longest multicast packet that leaves an end host whole. A TAP takes what any link does."""
+        node = self.nodes[name]
+        return max(MTU, self.mtus[1]) if node.relay else node.interfaces[0].mtu
+
+    def has_group(self, group: str) -> bool:
+        """Whether it is one of the groups, or lies in one of the ranges."""
+        ranges = map(ip_network, self.group_ranges)
+        return group in self.groups or any(ip_address(group) in each for each in ranges)
+
+    def routed_groups(self) -> list[str]:
+        """The ranges, and the groups that lie in none of them."""
+        ranges = list(map(ip_network, self.group_ranges))
+        alone = (
+            group for group in self.groups if not any(ip_address(group) in each for each in ranges)
+        )
+        return [*alone, *self.group_ranges]
+
+    @property
     def has_measured_tree(self) -> bool:
         return bool(self.overlay and self.overlay.tree == "measured")
 
     @property
+    def has_kernel_datapath(self) -> bool:
+        return bool(self.overlay and self.overlay.datapath == "kernel")
+
+    @property
+    def recover_s(self) -> float | None:
+        return self.overlay.recover_s if self.overlay else None
+
+    @property
     def has_own_overlay(self) -> bool:
-        return any(it.relay and it.container and it.container.overlay for it in self.nodes.values())
+        return any(
+            node.relay and node.container and node.container.overlay for node in self.nodes.values()
+        )
 
     def node(self, name: object) -> Node:
         if str(name) not in self.nodes:
@@ -195,6 +325,10 @@ class Plan(Model):
 
     def paths_from(self, sender: str) -> list[Path]:
         return [path for path in self.paths if path.sender == sender]
+
+    def port(self, path: Path) -> Interface:
+        """The receiver's interface that a path ends on."""
+        return self.nodes[path.receiver].towards(path.nodes[-2])
 
     def link_stress(self, sender: str) -> Counter[tuple[str, str]]:
         """How many copies of each packet cross each link on the ways to the receivers."""
@@ -222,6 +356,35 @@ class Plan(Model):
 
     def neighbours(self, node: Node, interface: Interface) -> list[Interface]:
         """The addressed interfaces that a frame sent from this one can reach."""
-        if node.role == "lan":
-            return [self.nodes[interface.peer].towards(node.name)]
-        return [other for other in self._subnets[interface.subnet] if other.mac != interface.mac]
+        if node.role != "lan":
+            members = self._subnets[interface.subnet]
+            return [other for other in members if other.mac != interface.mac]
+        found, pending = [], [(node.name, interface.peer)]
+        for near, far in pending:
+            if self.nodes[far].role == "lan":
+                pending += [(far, on.peer) for on in self.nodes[far].interfaces if on.peer != near]
+            else:
+                found.append(self.nodes[far].towards(near))
+        return found
+
+    @cached_property
+    def _owners(self) -> dict[str, Node]:
+        return {port.mac: node for node in self.nodes.values() for port in node.interfaces}
+
+    def owner(self, interface: Interface) -> Node:
+        return self.nodes[self._owners[interface.mac].name]
+
+    def routers_on(self, node: Node, interface: Interface) -> list[str]:
+        """The other routers that a frame sent from this interface can reach."""
+        owners = map(self.owner, self.neighbours(node, interface))
+        return [owner.name for owner in owners if owner.role == "router"]
+
+    def switches_on(self, interface: Interface) -> list[Node]:
+        """The snooping LANs of an interface's subnet."""
+        snooping = (node for node in self.nodes.values() if node.snooping)
+        return [lan for lan in snooping if lan.interfaces[0].subnet == interface.subnet]
+
+    def query_interval_s(self, interfaces: Iterable[Interface]) -> int | None:
+        """How often a querier on those interfaces must ask, for the sake of snooping switches."""
+        switches = (lan.snooping for port in interfaces for lan in self.switches_on(port))
+        return min((switch.query_interval_s for switch in switches if switch), default=None)

@@ -2,7 +2,7 @@
 
 from mcastlab.plan.graph import Graph
 from mcastlab.plan.model import MulticastRoute, Node, Rendezvous
-from mcastlab.topology import END_HOSTS
+from mcastlab.spec.topology import END_HOSTS
 
 
 def _branches(graph: Graph, root: str) -> dict[str, list[str]]:
@@ -27,10 +27,15 @@ def add_multicast_routes(graph: Graph, nodes: dict[str, Node], senders: list[str
         router.multicast_routes.append(route)
 
     routers = [node for node in nodes.values() if node.role == "router"]
-    shared = _branches(graph, senders[0])
+    shared: dict[str, list[str]] = {}
+    covered: set[str] = set()
     for sender in senders:
         branches, parents = _branches(graph, sender), graph.tree(sender).parents
-        for router in routers:
+        reached = [router for router in routers if router.name in parents]
+        if covered.isdisjoint(router.name for router in reached):
+            shared |= branches
+            covered.update(router.name for router in reached)
+        for router in reached:
             # Even without a branch it needs the route, or the shared tree would add a second copy.
             add(router, sender, parents[router.name], branches.get(router.name, []))
     for router in routers:
@@ -44,5 +49,7 @@ def place_rendezvous(
     """PIM's meeting point. pimd ignores loopbacks, so it is the router's side towards the sender."""
     parents = graph.tree(sender).parents
     router = router or next((name for name in parents if graph.roles[name] == "router"), None)
-    addresses = nodes[router].towards(parents[router]).addresses if router else None
-    return Rendezvous(router=router, address=addresses.ipv4) if router and addresses else None
+    if router is None:
+        return None
+    side = nodes[router].towards(parents.get(router) or graph.neighbours(router)[0])
+    return Rendezvous(router=router, address=side.addresses.ipv4) if side.addresses else None

@@ -1,10 +1,12 @@
-"""Each benchmark as a table, with modes side by side."""
+"""Each benchmark as a table, with variants side by side."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from mcastlab.report.scenarios import variants_of
-from mcastlab.results import BenchmarkTrial, Metric, Results
+from mcastlab.report.grid import Cell, Field, Grid, grid_of
+from mcastlab.report.scenarios import Column, compared_sections
+from mcastlab.report.words import show_metric
+from mcastlab.results import BenchmarkTrial, Results
 
 _TITLES = {
     "throughput": "Highest lossless rate to all receivers",
@@ -13,34 +15,59 @@ _TITLES = {
     "join_delay": "Join and leave delay",
     "groups": "Group capacity, and forwarding against the number of groups",
 }
+# A metric's subject and name.
+_Row = tuple[str, str]
 
 
-@dataclass
+@dataclass(frozen=True)
 class BenchmarkTable:
     title: str
-    trials: dict[str, BenchmarkTrial] = field(default_factory=dict)
-    # By subject and name, then by variant.
-    rows: dict[tuple[str, str], dict[str, Metric]] = field(default_factory=dict)
+    # Without the figures that no variant has.
+    grid: Grid
+    # Why a figure is missing, or where its search ended.
+    notes: list[str]
 
-    @property
-    def notes(self) -> list[str]:
-        """Why a figure is missing, or where its search ended."""
-        cells = [it for row in self.rows.values() for it in row.items()]
-        notes = (f"{variant}, {it.subject}: {it.reason}" for variant, it in cells if it.reason)
-        warnings = (it.message for trial in self.trials.values() for it in trial.warnings)
-        return list(dict.fromkeys([*notes, *warnings]))
+
+def _figures(column: Column[BenchmarkTrial]) -> Field[_Row]:
+    metrics = {(metric.subject, metric.name): metric for metric in column.trial.metrics}
+
+    def cell(row: _Row) -> Cell:
+        if not (metric := metrics.get(row)):
+            return Cell("")
+        is_void = metric.unit in ("ms", "µs") and not column.trial.timing_valid
+        return Cell(show_metric(metric), is_void)
+
+    return Field(column.label, cell)
+
+
+def _grid(columns: list[Column[BenchmarkTrial]]) -> Grid:
+    bodies: dict[str, dict[_Row, None]] = {}
+    for metric in (metric for column in columns for metric in column.trial.metrics):
+        if metric.value is not None:
+            bodies.setdefault(metric.subject, {})[metric.subject, metric.name] = None
+    fields = [
+        Field[_Row]("Of", lambda row: row[0], is_text=True),
+        Field[_Row]("Figure", lambda row: row[1], is_text=True),
+        *map(_figures, columns),
+    ]
+    return grid_of(fields, bodies.values())
+
+
+def _notes(columns: list[Column[BenchmarkTrial]]) -> list[str]:
+    subjects: dict[tuple[str, str], dict[str, None]] = {}
+    for column in columns:
+        for metric in column.trial.metrics:
+            if metric.reason:
+                subjects.setdefault((column.label, metric.reason), {})[metric.subject] = None
+    reasons = (f"{label}, {', '.join(of)}: {reason}" for (label, reason), of in subjects.items())
+    warnings = (warning.message for column in columns for warning in column.trial.warnings)
+    return list(dict.fromkeys([*reasons, *warnings]))
 
 
 def benchmark_tables(runs: Mapping[str, Results]) -> list[BenchmarkTable]:
-    tables: dict[tuple[str, str], BenchmarkTable] = {}
-    for _, variant, trial in variants_of(runs):
-        if isinstance(trial, BenchmarkTrial):
-            table = tables.setdefault(
-                (trial.topology, trial.kind),
-                BenchmarkTable(f"{trial.topology}: {_TITLES[trial.kind]}"),
-            )
-            label = f"{variant} {trial.id}" if variant in table.trials else variant
-            table.trials[label] = trial
-            for metric in trial.metrics:
-                table.rows.setdefault((metric.subject, metric.name), {})[label] = metric
-    return list(tables.values())
+    return [
+        BenchmarkTable(section.title, _grid(section.columns), _notes(section.columns))
+        for section in compared_sections(
+            runs, BenchmarkTrial, lambda trial: f"{trial.topology}: {_TITLES[trial.kind]}"
+        )
+    ]

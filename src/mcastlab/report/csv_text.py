@@ -3,19 +3,24 @@
 import csv
 import io
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
 
-def _cell(value: object) -> object:
-    is_formula = isinstance(value, str) and value.lstrip().startswith(tuple("=+-@"))
-    return f"'{value}" if is_formula else value
+@lru_cache(maxsize=4096)
+def _inert(text: str) -> str:
+    return f"'{text}" if text.lstrip().startswith(tuple("=+-@")) else text
 
 
 def csv_text(
     columns: Sequence[str], rows: Iterable[Mapping[str, object]], *, has_header: bool = True
 ) -> str:
+    """A column that a row lacks stays empty."""
     text = io.StringIO()
-    writer = csv.DictWriter(text, columns, lineterminator="\n")
+    writer = csv.writer(text, lineterminator="\n")
     if has_header:
-        writer.writeheader()
-    writer.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
+        writer.writerow(columns)
+    writer.writerows(
+        [_inert(cell) if isinstance(cell, str) else cell for cell in map(row.get, columns)]
+        for row in rows
+    )
     return text.getvalue()

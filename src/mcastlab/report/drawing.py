@@ -1,96 +1,121 @@
-"""Lays a plan out from left to right, in pixels."""
+"""A plan as boxes and curves, in pixels, for the report's figure and for the picture."""
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
 
-from mcastlab.plan.graph import Graph
+import numpy as np
+
 from mcastlab.plan.model import Plan
+from mcastlab.report.layout import Point, lay_out
 
-_ROW, _BOX_HEIGHT, _GAP, _MARGIN = 52, 26, 46, 28
-CHARACTER = 7.6
+BOX_HEIGHT, CHARACTER = 26, 7.6
+_MARGIN = 52
+_BENDS = (0, 24, -24, 44, -44, 70, -70, 100, -100, 140, -140)
+_TUNNEL_BEND = 26
 
 
 @dataclass(frozen=True)
 class Box:
     name: str
     role: str
-    is_peer: bool
     x: float
     y: float
+    width: float
+    # Where a caption is clear of its first link: 1 below the box, and -1 above.
+    caption_side: int
+
+    def holds(self, point: Point, margin: float = 0) -> bool:
+        x, y = point
+        return (
+            abs(x - self.x) < self.width / 2 + margin and abs(y - self.y) < BOX_HEIGHT / 2 + margin
+        )
 
 
 @dataclass(frozen=True)
-class Cable:
+class Curve:
     one: Box
     other: Box
-    is_impaired: bool
-    # A cable that closes a cycle is bent, or it could hide behind the nodes between its ends.
-    bend: float
+    # How far its middle lies to the left of the straight line.
+    bend: float = 0
+
+    @cached_property
+    def length(self) -> float:
+        """Of the straight line."""
+        return math.hypot(self.other.x - self.one.x, self.other.y - self.one.y) or 1
+
+    @cached_property
+    def control(self) -> Point:
+        """Of the quadratic Bézier curve."""
+        one, other, aside = self.one, self.other, 2 * self.bend / self.length
+        return (
+            (one.x + other.x) / 2 + aside * (other.y - one.y),
+            (one.y + other.y) / 2 - aside * (other.x - one.x),
+        )
+
+    def at(self, share: float) -> Point:
+        (x, y), rest = self.control, 1 - share
+        return (
+            rest**2 * self.one.x + 2 * rest * share * x + share**2 * self.other.x,
+            rest**2 * self.one.y + 2 * rest * share * y + share**2 * self.other.y,
+        )
+
+    def reversed(self) -> "Curve":
+        return Curve(self.other, self.one, -self.bend)
 
 
 @dataclass(frozen=True)
 class Drawing:
     width: float
     height: float
-    box_width: float
-    box_height: float
-    boxes: list[Box]
-    cables: list[Cable]
-    tunnels: list[tuple[Box, Box]]
+    is_layered: bool
+    boxes: dict[str, Box]
+    # One for each of the plan's links, in their order.
+    cables: list[Curve]
+
+    def tunnel(self, parent: str, child: str) -> Curve:
+        one, other = self.boxes[parent], self.boxes[child]
+        # Outwards from a fork, so that the tunnels of two children do not cross.
+        is_left = (other.y <= one.y) == (other.x >= one.x)
+        return Curve(one, other, _TUNNEL_BEND if is_left else -_TUNNEL_BEND)
 
 
-def _rows(root: str, parents: dict[str, str]) -> dict[str, float]:
-    """Each leaf has a row, and every other node sits midway between its children."""
-    children: dict[str, list[str]] = {}
-    for name, parent in parents.items():
-        children.setdefault(parent, []).append(name)
-    rows: dict[str, float] = {}
-    pending = [root]
-    while pending:
-        name = pending.pop()
-        pending += reversed(children.get(name, []))
-        if name not in children:
-            rows[name] = len(rows)
-    for name in (*reversed(parents), root):
-        if below := children.get(name):
-            rows[name] = (rows[below[0]] + rows[below[-1]]) / 2
-    return rows
+def _cables(plan: Plan, boxes: dict[str, Box], size: Point) -> list[Curve]:
+    """A cable that would pass behind a box, and seem to end there, is bent around it."""
+    names = np.array(list(boxes))
+    centres = np.array([(box.x, box.y) for box in boxes.values()])
+    reach = np.array([(box.width / 2 + 4, BOX_HEIGHT / 2 + 4) for box in boxes.values()])
+
+    def hidden(curve: Curve) -> float:
+        """The share of it that lies behind other boxes than its own two."""
+        steps = min(100, 2 + int(curve.length / 8))
+        points = np.array([curve.at(step / steps) for step in range(steps + 1)])
+        if (points < 0).any() or (points > size).any():
+            return math.inf
+        is_near = (centres + reach > points.min(axis=0)) & (centres - reach < points.max(axis=0))
+        near = is_near.all(axis=1) & (names != curve.one.name) & (names != curve.other.name)
+        return float((np.abs(points[:, None] - centres[near]) < reach[near]).all(2).any(1).mean())
+
+    def cable(one: Box, other: Box) -> Curve:
+        if not hidden(straight := Curve(one, other)):
+            return straight
+        return min((Curve(one, other, bend) for bend in _BENDS), key=hidden)
+
+    return [cable(boxes[link.a], boxes[link.b]) for link in plan.links]
 
 
-def draw(plan: Plan) -> Drawing:
-    graph = Graph.of(plan)
-    root = plan.named("sender")[0]
-    parents = graph.tree(root).parents
-    rows, depths = _rows(root, parents), {root: 0}
-    for name, parent in parents.items():
-        depths[name] = depths[parent] + 1
-    width = max(44.0, 18 + CHARACTER * max(map(len, plan.nodes)))
-    boxes = {
-        name: Box(
-            name,
-            node.role,
-            node.relay is not None,
-            x=_MARGIN + width / 2 + depths[name] * (width + _GAP),
-            y=_MARGIN + _BOX_HEIGHT / 2 + rows[name] * _ROW,
-        )
-        for name, node in plan.nodes.items()
-    }
-    cables = []
-    for link in plan.links:
-        is_in_tree = link.b == parents.get(link.a) or link.a == parents.get(link.b)
-        cables.append(
-            Cable(
-                boxes[link.a],
-                boxes[link.b],
-                bool(link.forward or link.backward),
-                0 if is_in_tree else _ROW / 2,
-            )
-        )
-    return Drawing(
-        width=max(box.x for box in boxes.values()) + width / 2 + _MARGIN,
-        height=max(box.y for box in boxes.values()) + _BOX_HEIGHT / 2 + _MARGIN,
-        box_width=width,
-        box_height=_BOX_HEIGHT,
-        boxes=list(boxes.values()),
-        cables=cables,
-        tunnels=[(boxes[parent], boxes[name]) for name, parent in plan.parents().items() if parent],
-    )
+def draw(plan: Plan, gap: float = 46) -> Drawing:
+    """`gap` is the room for a link between two boxes that lie side by side."""
+    widths = {name: max(44.0, 18 + CHARACTER * len(name)) for name in plan.nodes}
+    layout = lay_out(plan, widths, gap)
+    left = min(x - widths[name] / 2 for name, (x, _) in layout.centres.items()) - _MARGIN
+    top = min(y for _, y in layout.centres.values()) - BOX_HEIGHT / 2 - _MARGIN
+    boxes = {}
+    for name, node in plan.nodes.items():
+        x, y = layout.centres[name]
+        is_linked_below = layout.centres[node.interfaces[0].peer][1] > y + 1.9 * BOX_HEIGHT
+        side = -1 if is_linked_below else 1
+        boxes[name] = Box(name, node.role, x - left, y - top, widths[name], side)
+    width = max(box.x + box.width / 2 for box in boxes.values()) + _MARGIN
+    height = max(box.y for box in boxes.values()) + BOX_HEIGHT / 2 + _MARGIN
+    return Drawing(width, height, layout.is_layered, boxes, _cables(plan, boxes, (width, height)))

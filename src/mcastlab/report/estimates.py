@@ -1,12 +1,28 @@
-"""Means over repeats, with their confidence intervals. Only valid trials enter one."""
+"""Each quantity of a trial, its mean over repeats with a 95 % interval, and how that is shown.
+
+The trial is the unit of replication, and only valid trials enter an estimate:
+
+    LOSS.estimate(trials, "rx1").show("%")    # at one receiver: "under 1.5 %"
+    MEDIAN.show(MEDIAN.estimate(trials))      # over all receivers: "127 ± 15 µs"
+    CPU.values(trials, valid=False)           # the figures of the trials set aside
+    show_value(12.3456, "µs")                 # one trial's figure: "12.3 µs"
+
+A plot draws an interval from `low` to `high`, which need not lie evenly around `mean`.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from statistics import NormalDist, fmean, stdev
+from dataclasses import dataclass, replace
+from statistics import NormalDist, fmean
+from typing import Any
 
 from mcastlab.results import Receiver, Trial
 
+BOUND_ASSUMES = (
+    "Where no packet was lost, “under” gives the exact one-sided 95 % bound. It assumes that packets "
+    "are lost independently, so it does not rule out a rare burst."
+)
+_ROUNDING = 1e-9
 # Student's t for 1 to 4 degrees of freedom, where the series below is too rough.
 _SMALL_T = {0.95: (12.706, 4.303, 3.182, 2.776), 0.99: (63.657, 9.925, 5.841, 4.604)}
 
@@ -27,63 +43,346 @@ def student_t(confidence: float, freedom: float) -> float:
 
 @dataclass(frozen=True)
 class Estimate:
+    """A mean over trials, with its 95 % confidence interval."""
+
     mean: float
+    # Of trials.
     count: int
     # Of the mean. `None` without repeats.
     error: float | None
+    # The interval. `None` for a single trial, unless it has a bound.
+    low: float | None = None
+    high: float | None = None
+    # No packet was lost, so `high` is all that is known. See `BOUND_ASSUMES`.
+    is_bound: bool = False
 
     @classmethod
     def of(cls, values: Sequence[float]) -> "Estimate | None":
+        """By Student's t. Each value is of one trial."""
         if not values:
             return None
-        return cls(
-            fmean(values),
-            len(values),
-            stdev(values) / math.sqrt(len(values)) if values[1:] else None,
-        )
+        if len(values) == 1:
+            return cls(values[0], 1, None)
+        mean, count = fmean(values), len(values)
+        variance = math.fsum((value - mean) ** 2 for value in values) / (count - 1)
+        return cls.around(mean, count, math.sqrt(variance / count), count - 1)
+
+    @classmethod
+    def around(cls, mean: float, count: int, error: float, freedom: float) -> "Estimate":
+        margin = error * student_t(0.95, freedom)
+        return cls(mean, count, error, mean - margin, mean + margin)
+
+    @classmethod
+    def of_no_loss(cls, packets: int, count: int = 1) -> "Estimate":
+        """The exact one-sided bound, in percent: 0 of 200 is under 1.5."""
+        high = -100 * math.expm1(math.log(0.05) / packets)
+        return cls(0.0, count, 0.0 if count > 1 else None, 0.0, high, is_bound=True)
 
     @property
     def margin(self) -> float | None:
-        """Half the width of the 95 % confidence interval."""
-        return None if self.error is None else self.error * student_t(0.95, self.count - 1)
+        """From the mean to the farther end of the interval."""
+        if self.low is None or self.high is None:
+            return None
+        return max(self.mean - self.low, self.high - self.mean)
+
+    def within(self, least: float, most: float = math.inf) -> "Estimate":
+        """Cuts off the part of the interval that the quantity cannot reach."""
+        if self.low is None or self.high is None:
+            return self
+        return replace(self, low=max(self.low, least), high=min(self.high, most))
+
+    def show(self, unit: str = "", *, signed: bool = False) -> str:
+        """Such as "127 ± 15 µs", "0.2 (0.0 to 0.9) %", "under 1.5 %", or "12.3 µs" for one trial."""
+        sign, unit = "+" if signed else "", f" {unit}" if unit else ""
+        margin = self.margin or 0
+        if self.is_bound:
+            decimals = _decimals(margin, 2)
+            rounded_up = math.ceil(round(margin * 10**decimals, 6)) / 10**decimals
+            return f"under {_fixed(rounded_up, _decimals(rounded_up, 2))}{unit}"
+        if self.low is None or self.high is None or margin <= _ROUNDING * abs(self.mean):
+            return (sign if self.mean > 0 else "") + show_value(self.mean) + unit
+        # The margin keeps one digit, or two where the first is 1 or 2.
+        decimals = _decimals(margin / 3, 1)
+        if self.mean:
+            # Some loss is never rounded to none. A difference may be, if it is tiny beside its margin.
+            least = _decimals(self.mean, 1)
+            decimals = max(decimals, min(least, decimals + 1) if signed else least)
+        mean = _fixed(self.mean, decimals, sign)
+        if math.isclose(self.mean - self.low, self.high - self.mean, rel_tol=1e-6):
+            return f"{mean} ± {_fixed(margin, decimals)}{unit}"
+        low, high = (_fixed(end, decimals, sign) for end in (self.low, self.high))
+        return f"{mean} ({low} to {high}){unit}"
+
+
+def _decimals(value: float, digits: int) -> int:
+    """The decimal places that leave a value so many significant digits."""
+    return digits - 1 - math.floor(math.log10(abs(value)))
+
+
+def _fixed(value: float, decimals: int, sign: str = "") -> str:
+    return f"{round(value, decimals):{sign}z,.{max(0, decimals)}f}"
+
+
+def show_value(value: float | None, unit: str = "") -> str:
+    """A figure without an interval: three significant digits, and all before the point."""
+    if value is None:
+        return "n/a"
+    is_whole = abs(value - round(value)) <= _ROUNDING * abs(value)
+    text = _fixed(value, 0 if is_whole else max(0, _decimals(value, 3)))
+    return f"{text} {unit}" if unit else text
 
 
 @dataclass(frozen=True)
 class Quantity:
+    """A figure that a trial has at each receiver, or once for the whole network.
+
+    Wherever `receiver` is `None`, a figure of each receiver is their mean within the trial.
+    """
+
+    # As in CSV files.
     name: str
-    title: str
-    read: Callable[[Receiver], float | None]
+    label: str
+    unit: str
     is_timing: bool
+    read: Callable[[Receiver], float | None] = lambda _: None
+    # Set in place of `read`, for a figure of the whole network.
+    of_trial: Callable[[Trial], float | None] | None = None
+
+    @property
+    def title(self) -> str:
+        return f"{self.label} ({self.unit})" if self.unit else self.label
 
     def holds_in(self, trial: Trial) -> bool:
         # Latency at a load that was not offered says nothing either.
         return trial.valid and (trial.timing_valid or not self.is_timing)
 
-    def values(self, trials: Iterable[Trial], receiver: str, *, valid: bool = True) -> list[float]:
-        found = (
-            self.read(it)
-            for trial in trials
-            if self.holds_in(trial) == valid
-            for it in trial.receivers
-            if it.name == receiver
+    def value(self, trial: Trial, receiver: str | None = None) -> float | None:
+        """In one trial, valid or not."""
+        if self.of_trial:
+            return self.of_trial(trial)
+        found = map(self.read, _chosen(trial, receiver))
+        known = [value for value in found if value is not None]
+        return fmean(known) if known else None
+
+    def values(
+        self, trials: Iterable[Trial], receiver: str | None = None, *, valid: bool = True
+    ) -> list[float]:
+        """One for each trial that has it. With `valid=False`, those of the trials set aside."""
+        found = (self.value(trial, receiver) for trial in trials if self.holds_in(trial) == valid)
+        return [value for value in found if value is not None]
+
+    def estimate(self, trials: Iterable[Trial], receiver: str | None = None) -> Estimate | None:
+        """Over trials that repeat each other."""
+        values = self.values(trials, receiver)
+        estimate = Estimate.of(values)
+        return estimate.within(0) if estimate and min(values) >= 0 else estimate
+
+    def show(self, estimate: Estimate | None) -> str:
+        """With its unit. Under a heading that has the unit, use `estimate.show()`."""
+        return estimate.show(self.unit) if estimate else "n/a"
+
+
+def _chosen(trial: Trial, receiver: str | None) -> list[Receiver]:
+    return [each for each in trial.receivers if receiver in (None, each.name)]
+
+
+def packets_owed(trials: Iterable[Trial], receiver: str | None = None) -> int:
+    """Each packet counts once, however many receivers it was for: they share links, and so losses."""
+    return sum(max((each.sent for each in _chosen(trial, receiver)), default=0) for trial in trials)
+
+
+class _Loss(Quantity):
+    def value(self, trial: Trial, receiver: str | None = None) -> float | None:
+        """Of all packets owed, so a receiver that was a member for a moment weighs little."""
+        chosen = _chosen(trial, receiver)
+        sent = sum(each.sent for each in chosen)
+        return 100 * sum(each.lost for each in chosen) / sent if sent else None
+
+    def estimate(self, trials: Iterable[Trial], receiver: str | None = None) -> Estimate | None:
+        valid = [trial for trial in trials if self.holds_in(trial)]
+        if not (estimate := super().estimate(valid, receiver)):
+            return None
+        packets = packets_owed(valid, receiver)
+        if not estimate.mean:
+            return Estimate.of_no_loss(packets, estimate.count)
+        if estimate.low is None or estimate.high is None:
+            return estimate
+        # A few trials may lose the same number by chance, which does not make that number certain.
+        low, high = _wilson(estimate.mean / 100, packets)
+        widened = replace(
+            estimate, low=min(estimate.low, 100 * low), high=max(estimate.high, 100 * high)
         )
-        return [it for it in found if it is not None]
-
-    def estimate(self, trials: Iterable[Trial], receiver: str) -> Estimate | None:
-        return Estimate.of(self.values(trials, receiver))
+        return widened.within(0, 100)
 
 
-LOSS = Quantity("loss_percent", "Loss (%)", lambda it: it.loss and 100 * it.loss, False)
+def _wilson(share: float, packets: int) -> tuple[float, float]:
+    """Wilson's 95 % interval of a share of independent packets."""
+    weight = NormalDist().inv_cdf(0.975) ** 2 / packets
+    half = math.sqrt(weight * share * (1 - share) + weight**2 / 4)
+    return (share + weight / 2 - half) / (1 + weight), (share + weight / 2 + half) / (1 + weight)
+
+
+def _field(path: str) -> Callable[[object], float | None]:
+    """Reads a dotted path, any part of which may be missing."""
+    names = path.split(".")
+
+    def read(holder: Any) -> Any:
+        for name in names:
+            holder = getattr(holder, name, None)
+        return holder
+
+    return read
+
+
+def _at_receiver(name: str, label: str, unit: str, path: str = "", *, timing: bool) -> Quantity:
+    return Quantity(name, label, unit, timing, _field(path or name))
+
+
+def _timing(name: str, label: str, path: str = "") -> Quantity:
+    return _at_receiver(name, label, "µs", path, timing=True)
+
+
+def _count(name: str, label: str, path: str = "") -> Quantity:
+    return _at_receiver(name, label, "", path, timing=False)
+
+
+def _in_trial(name: str, label: str, unit: str, path: str = "", *, timing: bool) -> Quantity:
+    return Quantity(name, label, unit, timing, of_trial=_field(path or name))
+
+
+def _over(
+    name: str,
+    label: str,
+    unit: str,
+    combine: Callable[[list[float]], float],
+    read: Callable[[Trial], Iterable[float | None]],
+) -> Quantity:
+    """A count of the whole trial, made of those of its links, receivers or hosts."""
+
+    def of_trial(trial: Trial) -> float | None:
+        known = [value for value in read(trial) if value is not None]
+        return combine(known) if known else None
+
+    return Quantity(name, label, unit, False, of_trial=of_trial)
+
+
+def _copies(trial: Trial) -> list[int]:
+    return [link.copies for link in trial.link_stress]
+
+
+def _stretches(trial: Trial) -> list[float | None]:
+    return [receiver.delay_stretch for receiver in trial.receivers]
+
+
+def _longest_outage_s(receiver: Receiver) -> float | None:
+    if receiver.outages is None:
+        return None
+    return max((outage.duration_s for outage in receiver.outages), default=0.0)
+
+
+LOSS = _Loss("loss_percent", "Loss", "%", False, lambda each: each.loss and 100 * each.loss)
 GOODPUT = Quantity(
-    "goodput_mbps", "Delivered (Mbit/s)", lambda it: it.goodput_bps and it.goodput_bps / 1e6, False
+    "goodput_mbps",
+    "Delivered",
+    "Mbit/s",
+    False,
+    lambda receiver: receiver.goodput_bps and receiver.goodput_bps / 1e6,
 )
-TRIMMED = Quantity(
-    "latency_trimmed_mean_us",
-    "Latency without the top 5 % (µs)",
-    lambda it: it.latency_us.trimmed_mean,
-    True,
+MEDIAN = _timing("latency_p50_us", "Median latency", "latency_us.p50")
+TRIMMED = _timing(
+    "latency_trimmed_mean_us", "Latency without the top 5 %", "latency_us.trimmed_mean"
 )
-MEDIAN = Quantity("latency_p50_us", "Median latency (µs)", lambda it: it.latency_us.p50, True)
-TAIL = Quantity("latency_p99_us", "p99 latency (µs)", lambda it: it.latency_us.p99, True)
-JITTER = Quantity("jitter_mean_us", "Jitter (µs)", lambda it: it.jitter_mean_us, True)
+TAIL = _timing("latency_p99_us", "p99 latency", "latency_us.p99")
+JITTER = _timing("jitter_mean_us", "Jitter")
+STRESS = _count("link_stress", "Link stress")
+STRETCH = _count("delay_stretch", "Delay stretch")
+# These three are known only in a trial with events.
+OUTAGE = _at_receiver("outage_s", "Outages together", "s", timing=False)
+LONGEST_OUTAGE = Quantity("longest_outage_s", "Longest outage", "s", False, _longest_outage_s)
+REPAIR = _at_receiver("repair_s", "Repair", "s", timing=False)
+
+CPU = _in_trial("cpu_per_packet_us", "CPU time per packet", "µs", "cpu.per_packet_us", timing=True)
+CONTROL = _in_trial("control_bps", "Control traffic", "bit/s", "overlay.control_bps", timing=False)
+# The same for a reader.
+CONTROL_KBPS = replace(
+    CONTROL, unit="kbit/s", of_trial=lambda trial: (bps := CONTROL.value(trial)) and bps / 1e3
+)
+PACKING = _in_trial(
+    "packets_per_datagram", "Packets a datagram", "", "overlay.packets_per_datagram", timing=False
+)
+SPREAD = _in_trial(
+    "delivery_spread_p50_us", "Median delivery spread", "µs", "delivery_spread_us.p50", timing=True
+)
+SPREAD_TAIL = _in_trial(
+    "delivery_spread_p99_us", "p99 delivery spread", "µs", "delivery_spread_us.p99", timing=True
+)
+CHANNEL_CHANGE = _in_trial(
+    "channel_change_p50_ms",
+    "Median channel change",
+    "ms",
+    "channel_changes.time_ms.p50",
+    timing=True,
+)
+TOTAL_COPIES = _over("link_copies_total", "Copies on all links", "", sum, _copies)
+MEAN_STRESS = _over("link_stress_mean", "Mean link stress", "", fmean, _copies)
+MOST_STRESS = _over("link_stress_max", "Largest link stress", "", max, _copies)
+MEAN_STRETCH = _over("delay_stretch_mean", "Mean delay stretch", "", fmean, _stretches)
+MOST_STRETCH = _over("delay_stretch_max", "Largest delay stretch", "", max, _stretches)
+WORST_OUTAGE = _over(
+    "longest_outage_max_s",
+    "Longest outage at any receiver",
+    "s",
+    max,
+    lambda trial: map(_longest_outage_s, trial.receivers),
+)
+UNWANTED = _over(
+    "unwanted_total",
+    "Unwanted packets at all hosts",
+    "",
+    sum,
+    lambda trial: trial.unwanted().values(),
+)
+
+# The few that a table on the page has room for.
 QUANTITIES = (LOSS, GOODPUT, MEDIAN, TRIMMED, TAIL, JITTER)
+# All that there are. An estimate is `None` where the trials do not have the quantity.
+OF_RECEIVERS = (
+    *QUANTITIES,
+    *(STRESS, STRETCH, OUTAGE, LONGEST_OUTAGE, REPAIR),
+    _timing("latency_min_us", "Least latency", "latency_us.min"),
+    _timing("latency_mean_us", "Mean latency", "latency_us.mean"),
+    _timing("latency_p90_us", "p90 latency", "latency_us.p90"),
+    _timing("latency_p999_us", "p99.9 latency", "latency_us.p999"),
+    _timing("latency_max_us", "Largest latency", "latency_us.max"),
+    _timing("pdv_p99_us", "p99 delay variation", "pdv_us.p99"),
+    _timing("ipdv_mean_absolute_us", "Mean absolute IPDV", "ipdv_us.mean_absolute"),
+    _timing("skew_p50_us", "Median skew", "skew_us.p50"),
+    _timing("skew_p99_us", "p99 skew", "skew_us.p99"),
+    _timing("rtp_jitter_mean_us", "RTP jitter", "rtp.jitter_mean_us"),
+    _at_receiver("ts_delay_factor_ms", "Delay factor", "ms", "ts.delay_factor_ms", timing=True),
+    _count("late", "Late packets"),
+    _count("duplicates", "Duplicates"),
+    _count("reordered", "Reordered packets"),
+    _count("corrupt", "Corrupt packets"),
+    _count("checksum_errors", "Checksum errors"),
+    _count("receiver_drops", "Drops at the receiver's socket"),
+    _count("loss_periods", "Runs of lost packets"),
+    _count("longest_loss_period", "Longest run of lost packets"),
+    _count("join_lost", "Packets missed while joining"),
+    _count("lost_on_all", "Packets lost on all feeds"),
+    _count("unwanted", "Unwanted packets"),
+    _count("rtp_lost", "RTP packets lost", "rtp.lost"),
+    _count("ts_continuity_errors", "Continuity errors", "ts.continuity_errors"),
+    _count("ts_media_loss_rate", "Media loss per second", "ts.media_loss_rate"),
+)
+OF_TRIALS = (
+    *(CPU, CONTROL, PACKING, SPREAD, SPREAD_TAIL, CHANNEL_CHANGE, TOTAL_COPIES, MEAN_STRESS),
+    *(MOST_STRESS, MEAN_STRETCH, MOST_STRETCH, WORST_OUTAGE, UNWANTED),
+    _in_trial("offered_pps", "Offered rate", "packets/s", timing=False),
+    _in_trial("convergence_s", "First probe everywhere after", "s", timing=True),
+    _in_trial("resent", "Datagrams resent", "", "overlay.recovery.resent", timing=False),
+    _in_trial("recovered", "Datagrams recovered", "", "overlay.recovery.recovered", timing=False),
+    _in_trial(
+        "unrecovered", "Datagrams given up", "", "overlay.recovery.unrecovered", timing=False
+    ),
+)

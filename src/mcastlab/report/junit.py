@@ -6,7 +6,9 @@ from mcastlab.results import Results
 
 
 def _legal(text: str) -> str:
-    return "".join(it if it.isprintable() or it == "\n" else "\ufffd" for it in text)
+    return "".join(
+        letter if letter.isprintable() or letter == "\n" else "\ufffd" for letter in text
+    )
 
 
 def junit_xml(topology: str, results: Results | None, error: str | None) -> str:
@@ -23,18 +25,18 @@ def junit_xml(topology: str, results: Results | None, error: str | None) -> str:
     for check in results.checks if results else ():
         trial = trials[check.trial]
         element = case(
-            f"{trial.topology}.{trial.mode}",
+            f"{trial.topology}.{trial.variant}",
             f"trial {trial.id}: {check.metric} at {check.receiver}",
         )
         if check.outcome == "met":
             SubElement(element, "system-out").text = check.message
         else:
             findings = [
-                it.message
-                for it in getattr(trial, "diagnosis", [])
-                if check.receiver in it.receivers
+                finding.message
+                for finding in getattr(trial, "diagnosis", [])
+                if check.receiver in finding.receivers
             ]
-            reasons = [check.message, *findings, *(it.message for it in trial.warnings)]
+            reasons = [check.message, *findings, *(warning.message for warning in trial.warnings)]
             SubElement(
                 element, "failure", type=check.outcome, message=check.message
             ).text = "\n".join(reasons)

@@ -1,56 +1,95 @@
 """report.html, which needs no network, and beside it each figure and table as a file."""
 
+import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment
 
-from mcastlab import units
-from mcastlab.folder import REPORT_NAME, make_folders, write_atomically
-from mcastlab.plan.model import MODES
-from mcastlab.report import estimates, tables, thesis, words
+from mcastlab.report import page_parts, tables, templating, thesis, words
 from mcastlab.report.benchmark_tables import benchmark_tables
-from mcastlab.report.conclusions import conclusions
-from mcastlab.report.course_figure import course_plate
+from mcastlab.report.charts import Chart, looks_for
+from mcastlab.report.chosen_figures import ChapterCharts, chapter_charts, overview_charts
+from mcastlab.report.conclusions import answer
 from mcastlab.report.csv_text import csv_text
-from mcastlab.report.differences import differences
-from mcastlab.report.load_figures import load_plates
-from mcastlab.report.network_figure import network_plate
-from mcastlab.report.overview_figures import conditions_plates, hops_plate
-from mcastlab.report.pair_figures import pair_plate
-from mcastlab.report.pair_words import details
-from mcastlab.report.plates import Looks, Plate, looks_for
-from mcastlab.report.receiver_figure import receiver_plate
-from mcastlab.report.scenarios import Scenario, pair_sections, scenarios, variants_of
+from mcastlab.report.differences import compare
+from mcastlab.report.network_figure import network_figure
+from mcastlab.report.pair_figures import pair_figure
+from mcastlab.report.plot_requests import PlotRequest, requested_figures
+from mcastlab.report.rendering import RenderedFigure, render
+from mcastlab.report.scenarios import Scenario, pair_sections, scenarios, variant_ranks
 from mcastlab.results import Results
+from mcastlab.results.folder import REPORT_NAME, make_folders, write_atomically
 
-# With more kinds of traffic than this, each has only its table, folded away.
-_MOST_OPEN_SECTIONS = 8
+# Lists the figures that the last report drew, so that the next can remove those that it has not.
+_DRAWN = "figures/.drawn"
 
 
 @dataclass(frozen=True)
 class _Chapter:
     scenario: Scenario
-    network: Plate
-    plates: list[Plate]
+    network: RenderedFigure | None
+    figures: list[RenderedFigure]
     # One for each section, or none at all.
-    of_sections: list[Plate]
+    of_sections: list[RenderedFigure]
 
 
-def _chapter(scenario: Scenario, looks: Looks, is_small: bool) -> _Chapter:
-    variants = {it: scenario.trials(it) for it in scenario.variants}
-    return _Chapter(
-        scenario,
-        network_plate(scenario.title, scenario.plans, variants, looks),
-        [*load_plates(scenario, looks), course_plate(scenario, looks)],
-        [receiver_plate(scenario.title, it, looks) for it in scenario.sections if is_small],
-    )
+@dataclass(frozen=True)
+class _Figures:
+    # In the page's order, which gives them their numbers.
+    every: list[RenderedFigure]
+    overview: list[RenderedFigure]
+    # Those on which no stream ran.
+    networks: list[RenderedFigure]
+    chapters: list[_Chapter]
+    of_pairs: list[RenderedFigure]
+
+    def files(self) -> dict[str, str | bytes]:
+        files: dict[str, str | bytes] = {}
+        for number, figure in enumerate(self.every, 1):
+            stem = f"figures/{number:02}-{figure.stem}"
+            files |= {f"{stem}.svg": figure.svg, f"{stem}.pdf": figure.pdf}
+        return files
+
+
+def _draw(
+    overview: list[Chart],
+    networks: list[Chart],
+    chapters: list[tuple[Scenario, ChapterCharts]],
+    of_pairs: list[Chart],
+) -> _Figures:
+    in_chapters = (chart for _, charts in chapters for chart in charts)
+    drawn = render([*overview, *networks, *in_chapters, *of_pairs])
+
+    def each(charts: list[Chart]) -> list[RenderedFigure]:
+        return [drawn[chart] for chart in charts]
+
+    finished = [
+        _Chapter(
+            scenario,
+            drawn[its.network] if its.network else None,
+            each(its.others),
+            each(its.of_sections),
+        )
+        for scenario, its in chapters
+    ]
+    return _Figures(list(drawn.values()), each(overview), each(networks), finished, each(of_pairs))
+
+
+def _remove_stale_figures(folder: Path, names: Collection[str]) -> None:
+    """An earlier report's figure would pass for one of these trials."""
+    with suppress(OSError):
+        earlier = (folder / _DRAWN).read_text(errors="replace").split()
+        for name in set(earlier).difference(names):
+            if re.fullmatch(r"figures/\d+-[a-z0-9_-]*\.(svg|pdf)", name):
+                (folder / name).unlink(missing_ok=True)
 
 
 def _repeating(command: list[str]) -> str:
-    """Without the folder, which is taken."""
+    """The command that repeats a run. It leaves out the folder, which is in use now."""
     flags = ("--out", "--resume")
     kept = [
         word
@@ -61,23 +100,12 @@ def _repeating(command: list[str]) -> str:
 
 
 def _templates() -> Environment:
-    templates = Environment(
-        loader=PackageLoader("mcastlab.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    templates = templating.templates()
     templates.filters |= {
-        "number": units.show_number,
-        "share": units.show_share,
-        "rate": units.show_rate,
         "command": _repeating,
-        "details": details,
-        "links": words.describe_links,
-        "metric": words.show_metric,
+        **page_parts.FILTERS,
     }
-    templates.globals["quantities"] = estimates.QUANTITIES
+    templates.globals["most_events"] = words.MOST_EVENTS
     return templates
 
 
@@ -87,67 +115,82 @@ def _export(folder: Path, files: Mapping[str, str | bytes]) -> None:
         write_atomically(folder / relative, content)
 
 
-def write_report(runs: Mapping[str, Results], folder: Path) -> None:
+def write_report(
+    runs: Mapping[str, Results],
+    folder: Path,
+    requests: Iterable[PlotRequest] = (),
+    *,
+    all_figures: bool = False,
+) -> None:
     found, pairs = scenarios(runs), pair_sections(runs)
-    looks = looks_for(
-        variant
-        for _, variant, _ in sorted(variants_of(runs), key=lambda it: MODES.index(it[2].mode))
-    )
-    is_small = sum(len(it.sections) for it in found) <= _MOST_OPEN_SECTIONS
-    chapters = [_chapter(it, looks, is_small) for it in found]
+    looks = looks_for(variant_ranks(runs))
     others = {
-        it.topology: it
+        plan.topology: plan
         for run in runs.values()
-        for it in sorted(run.plans.values(), key=lambda it: it.mode == "overlay")
+        for plan in sorted(run.plans.values(), key=lambda plan: plan.mode == "overlay")
     }
-    networks = [
-        network_plate(name, [plan], {}, looks)
-        for name, plan in others.items()
-        if all(it.topology != name for it in found)
-    ]
-    overview = [*hops_plate(found, looks), *conditions_plates(found, looks)]
-    of_pairs = [pair_plate(it, looks) for it in pairs]
-    compared = list(differences(found, next(iter(runs))))
+    requested = requested_figures(requests, found, looks)
+    figures = _draw(
+        [*requested, *overview_charts(found, looks, everything=all_figures)],
+        [
+            network_figure(name, [plan], [], looks)
+            for name, plan in others.items()
+            if all(scenario.topology != name for scenario in found)
+        ],
+        list(zip(found, chapter_charts(found, looks, everything=all_figures), strict=True)),
+        [pair_figure(section, looks) for section in pairs],
+    )
+    comparison = compare(found, runs)
     findings = {name: thesis.findings(run) for name, run in runs.items()}
 
     rows = {
         "means": list(tables.mean_rows(found)),
+        "conditions": list(tables.condition_rows(runs)),
+        "links": list(tables.link_rows(runs)),
         "benchmarks": list(tables.benchmark_rows(runs)),
         "outages": list(tables.outage_rows(runs)),
-        "differences": list(map(tables.difference_row, compared)),
-        "thesis": [{"run": name, **asdict(it)} for name, each in findings.items() for it in each],
+        "bystanders": list(tables.bystander_rows(runs)),
+        "channel_changes": list(tables.channel_change_rows(runs)),
+        "differences": list(map(tables.difference_row, comparison.differences)),
+        "thesis": [
+            {"run": name, **asdict(finding)} for name, each in findings.items() for finding in each
+        ],
     }
     files: dict[str, str | bytes] = {
-        f"tables/{name}.csv": csv_text(list(it[0]), it) for name, it in rows.items() if it
+        f"tables/{name}.csv": csv_text(list(table[0]), table)
+        for name, table in rows.items()
+        if table
     }
-    plates = [
-        *overview,
-        *networks,
-        *(it for each in chapters for it in (each.network, *each.plates, *each.of_sections)),
-        *of_pairs,
-    ]
-    for number, plate in enumerate(plates, 1):
-        files |= {
-            f"figures/{number:02}-{plate.stem}.svg": plate.svg,
-            f"figures/{number:02}-{plate.stem}.pdf": plate.pdf,
-        }
+    drawn = figures.files()
+    files |= drawn | {_DRAWN: "\n".join(drawn)}
+    names = [*(scenario.topology for scenario in found if scenario.topology in others), *others]
     files[REPORT_NAME] = (
         _templates()
         .get_template("report.html")
         .render(
-            title=", ".join(dict.fromkeys([*(it.topology for it in found), *others])),
-            runs=runs,
-            conclusions={name: conclusions(run) for name, run in runs.items()},
-            findings={
-                name: (it, thesis.what_differs(runs[name])) for name, it in findings.items() if it
+            title=", ".join(dict.fromkeys(others[name].backbone or name for name in names)),
+            channels={
+                (name, trial.id): trial
+                for name, run in runs.items()
+                for trial in run.multicast_trials
+                if trial.is_channel
             },
-            differences=compared,
-            numbers={plate: number for number, plate in enumerate(plates, 1)},
-            overview=overview,
-            networks=networks,
-            chapters=chapters,
+            runs=runs,
+            answers={name: answer(run) for name, run in runs.items()},
+            findings={
+                name: (verdicts, thesis.what_differs(runs[name]))
+                for name, verdicts in findings.items()
+                if verdicts
+            },
+            differences=comparison.differences,
+            left_out=comparison.left_out,
+            numbers={figure: number for number, figure in enumerate(figures.every, 1)},
+            overview=figures.overview,
+            networks=figures.networks,
+            chapters=figures.chapters,
             benchmarks=benchmark_tables(runs),
-            pair_sections=list(zip(pairs, of_pairs, strict=True)),
+            pair_sections=list(zip(pairs, figures.of_pairs, strict=True)),
         )
     )
+    _remove_stale_figures(folder, drawn)
     _export(folder, files)

@@ -1,16 +1,26 @@
 """A plot for each kind of test between a client and servers, with modes side by side."""
 
-import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter
-
-from mcastlab.report.plates import Looks, Plate, make_plate
-from mcastlab.report.scenarios import Section
+from mcastlab.report.charts import (
+    DASHES,
+    Key,
+    Look,
+    Looks,
+    Panel,
+    Plot,
+    Scale,
+    Series,
+    heights,
+    known,
+    scale_for,
+    scale_of,
+    sentences,
+)
+from mcastlab.report.scenarios import Column, Section
 from mcastlab.results import (
     Iperf3Trial,
     Latency,
@@ -21,11 +31,11 @@ from mcastlab.results import (
     UdpTrial,
 )
 
-_DASHES = ("-", "--", ":", "-.")
 _MOST_LINES = 4
+_TIME, _SIZE = "Time (s)", "Size (B)"
 # Draws a line on the left or the right: its x and y, and what sets it apart from the trial's others.
 Draw = Callable[[int, Sequence[float], Sequence[float | None], str], None]
-# The title and the x label, for the left and for the right.
+# The labels of y and x, for the left and for the right.
 Labels = list[tuple[str, str]]
 
 
@@ -39,34 +49,34 @@ def _percentiles(latency: Latency) -> tuple[list[float], list[float | None]]:
 
 
 def _tcp(trial: TcpTrial, draw: Draw) -> Labels:
-    times = [it.end_s for it in trial.intervals]
+    times = [interval.end_s for interval in trial.intervals]
     if trial.pattern != "pull":
         draw(
             0,
             times,
-            _scaled([it.send_bps for it in trial.intervals], 1e6),
-            "push" * (trial.pattern == "duplex"),
+            _scaled([interval.send_bps for interval in trial.intervals], 1e6),
+            "push" if trial.pattern == "duplex" else "",
         )
     if trial.pattern != "push":
         draw(
             0,
             times,
-            _scaled([it.receive_bps for it in trial.intervals], 1e6),
-            "pull" * (trial.pattern == "duplex"),
+            _scaled([interval.receive_bps for interval in trial.intervals], 1e6),
+            "pull" if trial.pattern == "duplex" else "",
         )
-    draw(1, times, _scaled([it.rtt_us.mean for it in trial.intervals], 1e3), "")
-    return [("Goodput (Mbit/s)", "s"), ("Mean round trip under load (ms)", "s")]
+    draw(1, times, _scaled([interval.rtt_us.mean for interval in trial.intervals], 1e3), "")
+    return [("Goodput (Mbit/s)", _TIME), ("Mean round trip under load (ms)", _TIME)]
 
 
 def _udp(trial: UdpTrial, draw: Draw) -> Labels:
-    for it in trial.receivers[:_MOST_LINES]:
-        name, bins = it.name * (len(trial.receivers) > 1), it.bins
+    for receiver in trial.receivers[:_MOST_LINES]:
+        name, bins = receiver.name * (len(trial.receivers) > 1), receiver.bins
         lost = [100 * (1 - got / sent) for sent, got in zip(bins.sent, bins.received, strict=False)]
         draw(0, list(accumulate(bins.sent)), lost, name)
-        draw(1, *_percentiles(it.latency_us), name)
+        draw(1, *_percentiles(receiver.latency_us), name)
     return [
-        ("Loss (%)", "packets sent"),
-        ("Latency, one-way (ms)", "percentile"),
+        ("Loss (%)", "Packets sent"),
+        ("Latency, one-way (ms)", "Percentile"),
     ]
 
 
@@ -75,35 +85,45 @@ def _requests(trial: RequestTrial, draw: Draw) -> Labels:
         draw(0, *_percentiles(trial.cases[0].first_byte_us), "")
         draw(1, *_percentiles(trial.cases[0].rtt_us), "")
         return [
-            ("Time to the answer's head (ms)", "percentile"),
-            ("Time to its end (ms)", "percentile"),
+            ("Time to the answer's head (ms)", "Percentile"),
+            ("Time to its end (ms)", "Percentile"),
         ]
     for protocol in dict.fromkeys(case.protocol for case in trial.cases):
         cases = sorted(
-            (it for it in trial.cases if it.protocol == protocol), key=lambda it: it.bytes or 0
+            (case for case in trial.cases if case.protocol == protocol),
+            key=lambda case: case.bytes or 0,
         )
         for side, name in enumerate(("p50", "p99")):
             draw(
                 side,
-                [it.bytes or 1 for it in cases],
-                _scaled([getattr(it.rtt_us, name) for it in cases], 1e3),
+                [case.bytes or 1 for case in cases],
+                _scaled([getattr(case.rtt_us, name) for case in cases], 1e3),
                 protocol,
             )
-    return [("Median round trip (ms)", "bytes"), ("p99 round trip (ms)", "bytes")]
+    return [("Median round trip (ms)", _SIZE), ("p99 round trip (ms)", _SIZE)]
 
 
 def _stream(trial: StreamTrial, draw: Draw) -> Labels:
-    times = [it.end_s for it in trial.intervals]
-    draw(0, times, _scaled([it.bps for it in trial.intervals], 1e6), "")
-    draw(1, times, list(accumulate(it.dropped for it in trial.intervals)), "")
-    return [("Received (Mbit/s)", "s"), ("Frames dropped so far", "s")]
+    times = [interval.end_s for interval in trial.intervals]
+    draw(0, times, _scaled([interval.bps for interval in trial.intervals], 1e6), "")
+    draw(1, times, list(accumulate(interval.dropped for interval in trial.intervals)), "")
+    return [("Received (Mbit/s)", _TIME), ("Frames dropped so far", _TIME)]
 
 
 def _iperf3(trial: Iperf3Trial, draw: Draw) -> Labels:
     # Its last interval is a sliver, with a rate that means little.
-    whole = [it for it in trial.intervals if it.end_s - it.start_s > trial.intervals[0].end_s / 4]
-    draw(0, [it.end_s for it in whole], [it.goodput_bps / 1e6 for it in whole], "")
-    return [("Goodput (Mbit/s)", "s")]
+    whole = [
+        interval
+        for interval in trial.intervals
+        if interval.end_s - interval.start_s > trial.intervals[0].end_s / 4
+    ]
+    draw(
+        0,
+        [interval.end_s for interval in whole],
+        [interval.goodput_bps / 1e6 for interval in whole],
+        "",
+    )
+    return [("Goodput (Mbit/s)", _TIME)]
 
 
 _PLOTS: dict[str, Callable[[Any, Draw], Labels]] = {
@@ -116,51 +136,45 @@ _PLOTS: dict[str, Callable[[Any, Draw], Labels]] = {
 }
 
 
-def _drawer(sides: list[Axes], label: str, look: tuple[str, str], trial: PairTrial) -> Draw:
-    variants: list[str] = []
+def _drawer(
+    sides: list[list[Series]], keys: list[Key], column: Column[PairTrial], look: Look
+) -> Draw:
+    """A trial's first line has its variant's dashes, and the others take the next ones."""
+    names: dict[str, Look] = {}
+    is_void = not column.trial.is_sound
 
-    def draw(side: int, xs: Sequence[float], ys: Sequence[float | None], variant: str) -> None:
-        variants.extend([variant] * (variant not in variants))
-        is_valid = trial.valid and trial.timing_valid
-        sides[side].plot(
-            xs,
-            [math.nan if y is None else y for y in ys],
-            _DASHES[variants.index(variant) % len(_DASHES)],
-            label=f"{label} {variant}".strip() + " (not valid)" * (not trial.valid),
-            color=look[0],
-            marker=look[1] if len(xs) <= 60 else "",
-            markersize=4,
-            markerfacecolor=look[0] if is_valid else "white",
-        )
+    def draw(side: int, xs: Sequence[float], ys: Sequence[float | None], name: str) -> None:
+        if name not in names:
+            dashes = DASHES[(DASHES.index(look.dashes) + 2 * len(names)) % len(DASHES)]
+            names[name] = look._replace(dashes=dashes)
+            label = sentences(column.label, name, "(not valid)" if not column.trial.valid else "")
+            keys.append(Key(label, names[name], is_hollow=is_void))
+        sides[side].append(Series(names[name], xs, known(ys), is_hollow=is_void))
 
     return draw
 
 
-def pair_plate(section: Section[PairTrial], looks: Looks) -> Plate:
-    def paint(figure: Figure) -> None:
-        count = 1 if section.columns[0].trial.kind == "iperf3" else 2
-        sides, labels = [figure.add_subplot(1, count, 1 + it) for it in range(count)], Labels()
-        for column in section.columns:
-            labels = _PLOTS[column.trial.kind](
-                column.trial, _drawer(sides, column.label, looks[column.variant], column.trial)
-            )
-        for axes, (title, unit) in zip(sides, labels, strict=True):
-            axes.set_title(title)
-            axes.set_xlabel(unit)
-            if unit == "bytes":
-                axes.set_xscale("log")
-                axes.xaxis.set_major_formatter("{x:,g}")
-                axes.xaxis.set_minor_formatter(NullFormatter())
-            elif unit == "s":
-                axes.set_xlim(left=0)
-            axes.set_ylim(
-                0, max(axes.get_ylim()[1] * 1.05, 1 if title.startswith(("Loss", "Frames")) else 0)
-            )
-        figure.legend(
-            *sides[0].get_legend_handles_labels(),
-            loc="outside lower center",
-            ncols=5,
-            frameon=False,
-        )
+def _level_scale(label: str, lines: list[Series]) -> Scale:
+    places = [x for line in lines for x in line.xs]
+    scale = scale_for(label, places)
+    if label == _SIZE and places:
+        return replace(scale, limits=(min(places) / 1.3, max(places) * 1.3), is_log=True)
+    return scale
 
-    return make_plate(section.title, f"The course of {section.title}.", paint)
+
+def pair_figure(section: Section[PairTrial], looks: Looks) -> Plot:
+    sides: list[list[Series]] = [[], []]
+    keys, labels = list[Key](), Labels()
+    for column in section.columns:
+        draw = _drawer(sides, keys, column, looks[column.variant])
+        labels = _PLOTS[column.trial.kind](column.trial, draw)
+    panels = [
+        Panel(_level_scale(x, lines), scale_of(y, lines), lines)
+        for (y, x), lines in zip(labels, sides, strict=False)
+    ]
+    shown = [panel for panel in panels if any(heights(panel.marks))] or panels[:1]
+    zeros = (panel for panel in panels if panel not in shown and heights(panel.marks))
+    caption = sentences(
+        f"The course of {section.title}.", *(f"{panel.y.label}: 0 throughout." for panel in zeros)
+    )
+    return Plot(section.title, caption, keys, [shown])

@@ -1,13 +1,13 @@
 """What a test between a client and servers found, in a sentence."""
 
 from mcastlab.results import Iperf3Trial, PairTrial, RequestTrial, StreamTrial, TcpTrial, UdpTrial
-from mcastlab.units import show_number, show_rate
+from mcastlab.spec.units import show_number, show_rate
 
 
 def _rate(trial: TcpTrial | Iperf3Trial) -> str:
-    return "at least " * any(it.code == "machine_limited" for it in trial.warnings) + show_rate(
-        trial.goodput_bps
-    )
+    return (
+        "at least " if any(warning.code == "machine_limited" for warning in trial.warnings) else ""
+    ) + show_rate(trial.goodput_bps)
 
 
 def details(trial: PairTrial) -> str:
@@ -21,12 +21,13 @@ def details(trial: PairTrial) -> str:
             )
         case UdpTrial():
             received, sent = (
-                sum(getattr(it, name) for it in trial.receivers) for name in ("received", "sent")
+                sum(getattr(receiver, name) for receiver in trial.receivers)
+                for name in ("received", "sent")
             )
             return f"{received:,} of {sent:,} delivered, at {show_number(trial.offered_pps, 1)} packets/s."
         case RequestTrial():
             answered, sent = (
-                sum(getattr(it, name) for it in trial.cases) for name in ("answered", "sent")
+                sum(getattr(case, name) for case in trial.cases) for name in ("answered", "sent")
             )
             return f"{answered:,} of {sent:,} answered, on {'a new' if trial.reconnect else 'a kept'} connection."
         case StreamTrial():

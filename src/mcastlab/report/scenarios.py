@@ -1,15 +1,18 @@
-"""Sets like beside like: trials by network and conditions, then by traffic, then by mode."""
+"""Sets like beside like: trials by network and conditions, then by traffic, then by variant."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Generic, TypeVar
+from itertools import groupby
+from operator import attrgetter
+from typing import Generic, TypeVar, cast
 
-from mcastlab.measure.stream import MAX_TTL
 from mcastlab.plan.model import MODES, Plan
-from mcastlab.report.words import describe_links, traffic_of
-from mcastlab.results import AnyTrial, PairTrial, Results, Trial
+from mcastlab.report.conditions import UNIMPAIRED, Conditions, conditions_of, name_conditions
+from mcastlab.report.words import traffic_of
+from mcastlab.results import AnyTrial, PairTrial, Results, Trial, WatchedTrial
+from mcastlab.results.variants import variant_names
 
 T = TypeVar("T", bound=AnyTrial)
 
@@ -17,10 +20,16 @@ T = TypeVar("T", bound=AnyTrial)
 @dataclass(frozen=True)
 class Column(Generic[T]):
     run: str
-    # What its repeats share: the mode, and the run and the forwarder where there are several.
+    # The variant's name, after the run's where there are several.
     variant: str
     label: str
     trial: T
+    # Its variant's place among all. The baseline comes first.
+    rank: int
+    plan: Plan
+    conditions: Conditions
+    # Empty for a plain network.
+    conditions_name: str
 
 
 @dataclass
@@ -37,9 +46,17 @@ class Section(Generic[T]):
             grouped.setdefault(column.variant, []).append(column.trial)
         return grouped
 
+    @property
+    def has_repeats(self) -> bool:
+        return len(self.columns) > len(self.variants)
 
+
+@dataclass
 class StreamSection(Section[Trial]):
-    """Those of one scenario and one traffic."""
+    """The trials of one scenario and one traffic."""
+
+    # Set where another section differs only in its number of packets.
+    count: int | None = None
 
     @property
     def payload_bytes(self) -> int:
@@ -57,8 +74,14 @@ class StreamSection(Section[Trial]):
     def receivers(self) -> dict[str, int]:
         """Their hops, by name."""
         return {
-            it.name: it.hops for column in reversed(self.columns) for it in column.trial.receivers
+            receiver.name: receiver.hops
+            for column in reversed(self.columns)
+            for receiver in column.trial.receivers
         }
+
+    @property
+    def is_watched(self) -> bool:
+        return isinstance(self.columns[0].trial, WatchedTrial)
 
     @property
     def is_impaired(self) -> bool:
@@ -67,14 +90,22 @@ class StreamSection(Section[Trial]):
     @property
     def has_events(self) -> bool:
         return any(
-            it.outages is not None for column in self.columns for it in column.trial.receivers
+            receiver.outages is not None
+            for column in self.columns
+            for receiver in column.trial.receivers
         )
+
+    @property
+    def has_feeds(self) -> bool:
+        return any(column.trial.feeds for column in self.columns)
 
     @property
     def has_detours(self) -> bool:
         """Whether any link carries a packet twice, or any path is not the direct one."""
-        receivers = (it for column in self.columns for it in column.trial.receivers)
-        return any((it.link_stress, it.delay_stretch) != (1, 1) for it in receivers)
+        receivers = (receiver for column in self.columns for receiver in column.trial.receivers)
+        return any(
+            (receiver.link_stress, receiver.delay_stretch) != (1, 1) for receiver in receivers
+        )
 
 
 @dataclass
@@ -90,14 +121,16 @@ class Scenario:
     def title(self) -> str:
         return (
             self.topology
-            + f" from {self.sender}" * bool(self.sender)
-            + f": {self.conditions}" * bool(self.conditions)
+            + (f" from {self.sender}" if self.sender else "")
+            + (f": {self.conditions}" if self.conditions else "")
         )
 
     @property
     def variants(self) -> list[str]:
         columns = (column for section in self.sections for column in section.columns)
-        return list(dict.fromkeys(it.variant for it in sorted(columns, key=_rank)))
+        return list(
+            dict.fromkeys(column.variant for column in sorted(columns, key=attrgetter("rank")))
+        )
 
     @property
     def receivers(self) -> dict[str, int]:
@@ -105,123 +138,181 @@ class Scenario:
 
     @property
     def farthest(self) -> str:
-        return max(self.receivers.items(), key=lambda it: it[1])[0]
+        return max(self.receivers.items(), key=lambda item: item[1])[0]
 
     @property
     def has_repeats(self) -> bool:
-        return any(len(it.columns) > len(it.variants) for it in self.sections)
+        return any(section.has_repeats for section in self.sections)
 
     def trials(self, variant: str) -> list[Trial]:
         return [trial for section in self.sections for trial in section.variants.get(variant, [])]
 
 
-def _rank(column: Column[T]) -> tuple[int, str]:
-    return MODES.index(column.trial.mode), column.trial.forwarder
-
-
-def conditions_of(trial: Trial, plan: Plan) -> str:
-    parts = [
-        describe_links(trial.impairments),
-        *(f"beside {it}" for it in trial.background),
-        ", ".join(map(str, plan.events)) or ("changes during the trial" if trial.events else ""),
-        f"group {trial.group}" * (trial.group != plan.groups[0]),
-        f"TTL {trial.ttl}" * (trial.ttl != MAX_TTL),
-    ]
-    return "; ".join(filter(None, parts))
-
-
 def variants_of(runs: Mapping[str, Results]) -> Iterator[tuple[str, str, AnyTrial]]:
     """Each trial, after its run's name and its variant."""
     for name, run in runs.items():
-        forwarders = Counter(mode for mode, _ in {(it.mode, it.forwarder) for it in run.trials})
-        for trial in run.trials:
-            by = f" by {trial.forwarder}" * (forwarders[trial.mode] > 1)
-            yield name, f"{name}: " * (len(runs) > 1) + trial.mode + by, trial
+        prefix = f"{name}: " if len(runs) > 1 else ""
+        variants = variant_names(run.trials, run.plans, run.named_variants)
+        for variant, trial in zip(variants, run.trials, strict=True):
+            yield name, prefix + variant, trial
 
 
-def _columns(entries: list[tuple[str, str, T]]) -> list[Column[T]]:
-    uses = Counter(variant for _, variant, _ in entries)
-    columns = [
-        Column(run, variant, variant + f" {it.id}" * (uses[variant] > 1), it)
-        for run, variant, it in entries
-    ]
-    return sorted(columns, key=_rank)
+def variant_ranks(runs: Mapping[str, Results]) -> dict[str, int]:
+    """Each variant's place: as the user listed them, or else by mode and forwarder."""
+    places = {}
+    for run, variant, trial in variants_of(runs):
+        named = runs[run].named_variants
+        listed = named.index(trial.variant) if trial.variant in named else 0
+        by_mode = 0 if trial.variant in named else MODES.index(trial.mode)
+        places[variant] = listed + by_mode, trial.forwarder, list(runs).index(run)
+    return {variant: rank for rank, variant in enumerate(sorted(places, key=places.__getitem__))}
 
 
-def scenarios(runs: Mapping[str, Results]) -> list[Scenario]:
-    """Runs that each had one set of conditions stand side by side, even if those differ."""
+def columns_of(runs: Mapping[str, Results]) -> list[Column[AnyTrial]]:
+    """Every trial that a report shows for its own sake, in the order in which they ran."""
     entries = [
-        (run, variant, it)
-        for run, variant, it in variants_of(runs)
-        if isinstance(it, Trial) and not it.step_of
+        (run, variant, trial, runs[run].plans[trial.plan])
+        for run, variant, trial in variants_of(runs)
+        if not (isinstance(trial, Trial) and (trial.step_of or trial.is_channel))
     ]
-    texts = [conditions_of(it, runs[run].plans[it.plan]) for run, _, it in entries]
-    # Two sets of impaired links may read the same.
-    keys = [
-        (text, it.model_dump_json(include={"impairments"}))
-        for text, (_, _, it) in zip(texts, entries, strict=True)
+    conditions = [conditions_of(trial, plan) for _, _, trial, plan in entries]
+    names, ranks = name_conditions(conditions), variant_ranks(runs)
+    return [
+        Column(run, variant, variant, trial, ranks[variant], plan, its, names[its])
+        for (run, variant, trial, plan), its in zip(entries, conditions, strict=True)
     ]
-    in_run = Counter(
-        it[:2]
-        for it in {
-            (run, trial.topology, key) for key, (run, _, trial) in zip(keys, entries, strict=True)
-        }
-    )
-    varied = {topology for (_, topology), count in in_run.items() if count > 1}
-    senders = Counter(
-        topology for topology, _ in {(it.topology, it.sender) for _, _, it in entries}
-    )
 
-    grouped: dict[tuple[str, str, object], list[int]] = {}
-    for index, (_, _, trial) in enumerate(entries):
-        grouped.setdefault(
-            (trial.topology, trial.sender, keys[index] if trial.topology in varied else None), []
-        ).append(index)
-    found = []
-    for (topology, sender, _), members in grouped.items():
-        plans = {(entries[it][0], entries[it][2].plan): None for it in members}
-        shared = {texts[it] for it in members}
-        conditions = shared.pop() if len(shared) == 1 else "conditions that differ between the runs"
-        scenario = Scenario(
-            topology,
-            sender if senders[topology] > 1 else None,
-            conditions,
-            [runs[run].plans[name] for run, name in plans],
+
+def columns_of_kind(runs: Mapping[str, Results], kind: type[T]) -> list[Column[T]]:
+    if not any(isinstance(trial, kind) for run in runs.values() for trial in run.trials):
+        return []
+    return [cast(Column[T], each) for each in columns_of(runs) if isinstance(each.trial, kind)]
+
+
+def side_by_side(columns: list[Column[T]]) -> list[Column[T]]:
+    """Orders them by variant, and tells repeats apart by their ids."""
+    uses = Counter(column.variant for column in columns)
+    return [
+        replace(each, label=f"{each.variant} {each.trial.id}") if uses[each.variant] > 1 else each
+        for each in sorted(columns, key=attrgetter("rank"))
+    ]
+
+
+def _varied(columns: list[Column[T]], within: Callable[[Column[T]], str]) -> set[str]:
+    """The topologies on which one run, or one variant, had several conditions."""
+    seen = {(within(each), each.trial.topology, each.conditions_name) for each in columns}
+    return {
+        topology for (_, topology), count in Counter(each[:2] for each in seen).items() if count > 1
+    }
+
+
+def _conditions_name(columns: list[Column[T]]) -> str:
+    names = list(dict.fromkeys(column.conditions_name for column in columns))
+    if len(names) > 2:
+        return f"{len(names)} conditions"
+    return " against ".join(name or UNIMPAIRED for name in names) if names[1:] else names[0]
+
+
+def _traffic_key(trial: Trial) -> tuple[str, int, float]:
+    """A program's flow is the same traffic in each variant, whatever its count and rate."""
+    if isinstance(trial, WatchedTrial):
+        return trial.group, trial.port, 0
+    return "", trial.payload_bytes, trial.intended_pps
+
+
+def _sections(columns: list[Column[Trial]]) -> Iterator[StreamSection]:
+    for _, grouped in groupby(
+        sorted(columns, key=lambda column: _traffic_key(column.trial)),
+        key=lambda column: _traffic_key(column.trial),
+    ):
+        alike = list(grouped)
+        title, counts = (
+            traffic_of(alike[0].trial),
+            {(each.variant, each.trial.count) for each in alike},
         )
-        by_traffic: dict[tuple[int, float], list[tuple[str, str, Trial]]] = {}
-        for entry in (entries[it] for it in members):
-            by_traffic.setdefault((entry[2].payload_bytes, entry[2].intended_pps), []).append(entry)
-        scenario.sections = [
-            StreamSection(traffic_of(it[0][2]), _columns(it))
-            for _, it in sorted(by_traffic.items())
-        ]
-        found.append((_place(entries[members[0]][2]), scenario))
-    return [scenario for _, scenario in sorted(found, key=lambda it: it[0])]
+        if isinstance(alike[0].trial, WatchedTrial) or len(counts) == len(dict(counts)):
+            yield StreamSection(title, side_by_side(alike))
+            continue
+        # A longer stream is no repeat of a shorter one: an outage is another share of it.
+        for count in sorted({count for _, count in counts}):
+            own = side_by_side([column for column in alike if column.trial.count == count])
+            yield StreamSection(f"{title}, {count:,} packets", own, count)
 
 
 def _place(trial: Trial) -> list[int]:
     """A study runs in shuffled order, but its cells are numbered as it lists them."""
-    return [int(it) for it in (trial.cell or "").split("/")[:2] if it.isdecimal()]
+    return [int(word) for word in (trial.cell or "").split("/")[:2] if word.isdecimal()]
+
+
+def scenarios(runs: Mapping[str, Results]) -> list[Scenario]:
+    """Runs that each had one set of conditions stand side by side, even if those differ."""
+    columns = columns_of_kind(runs, Trial)
+    varied = _varied(columns, attrgetter("run"))
+    senders = Counter(
+        topology for topology, _ in {(each.trial.topology, each.trial.sender) for each in columns}
+    )
+    grouped: dict[tuple[str, str, str], list[Column[Trial]]] = {}
+    for column in columns:
+        trial = column.trial
+        name = column.conditions_name if trial.topology in varied else ""
+        grouped.setdefault((trial.topology, trial.sender, name), []).append(column)
+    found = [
+        (
+            _place(members[0].trial),
+            Scenario(
+                topology,
+                sender if senders[topology] > 1 else None,
+                _conditions_name(members),
+                list({(each.run, each.trial.plan): each.plan for each in members}.values()),
+                list(_sections(members)),
+            ),
+        )
+        for (topology, sender, _), members in grouped.items()
+    ]
+    return [scenario for _, scenario in sorted(found, key=lambda item: item[0])]
+
+
+def compared_sections(
+    runs: Mapping[str, Results], kind: type[T], title_of: Callable[[T], str]
+) -> list[Section[T]]:
+    """Runs and variants that each had one set of conditions stand side by side."""
+    columns = columns_of_kind(runs, kind)
+    varied = _varied(columns, attrgetter("variant"))
+    grouped: dict[tuple[str, str], list[Column[T]]] = {}
+    for column in columns:
+        name = column.conditions_name if column.trial.topology in varied else ""
+        grouped.setdefault((title_of(column.trial), name), []).append(column)
+    return [
+        Section(
+            f"{title} ({name})" if (name := _conditions_name(group)) else title, side_by_side(group)
+        )
+        for (title, _), group in grouped.items()
+    ]
 
 
 def pair_sections(runs: Mapping[str, Results]) -> list[Section[PairTrial]]:
-    entries = [
-        (run, variant, it) for run, variant, it in variants_of(runs) if isinstance(it, PairTrial)
-    ]
-    has_topologies = len({trial.topology for _, _, trial in entries}) > 1
-    grouped: dict[str, list[tuple[str, str, PairTrial]]] = {}
-    for entry in entries:
-        grouped.setdefault(f"{entry[2].topology}: " * has_topologies + entry[2].title, []).append(
-            entry
-        )
-    return [Section(title, _columns(it)) for title, it in grouped.items()]
+    topologies = {trial.topology for run in runs.values() for trial in run.pair_trials}
+    return compared_sections(
+        runs,
+        PairTrial,
+        lambda trial: f"{trial.topology}: {trial.title}" if len(topologies) > 1 else trial.title,
+    )
+
+
+def _by_occasion(trials: list[Trial]) -> dict[object, Trial]:
+    """Keys each trial so that its counterpart in another variant gets the same key."""
+    keyed: dict[object, Trial] = {}
+    seen = Counter[object]()
+    for trial in trials:
+        # Outside a study, an older release went on counting repeats from one router to the next.
+        count = None if isinstance(trial, WatchedTrial) else trial.count
+        occasion = trial.repeat if trial.cell else None, count, trial.machine
+        keyed[occasion, seen[occasion]] = trial
+        seen[occasion] += 1
+    return keyed
 
 
 def twins(section: StreamSection, base: str, other: str) -> Iterator[tuple[Trial, Trial]]:
     """Trials of two variants that ran on the same machine, as the same repeat."""
-
-    def key(trial: Trial) -> object:
-        return trial.repeat, trial.count, trial.machine
-
-    bases = {key(it): it for it in section.variants.get(base, [])}
-    return ((bases[key(it)], it) for it in section.variants.get(other, []) if key(it) in bases)
+    bases, others = (_by_occasion(section.variants.get(name, [])) for name in (base, other))
+    return ((bases[key], trial) for key, trial in others.items() if key in bases)

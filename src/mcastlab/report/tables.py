@@ -1,52 +1,95 @@
-"""The report's tables, tidy: one observation a row, and one variable a column."""
+"""The report's CSV tables, tidy: one observation a row, and one variable a column."""
 
 from collections.abc import Iterator, Mapping
 
-from mcastlab.report.differences import Difference
-from mcastlab.report.estimates import QUANTITIES
-from mcastlab.report.scenarios import Scenario
-from mcastlab.results import Results
+from mcastlab.report import axes
+from mcastlab.report.differences import WHOLE, Difference
+from mcastlab.report.estimates import OF_RECEIVERS, OF_TRIALS, QUANTITIES, Quantity
+from mcastlab.report.scenarios import Column, Scenario, columns_of, columns_of_kind
+from mcastlab.results import BenchmarkTrial, Results, Trial
 
 Row = dict[str, object]
+# Columns keep their places, and new ones go after these.
+_FIRST_OF_MEANS = (
+    *("run", "topology", "sender", "conditions", "mode", "forwarder", "payload_bytes"),
+    *("intended_pps", "receiver", "hops", "quantity", "trials", "valid_trials", "mean"),
+    *("ci95_margin", "variant", "ci95_low", "ci95_high", "is_bound"),
+)
+_OF_BENCHMARKS = (*axes.LINK_AXES.values(), *axes.OPTIONS)
+
+
+def _estimated(quantity: Quantity, trials: list[Trial], receiver: str | None) -> Row:
+    if not (estimate := quantity.estimate(trials, receiver)):
+        return {"quantity": quantity.name, "valid_trials": 0}
+    numbers = {
+        "mean": estimate.mean,
+        "ci95_margin": estimate.margin,
+        "ci95_low": estimate.low,
+        "ci95_high": estimate.high,
+    }
+    return {
+        "quantity": quantity.name,
+        "valid_trials": estimate.count,
+        "is_bound": estimate.is_bound,
+        **{name: value and float(f"{value:.9g}") for name, value in numbers.items()},
+    }
+
+
+def _means_of(column: Column[Trial], trials: list[Trial]) -> Iterator[Row]:
+    """A quantity that none of the trials has gets no row, unless it is one of the usual."""
+    common: Row = dict.fromkeys(_FIRST_OF_MEANS) | axes.values_of(column.trial, column.plan)
+    common |= {"run": column.run, "conditions": column.conditions_name}
+    common |= {"variant": column.trial.variant, "trials": len(trials)}
+    common |= {"port": getattr(column.trial, "port", None), "count": column.trial.count}
+    heard = [receiver for trial in trials for receiver in trial.receivers]
+    known = [
+        quantity
+        for quantity in OF_RECEIVERS
+        if quantity in QUANTITIES or any(quantity.read(each) is not None for each in heard)
+    ]
+    for receiver in column.trial.receivers:
+        own = common | {"receiver": receiver.name, "hops": receiver.hops}
+        yield from (own | _estimated(quantity, trials, receiver.name) for quantity in known)
+    common["receiver"] = WHOLE
+    # Under names of their own, so that one quantity's rows never count a receiver twice.
+    for quantity in QUANTITIES:
+        yield common | _estimated(quantity, trials, None) | {"quantity": f"overall_{quantity.name}"}
+    for quantity in OF_TRIALS:
+        if any(quantity.value(trial) is not None for trial in trials):
+            yield common | _estimated(quantity, trials, None)
 
 
 def mean_rows(found: list[Scenario]) -> Iterator[Row]:
-    for scenario in found:
-        for section in scenario.sections:
-            for column in {it.variant: it for it in section.columns}.values():
-                trial, trials = column.trial, section.variants[column.variant]
-                common = {
-                    "run": column.run,
-                    "topology": scenario.topology,
-                    "sender": trial.sender,
-                    "conditions": scenario.conditions,
-                }
-                common |= {
-                    name: getattr(trial, name)
-                    for name in ("mode", "forwarder", "payload_bytes", "intended_pps")
-                }
-                for receiver in trial.receivers:
-                    for quantity in QUANTITIES:
-                        it = quantity.estimate(trials, receiver.name)
-                        yield {
-                            **common,
-                            "receiver": receiver.name,
-                            "hops": receiver.hops,
-                            "quantity": quantity.name,
-                            "trials": len(trials),
-                            "valid_trials": it.count if it else 0,
-                            "mean": it and round(it.mean, 9),
-                            "ci95_margin": it and it.margin and round(it.margin, 9),
-                        }
+    for section in (section for scenario in found for section in scenario.sections):
+        for variant, column in {column.variant: column for column in section.columns}.items():
+            yield from _means_of(column, section.variants[variant])
+
+
+def condition_rows(runs: Mapping[str, Results]) -> Iterator[Row]:
+    named = {column.conditions_name: column.conditions for column in columns_of(runs)}
+    for name, conditions in named.items():
+        for aspect in conditions:
+            yield {"conditions": name, "setting": aspect.name, "detail": aspect.detail}
+
+
+def link_rows(runs: Mapping[str, Results]) -> Iterator[Row]:
+    """Each direction that is impaired or down, under each condition."""
+    trials = {(each.trial.topology, each.conditions_name): each.trial for each in columns_of(runs)}
+    for (topology, name), trial in trials.items():
+        for link in trial.impairments:
+            common = {"topology": topology, "conditions": name}
+            yield common | link.model_dump(exclude={"impairment"}) | dict(link.impairment)
 
 
 def benchmark_rows(runs: Mapping[str, Results]) -> Iterator[Row]:
-    for name, run in runs.items():
-        for trial in run.benchmarks:
-            common = {"run": name, "trial": trial.id} | trial.model_dump(
-                include={"kind", "topology", "mode", "forwarder", "timing_valid"}
-            )
-            yield from (common | it.model_dump() for it in trial.metrics)
+    for column in columns_of_kind(runs, BenchmarkTrial):
+        trial = column.trial
+        before = {"run": column.run, "trial": trial.id} | trial.model_dump(
+            include={"kind", "topology", "mode", "forwarder", "timing_valid"}
+        )
+        after: Row = {"variant": trial.variant, "conditions": column.conditions_name}
+        after |= axes.values_of(trial, column.plan, _OF_BENCHMARKS)
+        yield from (before | metric.model_dump() | after for metric in trial.metrics)
 
 
 def outage_rows(runs: Mapping[str, Results]) -> Iterator[Row]:
@@ -57,18 +100,47 @@ def outage_rows(runs: Mapping[str, Results]) -> Iterator[Row]:
             )
             for receiver in trial.receivers:
                 yield from (
-                    common | {"receiver": receiver.name} | it.model_dump()
-                    for it in receiver.outages or []
+                    common
+                    | {"receiver": receiver.name}
+                    | outage.model_dump()
+                    | {"variant": trial.variant}
+                    for outage in receiver.outages or []
                 )
 
 
-def difference_row(it: Difference) -> Row:
+def _of_trial(run: str, trial: Trial) -> Row:
+    return {"run": run, "trial": trial.id} | trial.model_dump(
+        include={"topology", "variant", "valid", "timing_valid"}
+    )
+
+
+def bystander_rows(runs: Mapping[str, Results]) -> Iterator[Row]:
+    for name, run in runs.items():
+        for trial in run.multicast_trials:
+            for host in trial.bystanders or ():
+                yield _of_trial(name, trial) | {"group": trial.group} | host.model_dump()
+
+
+def channel_change_rows(runs: Mapping[str, Results]) -> Iterator[Row]:
+    for name, run in runs.items():
+        for trial in run.multicast_trials:
+            for change in trial.channel_changes.changes if trial.channel_changes else ():
+                yield _of_trial(name, trial) | change.model_dump()
+
+
+def difference_row(difference: Difference) -> Row:
     return {
-        **{name: getattr(it, name) for name in ("scenario", "traffic", "mode", "receiver")},
-        "quantity": it.quantity.name,
+        **{name: getattr(difference, name) for name in ("scenario", "traffic", "mode", "receiver")},
+        "quantity": difference.quantity.name,
         **dict(
-            zip(("first_run", "other_run", "first", "other"), (*it.runs, *it.means), strict=True)
+            zip(
+                ("first_run", "other_run", "first", "other"),
+                (*difference.runs, *difference.means),
+                strict=True,
+            )
         ),
-        "noise": it.noise,
-        "flagged": it.is_flagged,
+        "noise": difference.noise,
+        "flagged": difference.is_flagged,
+        "first_variant": difference.variants[0],
+        "other_variant": difference.variants[1],
     }

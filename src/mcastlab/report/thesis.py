@@ -1,198 +1,277 @@
 """Each finding of the thesis's section 3.3, beside what this run measured."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from statistics import median
-from typing import Literal
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
-from mcastlab.profiles import thesis_rows
-from mcastlab.report.scenarios import scenarios, twins
+from mcastlab.report.cases import (
+    TOO_FEW,
+    Case,
+    Coverage,
+    Repeat,
+    across,
+    cases_of,
+    flattened,
+    paired_cases,
+    worst_loss,
+)
+from mcastlab.report.costs import Cost, excludes
+from mcastlab.report.estimates import LOSS, MEDIAN, Estimate, Quantity, show_value
+from mcastlab.report.scenarios import scenarios, variant_ranks, variants_of
+from mcastlab.report.verdicts import Claim
 from mcastlab.results import Results, Trial
-from mcastlab.units import show_share
+from mcastlab.spec.profiles import thesis_rows
+from mcastlab.spec.units import show_share
 
-Verdict = Literal["confirmed", "not confirmed", "not measurable here"]
 CHAINS, TREES = ("chain_a", "chain_b", "chain_c"), ("tree_d", "tree_e")
 # The thesis does not say what it found acceptable.
 _ACCEPTABLE_LOSS, _ACCEPTABLE_US = 0.01, 10_000
 # Of all cases, for a finding about them in general to hold.
 _MOST = 0.9
 
+Cases = Sequence[Case]
+
 
 @dataclass(frozen=True)
 class Finding:
     claim: str
-    verdict: Verdict
+    verdict: str
     ours: str
+    set_aside: str = ""
 
 
-Outcome = tuple[bool | None, str]
+def _first_variants(results: Results) -> dict[str, str]:
+    """The first variant of each mode, which stands for it: the thesis compares two things."""
+    modes = {name: trial.mode for _, name, trial in variants_of({"": results})}
+    return {modes[name]: name for name in reversed(variant_ranks({"": results}))}
 
 
-def _worst_loss(trials: Iterable[Trial]) -> float:
-    return max(it.loss or 0 for trial in trials for it in trial.receivers)
+def _is_plain(trial: Trial) -> bool:
+    return trial.kind == "multicast" and not (trial.impairments or trial.background or trial.events)
 
 
-def _latency(trial: Trial) -> float:
-    return median(it.latency_us.trimmed_mean or 0 for it in trial.receivers)
-
-
-def _is_timed(trial: Trial) -> bool:
-    return trial.valid and trial.timing_valid
-
-
-class _Evidence:
-    """Trials by the payloads and loads that the thesis labels its rows with."""
+class _Grid:
+    """The thesis's cases by its own labels. One that this run lacks is there, with no trials."""
 
     def __init__(self, results: Results) -> None:
-        labels = {(it.payload_bytes, it.intended_pps): label for label, it in thesis_rows().items()}
-        trials = [
-            it
-            for it in results.multicast_trials
-            if not (it.impairments or it.background or it.events)
-        ]
-        self._rows = [
-            (labels[key], it)
-            for it in trials
-            if (key := (it.payload_bytes, it.intended_pps)) in labels
-        ]
-        ids, sections = (
-            {it.id for _, it in self._rows},
-            [it for each in scenarios({"": results}) for it in each.sections],
-        )
-        self._pairs = [
-            it
-            for section in sections
-            for it in twins(section, "native", "overlay")
-            if it[0].id in ids
-        ]
+        found, firsts = scenarios({"": results}), _first_variants(results)
+        native, overlay = (firsts.get(mode, "") for mode in ("native", "overlay"))
+        sides = {
+            "native": cases_of(found, native),
+            "overlay": cases_of(found, overlay),
+            "pairs": paired_cases(found, native, overlay),
+        }
+        self._cases = {
+            (side, case.topology, case.payload_bytes, case.pps): case
+            for side, cases in sides.items()
+            for case in cases
+            if all(map(_is_plain, case.trials))
+        }
 
     def select(
         self,
-        mode: str,
+        side: str,
         payload: int | None = None,
         loads: tuple[float, float] = (0, 100),
         among: tuple[str, ...] = CHAINS + TREES,
-    ) -> list[Trial]:
+    ) -> list[Case]:
         return [
-            it
-            for (size, load), it in self._rows
-            if it.mode == mode
-            and payload in (None, size)
-            and loads[0] <= load <= loads[1]
-            and it.topology in among
+            self._cases.get((side, name, row.payload_bytes, row.intended_pps))
+            or Case(name, name, "", row.payload_bytes, row.intended_pps, [])
+            for name in among
+            for (size, load), row in thesis_rows().items()
+            if payload in (None, size) and loads[0] <= load <= loads[1]
         ]
 
-    def loss(self, trials: list[Trial], holds: Callable[[float], bool]) -> Outcome:
-        if not (valid := [it for it in trials if it.valid]):
-            return None, f"None of the {len(trials)} trials is valid."
-        return (
-            holds(_worst_loss(valid)),
-            f"At most {show_share(_worst_loss(valid))} in the {len(valid)} valid trials of {len(trials)}.",
-        )
 
-    def acceptable(self, trials: list[Trial]) -> Outcome:
-        if not (timed := list(filter(_is_timed, trials))):
-            return None, f"None of the {len(trials)} trials has valid timings."
-        loss, latency = _worst_loss(timed), max(map(_latency, timed))
-        ours = f"At most {show_share(loss)} loss and {latency:,.0f} µs in {len(timed)} of {len(trials)} trials."
-        return (
-            loss < _ACCEPTABLE_LOSS and latency < _ACCEPTABLE_US,
-            f"{ours} We take under 1 % and 10 ms as acceptable.",
-        )
-
-    def overlay_is_slower(self) -> Outcome:
-        if not (
-            ratios := [
-                _latency(two) / _latency(one)
-                for one, two in self._pairs
-                if _is_timed(one) and _is_timed(two) and _latency(one)
-            ]
-        ):
-            return None, "No pair of trials has valid timings."
-        slower = sum(it > 1 for it in ratios)
-        return (
-            slower >= _MOST * len(ratios),
-            (
-                f"Slower in {slower} of {len(ratios)} pairs with valid timings, "
-                f"by a median factor of {median(ratios):.1f}."
-            ),
-        )
-
-    def overlay_loses_more(self) -> Outcome:
-        if not (valid := [it for it in self._pairs if all(each.valid for each in it)]):
-            return None, "No pair of trials is valid."
-        native, overlay = (
-            sum(each.lost for pair in valid for each in pair[side].receivers) for side in (0, 1)
-        )
-        more = sum(_worst_loss([two]) > _worst_loss([one]) for one, two in valid)
-        return overlay > native and more >= (1 - _MOST) * len(
-            valid
-        ), f"More in {more} of {len(valid)} valid pairs: {overlay:,} packets against {native:,}."
-
-    def native_loses_more(
-        self, higher: list[Trial], lower: list[Trial], words: tuple[str, str]
-    ) -> Outcome:
-        sides = [[it for it in trials if it.valid] for trials in (higher, lower)]
-        if not all(sides):
-            return None, "Too few of these trials are valid."
-        one, other = map(_worst_loss, sides)
-        return (
-            one > other,
-            f"At most {show_share(one)} {words[0]}, and {show_share(other)} {words[1]}.",
-        )
-
-    def latency_is_linear(self) -> Outcome:
-        chains = [
-            {
-                (it.payload_bytes, it.intended_pps): it
-                for it in self.select("native", among=(name,))
-                if _is_timed(it)
-            }
-            for name in CHAINS
-        ]
-        slopes, straight = [], 0
-        for key in set.intersection(*map(set, chains)):
-            (near, least), (middle, between), (far, most) = (
-                (it[key].receivers[0].hops, _latency(it[key])) for it in chains
-            )
-            slopes.append((most - least) / (far - near))
-            straight += (
-                least < between < most
-                and abs(least + slopes[-1] * (middle - near) - between) < between / 4
-            )
-        if not slopes:
-            return None, "No row has valid timings on all three chains."
-        return (
-            straight > len(slopes) / 2,
-            (
-                f"Within a quarter of a rising line in {straight} of {len(slopes)} "
-                f"rows, at a median {median(slopes):.1f} µs a router."
-            ),
-        )
-
-    def native_is_better(self) -> Outcome:
-        if not (timed := [it for it in self._pairs if all(map(_is_timed, it))]):
-            return None, "No pair of trials has valid timings."
-        better = sum(
-            _worst_loss([one]) <= _worst_loss([two]) and _latency(one) < _latency(two)
-            for one, two in timed
-        )
-        return better >= _MOST * len(
-            timed
-        ), f"Faster, and with no more loss, in {better} of {len(timed)} pairs with valid timings."
+def _kept(cases: Cases, quantity: Quantity) -> list[Repeat]:
+    return Coverage(cases, quantity).kept
 
 
-def _outcomes(it: _Evidence) -> Iterator[tuple[str, Outcome]]:
-    select = it.select
-    yield "The overlay has the higher latency.", it.overlay_is_slower()
-    yield "The overlay loses more packets.", it.overlay_loses_more()
-    yield (
-        "Native multicast loses under 0.2 % everywhere.",
-        it.loss(select("native"), lambda loss: loss < 0.002),
+def _worst(cases: Cases) -> float:
+    return worst_loss(flattened(_kept(cases, LOSS)))
+
+
+def _latency_us(trial: Trial) -> float:
+    return MEDIAN.value(trial) or 0
+
+
+def _loss_figures(cases: Cases) -> str:
+    if worst := _worst(cases):
+        return f"Up to {show_share(worst)} loss at a receiver."
+    return (
+        f"No loss, which is {LOSS.show(max(_bounds(cases), key=_high, default=None))} in each case."
     )
+
+
+def _bounds(cases: Cases) -> list[Estimate]:
+    estimates = (LOSS.estimate(flattened(case.kept(LOSS))) for case in cases)
+    return [estimate for estimate in estimates if estimate and estimate.is_bound]
+
+
+def _high(estimate: Estimate) -> float:
+    return estimate.high or 0
+
+
+def _loses_under(cases: Cases, limit: float) -> Claim:
+    def figures() -> str:
+        short = sum(_high(bound) > 100 * limit for bound in _bounds(cases))
+        caveat = f" {short} of them have too few packets to rule out {show_share(limit)}."
+        return _loss_figures(cases) + (caveat if short else "")
+
+    return Claim(cases, LOSS, lambda some: _worst(some) < limit, figures, final=False)
+
+
+def _loss_reaches(cases: Cases, least: float) -> Claim:
+    return Claim(
+        cases, LOSS, lambda some: _worst(some) >= least, lambda: _loss_figures(cases), final=True
+    )
+
+
+def _is_acceptable(cases: Cases) -> Claim:
+    def slowest_us(some: Cases) -> float:
+        return max(map(_latency_us, flattened(_kept(some, MEDIAN))))
+
+    return Claim(
+        cases,
+        MEDIAN,
+        lambda some: _worst(some) < _ACCEPTABLE_LOSS and slowest_us(some) < _ACCEPTABLE_US,
+        lambda: (
+            f"{_loss_figures(cases)} Median latency up to {show_value(slowest_us(cases), 'µs')}. "
+            "We take under 1 % and 10 ms as acceptable."
+        ),
+        final=False,
+    )
+
+
+def _count(pairs: list[Repeat], test: Callable[[Trial, Trial], bool]) -> int:
+    return sum(test(*pair) for pair in pairs)
+
+
+def _is_slower(native: Trial, overlay: Trial) -> bool:
+    return _latency_us(overlay) > _latency_us(native)
+
+
+def _overlay_is_slower(cases: Cases) -> Claim:
+    def holds(some: Cases) -> bool:
+        pairs, factor = _kept(some, MEDIAN), Cost(some).factor
+        is_clear = bool(factor and factor.mean > 1 and excludes(factor, 1))
+        return is_clear and _count(pairs, _is_slower) >= _MOST * len(pairs)
+
+    def figures() -> str:
+        pairs, factor = _kept(cases, MEDIAN), Cost(cases).factor
+        by = f", with {factor.show('times')} the median latency" if factor else ""
+        return f"Slower in {_count(pairs, _is_slower)} of {len(pairs)} pairs{by}."
+
+    return Claim(cases, MEDIAN, holds, figures)
+
+
+def _loses_more(native: Trial, overlay: Trial) -> bool:
+    return (LOSS.value(overlay) or 0) > (LOSS.value(native) or 0)
+
+
+def _overlay_loses_more(cases: Cases) -> Claim:
+    def holds(some: Cases) -> bool:
+        pairs, more = _kept(some, LOSS), Cost(some, LOSS).difference
+        is_clear = bool(more and more.mean > 0 and excludes(more, 0))
+        return is_clear and _count(pairs, _loses_more) >= (1 - _MOST) * len(pairs)
+
+    def figures() -> str:
+        if not _worst(cases):
+            return "Neither lost a packet."
+        pairs, more = _kept(cases, LOSS), Cost(cases, LOSS).difference
+        by = f", and by {more.show('percentage points', signed=True)} over all" if more else ""
+        return f"More in {_count(pairs, _loses_more)} of {len(pairs)} pairs{by}."
+
+    return Claim(cases, LOSS, holds, figures)
+
+
+def _native_is_better(cases: Cases) -> Claim:
+    def better(some: Cases) -> int:
+        return _count(
+            _kept(some, MEDIAN),
+            lambda native, overlay: (
+                _is_slower(native, overlay) and not _loses_more(overlay, native)
+            ),
+        )
+
+    return Claim(
+        cases,
+        MEDIAN,
+        lambda some: better(some) >= _MOST * len(_kept(some, MEDIAN)),
+        lambda: (
+            f"Faster, and with no more loss, in {better(cases)} of {len(_kept(cases, MEDIAN))} pairs."
+        ),
+    )
+
+
+def _loss_is_higher(higher: Cases, lower: Cases, words: tuple[str, str]) -> Claim:
+    def mean_loss(side: Cases) -> Estimate | None:
+        estimate = across(LOSS.values(case.trials) for case in side)
+        return estimate.within(0, 100) if estimate and Coverage(side, LOSS).is_enough else None
+
+    def holds(some: Cases) -> bool | None:
+        one, other = (
+            mean_loss([case for case in some if case in side]) for side in (higher, lower)
+        )
+        if not (one and other) or one.low is None or other.high is None:
+            return None
+        return one.low > other.high
+
+    def side_words(side: Cases) -> str:
+        if not (estimate := mean_loss(side)):
+            return TOO_FEW
+        return LOSS.show(estimate) if estimate.mean else "none"
+
+    def figures() -> str:
+        if not _worst([*higher, *lower]):
+            return _loss_figures([*higher, *lower])
+        one, other = map(side_words, (higher, lower))
+        return f"Mean loss is {one} {words[0]}, and {other} {words[1]}."
+
+    return Claim([*higher, *lower], LOSS, holds, figures)
+
+
+def _slope_us(chains: Repeat) -> float:
+    near, _, far = chains
+    routers = far.receivers[0].hops - near.receivers[0].hops
+    return (_latency_us(far) - _latency_us(near)) / routers
+
+
+def _is_straight(chains: Repeat) -> bool:
+    least, between, most = map(_latency_us, chains)
+    routers = chains[1].receivers[0].hops - chains[0].receivers[0].hops
+    on_line = least + _slope_us(chains) * routers
+    return least < between < most and abs(on_line - between) < between / 4
+
+
+def _latency_is_linear(chains: Sequence[Cases]) -> Claim:
+    """A case is one traffic on all three chains."""
+    rows = [
+        replace(row[0], repeats=list(zip(*(case.trials for case in row), strict=False)))
+        for row in zip(*chains, strict=True)
+    ]
+
+    def straight(some: Cases) -> int:
+        return sum(map(_is_straight, _kept(some, MEDIAN)))
+
+    def figures() -> str:
+        slope = across([_slope_us(each) for each in row.kept(MEDIAN)] for row in rows)
+        return (
+            f"The three chains lie within a quarter of a rising line in {straight(rows)} of "
+            f"{len(_kept(rows, MEDIAN))} sets of trials, at {MEDIAN.show(slope)} a router."
+        )
+
+    return Claim(rows, MEDIAN, lambda some: 2 * straight(some) > len(_kept(some, MEDIAN)), figures)
+
+
+def _claims(grid: _Grid) -> Iterator[tuple[str, Claim | None]]:
+    select = grid.select
+    yield "The overlay has the higher latency.", _overlay_is_slower(select("pairs"))
+    yield "The overlay loses more packets.", _overlay_loses_more(select("pairs"))
+    yield "Native multicast loses under 0.2 % everywhere.", _loses_under(select("native"), 0.002)
     yield (
         "Native loss of 32 B packets grows with the load.",
-        it.native_loses_more(
+        _loss_is_higher(
             select("native", 32, (24, 100)),
             select("native", 32, (0, 10)),
             ("from 24.8 Mbit/s up", "below"),
@@ -200,68 +279,77 @@ def _outcomes(it: _Evidence) -> Iterator[tuple[str, Outcome]]:
     )
     yield (
         "Native loss is higher below 10 Mbit/s than above.",
-        it.native_loses_more(
+        _loss_is_higher(
             select("native", loads=(0, 9)), select("native", loads=(11, 100)), ("below", "above")
         ),
     )
-    yield "Native latency is as expected: linear in the number of routers.", it.latency_is_linear()
+    yield (
+        "Native latency is as expected: linear in the number of routers.",
+        _latency_is_linear([select("native", among=(name,)) for name in CHAINS]),
+    )
     yield (
         "The overlay loses up to 90 % of 32 B packets at 24.8 Mbit/s.",
-        it.loss(select("overlay", 32, (24, 25)), lambda loss: loss >= 0.45),
+        _loss_reaches(select("overlay", 32, (24, 25)), 0.45),
     )
     yield (
         "Its loss of 512 B packets rises markedly from 49.6 Mbit/s.",
-        it.loss(select("overlay", 512, (49, 100)), lambda loss: loss >= 0.01),
+        _loss_reaches(select("overlay", 512, (49, 100)), 0.01),
     )
     yield (
         "In chains it loses under 1 % of 1024 B packets.",
-        it.loss(select("overlay", 1024, among=CHAINS), lambda loss: loss < 0.01),
+        _loses_under(select("overlay", 1024, among=CHAINS), 0.01),
     )
     yield (
         "In trees it loses up to 90 % of them at 75.2 Mbit/s.",
-        it.loss(select("overlay", 1024, (75, 76), TREES), lambda loss: loss >= 0.45),
+        _loss_reaches(select("overlay", 1024, (75, 76), TREES), 0.45),
     )
-    yield (
-        "Its latency comes from queuing that suits short hops badly.",
-        (
-            None,
-            "That concerns the thesis's own overlay. The study delays tries ours on longer hops.",
-        ),
-    )
+    yield "Its latency comes from queuing that suits short hops badly.", None
     yield (
         "Native multicast does better over the range of payloads and loads.",
-        it.native_is_better(),
+        _native_is_better(select("pairs")),
     )
     yield (
         "In chains the overlay is acceptable for 1024 B at 49.6 to 75.2 Mbit/s.",
-        it.acceptable(select("overlay", 1024, (49, 76), CHAINS)),
+        _is_acceptable(select("overlay", 1024, (49, 76), CHAINS)),
     )
     yield (
         "In trees it is acceptable for small packets at a low load.",
-        it.acceptable(select("overlay", 32, (0, 5), TREES)),
+        _is_acceptable(select("overlay", 32, (0, 5), TREES)),
     )
 
 
 def findings(results: Results) -> list[Finding]:
-    """Empty unless the run is the thesis study."""
+    """A verdict on each of the thesis's claims. Empty unless the run is the thesis study."""
     if not (results.study and results.study.name == "thesis"):
         return []
-    verdicts: dict[bool | None, Verdict] = {
-        True: "confirmed",
-        False: "not confirmed",
-        None: "not measurable here",
-    }
+    not_ours = (
+        "That concerns the thesis's own overlay. The study “delays” tries ours on longer hops."
+    )
     return [
-        Finding(claim, verdicts[holds], ours)
-        for claim, (holds, ours) in _outcomes(_Evidence(results))
+        Finding(words, claim.verdict(), claim.measured(), claim.set_aside())
+        if claim
+        else Finding(words, TOO_FEW, not_ours)
+        for words, claim in _claims(_Grid(results))
     ]
 
 
 def what_differs(results: Results) -> str:
-    native = ", ".join(sorted({it.forwarder for it in results.trials if it.mode == "native"}))
+    firsts = _first_variants(results)
+    native, overlay = (
+        next(
+            (
+                trial.forwarder
+                for _, name, trial in variants_of({"": results})
+                if name == firsts.get(mode)
+            ),
+            "nothing",
+        )
+        for mode in ("native", "overlay")
+    )
     return (
-        "The overlay is mcastrelay, where the thesis had the Multicast Middleware. Links are virtual and have no "
+        f"The overlay is {overlay}, where the thesis had the Multicast Middleware. Links are virtual and have no "
         f"wire time, and all nodes share {results.environment.cpus} CPUs, where it had seven computers on 100 Mbit/s "
         f"Ethernet and a hardware tester. Native packets are forwarded by {native}, where it had smcroute 0.92. "
-        "Payloads and loads in this table are its own labels."
+        "Its latency is a mean, and ours the median, as in the opening. Payloads and loads "
+        "in its findings are its own labels."
     )

@@ -2,12 +2,20 @@
 
 from mcastlab.results.benchmarks import BenchmarkTrial, Metric
 from mcastlab.results.multicast import (
+    OUTAGE_PACKETS,
+    Bystander,
+    ChannelChange,
+    ChannelChanges,
     Expected,
     Finding,
     LinkStress,
     Outage,
     OverlayUse,
     Receiver,
+    Recovery,
+    Reroute,
+    RoutingUse,
+    Survivors,
     Trial,
 )
 from mcastlab.results.pairs import (
@@ -29,6 +37,7 @@ from mcastlab.results.parts import (
     LinkState,
     Notice,
     Reception,
+    Spread,
 )
 from mcastlab.results.run import (
     FILE_NAME,
@@ -40,13 +49,19 @@ from mcastlab.results.run import (
     Substitute,
     trial_json,
 )
+from mcastlab.results.watched import Content, WatchedReceiver, WatchedTrial
 
 __all__ = [
     "FILE_NAME",
+    "OUTAGE_PACKETS",
     "AnyTrial",
     "BenchmarkTrial",
+    "Bystander",
+    "ChannelChange",
+    "ChannelChanges",
     "Check",
     "Clock",
+    "Content",
     "CpuLoad",
     "Environment",
     "Event",
@@ -65,14 +80,21 @@ __all__ = [
     "PairTrial",
     "Receiver",
     "Reception",
+    "Recovery",
     "RequestTrial",
+    "Reroute",
     "Results",
+    "RoutingUse",
+    "Spread",
     "StoredTrial",
     "StreamTrial",
     "StudyFacts",
     "Substitute",
+    "Survivors",
     "TcpTrial",
     "Trial",
     "UdpTrial",
+    "WatchedReceiver",
+    "WatchedTrial",
     "trial_json",
 ]

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from mcastlab.model import Model
 from mcastlab.results.parts import AnyTrial, Figures
+from mcastlab.spec.model import Model
 
 BenchmarkKind = Literal["throughput", "mixed", "latency", "join_delay", "groups"]
 
@@ -27,7 +27,11 @@ class BenchmarkTrial(AnyTrial):
     steps: list[str] = []
 
     def metric(self, name: str, subject: str | None = None) -> Metric:
-        return next(it for it in self.metrics if it.name == name and subject in (None, it.subject))
+        return next(
+            metric
+            for metric in self.metrics
+            if metric.name == name and subject in (None, metric.subject)
+        )
 
     def figures(self) -> list[Figures]:
         return []

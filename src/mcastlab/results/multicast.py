@@ -1,12 +1,17 @@
 """A trial of one stream to every receiver."""
 
+from collections.abc import Callable
+from itertools import takewhile
 from typing import Literal
 
 from pydantic import Field
 
-from mcastlab.model import Model
-from mcastlab.plan.model import Tunnel
-from mcastlab.results.parts import AnyTrial, Figures, PacingError, Reception
+from mcastlab.plan.model import Datapath, Routing, Tunnel
+from mcastlab.results.parts import AnyTrial, Figures, PacingError, Reception, Spread
+from mcastlab.spec.model import Model
+
+# Fewer lost packets in a row are as likely to be a lossy link's.
+OUTAGE_PACKETS = 3
 
 
 class Expected(Model):
@@ -38,12 +43,85 @@ class Receiver(Reception):
     outages: list[Outage] | None = None
     outage_s: float | None = None
     repair_s: float | None = None
+    # Of its loss: what it missed between its own joins and their first packets.
+    join_lost: int | None = None
+    # Its real name, in a published graph.
+    label: str | None = None
+    # The other paths that it was seen to have during the trial, in order.
+    later_paths: list[list[str]] = []
+    # Packets that reached it while it was no member, or by a link on which it was none.
+    unwanted: int | None = None
+    # For feeds that ran together: the packets that no feed brought, and how much longer each
+    # packet of this feed took than the same of the first.
+    lost_on_all: int | None = None
+    skew_us: Spread | None = None
+
+
+class Bystander(Model):
+    """An end host that the stream was not meant for."""
+
+    name: str
+    # The packets that reached its port. `None` if one of the user's programs had joined there.
+    unwanted: int | None
+
+
+class Reroute(Model):
+    """When static routes began to be replaced, and how long the lab took to do so on all nodes."""
+
+    at_s: float
+    took_s: float
+
+
+class RoutingUse(Model):
+    method: Routing
+    # Set where static routes are planned anew, as a model of an ideal control plane.
+    reroute_s: float | None = None
+    reroutes: list[Reroute] = []
+    # Where a protocol chose them: the way of unicast to each receiver when the trial began.
+    chosen: dict[str, list[str]] | None = None
+
+
+class Survivors(Model):
+    """The receivers that did not crash, together."""
+
+    names: list[str]
+    sent: int
+    lost: int
+
+
+class ChannelChange(Model):
+    receiver: str
+    at_s: float
+    left: str
+    joined: str
+    # From the join to the first packet. `None` if none came before the receiver moved on.
+    time_ms: float | None
+
+
+class ChannelChanges(Model):
+    # Of those that brought a packet, and how many did not.
+    time_ms: Spread | None
+    failed: int
+    changes: list[ChannelChange]
 
 
 class LinkStress(Model):
     source: str
     target: str
     copies: int
+
+
+class Recovery(Model):
+    """Datagrams in all tunnels together. A packet counts once in each tunnel that lost it."""
+
+    resent: int
+    # They are part of `data_bytes`.
+    resent_bytes: int
+    recovered: int
+    # Given up when their time was spent.
+    unrecovered: int
+    # Asked for, and not resent because a tunnel had used up its share.
+    refused: int
 
 
 class OverlayUse(Model):
@@ -62,6 +140,10 @@ class OverlayUse(Model):
     control_bps: float | None
     # By peer, then by reason.
     drops: dict[str, dict[str, int]]
+    datapath: Datapath = "user"
+    recover_s: float | None = None
+    # `None` without recovery, and where a relay took its counters with it.
+    recovery: Recovery | None = None
 
 
 class Finding(Model):
@@ -96,10 +178,56 @@ class Trial(AnyTrial):
     diagnosis: list[Finding] = []
     link_stress: list[LinkStress] = []
     overlay: OverlayUse | None = None
+    # These two are `None` in what an older release stored.
+    routing: RoutingUse | None = None
+    bystanders: list[Bystander] | None = None
+    # Over the packets that all receivers got: how long after the first the last one did.
+    delivery_spread_us: Spread | None = None
+    # In a trial with a crash.
+    survivors: Survivors | None = None
+    # For feeds that ran together: all their senders.
+    feeds: list[str] = []
+    # A channel ran only because the events of another trial name its group. That has the changes.
+    is_channel: bool = False
+    channel_changes: ChannelChanges | None = None
+    # The ids of the other feeds or channels.
+    together: list[str] = []
     receivers: list[Receiver] = Field(min_length=1)
+
+    def longest_outage_s(self, receiver: Receiver) -> float:
+        if receiver.outages is not None:
+            return max((outage.duration_s for outage in receiver.outages), default=0.0)
+        is_outage = receiver.longest_loss_period >= OUTAGE_PACKETS
+        return round(receiver.longest_loss_period / self.intended_pps, 6) if is_outage else 0.0
+
+    def ended_during(self, outage: Outage) -> bool:
+        last_s = min(self.duration_s, (self.sent - 1) / self.intended_pps)
+        return outage.repair_s is None and outage.start_s + outage.duration_s >= last_s
+
+    def ended_in_an_outage(self, receiver: Receiver) -> bool:
+        """Its longest outage is then only a least length. A short burst at the end is none."""
+        longest = max(receiver.outages or (), key=lambda outage: outage.duration_s, default=None)
+        slices = zip(reversed(receiver.bins.sent), reversed(receiver.bins.received), strict=True)
+        silence = sum(sent for sent, _ in takewhile(lambda each: not each[1], slices))
+        is_owed_still = any(receiver.bins.sent[-1:])
+        return bool(longest and self.ended_during(longest)) or (
+            is_owed_still and silence >= OUTAGE_PACKETS
+        )
+
+    def unwanted(self) -> dict[str, int]:
+        """By end host, for those that have a count."""
+        hosts: list[Bystander | Receiver] = [*(self.bystanders or ()), *self.receivers]
+        return {host.name: host.unwanted for host in hosts if host.unwanted is not None}
 
     def receiver(self, name: object) -> Receiver:
         return {receiver.name: receiver for receiver in self.receivers}[str(name)]
 
+    def rename_files(self, rename: Callable[[str], str]) -> None:
+        for receiver in self.receivers:
+            receiver.records = receiver.records and rename(receiver.records)
+
     def figures(self) -> list[Figures]:
-        return [Figures(it.name, it.goodput_bps, it.loss, it.latency_us) for it in self.receivers]
+        return [
+            Figures(receiver.name, receiver.goodput_bps, receiver.loss, receiver.latency_us)
+            for receiver in self.receivers
+        ]

@@ -1,9 +1,10 @@
 """Trials between a client and servers. Their own fields are those that the tester prints."""
 
+from collections.abc import Callable
 from typing import Literal
 
-from mcastlab.model import Model
 from mcastlab.results.parts import AnyTrial, Figures, Histogram, Latency, PacingError, Reception
+from mcastlab.spec.model import Model
 
 
 def _share(part: int, whole: int) -> float | None:
@@ -17,9 +18,16 @@ class PairTrial(AnyTrial):
     # Those that the tester wrote into the run's folder.
     files: list[str] = []
 
+    def rename_files(self, rename: Callable[[str], str]) -> None:
+        self.files = list(map(rename, self.files))
+
     @property
     def title(self) -> str:
         return " ".join([self.kind, f"{self.client}-{','.join(self.servers)}", *self.options])
+
+    def most_lost(self) -> int:
+        """Packets, requests, frames or connections, for whichever receiver lost the most."""
+        raise NotImplementedError
 
 
 class TcpRates(Model):
@@ -65,8 +73,11 @@ class TcpTrial(PairTrial, TcpRates, TcpCounts):
     cpu_share: float
     intervals: list[TcpInterval]
 
+    def most_lost(self) -> int:
+        return self.network_errors + self.data_errors
+
     def figures(self) -> list[Figures]:
-        failed = self.network_errors + self.data_errors
+        failed = self.most_lost()
         loss = _share(failed, failed + self.completed + self.interrupted)
         return [Figures("connections", self.goodput_bps, loss, self.rtt_us, is_round_trip=True)]
 
@@ -92,8 +103,14 @@ class UdpTrial(PairTrial):
     acknowledgements: list[Acknowledged]
     receivers: list[Reception]
 
+    def most_lost(self) -> int:
+        return max((receiver.lost for receiver in self.receivers), default=0)
+
     def figures(self) -> list[Figures]:
-        return [Figures(it.name, it.goodput_bps, it.loss, it.latency_us) for it in self.receivers]
+        return [
+            Figures(receiver.name, receiver.goodput_bps, receiver.loss, receiver.latency_us)
+            for receiver in self.receivers
+        ]
 
 
 class Case(Model):
@@ -120,16 +137,19 @@ class RequestTrial(PairTrial):
     seed: int
     cases: list[Case]
 
+    def most_lost(self) -> int:
+        return sum(case.sent - case.answered for case in self.cases)
+
     def figures(self) -> list[Figures]:
         return [
             Figures(
-                it.title,
+                case.title,
                 None,
-                _share(it.sent - it.answered, it.sent),
-                it.rtt_us,
+                _share(case.sent - case.answered, case.sent),
+                case.rtt_us,
                 is_round_trip=True,
             )
-            for it in self.cases
+            for case in self.cases
         ]
 
 
@@ -172,6 +192,9 @@ class StreamTrial(PairTrial, Frames):
     intervals: list[FrameInterval]
     connections: list[MediaConnection]
 
+    def most_lost(self) -> int:
+        return self.dropped
+
     def figures(self) -> list[Figures]:
         return [
             Figures(
@@ -190,7 +213,7 @@ class Iperf3Interval(Model):
 
 
 class Iperf3Trial(PairTrial):
-    """As iperf3's receiving end saw it."""
+    """A test as iperf3's receiving end saw it. The kernels counted `packets` and `lost`."""
 
     kind: Literal["iperf3"] = "iperf3"
     protocol: str
@@ -203,12 +226,15 @@ class Iperf3Trial(PairTrial):
     cpu_share: float
     intervals: list[Iperf3Interval]
 
+    def most_lost(self) -> int:
+        return self.lost or 0
+
     def figures(self) -> list[Figures]:
         return [
             Figures(
                 self.protocol,
                 self.goodput_bps,
-                _share(self.lost or 0, self.packets or 0),
+                None if self.lost is None else _share(self.lost, self.packets or 0),
                 Latency(),
             )
         ]

@@ -1,10 +1,22 @@
 """What trials of several kinds have."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from statistics import fmean
+from typing import Self
 
-from mcastlab.impairment import Impairment
-from mcastlab.model import Model
 from mcastlab.plan.model import Mode
+from mcastlab.spec.impairment import Impairment
+from mcastlab.spec.model import Model
+
+# The warnings that change neither verdict.
+REMARKS = (
+    *("tree_changed", "tree_differs", "slow_route", "routes_changed", "reroute_model"),
+    *("unrouted_group", "capture", "no_relay_on_path"),
+    *("slow_program", "low_ttl", "ambiguous", "no_member", "other_source", "unwatched"),
+    "events_not_reached",
+    "no_second_cpu",
+)
 
 
 class Notice(Model):
@@ -21,6 +33,27 @@ class Latency(Model):
     p999: float | None = None
     max: float | None = None
     trimmed_mean: float | None = None
+
+
+class Spread(Model):
+    """Percentiles are without interpolation."""
+
+    count: int
+    min: float
+    p50: float
+    mean: float
+    p90: float
+    p99: float
+    max: float
+
+    @classmethod
+    def of(cls, values: Iterable[float]) -> Self | None:
+        if not (ordered := sorted(values)):
+            return None
+        count = len(ordered)
+        ranked = {f"p{share}": ordered[-(-count * share // 100) - 1] for share in (50, 90, 99)}
+        mean = round(fmean(ordered), 6)
+        return cls(count=count, min=ordered[0], mean=mean, max=ordered[-1], **ranked)
 
 
 class LatencyWithLoss(Model):
@@ -76,7 +109,7 @@ class Reception(Model):
     replicated: int
     reordered: int
     reorder_extent: int
-    reorder_late_us: float
+    reorder_late_us: float | None
     corrupt: int | None
     foreign: int | None
     receiver_drops: int | None
@@ -121,9 +154,13 @@ class CpuLoad(Model):
     throttled_s: float | None = None
     # Time for which a hypervisor took a CPU away, in pauses long enough to be seen.
     paused_s: float | None = None
+    # CPU time that processes outside the lab took.
+    outside_s: float | None = None
     # Per daemon, by "node/program": time on a CPU, and time spent waiting for one.
     daemon_cpu_s: dict[str, float] = {}
     daemon_wait_s: dict[str, float] = {}
+    # The forwarders and impairers that needed all of one CPU.
+    busy_daemons: list[str] = []
     # What it took to send one packet and to forward it to all receivers.
     per_packet_us: float | None = None
 
@@ -144,6 +181,10 @@ class Event(Model):
     kind: str
     # Set for a receiver's or a daemon's.
     node: str | None = None
+    # Set for a link's: its two ends.
+    link: tuple[str, str] | None = None
+    # Set for a join or a leave that names one.
+    group: str | None = None
     message: str
 
 
@@ -158,11 +199,17 @@ class Figures:
     is_round_trip: bool = False
 
 
+# The fields of a trial that say what kind it is, and on what it ran.
+OF_THE_NETWORK = ("kind", "plan", "impairments", "killed", "interventions")
+
+
 class AnyTrial(Model):
     id: str
     kind: str
     repeat: int = 0
     topology: str
+    # Empty only in what an older release stored, until `Results` has read it.
+    variant: str = ""
     mode: Mode
     forwarder: str
     plan: str
@@ -175,18 +222,41 @@ class AnyTrial(Model):
     impairments: list[LinkState] = []
     events: list[Event] = []
     background: list[str] = []
-    # In a study: which of its measurements this is.
+    # The nodes whose forwarder had been killed when it began.
+    killed: list[str] = []
+    # The messages of those events that a user caused meanwhile, and no topology planned.
+    interventions: list[str] = []
+    # Which of the command's measurements it belongs to.
     cell: str | None = None
+    attempt: int = 1
+    # For a trial that is not sound: what disturbed the machine from outside the lab, if anything.
+    spoiled_by: str | None = None
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether both its counts and its timings can be trusted."""
+        return self.valid and self.timing_valid
+
+    @property
+    def doubts(self) -> list[Notice]:
+        """The warnings that say why it is not sound."""
+        return [warning for warning in self.warnings if warning.code not in REMARKS]
+
+    def rename_files(self, rename: Callable[[str], str]) -> None:
+        """Replaces the name of each of its files in the run's folder."""
 
     def figures(self) -> list[Figures]:
         raise NotImplementedError
 
     def conditions(self) -> str:
-        """The same for trials that repeat each other."""
+        """A text that is equal for trials that repeat each other."""
         asked = {
+            "variant",
+            "forwarder",
             "sender",
             "group",
             "groups",
+            "feeds",
             "background",
             "step_of",
             "ttl",
@@ -195,5 +265,5 @@ class AnyTrial(Model):
             "intended_pps",
         }
         return self.model_dump_json(
-            include={"kind", "plan", "impairments", "client", "servers", "options"} | asked
+            include={*OF_THE_NETWORK, "client", "servers", "options"} | asked
         )

@@ -9,7 +9,6 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, ValidationError
 
 from mcastlab.errors import InputError
-from mcastlab.model import Model
 from mcastlab.plan.model import Plan
 from mcastlab.results.benchmarks import BenchmarkTrial
 from mcastlab.results.multicast import Trial
@@ -21,13 +20,26 @@ from mcastlab.results.pairs import (
     TcpTrial,
     UdpTrial,
 )
+from mcastlab.results.variants import variant_names
+from mcastlab.results.watched import WatchedTrial
+from mcastlab.spec.model import Model
 
 FORMAT = 1
 FILE_NAME = "results.json"
 
 Status = Literal["running", "complete", "interrupted", "failed"]
+CheckedMetric = Literal[
+    "loss", "p99_us", "pps", "join_delay_ms", "outage_s", "unwanted", "channel_change_ms"
+]
 StoredTrial = (
-    Trial | TcpTrial | UdpTrial | RequestTrial | StreamTrial | Iperf3Trial | BenchmarkTrial
+    Trial
+    | WatchedTrial
+    | TcpTrial
+    | UdpTrial
+    | RequestTrial
+    | StreamTrial
+    | Iperf3Trial
+    | BenchmarkTrial
 )
 
 
@@ -52,9 +64,13 @@ class Environment(Model):
     cpu_model: str
     cpus: int
     emulated_cpu: bool
+    # Whether the lab had the root of the kernel that it ran in, and not only a user namespace's.
+    root: bool | None = None
     versions: dict[str, str | None]
     # The offloads in force on the lab's links.
     offloads: dict[str, bool] = {}
+    # The kernel's settings that bear on results, by their sysctl names.
+    kernel_limits: dict[str, str] = {}
     # The id of each image that a node was made of, by its name.
     images: dict[str, str] = {}
     # On physical hosts: which played each node.
@@ -65,11 +81,11 @@ class Environment(Model):
 
 
 class Check(Model):
-    """One threshold held against one receiver of one trial."""
+    """One threshold held against one receiver of one trial, or against one figure of a benchmark."""
 
     trial: str
     receiver: str
-    metric: Literal["loss", "p99_us"]
+    metric: CheckedMetric
     limit: float
     value: float | None
     outcome: Literal["met", "missed", "not_valid"]
@@ -92,13 +108,23 @@ class Results(Model):
     # Where several machines took part: each, by its name in the inventory.
     machines: dict[str, Environment] = {}
     study: StudyFacts | None = None
+    # Of all that the command measures, so that only the same command can resume it.
+    digest: str | None = None
+    # A cell of several trials that has begun, and not ended.
+    open_cell: str | None = None
+    # How often a trial that the machine spoiled was to be tried again.
+    retries: int = 0
+    # The names that the user gave to variants. The first is the baseline.
+    named_variants: list[str] = []
     trials: list[Annotated[StoredTrial, Field(discriminator="kind")]] = []
+    # Attempts that were made again, because the machine spoiled them or the run was interrupted.
+    superseded: list[Annotated[StoredTrial, Field(discriminator="kind")]] = []
     checks: list[Check] = []
     plans: dict[str, Plan] = {}
 
     @property
     def multicast_trials(self) -> list[Trial]:
-        """Those that are not steps of a benchmark."""
+        """The multicast trials that are not steps of a benchmark."""
         return [trial for trial in self.trials if isinstance(trial, Trial) and not trial.step_of]
 
     @property
@@ -109,12 +135,24 @@ class Results(Model):
     def pair_trials(self) -> list[PairTrial]:
         return [trial for trial in self.trials if isinstance(trial, PairTrial)]
 
-    def to_json(self, trials: list[str] | None = None) -> str:
-        """`trials` are those of `trial_json`, if the caller has kept them."""
+    def name_variants(self) -> bool:
+        """Names the variant of each trial for which the user has not. Says whether any changed."""
+        has_changed = False
+        names = variant_names(self.trials, self.plans, self.named_variants)
+        for trial, name in zip(self.trials, names, strict=True):
+            if trial.variant not in (name, *self.named_variants):
+                trial.variant, has_changed = name, True
+        return has_changed
+
+    def to_json(self, trials: list[str] | None = None, superseded: list[str] | None = None) -> str:
+        """The arguments are what `trial_json` made of those lists, if the caller has kept that."""
         listed = ",\n".join(map(trial_json, self.trials) if trials is None else trials)
-        before = self.model_dump_json(indent=1, exclude={"trials", "checks", "plans"})
+        earlier = ",\n".join(map(trial_json, self.superseded) if superseded is None else superseded)
+        before = self.model_dump_json(indent=1, exclude={"trials", "superseded", "checks", "plans"})
         after = self.model_dump_json(indent=1, include={"checks", "plans"})
-        return f'{before[:-2]},\n "trials": [\n{listed}\n ],{after[1:]}\n'
+        return (
+            f'{before[:-2]},\n "trials": [\n{listed}\n ],\n "superseded": [{earlier}],{after[1:]}\n'
+        )
 
     @classmethod
     def read(cls, source: str | PathLike[str]) -> Self:
@@ -138,9 +176,10 @@ class Results(Model):
             results = cls.model_validate(stored)
         except ValidationError as error:
             first = error.errors()[0]
-            where = ".".join(str(it) for it in first["loc"] if it != "multicast")
+            where = ".".join(str(part) for part in first["loc"] if part != "multicast")
             raise InputError(f"{path} is damaged at {where}: {first['msg']}.") from error
         for trial in results.trials:
             if trial.plan not in results.plans:
                 raise InputError(f"{path} is damaged: the plan of trial {trial.id} is missing.")
+        results.name_variants()
         return results

@@ -8,7 +8,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
 
 pub const MAX_GROUPS: u32 = 8192;
-/// Of the relay's ports for messages. Acknowledgements use the next.
+/// The relay's message port for test packets. Acknowledgements use the next.
 const OVERLAY_PORT: u16 = 7701;
 
 #[derive(Serialize, Deserialize, Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,26 +46,26 @@ impl Endpoint {
     }
 
     pub fn group(&self) -> Option<IpAddr> {
-        self.ip().map(|it| it.ip()).filter(IpAddr::is_multicast)
+        self.ip().map(|address| address.ip()).filter(IpAddr::is_multicast)
     }
 
     pub fn check_groups(&self, groups: u32) -> anyhow::Result<()> {
         let last = self
             .group()
             .filter(|_| (1..=MAX_GROUPS).contains(&groups))
-            .map(|it| nth(it, groups - 1));
-        if groups != 1 && !last.is_some_and(|it| it.is_multicast()) {
+            .map(|first| nth(first, groups - 1));
+        if groups != 1 && !last.is_some_and(|last| last.is_multicast()) {
             refuse!("{self} is not the first of {groups} multicast groups");
         }
         Ok(())
     }
 }
 
-/// The address that many after the first.
+/// Returns the address that is `index` after `first`.
 pub fn nth(first: IpAddr, index: u32) -> IpAddr {
     match first {
-        IpAddr::V4(it) => Ipv4Addr::from_bits(it.to_bits().wrapping_add(index)).into(),
-        IpAddr::V6(it) => Ipv6Addr::from_bits(it.to_bits().wrapping_add(index.into())).into(),
+        IpAddr::V4(first) => Ipv4Addr::from_bits(first.to_bits().wrapping_add(index)).into(),
+        IpAddr::V6(first) => Ipv6Addr::from_bits(first.to_bits().wrapping_add(index.into())).into(),
     }
 }
 

@@ -9,6 +9,7 @@ use mcastrelay::client::{Client, Reply, Request};
 use mcastsys::events::readable;
 use mcastsys::{raw, refuse, sockets};
 use nix::errno::Errno;
+use nix::libc;
 use nix::sys::socket::{
     ControlMessageOwned, MsgFlags, MultiHeaders, SockaddrStorage, recvmmsg, setsockopt, sockopt,
 };
@@ -29,6 +30,8 @@ pub struct Arrival<'a> {
     pub bytes: &'a [u8],
     pub at_ns: i64,
     pub from: &'a Endpoint,
+    /// The address of ours that it was sent to, if the intake was asked to note that.
+    pub to: Option<IpAddr>,
 }
 
 /// What was thrown away on this host, since the intake was opened.
@@ -64,8 +67,12 @@ pub struct SocketIntake {
     pub buffer_bytes: usize,
 }
 
+fn headers() -> MultiHeaders<SockaddrStorage> {
+    MultiHeaders::preallocate(BATCH, Some(nix::cmsg_space!(TimeSpec, i32, libc::in6_pktinfo)))
+}
+
 impl SocketIntake {
-    /// On a socket that is bound already.
+    /// Makes an intake of a socket that is bound already.
     pub fn of(socket: Socket, buffer: u32) -> anyhow::Result<Self> {
         setsockopt(&socket, sockopt::ReceiveTimestampns, &true)?;
         let is_ipv4 = socket.local_addr()?.is_ipv4();
@@ -74,7 +81,7 @@ impl SocketIntake {
             socket,
             memberships: Vec::new(),
             slots: vec![0; BATCH * SLOT_BYTES],
-            headers: MultiHeaders::preallocate(BATCH, Some(nix::cmsg_space!(TimeSpec, i32))),
+            headers: headers(),
             counters_at_start: UdpErrors::read(is_ipv4),
             is_ipv4,
             gro: false,
@@ -91,7 +98,7 @@ impl SocketIntake {
         } else if let SocketAddr::V6(bound) = &mut bound {
             bound.set_scope_id(bound.scope_id().max(wanted.interface));
         } else {
-            // Or another socket's join, on another interface, would deliver here too.
+            // Without this, another socket's join on another interface would deliver here too.
             socket.set_multicast_all_v4(false)?;
         }
         socket.bind(&bound.into()).with_context(|| format!("cannot listen on {address}"))?;
@@ -106,6 +113,13 @@ impl SocketIntake {
         }
         intake.set_membership(wanted, true)?;
         Ok(intake)
+    }
+
+    pub fn note_destinations(&mut self) -> nix::Result<()> {
+        match self.is_ipv4 {
+            true => setsockopt(&self.socket, sockopt::Ipv4PacketInfo, &true),
+            false => setsockopt(&self.socket, sockopt::Ipv6RecvPacketInfo, &true),
+        }
     }
 
     pub fn set_membership(&self, wanted: &Listening, is_member: bool) -> anyhow::Result<()> {
@@ -141,13 +155,19 @@ impl SocketIntake {
             };
         let (mut taken, mut needs_room) = (0, false);
         for message in messages {
-            let (mut at_ns, mut segment) = (None, None);
+            let (mut at_ns, mut segment, mut to) = (None, None, None);
             for note in message.cmsgs()? {
                 match note {
-                    ControlMessageOwned::ScmTimestampns(it) => {
-                        at_ns = Some(clock::of_kernel(it.num_nanoseconds()))
+                    ControlMessageOwned::ScmTimestampns(time) => {
+                        at_ns = Some(clock::of_kernel(time.num_nanoseconds()))
                     }
                     ControlMessageOwned::UdpGroSegments(bytes) => segment = Some(bytes as usize),
+                    ControlMessageOwned::Ipv4PacketInfo(info) => {
+                        to = Some(IpAddr::from(info.ipi_spec_dst.s_addr.to_ne_bytes()))
+                    }
+                    ControlMessageOwned::Ipv6PacketInfo(info) => {
+                        to = Some(IpAddr::from(info.ipi6_addr.s6_addr))
+                    }
                     _ => {}
                 }
             }
@@ -156,24 +176,26 @@ impl SocketIntake {
             let from = message
                 .address
                 .as_ref()
-                .and_then(sockets::plain)
+                .and_then(sockets::to_socket_addr)
                 .context("a packet has no source")?;
             let (from, whole) = (&Endpoint::Ip(from), message.iovs().next().unwrap_or_default());
             match segment {
                 Some(length) => whole
                     .chunks(length.max(1))
-                    .try_for_each(|bytes| take(Arrival { bytes, at_ns, from }))?,
-                None => take(Arrival { bytes: whole, at_ns, from })?,
+                    .try_for_each(|bytes| take(Arrival { bytes, at_ns, from, to }))?,
+                None => take(Arrival { bytes: whole, at_ns, from, to })?,
             }
             taken += 1;
         }
         // The kernel shrinks a header's room for notes to what it has used.
         if needs_room {
-            self.headers = MultiHeaders::preallocate(BATCH, Some(nix::cmsg_space!(TimeSpec, i32)));
+            self.headers = headers();
         }
         Ok(taken < BATCH)
     }
 
+    /// Returns what this host has thrown away since the intake was opened.
+    ///
     /// The socket counts overflows and bad checksums as one; the namespace's counters part them.
     fn discards(&self) -> anyhow::Result<Discards> {
         let drops = raw::socket_drops(&self.socket).context("cannot read the socket's drops")?;
@@ -196,10 +218,9 @@ fn unread_messages(relay: &mut Client) -> anyhow::Result<u64> {
 impl Intake {
     pub fn open(wanted: &Listening) -> anyhow::Result<Self> {
         wanted.at.check_groups(wanted.groups)?;
-        if wanted
-            .source
-            .is_some_and(|it| wanted.at.group().is_none_or(|group| it.is_ipv4() != group.is_ipv4()))
-        {
+        if wanted.source.is_some_and(|source| {
+            wanted.at.group().is_none_or(|group| source.is_ipv4() != group.is_ipv4())
+        }) {
             refuse!("--source needs a multicast group of its own address family");
         }
         match wanted.at {
@@ -229,7 +250,7 @@ impl Intake {
             }
             if let (Reply::Message { from }, bytes) = relay.reply()? {
                 let from = &Endpoint::Overlay(Some(from), port);
-                take(Arrival { bytes: &bytes, at_ns: clock::wall_ns(), from })?;
+                take(Arrival { bytes: &bytes, at_ns: clock::wall_ns(), from, to: None })?;
             }
         }
         Ok(false)

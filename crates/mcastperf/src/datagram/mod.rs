@@ -12,3 +12,4 @@ pub mod send;
 mod tracker;
 pub mod traffic;
 pub mod udp;
+pub mod watch;

@@ -4,7 +4,7 @@ use super::endpoint::{self, Endpoint};
 use super::intake::{BUFFER_BYTES, Intake, SocketIntake};
 use super::packet::{self, HEADER_BYTES, Kind, MAX_BYTES, Stamp};
 use super::traffic::Traffic;
-use crate::clock::wall_ns;
+use crate::clock::{StepWatch, wall_ns};
 use anyhow::{Context, bail};
 use mcastrelay::MAX_MESSAGE_BYTES;
 use mcastrelay::client::{Client, Request};
@@ -58,6 +58,7 @@ pub struct Outlet {
     payload: usize,
     packets: Vec<u8>,
     headers: MultiHeaders<SockaddrStorage>,
+    clock: StepWatch,
     pub last_error: Option<anyhow::Error>,
 }
 
@@ -98,7 +99,7 @@ fn open_overlay(targets: &[Endpoint], traffic: &Traffic) -> anyhow::Result<Clien
     let mut relay = Client::connect(None)?;
     let peers = relay.status(false)?.tree;
     for target in targets {
-        if matches!(target, Endpoint::Overlay(Some(name), _) if peers.iter().all(|it| it.name != *name))
+        if matches!(target, Endpoint::Overlay(Some(name), _) if peers.iter().all(|peer| peer.name != *name))
         {
             bail!("no peer in this tree has the address {target}");
         }
@@ -108,11 +109,11 @@ fn open_overlay(targets: &[Endpoint], traffic: &Traffic) -> anyhow::Result<Clien
 
 impl Outlet {
     pub fn open(targets: &[Endpoint], traffic: &Traffic, template: Stamp) -> anyhow::Result<Self> {
-        let family = |target: &Endpoint| target.ip().map(|it| it.is_ipv4());
-        if targets.iter().any(|it| family(it) != family(&targets[0])) {
+        let family = |target: &Endpoint| target.ip().map(|address| address.is_ipv4());
+        if targets.iter().any(|target| family(target) != family(&targets[0])) {
             refuse!("the addresses must be all IPv4, all IPv6, or all in the overlay");
         }
-        targets.iter().try_for_each(|it| it.check_groups(traffic.groups))?;
+        targets.iter().try_for_each(|target| target.check_groups(traffic.groups))?;
         let port = match targets.iter().map(Endpoint::ip).collect::<Option<Vec<_>>>() {
             Some(addresses) => Port::Socket(open_socket(&addresses, traffic)?),
             None => Port::Overlay(open_overlay(targets, traffic)?),
@@ -132,12 +133,13 @@ impl Outlet {
             payload: traffic.payload as usize,
             packets: Vec::new(),
             headers: MultiHeaders::preallocate(BATCH, None),
+            clock: StepWatch::start(),
             last_error: None,
         })
     }
 
     /// Opens the way for acknowledgements, in the thread that is to read them.
-    pub fn way_back(&self) -> impl FnOnce() -> anyhow::Result<Intake> + Send + use<> {
+    pub fn ack_intake_opener(&self) -> impl FnOnce() -> anyhow::Result<Intake> + Send + use<> {
         let socket =
             if let Port::Socket(socket) = &self.port { Some(socket.try_clone()) } else { None };
         let port = super::acks::port_for(&self.targets[0].address);
@@ -147,7 +149,7 @@ impl Outlet {
         }
     }
 
-    /// The most packets that one call of `send` takes.
+    /// Returns the most packets that one call of `send` takes.
     pub fn longest_batch(&self) -> u32 {
         let is_socket = matches!(self.port, Port::Socket(_));
         (MAX_BYTES / self.payload).min(if is_socket { BATCH } else { 1 }) as u32
@@ -158,7 +160,7 @@ impl Outlet {
         self.packets.resize(count as usize * self.payload, 0);
         (slot..)
             .zip(self.packets.chunks_mut(self.payload))
-            .for_each(|(slot, it)| packet::fill(it, slot));
+            .for_each(|(slot, packet)| packet::fill(packet, slot));
     }
 
     fn address(target: &Target, groups: u32, seq: u32) -> Endpoint {
@@ -173,6 +175,7 @@ impl Outlet {
 
     /// Sends what has been prepared to every target.
     pub fn send(&mut self) {
+        self.template.clock_was_set = self.clock.has_stepped();
         // Copies share a time: waiting behind the others is part of what unicast costs.
         let sent_ns = wall_ns();
         for target in &mut self.targets {
@@ -186,11 +189,13 @@ impl Outlet {
                     (unsent.len() / self.payload, |seq| Self::address(target, self.groups, seq));
                 let outcome = match &self.port {
                     Port::Socket(socket) if waiting > 1 && !self.gso => {
-                        let slices: Vec<_> =
-                            unsent.chunks(self.payload).map(|it| [IoSlice::new(it)]).collect();
+                        let slices: Vec<_> = unsent
+                            .chunks(self.payload)
+                            .map(|packet| [IoSlice::new(packet)])
+                            .collect();
                         let to: Vec<_> = (target.sent..)
                             .take(waiting)
-                            .map(|it| address(it).ip().map(Into::into))
+                            .map(|seq| address(seq).ip().map(Into::into))
                             .collect();
                         let nothing: [ControlMessage; 0] = [];
                         let sent = sendmmsg(
@@ -208,7 +213,7 @@ impl Outlet {
                         .port
                         .send(&address(target.sent), unsent)
                         .map(|()| waiting)
-                        .map_err(|it| (waiting, it)),
+                        .map_err(|error| (waiting, error)),
                 };
                 let done = match outcome {
                     Ok(sent) => {
@@ -230,8 +235,8 @@ impl Outlet {
     pub fn probe(&mut self, group: u32) -> anyhow::Result<()> {
         let mut probe = [0; HEADER_BYTES];
         packet::sign(&mut probe, &Stamp { kind: Kind::Probe, seq: group, ..self.template });
-        self.targets.iter().try_for_each(|it| {
-            let to = Self::address(it, self.groups, group);
+        self.targets.iter().try_for_each(|target| {
+            let to = Self::address(target, self.groups, group);
             self.port.send(&to, &probe).with_context(|| format!("cannot send to {to}"))
         })
     }

@@ -41,6 +41,8 @@ pub struct Stamp {
     pub kind: Kind,
     pub is_poisson: bool,
     pub wants_ack: bool,
+    /// The sender's clock has been set since the stream began.
+    pub clock_was_set: bool,
     /// Tells the sender's clock from most others.
     pub clock: u16,
 }
@@ -59,9 +61,10 @@ pub enum Kind {
 const KINDS: [Kind; 4] = [Kind::Test, Kind::End, Kind::Probe, Kind::Ack];
 const POISSON: u8 = 4;
 const WANTS_ACK: u8 = 8;
+const CLOCK_WAS_SET: u8 = 16;
 
 impl Stamp {
-    /// For a stream from this host.
+    /// Makes the stamp for a stream from this host.
     pub fn new(stream: u32, count: u32, pps: f64) -> Self {
         let (pps, clock) =
             (pps.clamp(*PPS_RANGE.start(), *PPS_RANGE.end()) as f32, clock::identity() as u16);
@@ -74,6 +77,7 @@ impl Stamp {
             kind: Kind::Test,
             is_poisson: false,
             wants_ack: false,
+            clock_was_set: false,
             clock,
         }
     }
@@ -98,7 +102,8 @@ pub fn sign(packet: &mut [u8], stamp: &Stamp) {
         magic: MAGIC,
         kind: stamp.kind as u8
             | (POISSON * u8::from(stamp.is_poisson))
-            | (WANTS_ACK * u8::from(stamp.wants_ack)),
+            | (WANTS_ACK * u8::from(stamp.wants_ack))
+            | (CLOCK_WAS_SET * u8::from(stamp.clock_was_set)),
         stream: stamp.stream.into(),
         seq: stamp.seq.into(),
         count: stamp.count.into(),
@@ -136,6 +141,7 @@ pub fn inspect(packet: &[u8], stream: Option<u32>) -> Verdict {
         kind: KINDS[usize::from(header.kind) % KINDS.len()],
         is_poisson: header.kind & POISSON != 0,
         wants_ack: header.kind & WANTS_ACK != 0,
+        clock_was_set: header.kind & CLOCK_WAS_SET != 0,
         clock: header.clock.get(),
     };
     let plausible = header.magic == MAGIC
@@ -163,6 +169,7 @@ mod tests {
         kind: Kind::Test,
         is_poisson: true,
         wants_ack: false,
+        clock_was_set: true,
         clock: 5,
     };
 

@@ -5,7 +5,7 @@ use super::intake::{Arrival, Discards, Intake};
 use super::packet::{self, Kind, Stamp, Verdict};
 use super::records::{Record, Spool};
 use super::tracker::Tracker;
-use crate::clock::{self, Offset};
+use crate::clock::{self, Offset, StepWatch};
 use crate::output::Warning;
 use crate::stats::{self, Analysis, Receiver, SeqSet};
 use mcastsys::events::{Stop, readable};
@@ -13,10 +13,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-const LONGEST_NAP: Duration = Duration::from_millis(5);
+const MAX_POLL_DELAY: Duration = Duration::from_millis(5);
 /// What the kernel charges a socket for a packet beyond its payload, generously.
 const PACKET_OVERHEAD: usize = 2304;
-const MOST_STREAMS: usize = 64;
+const MAX_STREAMS: usize = 64;
 /// Stragglers of this many ended streams begin no new one.
 const ENDED_REMEMBERED: usize = 1024;
 /// Further duplicates are counted but not recorded, so that no flood can fill the disk.
@@ -54,8 +54,18 @@ struct Arrivals {
     groups: SeqSet,
     packet_bytes: usize,
     shares_our_clock: bool,
+    clock: StepWatch,
     /// When the last new packet came that was in time.
-    news: Instant,
+    last_new_at: Instant,
+}
+
+/// How long to go on listening after the last packet.
+#[derive(Clone, Copy)]
+pub struct EndTimeouts {
+    /// The wait while packets are missing.
+    pub listen: Duration,
+    /// The wait for duplicates, once all packets are in.
+    pub linger: Duration,
 }
 
 pub struct Reception {
@@ -63,23 +73,23 @@ pub struct Reception {
     acknowledger: Option<Acknowledger>,
     wanted: Wanted,
     analysis: Analysis,
-    linger: Duration,
-    joined_ns: i64,
+    timeouts: EndTimeouts,
+    joined: Instant,
     streams: BTreeMap<u32, Arrivals>,
     ended: VecDeque<u32>,
     pub strays: Strays,
-    /// As of the last result, which has told of them.
-    told_strays: Strays,
+    /// The strays that earlier results have reported.
+    reported_strays: Strays,
     /// The groups, by number, on which a probe has come.
     pub probed: SeqSet,
     emptied_at: Option<Instant>,
 }
 
 impl Reception {
-    /// `joined_ns` is a time before the intake was opened.
+    /// Starts to receive. `joined` is a time before the intake was opened.
     pub fn new(
         intake: Intake,
-        joined_ns: i64,
+        joined: Instant,
         acknowledger: Option<Acknowledger>,
         wanted: Wanted,
         analysis: Analysis,
@@ -91,34 +101,41 @@ impl Reception {
             acknowledger,
             wanted,
             analysis,
-            linger,
-            joined_ns,
+            timeouts: EndTimeouts { listen: analysis.reading.wait, linger },
+            joined,
             streams,
             ended,
             strays,
-            told_strays: strays,
+            reported_strays: strays,
             probed,
             emptied_at: None,
         }
+    }
+
+    /// Replaces the timeouts, for a network that has changed since the stream began.
+    pub fn set_timing(&mut self, wait: Duration, timeouts: EndTimeouts) {
+        (self.analysis.reading.wait, self.timeouts) = (wait, timeouts);
     }
 
     pub fn streams(&self) -> Vec<u32> {
         self.streams.keys().copied().collect()
     }
 
-    /// On how many of the groups that stream has been heard.
+    /// Returns on how many of the groups that stream has been heard.
     pub fn groups_heard(&self, stream: u32) -> u32 {
-        self.streams.get(&stream).map_or(0, |it| it.groups.len())
+        self.streams.get(&stream).map_or(0, |arrivals| arrivals.groups.len())
     }
 
-    /// How long to leave the socket alone. Waking for each packet would slow a sender on this host.
-    fn nap(&self) -> Option<Duration> {
+    /// Returns how long to leave the socket alone.
+    ///
+    /// Waking for each packet would slow a sender on this host.
+    fn poll_delay(&self) -> Option<Duration> {
         let (Intake::Socket(intake), 1) = (&self.intake, self.streams.len()) else { return None };
         let stream = self.streams.values().next()?;
         let capacity = intake.buffer_bytes as f64 / (stream.packet_bytes + PACKET_OVERHEAD) as f64;
         let gap = stream.tracker.pps.recip();
-        let nap = Duration::from_secs_f64(capacity / 8.0 * gap).min(LONGEST_NAP);
-        (nap.as_secs_f64() > gap).then_some(nap)
+        let poll_delay = Duration::from_secs_f64(capacity / 8.0 * gap).min(MAX_POLL_DELAY);
+        (poll_delay.as_secs_f64() > gap).then_some(poll_delay)
     }
 
     /// Waits for packets, at most until that time, and takes them. Says whether a stop was asked
@@ -129,10 +146,13 @@ impl Reception {
         other: Option<BorrowedFd>,
         until: Option<Instant>,
     ) -> anyhow::Result<[bool; 2]> {
-        let nap = if self.emptied_at.is_some() { self.nap() } else { Some(Duration::ZERO) };
-        let left = until.map(|it| it.saturating_duration_since(Instant::now()));
-        let sources = [Some(stop.as_fd()), other, nap.is_none().then(|| self.intake.as_fd())];
-        let [is_stopped, has_input, _] = readable(sources, nap.into_iter().chain(left).min())?;
+        let poll_delay =
+            if self.emptied_at.is_some() { self.poll_delay() } else { Some(Duration::ZERO) };
+        let left = until.map(|until| until.saturating_duration_since(Instant::now()));
+        let sources =
+            [Some(stop.as_fd()), other, poll_delay.is_none().then(|| self.intake.as_fd())];
+        let [is_stopped, has_input, _] =
+            readable(sources, poll_delay.into_iter().chain(left).min())?;
         // Taken first, so that a receiver that was suspended empties its socket before it gives up.
         let now = Instant::now();
         let Self { intake, acknowledger, wanted, streams, ended, strays, probed, .. } = self;
@@ -157,11 +177,11 @@ impl Reception {
             match stamp.kind {
                 Kind::Probe => _ = probed.insert(stamp.seq % self.analysis.groups),
                 Kind::Test | Kind::End if is_known => {}
-                Kind::Test if streams.len() < MOST_STREAMS && !ended.contains(&stamp.stream) => {
-                    streams.insert(
-                        stamp.stream,
-                        Arrivals::new(&stamp, arrival.at_ns - self.joined_ns, now)?,
-                    );
+                Kind::Test if streams.len() < MAX_STREAMS && !ended.contains(&stamp.stream) => {
+                    let in_socket_ns = (clock::wall_ns() - arrival.at_ns).max(0) as u64;
+                    let since_join =
+                        self.joined.elapsed().saturating_sub(Duration::from_nanos(in_socket_ns));
+                    streams.insert(stamp.stream, Arrivals::new(&stamp, since_join, now)?);
                     if matches!(wanted, Wanted::First) {
                         *wanted = Wanted::This(stamp.stream, u32::MAX);
                     }
@@ -179,30 +199,40 @@ impl Reception {
             }
             stream.take(&stamp, &arrival, self.analysis.reading.wait, now)
         })?;
+        for stream in self.streams.values_mut() {
+            stream.spool.clock_was_set |= stream.clock.has_stepped();
+        }
         self.emptied_at = is_empty.then_some(now);
         Ok([is_stopped, has_input])
     }
 
-    /// When a stream will be over, unless more of it comes.
+    /// Returns when a stream will be over, unless more of it comes.
     pub fn deadline(&self, stream: u32, end: End) -> Option<Instant> {
-        let (arrivals, wait) = (self.streams.get(&stream), self.analysis.reading.wait);
+        let (arrivals, EndTimeouts { listen, linger }) = (self.streams.get(&stream), self.timeouts);
         match (end, arrivals) {
             (End::Told(sent, at), _) => {
-                let is_complete = arrivals.map_or(0, |it| it.tracker.distinct()) >= sent;
+                let is_complete =
+                    arrivals.map_or(0, |arrivals| arrivals.tracker.distinct()) >= sent;
                 Some(
-                    arrivals.map_or(at, |it| it.news.max(at))
-                        + if is_complete { self.linger } else { wait },
+                    arrivals.map_or(at, |arrivals| arrivals.last_new_at.max(at))
+                        + if is_complete { linger } else { listen },
                 )
             }
-            (_, Some(it)) if it.tracker.is_complete() => Some(it.news + self.linger),
-            (_, arrivals) => arrivals.map(|it| it.news + it.tracker.time_left() + wait),
+            (_, Some(arrivals)) if arrivals.tracker.is_complete() => {
+                Some(arrivals.last_new_at + linger)
+            }
+            (_, arrivals) => arrivals
+                .map(|arrivals| arrivals.last_new_at + arrivals.tracker.time_left() + listen),
         }
     }
 
+    /// Says whether the deadline has passed and what came before it has been read.
+    ///
     /// A flood of foreign packets never lets the socket run empty, and must not keep us here.
     pub fn has_passed(&self, deadline: Option<Instant>) -> bool {
-        deadline.is_some_and(|it| {
-            self.emptied_at.is_some_and(|at| at >= it) || it.elapsed() > self.analysis.reading.wait
+        deadline.is_some_and(|deadline| {
+            self.emptied_at.is_some_and(|at| at >= deadline)
+                || deadline.elapsed() > self.timeouts.listen
         })
     }
 
@@ -216,20 +246,21 @@ impl Reception {
         self.ended.truncate(ENDED_REMEMBERED);
         self.ended.push_front(stream);
         let arrivals = self.streams.remove(&stream);
-        let (owed, mut warnings) = match (end, &arrivals) {
+        let (expected, mut warnings) = match (end, &arrivals) {
             (End::Told(sent, _), _) => (0..sent, Vec::new()),
-            (_, Some(it)) => it.tracker.owed(matches!(end, End::Interrupted)),
+            (_, Some(arrivals)) => arrivals.tracker.expected(matches!(end, End::Interrupted)),
             (_, None) => (0..0, Vec::new()),
         };
-        let offset = offset
-            .or(arrivals.as_ref().is_none_or(|it| it.shares_our_clock).then_some(Offset::NONE));
+        let is_one_clock = arrivals.as_ref().is_none_or(|arrivals| arrivals.shares_our_clock);
+        let offset = Offset::resolve(offset, is_one_clock);
         let (mut spool, unrecorded) = match arrivals {
-            Some(it) => (it.spool, it.unrecorded),
+            Some(arrivals) => (arrivals.spool, arrivals.unrecorded),
             None => (Spool::new()?, 0),
         };
         self.strays.discards = self.intake.discards()?;
-        let (now, before) = (self.strays, std::mem::replace(&mut self.told_strays, self.strays));
-        let mut receiver = stats::summarise(&mut spool, owed, offset, &self.analysis)?;
+        let (now, before) =
+            (self.strays, std::mem::replace(&mut self.reported_strays, self.strays));
+        let mut receiver = stats::summarise(&mut spool, expected, offset, &self.analysis)?;
         // The socket may have dropped duplicates and others' packets too.
         let drops = now
             .discards
@@ -244,13 +275,13 @@ impl Reception {
         }
         if !self.streams.is_empty() {
             // Any of the other streams may have lost the same drops.
-            self.told_strays.discards = before.discards;
+            self.reported_strays.discards = before.discards;
         }
         receiver.receiver_drops = Some(drops);
         receiver.checksum_errors = now
             .discards
             .checksum_errors
-            .map(|it| it.saturating_sub(before.discards.checksum_errors.unwrap_or(0)));
+            .map(|errors| errors.saturating_sub(before.discards.checksum_errors.unwrap_or(0)));
         (receiver.corrupt, receiver.foreign) =
             (Some(now.corrupt - before.corrupt), Some(now.foreign - before.foreign));
         receiver.duplicates += unrecorded;
@@ -260,15 +291,16 @@ impl Reception {
 }
 
 impl Arrivals {
-    fn new(first: &Stamp, since_join_ns: i64, now: Instant) -> anyhow::Result<Self> {
+    fn new(first: &Stamp, since_join: Duration, now: Instant) -> anyhow::Result<Self> {
         Ok(Self {
-            tracker: Tracker::new(first, Duration::from_nanos(since_join_ns.max(0) as u64)),
+            tracker: Tracker::new(first, since_join),
             spool: Spool::new()?,
             unrecorded: 0,
             groups: SeqSet::default(),
             packet_bytes: 0,
             shares_our_clock: first.clock == clock::identity() as u16,
-            news: now,
+            clock: StepWatch::start(),
+            last_new_at: now,
         })
     }
 
@@ -297,10 +329,11 @@ impl Arrivals {
             received_ns: arrival.at_ns,
             bytes: self.packet_bytes as u32,
         };
+        self.spool.clock_was_set |= stamp.clock_was_set;
         self.spool.push(&record)?;
         // A long queue may trickle on for hours, and what is late is lost anyway.
-        if is_new && record.latency_ns() <= self.spool.latest_ns(wait) {
-            self.news = now;
+        if is_new && self.spool.latency_limit(wait).admits(&record) {
+            self.last_new_at = now;
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use super::acks::Acknowledger;
 use super::endpoint::{Endpoint, MAX_GROUPS};
 use super::intake::{BUFFER_BYTES, Intake, Listening};
 use super::packet::MAX_COUNT;
-use super::reception::{End, Reception, Strays, Wanted};
+use super::reception::{End, EndTimeouts, Reception, Strays, Wanted};
 use crate::clock::{self, Offset};
 use crate::output::{self, Printer, Table, numbered};
 use crate::stats::{Analysis, Reading};
@@ -16,6 +16,8 @@ use std::net::IpAddr;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
+
+const MAX_COMMAND_BYTES: usize = 4096;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -62,16 +64,19 @@ pub struct Options {
     #[arg(long, value_name = "BYTES", default_value_t = BUFFER_BYTES, value_parser = value_parser!(u32).range(1..=1 << 29))]
     buffer: u32,
     /// Be driven by a program: print "ready", and "receiving" once each group has brought a packet.
-    /// Read "leave", "join", and at last the number sent, from standard input
+    /// Read "leave", "join", "records FILE", "timing WAIT LISTEN LINGER", and at last the number
+    /// sent, from standard input. Print the time of each leave and join before the result
     #[arg(long, requires = "stream")]
     control: bool,
 }
 
-/// Unbuffered, or a second line could wait where no poll sees it. `None` at the end of the input.
-fn read_order() -> anyhow::Result<Option<String>> {
+/// Reads a line of standard input, or returns `None` at its end.
+///
+/// Unbuffered, or a second line could wait where no poll sees it.
+fn read_command() -> anyhow::Result<Option<String>> {
     let (mut line, mut byte) = (String::new(), [0]);
     while nix::unistd::read(std::io::stdin(), &mut byte)? == 1 {
-        if byte == *b"\n" || line.len() > 100 {
+        if byte == *b"\n" || line.len() > MAX_COMMAND_BYTES {
             return Ok(Some(line));
         }
         line.push(byte[0].into());
@@ -80,25 +85,40 @@ fn read_order() -> anyhow::Result<Option<String>> {
 }
 
 /// Does what the controlling program says, and returns the end of the stream if it tells of that.
-fn take_order(reception: &Reception, listening: &Listening) -> anyhow::Result<Option<End>> {
-    let Some(order) = read_order()? else { return Ok(Some(End::Interrupted)) };
-    match (order.trim(), order.trim().parse(), &reception.intake) {
-        (_, Ok(sent), _) if sent <= MAX_COUNT => Ok(Some(End::Told(sent, Instant::now()))),
-        (word @ ("join" | "leave"), _, Intake::Socket(intake)) => {
-            intake.set_membership(listening, word == "join").map(|()| None)
-        }
-        _ => refuse!("expected join, leave or the number sent on standard input, not {order:?}"),
-    }
-}
-
-fn obey(
+fn handle_command(
     reception: &mut Reception,
     listening: &Listening,
+    records: &mut Option<Table>,
+    changes_ns: &mut Vec<i64>,
+) -> anyhow::Result<Option<End>> {
+    let Some(command) = read_command()? else { return Ok(Some(End::Interrupted)) };
+    let (word, rest) = command.trim().split_once(' ').unwrap_or((command.trim(), ""));
+    let times: Vec<_> = rest.split(' ').map(units::duration).collect();
+    match (word, word.parse(), &reception.intake, &times[..]) {
+        (_, Ok(sent), ..) if sent <= MAX_COUNT => return Ok(Some(End::Told(sent, Instant::now()))),
+        ("join" | "leave", _, Intake::Socket(intake), _) => {
+            changes_ns.push(clock::wall_ns());
+            intake.set_membership(listening, word == "join")?;
+        }
+        ("records", ..) => *records = Some(Table::create(rest.as_ref())?),
+        ("timing", _, _, &[Ok(wait), Ok(listen), Ok(linger)]) => {
+            reception.set_timing(wait, EndTimeouts { listen, linger });
+        }
+        _ => refuse!("standard input has {command:?}, which is no order that --control takes"),
+    }
+    Ok(None)
+}
+
+fn run_controlled(
+    reception: &mut Reception,
+    listening: &Listening,
+    records: &mut Option<Table>,
     stream: u32,
     stop: &Stop,
 ) -> anyhow::Result<End> {
     output::line("ready")?;
     let (stdin, mut told, mut is_receiving) = (std::io::stdin(), None, false);
+    let mut changes_ns = Vec::new();
     loop {
         let deadline = |reception: &Reception| told.and_then(|end| reception.deadline(stream, end));
         let [is_stopped, has_input] =
@@ -110,9 +130,14 @@ fn obey(
         match told {
             _ if is_stopped => return Ok(End::Interrupted),
             Some(end @ End::Told(..)) if reception.has_passed(deadline(reception)) => {
+                if !changes_ns.is_empty() {
+                    output::line(&format!("changed {changes_ns:?}"))?;
+                }
                 return Ok(end);
             }
-            _ if has_input => told = take_order(reception, listening)?,
+            _ if has_input => {
+                told = handle_command(reception, listening, records, &mut changes_ns)?;
+            }
             _ => {}
         }
         if let Some(End::Interrupted) = told {
@@ -124,7 +149,7 @@ fn obey(
 pub fn run(options: &Options, printer: &Printer) -> anyhow::Result<()> {
     let stop = Stop::catch()?;
     let table = |number| {
-        options.records.as_ref().map(|it| Table::create(&numbered(it, number))).transpose()
+        options.records.as_ref().map(|path| Table::create(&numbered(path, number))).transpose()
     };
     let mut next_table = table(options.monitor.then_some(1))?;
     let listening = Listening {
@@ -140,18 +165,16 @@ pub fn run(options: &Options, printer: &Printer) -> anyhow::Result<()> {
         None if options.monitor => Wanted::Every,
         None => Wanted::First,
     };
+    let analysis = Analysis { reading: options.reading, groups: options.groups };
+    let (joined, mut intake) = (Instant::now(), Intake::open(&listening)?);
     let acknowledger =
-        options.acks.then(|| Acknowledger::new(&options.address, None)).transpose()?;
-    let (joined_ns, analysis) =
-        (clock::wall_ns(), Analysis { reading: options.reading, groups: options.groups });
-    let mut reception = Reception::new(
-        Intake::open(&listening)?,
-        joined_ns,
-        acknowledger,
-        wanted,
-        analysis,
-        options.linger,
-    );
+        options.acks.then(|| Acknowledger::new(&mut intake, &options.address, None)).transpose()?;
+    let mut reception =
+        Reception::new(intake, joined, acknowledger, wanted, analysis, options.linger);
+    let controlled = options.stream.filter(|_| options.control).map(|stream| {
+        run_controlled(&mut reception, &listening, &mut next_table, stream, &stop)
+            .map(|end| (stream, end))
+    });
 
     let mut concluded = 0;
     let mut conclude = |reception: &mut Reception, stream, end| {
@@ -159,11 +182,11 @@ pub fn run(options: &Options, printer: &Printer) -> anyhow::Result<()> {
             reception.conclude(stream, end, options.clock_offset.map(Offset::given))?;
         concluded += 1;
         let table = if concluded == 1 { next_table.take() } else { table(Some(concluded))? };
-        table.map_or(Ok(()), |it| spool.write(it, receiver.clock.map(|it| it.ns())))?;
+        table
+            .map_or(Ok(()), |table| spool.write(table, receiver.clock.map(|offset| offset.ns())))?;
         printer.print(&receiver)
     };
-    if let Some(stream) = options.stream.filter(|_| options.control) {
-        let end = obey(&mut reception, &listening, stream, &stop)?;
+    if let Some((stream, end)) = controlled.transpose()? {
         return conclude(&mut reception, stream, end);
     }
     let give_up_at = (!options.monitor).then(|| Instant::now() + options.timeout);
@@ -171,7 +194,7 @@ pub fn run(options: &Options, printer: &Printer) -> anyhow::Result<()> {
         let next = reception
             .streams()
             .into_iter()
-            .filter_map(|it| reception.deadline(it, End::Over))
+            .filter_map(|stream| reception.deadline(stream, End::Over))
             .min();
         let [is_stopped, _] = reception.step(&stop, None, next.or(give_up_at))?;
         let streams = reception.streams();

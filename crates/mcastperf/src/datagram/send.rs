@@ -5,11 +5,13 @@ use super::endpoint::Endpoint;
 use super::outlet::Outlet;
 use super::packet::Stamp;
 use super::traffic::{Pace, Traffic};
-use crate::clock::{Pacer, PacingError, cpu_time};
-use crate::output::{Printer, Table, Warning, known, numbered, write_warnings};
+use crate::clock::{cpu_time, wall_ns};
+use crate::output::{self, Printer, Table, Warning, numbered, or_unknown, write_warnings};
+use crate::pacer::{Pacer, PacingError};
 use crate::rounds::Round;
 use anyhow::bail;
-use mcastsys::events::Stop;
+use mcastsys::events::{Stop, sharpen_timers};
+use mcastsys::refuse;
 use serde::Serialize;
 use std::fmt;
 use std::sync::{Barrier, OnceLock};
@@ -17,8 +19,11 @@ use std::time::{Duration, Instant};
 
 /// A sender this far below its rate has not run the test that was asked for.
 pub const SHORTFALL: f64 = 0.02;
+/// A busy machine may hold any packet back for this long, and so the last one too.
+const SCHEDULING_SLACK: Duration = Duration::from_millis(20);
 /// Reading the CPU clock is a system call, so only one send in this many is timed.
 const TIMED_EVERY: u32 = 13;
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -29,6 +34,10 @@ pub struct Options {
     /// The stream's id [default: random]
     #[arg(long, value_name = "ID", conflicts_with = "repeat")]
     stream: Option<u32>,
+    /// Be started by a program, in step with other senders: print "ready", and read from standard
+    /// input when to begin, in nanoseconds since 1970
+    #[arg(long, conflicts_with = "repeat")]
+    control: bool,
     #[command(flatten)]
     traffic: Traffic,
 }
@@ -57,7 +66,7 @@ pub struct Sent {
 struct Schedule {
     pps: f64,
     random: Option<fastrand::Rng>,
-    /// In mean gaps.
+    /// The time from the first packet, in mean gaps.
     position: f64,
 }
 
@@ -67,13 +76,13 @@ impl Schedule {
     }
 
     fn step(&mut self) {
-        self.position += self.random.as_mut().map_or(1.0, |it| -(1.0 - it.f64()).ln());
+        self.position += self.random.as_mut().map_or(1.0, |random| -(1.0 - random.f64()).ln());
     }
 }
 
 /// How the sending went.
 #[derive(Default)]
-struct Course {
+struct SendProgress {
     slots: u32,
     /// When the last packet left, and when it should have.
     span: Duration,
@@ -83,21 +92,36 @@ struct Course {
     timed_cpu: Duration,
 }
 
+impl SendProgress {
+    fn fell_short(&self) -> bool {
+        // A sender that cannot keep up falls ever further behind, which its middle packet shows.
+        let on_time_us = self.planned_span.as_secs_f64() * 1e6 * SHORTFALL / 4.0;
+        let kept_up = self.pacing_error.is_some_and(|error| error.p50 < on_time_us);
+        let only_ended_late = kept_up && self.span < self.planned_span + SCHEDULING_SLACK;
+        self.span.mul_f64(1.0 - SHORTFALL) > self.planned_span && !only_ended_late
+    }
+}
+
 fn cost_of_cpu_time() -> std::io::Result<Duration> {
     // The first reading warms the caches.
     let [_, one, other] = [cpu_time()?, cpu_time()?, cpu_time()?];
     Ok(other - one)
 }
 
-fn emit(outlet: &mut Outlet, traffic: &Traffic, pace: Pace, stop: &Stop) -> anyhow::Result<Course> {
+fn emit(
+    outlet: &mut Outlet,
+    traffic: &Traffic,
+    pace: Pace,
+    stop: &Stop,
+) -> anyhow::Result<SendProgress> {
     let random = traffic.poisson.then(fastrand::Rng::new);
     let mut schedule = Schedule { pps: pace.pps.unwrap_or(f64::INFINITY), random, position: 0.0 };
     // Packets in a batch share one time of sending, so paced ones go alone unless asked.
     let longest = if traffic.gso || pace.pps.is_none() { outlet.longest_batch() } else { 1 };
-    let (mut course, mut pacer, start) =
-        (Course::default(), Pacer::new(stop, traffic.spin)?, Instant::now());
+    let (mut progress, mut pacer, start) =
+        (SendProgress::default(), Pacer::new(stop, traffic.spin)?, Instant::now());
     for call in 1.. {
-        outlet.prepare(course.slots, 1);
+        outlet.prepare(progress.slots, 1);
         let due = start + schedule.due();
         // What a reading of the CPU clock takes must neither count nor make the packet late.
         let reading = (call % TIMED_EVERY == 0).then(cost_of_cpu_time).transpose()?;
@@ -106,33 +130,33 @@ fn emit(outlet: &mut Outlet, traffic: &Traffic, pace: Pace, stop: &Stop) -> anyh
         if traffic.time_limit.is_some_and(|limit| now - start > limit) {
             break;
         }
-        let (mut batch, most) = (0, longest.min(pace.count - course.slots));
+        let (mut batch, most) = (0, longest.min(pace.count - progress.slots));
         while batch == 0 || (batch < most && start + schedule.due() <= now) {
-            course.planned_span = schedule.due();
+            progress.planned_span = schedule.due();
             schedule.step();
             batch += 1;
         }
         if batch > 1 {
-            outlet.prepare(course.slots, batch);
+            outlet.prepare(progress.slots, batch);
         }
         if let Some(reading) = reading {
             let before = cpu_time()?;
             outlet.send();
-            course.timed_cpu += (cpu_time()? - before).saturating_sub(reading);
-            course.timed_packets += batch;
+            progress.timed_cpu += (cpu_time()? - before).saturating_sub(reading);
+            progress.timed_packets += batch;
         } else {
             outlet.send();
         }
         pacer.note_lateness(now - due);
-        (course.slots, course.span) =
-            (course.slots + batch, if batch > 1 { start.elapsed() } else { now - start });
-        if course.slots == pace.count {
+        (progress.slots, progress.span) =
+            (progress.slots + batch, if batch > 1 { start.elapsed() } else { now - start });
+        if progress.slots == pace.count {
             break;
         }
     }
     outlet.correct_announcements();
-    course.pacing_error = pace.pps.map(|_| pacer.error());
-    Ok(course)
+    progress.pacing_error = pace.pps.map(|_| pacer.error());
+    Ok(progress)
 }
 
 pub fn template(stream: Option<u32>, traffic: &Traffic, pace: Pace) -> Stamp {
@@ -146,7 +170,7 @@ pub fn template(stream: Option<u32>, traffic: &Traffic, pace: Pace) -> Stamp {
 
 pub fn ack_table(traffic: &Traffic, round: Round) -> anyhow::Result<Option<Table>> {
     Table::optional(
-        traffic.ack_file.as_ref().map(|it| numbered(it, round.number)).as_deref(),
+        traffic.ack_file.as_ref().map(|path| numbered(path, round.number)).as_deref(),
         acks::COLUMNS,
     )
 }
@@ -159,26 +183,44 @@ pub fn send(
     stop: &Stop,
 ) -> anyhow::Result<Sent> {
     if !traffic.wants_acks() {
-        let course = emit(&mut outlet, traffic, pace, stop)?;
-        return summarise(&outlet, traffic, pace, &course);
+        let progress = emit(&mut outlet, traffic, pace, stop)?;
+        return summarise(&outlet, traffic, pace, &progress);
     }
-    let (way_back, template, sent_at) = (outlet.way_back(), outlet.template, &OnceLock::new());
+    let (ack_intake_opener, template, sent_at) =
+        (outlet.ack_intake_opener(), outlet.template, &OnceLock::new());
     let ready = &Barrier::new(2);
     std::thread::scope(|scope| {
         let sender = &mut outlet;
         let collector = scope.spawn(move || {
-            let intake = way_back();
+            let intake = ack_intake_opener();
             ready.wait();
             acks::collect(intake?, template, traffic.payload, ack_table, sent_at)
         });
         ready.wait();
-        let course = emit(sender, traffic, pace, stop);
+        let progress = emit(sender, traffic, pace, stop);
         sent_at.get_or_init(Instant::now);
-        let (acknowledgements, warning) = collector.join().expect("a panic ends the program")?;
-        let mut sent = summarise(sender, traffic, pace, &course?)?;
-        sent.warnings.extend(warning);
+        let (acknowledgements, warnings) = collector.join().expect("a panic ends the program")?;
+        let mut sent = summarise(sender, traffic, pace, &progress?)?;
+        sent.warnings.extend(warnings);
         Ok(Sent { acknowledgements, ..sent })
     })
+}
+
+/// Sleeps until the time that the controlling program names.
+fn await_start() -> anyhow::Result<()> {
+    output::line("ready")?;
+    let mut order = String::new();
+    std::io::stdin().read_line(&mut order)?;
+    let Ok(start_ns) = order.trim().parse::<i64>() else {
+        refuse!("standard input has {order:?}, which is no time in nanoseconds");
+    };
+    let wait = Duration::from_nanos(start_ns.saturating_sub(wall_ns()).max(0) as u64);
+    if wait > LONGEST_WAIT {
+        refuse!("the start is over {LONGEST_WAIT:?} away");
+    }
+    sharpen_timers();
+    std::thread::sleep(wait);
+    Ok(())
 }
 
 pub fn run(options: &Options, printer: &Printer) -> anyhow::Result<()> {
@@ -187,6 +229,9 @@ pub fn run(options: &Options, printer: &Printer) -> anyhow::Result<()> {
         let pace = traffic.pace(round)?;
         let outlet =
             Outlet::open(&options.targets, traffic, template(options.stream, traffic, pace))?;
+        if options.control {
+            await_start()?;
+        }
         printer.print(&send(outlet, traffic, pace, ack_table(traffic, round)?, stop)?)
     })
 }
@@ -195,12 +240,12 @@ fn summarise(
     outlet: &Outlet,
     traffic: &Traffic,
     pace: Pace,
-    course: &Course,
+    progress: &SendProgress,
 ) -> anyhow::Result<Sent> {
     let sent_per_target: Vec<u32> = outlet.targets.iter().map(|target| target.sent).collect();
     let sent = sent_per_target.iter().copied().max().unwrap_or(0);
     let failed_sends = outlet.targets.iter().map(|target| u64::from(target.failed)).sum();
-    let offered_pps = (sent > 1).then(|| f64::from(sent - 1) / course.span.as_secs_f64());
+    let offered_pps = (sent > 1).then(|| f64::from(sent - 1) / progress.span.as_secs_f64());
 
     let mut warnings = Vec::new();
     let mut warn = |code, message| warnings.push(Warning::new(code, message));
@@ -215,7 +260,7 @@ fn summarise(
         );
     }
     if let Some((offered, intended)) = offered_pps.zip(pace.pps) {
-        if course.span.mul_f64(1.0 - SHORTFALL) > course.planned_span {
+        if progress.fell_short() {
             warn(
                 "sender_short",
                 format!(
@@ -224,10 +269,10 @@ fn summarise(
             );
         }
     }
-    if course.slots < pace.count {
+    if progress.slots < pace.count {
         warn(
             "sender_stopped",
-            format!("The sender was stopped after {} of {} packets.", course.slots, pace.count),
+            format!("The sender was stopped after {} of {} packets.", progress.slots, pace.count),
         );
     }
     Ok(Sent {
@@ -240,12 +285,12 @@ fn summarise(
         sent,
         sent_per_target,
         failed_sends,
-        duration_s: course.span.as_secs_f64(),
-        pacing_error_us: course.pacing_error,
-        send_cpu_us: course
+        duration_s: progress.span.as_secs_f64(),
+        pacing_error_us: progress.pacing_error,
+        send_cpu_us: progress
             .timed_cpu
-            .checked_div(course.timed_packets)
-            .map(|it| it.as_nanos() as f64 / 1e3),
+            .checked_div(progress.timed_packets)
+            .map(|cpu| cpu.as_nanos() as f64 / 1e3),
         acknowledgements: Vec::new(),
         warnings,
     })
@@ -258,8 +303,8 @@ impl fmt::Display for Sent {
             f,
             "sent        {sent} packets of {payload_bytes} B in {duration_s:.3} s, {failed_sends} failed"
         )?;
-        let intended = self.intended_pps.map(|it| format!(" of {it:.1}")).unwrap_or_default();
-        writeln!(f, "rate        {}{intended} packets/s", known(self.offered_pps, 1))?;
+        let intended = self.intended_pps.map(|pps| format!(" of {pps:.1}")).unwrap_or_default();
+        writeln!(f, "rate        {}{intended} packets/s", or_unknown(self.offered_pps, 1))?;
         if let Some(error) = self.pacing_error_us {
             writeln!(f, "pacing µs   {error}")?;
         }
@@ -267,5 +312,34 @@ impl fmt::Display for Sent {
             writeln!(f, "acked       {acknowledged} by {receiver}; round trip µs {rtt_us}")?;
         }
         write_warnings(f, &self.warnings)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fell_short(planned_ms: u64, took_ms: u64, median_late_us: f64) -> bool {
+        let max = (took_ms - planned_ms) as f64 * 1e3;
+        SendProgress {
+            planned_span: Duration::from_millis(planned_ms),
+            span: Duration::from_millis(took_ms),
+            pacing_error: Some(PacingError { p50: median_late_us, p99: max, max }),
+            ..SendProgress::default()
+        }
+        .fell_short()
+    }
+
+    #[test]
+    fn a_late_last_packet_is_no_shortfall() {
+        assert!(!fell_short(100, 105, 30.0));
+        assert!(!fell_short(1000, 1015, 7500.0));
+    }
+
+    #[test]
+    fn falling_behind_is_one_however_short_the_stream() {
+        assert!(fell_short(100, 105, 2500.0));
+        assert!(fell_short(1, 10, 4500.0));
+        assert!(fell_short(100, 150, 30.0));
     }
 }

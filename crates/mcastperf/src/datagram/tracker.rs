@@ -8,7 +8,7 @@ use std::time::Duration;
 
 pub struct Tracker {
     /// Packets before this one were sent before the receiver joined.
-    first_owed: u32,
+    first_expected: u32,
     count: u32,
     count_is_final: bool,
     next_seq: u32,
@@ -26,7 +26,7 @@ impl Tracker {
         let sent_since_join =
             (mean + if first.is_poisson { 6.0 * mean.sqrt() + 6.0 } else { 0.0 }).ceil() as u32;
         Self {
-            first_owed: first.seq.saturating_sub(sent_since_join),
+            first_expected: first.seq.saturating_sub(sent_since_join),
             count: first.count,
             count_is_final: false,
             next_seq: 0,
@@ -40,7 +40,7 @@ impl Tracker {
         self.count_is_final |= stamp.kind == Kind::End;
         if stamp.kind == Kind::Test {
             self.seen.insert(stamp.seq);
-            self.first_owed = self.first_owed.min(stamp.seq);
+            self.first_expected = self.first_expected.min(stamp.seq);
             self.next_seq = self.next_seq.max(stamp.seq + 1);
         }
         self.count = self.count.min(stamp.count).max(self.next_seq);
@@ -51,21 +51,21 @@ impl Tracker {
     }
 
     pub fn is_complete(&self) -> bool {
-        self.distinct() == self.count - self.first_owed
+        self.distinct() == self.count - self.first_expected
     }
 
-    /// How long the sender needs for the packets after the newest one seen.
+    /// Returns how long the sender needs for the packets after the newest one seen.
     pub fn time_left(&self) -> Duration {
         let unsent = f64::from(if self.count_is_final { 0 } else { self.count - self.next_seq });
         let chance = if self.is_poisson { 15.0 * unsent.sqrt() } else { 0.0 };
         Duration::from_secs_f64((unsent + chance) / self.pps)
     }
 
-    /// The sequence numbers that this receiver should have had, and what is uncertain about them.
-    pub fn owed(&self, interrupted: bool) -> (Range<u32>, Vec<Warning>) {
+    /// Returns the sequence numbers that this receiver should have had, and warnings about them.
+    pub fn expected(&self, interrupted: bool) -> (Range<u32>, Vec<Warning>) {
         let mut warnings = Vec::new();
         let mut warn = |code, message| warnings.push(Warning::new(code, message));
-        let (first, tail) = (self.first_owed, self.count - self.next_seq);
+        let (first, tail) = (self.first_expected, self.count - self.next_seq);
         if first > 0 {
             warn(
                 "joined_late",
@@ -112,25 +112,25 @@ mod tests {
     #[test]
     fn lost_first_and_last_packets_are_owed() {
         let tracker = follow(500, &[stamp(3, 10), stamp(4, 10)]);
-        assert_eq!(tracker.owed(false).0, 0..10);
+        assert_eq!(tracker.expected(false).0, 0..10);
         assert_eq!(tracker.time_left(), Duration::from_millis(50));
     }
 
     #[test]
     fn packets_from_before_the_join_are_not_owed() {
-        assert_eq!(follow(5, &[stamp(700, 1000)]).owed(false).0, 699..1000);
+        assert_eq!(follow(5, &[stamp(700, 1000)]).expected(false).0, 699..1000);
     }
 
     #[test]
     fn failed_sends_and_an_early_end_shorten_the_stream() {
-        assert_eq!(follow(500, &[stamp(0, 10), stamp(2, 8), stamp(1, 10)]).owed(false).0, 0..8);
+        assert_eq!(follow(500, &[stamp(0, 10), stamp(2, 8), stamp(1, 10)]).expected(false).0, 0..8);
         let ended = follow(500, &[stamp(0, 10), Stamp { kind: Kind::End, ..stamp(0, 1) }]);
-        assert_eq!((ended.owed(false), ended.is_complete()), ((0..1, vec![]), true));
+        assert_eq!((ended.expected(false), ended.is_complete()), ((0..1, vec![]), true));
     }
 
     #[test]
     fn an_interrupted_receiver_does_not_call_the_future_lost() {
-        assert_eq!(follow(500, &[stamp(0, 10), stamp(2, 10)]).owed(true).0, 0..3);
+        assert_eq!(follow(500, &[stamp(0, 10), stamp(2, 10)]).expected(true).0, 0..3);
     }
 
     #[test]

@@ -7,7 +7,7 @@ use super::send::{self, Sent};
 use super::traffic::Traffic;
 use crate::clock::{self, Offset, wall_ns};
 use crate::control::{
-    Accepted, Channel, Dialling, OUT_OF_TURN, Proposal, Reply, Request, UdpTerms, Way,
+    Accepted, Channel, ConnectOptions, OUT_OF_TURN, Proposal, Reply, Request, UdpTerms, Way,
 };
 use crate::output::{Printer, Table, numbered};
 use crate::rounds::Round;
@@ -59,7 +59,7 @@ pub struct Options {
     #[command(flatten)]
     traffic: Traffic,
     #[command(flatten)]
-    dialling: Dialling,
+    connect_options: ConnectOptions,
 }
 
 #[derive(Serialize)]
@@ -86,13 +86,17 @@ struct Server {
 }
 
 impl Server {
-    /// The least and the most that its clock can be ahead: it read it between two readings of ours.
+    /// Returns the least and the most that the server's clock can be ahead.
+    ///
+    /// The server reads its clock between two readings of ours.
     fn bound_offset(&mut self) -> anyhow::Result<(i64, i64)> {
         if self.accepted.clock == clock::identity() {
             return Ok((0, 0));
         }
         let (mut least, mut most, start) = (i64::MIN, i64::MAX, Instant::now());
-        for _ in (0..CLOCK_READINGS).take_while(|it| *it < 3 || start.elapsed() < CLOCK_BUDGET) {
+        for _ in
+            (0..CLOCK_READINGS).take_while(|reading| *reading < 3 || start.elapsed() < CLOCK_BUDGET)
+        {
             let asked = wall_ns();
             self.channel.say(&Request::Time)?;
             let Reply::Time(theirs) = self.channel.reply(Duration::ZERO)? else {
@@ -106,12 +110,14 @@ impl Server {
         Ok((least.min(most), least.max(most)))
     }
 
-    fn result(&mut self, patience: Duration) -> anyhow::Result<Receiver> {
-        let Reply::Received(mut receiver, records) = self.channel.reply(patience)? else {
+    fn result(&mut self, extra_timeout: Duration) -> anyhow::Result<Receiver> {
+        let Reply::Received(mut receiver, records) = self.channel.reply(extra_timeout)? else {
             bail!(OUT_OF_TURN)
         };
         if let Some(table) = self.table.take() {
             let (mut spool, mut record) = (Spool::new()?, Record::new_zeroed());
+            spool.clock_was_set =
+                receiver.warnings.iter().any(|warning| warning.code == clock::STEP);
             for _ in 0..records {
                 self.channel
                     .reader
@@ -123,13 +129,15 @@ impl Server {
                     ..record
                 })?;
             }
-            spool.write(table, receiver.clock.map(|it| it.ns()))?;
+            spool.write(table, receiver.clock.map(|offset| offset.ns()))?;
         }
         receiver.name = Some(self.name.clone());
         Ok(*receiver)
     }
 }
 
+/// Sends probes until every server has had one.
+///
 /// Joins take a while to travel, and that must not count as loss.
 fn probe(
     outlet: &mut Outlet,
@@ -140,13 +148,17 @@ fn probe(
     let (start, mut waiting) = (Instant::now(), Vec::from_iter(servers));
     let mut groups = (0..options.traffic.groups).cycle();
     while let Some(server) = waiting.first() {
-        if start.elapsed() > options.dialling.timeout {
-            bail!("no UDP packet has reached {} in {:.0?}", server.name, options.dialling.timeout);
+        if start.elapsed() > options.connect_options.timeout {
+            bail!(
+                "no UDP packet has reached {} in {:.0?}",
+                server.name,
+                options.connect_options.timeout
+            );
         }
         groups
             .by_ref()
             .take(options.traffic.groups.min(200) as usize)
-            .try_for_each(|it| outlet.probe(it))?;
+            .try_for_each(|group| outlet.probe(group))?;
         if readable([Some(stop.as_fd()), Some(server.channel.as_fd())], Some(PROBE_GAP))?[0] {
             bail!("stopped before the stream began");
         }
@@ -163,7 +175,7 @@ fn probe(
     Ok(start.elapsed().as_secs_f64())
 }
 
-/// The address that the kernel will send to that group from.
+/// Returns the address that the kernel will send to that group from.
 fn source_for(group: SocketAddr, interface: Option<&str>) -> anyhow::Result<IpAddr> {
     let socket = sockets::udp(group)?;
     socket.bind_device(interface.map(str::as_bytes))?;
@@ -179,11 +191,11 @@ fn targets(options: &Options, way: Way, servers: &[Server]) -> Vec<Endpoint> {
             vec![Endpoint::Overlay(None, port)]
         }
         Way::Overlay { port } => {
-            each(&|it| Endpoint::Overlay(it.accepted.overlay_name.clone(), port))
+            each(&|server| Endpoint::Overlay(server.accepted.overlay_name.clone(), port))
         }
-        Way::Unicast => each(&|it| {
-            let mut address = it.channel.peer;
-            address.set_port(it.accepted.udp_port);
+        Way::Unicast => each(&|server| {
+            let mut address = server.channel.peer;
+            address.set_port(server.accepted.udp_port);
             Endpoint::Ip(address)
         }),
     }
@@ -217,10 +229,13 @@ fn run_round(options: &Options, round: Round, stop: &Stop) -> anyhow::Result<Out
     let mut servers = Vec::new();
     for (index, name) in options.hosts.iter().enumerate() {
         let own_number = (options.hosts.len() > 1).then_some(index + 1);
-        let path =
-            options.records.as_ref().map(|it| numbered(&numbered(it, round.number), own_number));
+        let path = options
+            .records
+            .as_ref()
+            .map(|path| numbered(&numbered(path, round.number), own_number));
         let table = path.as_deref().map(Table::create).transpose()?;
-        let mut channel = options.dialling.open(options.dialling.resolve(name)?, index as u64)?;
+        let mut channel =
+            options.connect_options.open(options.connect_options.resolve(name)?, index as u64)?;
         servers.push(Server {
             name: name.clone(),
             accepted: channel.propose(&proposal)?,
@@ -244,8 +259,9 @@ fn run_round(options: &Options, round: Round, stop: &Stop) -> anyhow::Result<Out
             wants_records: server.table.is_some(),
         })?;
     }
-    let patience = 2 * options.reading.wait + ANALYSIS_PER_PACKET * pace.count;
-    let receivers = servers.iter_mut().map(|it| it.result(patience)).collect::<Result<_, _>>()?;
+    let extra_timeout = 2 * options.reading.wait + ANALYSIS_PER_PACKET * pace.count;
+    let receivers =
+        servers.iter_mut().map(|server| server.result(extra_timeout)).collect::<Result<_, _>>()?;
     Ok(Outcome { sent, convergence_s, receivers })
 }
 

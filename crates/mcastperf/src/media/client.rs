@@ -1,26 +1,24 @@
 //! `mcastperf stream`
 
+use super::outcome::{Connection, Interval, Outcome};
 use super::playout::{Frames, Playout};
 use super::{Shape, Streamed, Terms, source};
-use crate::clock::{PacingError, wall_ns};
-use crate::control::{Channel, Dialling, OUT_OF_TURN, Proposal, Reply};
+use crate::clock::{self, StepWatch};
+use crate::control::{Channel, ConnectOptions, OUT_OF_TURN, Proposal, Reply};
 use crate::datagram::intake::{BUFFER_BYTES, Intake, SocketIntake};
 use crate::datagram::packet::{self, Kind, Verdict};
-use crate::output::{Printer, Table, Warning, write_warnings};
+use crate::output::{Printer, Table};
 use crate::stats::Latency;
 use crate::tcp::ledger::Files;
 use anyhow::bail;
 use clap::value_parser;
 use mcastsys::events::{Stop, readable};
 use mcastsys::{BadInput, refuse, units};
-use serde::Serialize;
-use std::fmt;
 use std::net::{SocketAddr, UdpSocket};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
-use uuid::Uuid;
 
 const COLUMNS: [&str; 2] = [
     "TimeSlice,Bits/Sec,Streams,Completed,Dropped,Repeated,Errors",
@@ -28,9 +26,9 @@ const COLUMNS: [&str; 2] = [
 ];
 const JITTER_COLUMNS: &str = "SequenceNumber,SenderQpc,SenderQpf,ReceiverQpc,ReceiverQpf,RelativeInFlightTimeMs,PrevToCurrentInFlightTimeJitter";
 const NS_PER_S: u32 = 1_000_000_000;
-const NAP: Duration = Duration::from_millis(5);
+const POLL_DELAY: Duration = Duration::from_millis(5);
 const ASK_EVERY: Duration = Duration::from_millis(100);
-const MOST_LISTED: usize = 20_000;
+const MAX_LISTED: usize = 20_000;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -59,7 +57,7 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
     iterations: u32,
     #[command(flatten)]
-    dialling: Dialling,
+    connect_options: ConnectOptions,
     #[command(flatten)]
     files: Files,
     /// Write a row per datagram of the first stream to this new file
@@ -67,54 +65,8 @@ pub struct Options {
     jitter_file: Option<PathBuf>,
 }
 
-#[derive(Serialize)]
-struct Interval {
-    start_s: f64,
-    end_s: f64,
-    bps: Option<f64>,
-    streams: u32,
-    #[serde(flatten)]
-    frames: Frames,
-}
-
-#[derive(Serialize, Default)]
-struct Connection {
-    id: Option<Uuid>,
-    local: Option<SocketAddr>,
-    remote: Option<SocketAddr>,
-    goodput_bps: f64,
-    #[serde(flatten)]
-    frames: Frames,
-    /// By the server. They are not counted as dropped.
-    unsent_frames: u32,
-    receiver_drops: u64,
-    /// Each datagram's time in flight above the shortest.
-    pdv_us: Latency,
-    pacing_error_us: Option<PacingError>,
-    result: String,
-}
-
-#[derive(Serialize, Default)]
-struct Outcome {
-    rate_bps: f64,
-    frame_rate: f64,
-    buffer_depth_s: f64,
-    frame_bytes: u32,
-    frames_per_stream: u32,
-    bytes_per_stream: u64,
-    #[serde(flatten)]
-    frames: Frames,
-    /// The mean of the streams that were played.
-    goodput_bps: Option<f64>,
-    successful_connections: u32,
-    network_errors: u32,
-    intervals: Vec<Interval>,
-    connections: Vec<Connection>,
-    warnings: Vec<Warning>,
-}
-
 /// What the streams' threads share.
-struct Accounts {
+struct SharedState {
     outcome: Outcome,
     slice: Frames,
     streaming: u32,
@@ -128,20 +80,12 @@ struct Test<'a> {
     shape: Shape,
     start: Instant,
     stop: Stop,
-    accounts: Mutex<Accounts>,
-}
-
-impl Outcome {
-    fn warn(&mut self, code: &str, message: String) {
-        if self.warnings.iter().all(|it| it.code != code) {
-            self.warnings.push(Warning::new(code, message));
-        }
-    }
+    shared: Mutex<SharedState>,
 }
 
 impl Test<'_> {
-    fn accounts(&self) -> MutexGuard<'_, Accounts> {
-        self.accounts.lock().expect("a panic ends the program")
+    fn shared(&self) -> MutexGuard<'_, SharedState> {
+        self.shared.lock().expect("a panic ends the program")
     }
 
     /// Shows the server where to send, until it says that it has heard.
@@ -151,7 +95,7 @@ impl Test<'_> {
             number / self.servers.len() as u64,
         );
         connection.remote = Some(server);
-        let mut channel = self.options.dialling.open(server, turn)?;
+        let mut channel = self.options.connect_options.open(server, turn)?;
         let (accepted, mut local) = (channel.propose(&Proposal::Media(self.terms))?, channel.local);
         local.set_port(0);
         server.set_port(accepted.udp_port);
@@ -184,23 +128,30 @@ impl Test<'_> {
             Vec::<i64>::new(),
             Instant::now(),
         );
-        let mut is_empty = false;
-        while !playout.is_over() && !self.stop.wait(if is_empty { NAP } else { Duration::ZERO })? {
-            let now_ns = wall_ns();
+        let (mut is_empty, mut watch, mut senders_clock_was_set) =
+            (false, StepWatch::start(), false);
+        while !playout.is_over()
+            && !self.stop.wait(if is_empty { POLL_DELAY } else { Duration::ZERO })?
+        {
+            let now_ns = watch.steady_ns();
             is_empty = intake.drain(|arrival| {
                 match packet::inspect(arrival.bytes, stream) {
-                    Verdict::Intact(it) if it.kind == Kind::Test && it.seq < count => {
-                        if !playout.take(it.seq, arrival.bytes.len(), arrival.at_ns) {
+                    Verdict::Intact(stamp) if stamp.kind == Kind::Test && stamp.seq < count => {
+                        senders_clock_was_set |= stamp.clock_was_set;
+                        let at_ns = if watch.has_stepped() { now_ns } else { arrival.at_ns };
+                        if !playout.take(stamp.seq, arrival.bytes.len(), at_ns) {
                             return Ok(());
                         }
-                        let flight = arrival.at_ns - it.sent_ns;
-                        let [relative, change] = [flights.first(), flights.last()]
-                            .map(|it| it.map_or(0, |it| flight.saturating_sub(*it)) as f64 / 1e6);
+                        let flight = arrival.at_ns - stamp.sent_ns;
+                        let [relative, change] = [flights.first(), flights.last()].map(|earlier| {
+                            earlier.map_or(0, |earlier| flight.saturating_sub(*earlier)) as f64
+                                / 1e6
+                        });
                         flights.push(flight);
                         jitter.iter_mut().try_for_each(|table| {
                             table.row((
-                                it.seq,
-                                it.sent_ns,
+                                stamp.seq,
+                                stamp.sent_ns,
                                 NS_PER_S,
                                 arrival.at_ns,
                                 NS_PER_S,
@@ -221,11 +172,16 @@ impl Test<'_> {
             // What is still in the socket may have come in time.
             playout.play(if is_empty { now_ns } else { now_ns - i64::from(NS_PER_S) * 10 });
             connection.frames += playout.frames;
-            self.accounts().slice += std::mem::take(&mut playout.frames);
+            self.shared().slice += std::mem::take(&mut playout.frames);
+        }
+        if watch.has_stepped() || senders_clock_was_set {
+            flights.clear();
+            let message = "A clock was set during a stream, so its variation of delay is unknown.";
+            self.shared().outcome.warn(clock::STEP, message.into());
         }
         let fastest = flights.iter().copied().min().unwrap_or(0);
         connection.pdv_us =
-            Latency::of(flights.into_iter().map(|it| it.saturating_sub(fastest)).collect());
+            Latency::of(flights.into_iter().map(|flight| flight.saturating_sub(fastest)).collect());
         connection.receiver_drops = intake.discards()?.overflows;
         if !playout.is_over() {
             connection.goodput_bps = (8.0 * connection.frames.received_bytes as f64
@@ -245,12 +201,12 @@ impl Test<'_> {
     fn run_stream(&self, number: u64, jitter: &mut Option<Table>) -> anyhow::Result<()> {
         let mut connection = Connection::default();
         let outcome = self.ask(number, &mut connection).and_then(|(channel, mut intake)| {
-            self.accounts().streaming += 1;
+            self.shared().streaming += 1;
             let outcome = self.watch(channel, &mut intake, &mut connection, jitter);
-            self.accounts().streaming -= 1;
+            self.shared().streaming -= 1;
             outcome
         });
-        let Accounts { outcome: all, connection_table, .. } = &mut *self.accounts();
+        let SharedState { outcome: all, connection_table, .. } = &mut *self.shared();
         match outcome {
             Err(refusal) if refusal.is::<BadInput>() => return Err(refusal),
             Err(error) => {
@@ -284,22 +240,22 @@ impl Test<'_> {
             );
         }
         all.frames += connection.frames;
-        let Connection { id, local, remote, goodput_bps, frames: it, ref result, .. } = connection;
-        let (at, id) = (self.start.elapsed().as_millis() as f64 / 1e3, id.map(|it| it.to_string()));
+        let Connection { id, local, remote, goodput_bps, frames, ref result, .. } = connection;
+        let (at, id) = (self.start.elapsed().as_millis() as f64 / 1e3, id.map(|id| id.to_string()));
         let row = (
             at,
             local,
             remote,
             goodput_bps as u64,
-            it.completed,
-            it.dropped,
-            it.repeated,
-            it.errors,
+            frames.completed,
+            frames.dropped,
+            frames.repeated,
+            frames.errors,
             result,
             id,
         );
         connection_table.iter_mut().try_for_each(|table| table.row(&row).and(table.flush()))?;
-        all.connections.extend((all.connections.len() < MOST_LISTED).then_some(connection));
+        all.connections.extend((all.connections.len() < MAX_LISTED).then_some(connection));
         Ok(())
     }
 
@@ -323,25 +279,27 @@ impl Test<'_> {
         table: &mut Option<Table>,
         printer: &Printer,
     ) -> anyhow::Result<f64> {
-        let Accounts { outcome, slice, streaming, .. } = &mut *self.accounts();
-        let (end_s, it) = (self.start.elapsed().as_micros() as f64 / 1e6, std::mem::take(slice));
+        let SharedState { outcome, slice, streaming, .. } = &mut *self.shared();
+        let (end_s, frames) =
+            (self.start.elapsed().as_micros() as f64 / 1e6, std::mem::take(slice));
         let has_rate = end_s - start_s >= self.options.files.shortest_interval().as_secs_f64();
-        let bps = has_rate.then(|| (8.0 * it.received_bytes as f64 / (end_s - start_s)).round());
+        let bps =
+            has_rate.then(|| (8.0 * frames.received_bytes as f64 / (end_s - start_s)).round());
         let row = (
             end_s,
-            bps.map(|it| it as u64),
+            bps.map(|bps| bps as u64),
             *streaming,
-            it.completed,
-            it.dropped,
-            it.repeated,
-            it.errors,
+            frames.completed,
+            frames.dropped,
+            frames.repeated,
+            frames.errors,
         );
         table.iter_mut().try_for_each(|table| table.row(row).and(table.flush()))?;
         if let Some(bps) = bps {
-            printer.progress(format_args!("{end_s:9.3} s {:10.3} Mbit/s   {it}", bps / 1e6))?;
+            printer.progress(format_args!("{end_s:9.3} s {:10.3} Mbit/s   {frames}", bps / 1e6))?;
         }
-        let interval = Interval { start_s, end_s, bps, streams: *streaming, frames: it };
-        outcome.intervals.extend((outcome.intervals.len() < MOST_LISTED).then_some(interval));
+        let interval = Interval { start_s, end_s, bps, streams: *streaming, frames };
+        outcome.intervals.extend((outcome.intervals.len() < MAX_LISTED).then_some(interval));
         Ok(end_s)
     }
 }
@@ -358,8 +316,11 @@ pub fn run(options: &Options, printer: &Printer) -> anyhow::Result<()> {
         Ok(shape) => shape,
         Err(problem) => refuse!("{problem}"),
     };
-    let servers =
-        options.hosts.iter().map(|it| options.dialling.resolve(it)).collect::<Result<_, _>>()?;
+    let servers = options
+        .hosts
+        .iter()
+        .map(|host| options.connect_options.resolve(host))
+        .collect::<Result<_, _>>()?;
     let [mut status_table, connection_table] = options.files.create(None, COLUMNS)?;
     let mut jitter = Table::optional(options.jitter_file.as_deref(), JITTER_COLUMNS)?;
     let outcome = Outcome {
@@ -371,8 +332,8 @@ pub fn run(options: &Options, printer: &Printer) -> anyhow::Result<()> {
         bytes_per_stream: u64::from(frames) * u64::from(shape.frame_bytes),
         ..Outcome::default()
     };
-    let accounts =
-        Accounts { outcome, slice: Frames::default(), streaming: 0, connection_table }.into();
+    let shared =
+        SharedState { outcome, slice: Frames::default(), streaming: 0, connection_table }.into();
     let test = &Test {
         options,
         servers,
@@ -380,7 +341,7 @@ pub fn run(options: &Options, printer: &Printer) -> anyhow::Result<()> {
         shape,
         start: Instant::now(),
         stop: Stop::catch()?,
-        accounts,
+        shared,
     };
     std::thread::scope(|scope| {
         let spawn = |slot| {
@@ -391,7 +352,7 @@ pub fn run(options: &Options, printer: &Printer) -> anyhow::Result<()> {
             ((0..options.connections).map(spawn).collect(), 0.0);
         let mut due = options.files.interval;
         while !slots.iter().all(|slot| slot.is_finished()) {
-            std::thread::sleep(due.saturating_sub(test.start.elapsed()).min(4 * NAP));
+            std::thread::sleep(due.saturating_sub(test.start.elapsed()).min(4 * POLL_DELAY));
             if test.start.elapsed() >= due {
                 (start_s, due) = (
                     test.end_interval(start_s, &mut status_table, printer)?,
@@ -402,40 +363,13 @@ pub fn run(options: &Options, printer: &Printer) -> anyhow::Result<()> {
         test.end_interval(start_s, &mut status_table, printer)?;
         slots.into_iter().try_for_each(|slot| slot.join().expect("a panic ends the program"))
     })?;
-    let outcome = &test.accounts().outcome;
-    if outcome.connections.iter().all(|it| it.id.is_none()) {
-        bail!("no stream began: {}", outcome.connections.first().map_or("", |it| &it.result));
+    let outcome = &test.shared().outcome;
+    if outcome.connections.iter().all(|connection| connection.id.is_none()) {
+        bail!(
+            "no stream began: {}",
+            outcome.connections.first().map_or("", |connection| &connection.result)
+        );
     }
     printer.note_errors(outcome.network_errors.into());
     printer.print(outcome)
-}
-
-impl fmt::Display for Frames {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { completed, dropped, repeated, errors, .. } = self;
-        write!(f, "{completed} completed, {dropped} dropped, {repeated} repeated, {errors} errors")
-    }
-}
-
-impl fmt::Display for Outcome {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self {
-            frames_per_stream,
-            frame_bytes,
-            bytes_per_stream,
-            successful_connections,
-            network_errors,
-            ..
-        } = self;
-        writeln!(
-            f,
-            "each stream {frames_per_stream} frames of {frame_bytes} B, {bytes_per_stream} B in all"
-        )?;
-        writeln!(f, "frames      {}; {} B received", self.frames, self.frames.received_bytes)?;
-        writeln!(
-            f,
-            "streams     {successful_connections} played, {network_errors} network errors"
-        )?;
-        write_warnings(f, &self.warnings)
-    }
 }

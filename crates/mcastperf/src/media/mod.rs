@@ -1,11 +1,12 @@
 //! A media stream: frames at a fixed rate from the server, which the client plays from a buffer.
 
 pub mod client;
+mod outcome;
 mod playout;
 pub mod source;
 
-use crate::clock::PacingError;
 use crate::datagram::packet::{HEADER_BYTES, MAX_BYTES, MAX_COUNT};
+use crate::pacer::PacingError;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -51,7 +52,7 @@ impl Terms {
 }
 
 impl Shape {
-    /// When a frame is sent, counted from the first.
+    /// Returns when a frame is sent, counted from the first.
     pub fn time_of(&self, frame: u32) -> Duration {
         Duration::from_secs_f64(f64::from(frame) / self.frame_rate)
     }
@@ -66,7 +67,7 @@ impl Shape {
 #[derive(Serialize, Deserialize)]
 pub struct Streamed {
     pub packets: u32,
-    /// Frames that it did not send whole.
+    /// Frames that the server did not send whole.
     pub unsent_frames: u32,
     pub is_short: bool,
     pub pacing_error_us: PacingError,

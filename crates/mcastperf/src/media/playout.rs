@@ -14,7 +14,7 @@ pub struct Frames {
     pub repeated: u64,
     /// Datagrams that failed their check. The frame of each is dropped too.
     pub errors: u64,
-    /// Of distinct, intact datagrams.
+    /// Bytes of distinct, intact datagrams.
     pub received_bytes: u64,
 }
 
@@ -37,7 +37,7 @@ pub struct Playout {
     pieces_in_time: BTreeMap<u32, u32>,
     seen: SeqSet,
     repeated: SeqSet,
-    /// Since the owner last took them.
+    /// The counts since the owner last took them.
     pub frames: Frames,
 }
 
@@ -79,7 +79,7 @@ impl Playout {
     /// Plays what is due, given all that has arrived until then.
     pub fn play(&mut self, now_ns: i64) {
         while !self.is_over()
-            && self.origin_ns.is_some_and(|it| self.due_ns(self.played, it) <= now_ns)
+            && self.origin_ns.is_some_and(|origin_ns| self.due_ns(self.played, origin_ns) <= now_ns)
         {
             let is_whole = self.pieces_in_time.remove(&self.played) == Some(self.shape.pieces);
             *if is_whole { &mut self.frames.completed } else { &mut self.frames.dropped } += 1;
@@ -87,7 +87,7 @@ impl Playout {
         }
     }
 
-    /// For when nothing has come and nothing will.
+    /// Ends a stream of which nothing has come and nothing will.
     pub fn give_up(&mut self) {
         self.origin_ns.get_or_insert(0);
     }

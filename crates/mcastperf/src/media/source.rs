@@ -1,9 +1,10 @@
 //! The server's side: sends each frame at its time.
 
 use super::{Streamed, Terms};
-use crate::clock::{Pacer, wall_ns};
+use crate::clock::{StepWatch, wall_ns};
 use crate::datagram::packet::{self, Stamp};
 use crate::datagram::send::SHORTFALL;
+use crate::pacer::Pacer;
 use mcastsys::events::{Stop, readable};
 use mcastsys::sockets;
 use socket2::Socket;
@@ -16,7 +17,7 @@ pub fn stream_of(id: Uuid) -> u32 {
     id.as_fields().0
 }
 
-/// Ends early once `connection` can be read, which means that the client has gone.
+/// Sends the stream, and ends early if `connection` can be read: the client has then gone.
 pub fn send(
     socket: UdpSocket,
     terms: &Terms,
@@ -36,6 +37,7 @@ pub fn send(
     let (mut pacer, start, mut buffer) =
         (Pacer::new(stop, Duration::ZERO)?, Instant::now(), vec![0; shape.piece_bytes(0)]);
     let (mut packets, mut whole_frames, mut is_short) = (0, 0, false);
+    let mut watch = StepWatch::start();
     for frame in 0..shape.frames {
         let has_gone = readable([Some(connection)], Some(Duration::ZERO))?[0];
         let Some(now) = pacer.wait_until(start + shape.time_of(frame))?.filter(|_| !has_gone)
@@ -44,6 +46,7 @@ pub fn send(
         };
         pacer.note_lateness(now - start - shape.time_of(frame));
         is_short = (now - start).mul_f64(1.0 - SHORTFALL) > shape.time_of(frame + 1);
+        let template = Stamp { clock_was_set: watch.has_stepped(), ..template };
         let sent = (0..shape.pieces).take_while(|piece| {
             let (seq, packet) =
                 (frame * shape.pieces + piece, &mut buffer[..shape.piece_bytes(*piece)]);

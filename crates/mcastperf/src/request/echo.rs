@@ -1,7 +1,7 @@
 //! `mcastperf rtt`: round trips by size, over TCP and UDP.
 
-use super::{Answer, Case, Drill};
-use crate::control::{Dialling, Proposal, TIMEOUTS};
+use super::{Answer, Case, RequestOptions};
+use crate::control::{ConnectOptions, Proposal, TIMEOUTS};
 use crate::datagram::packet::MAX_BYTES;
 use crate::output::Printer;
 use clap::value_parser;
@@ -31,9 +31,9 @@ pub struct Options {
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = units::time_in(TIMEOUTS))]
     wait: Duration,
     #[command(flatten)]
-    drill: Drill,
+    requests: RequestOptions,
     #[command(flatten)]
-    dialling: Dialling,
+    connect_options: ConnectOptions,
 }
 
 struct Echoes<'a> {
@@ -56,18 +56,18 @@ fn compare(request: &[u8], answer: &[u8], first: Duration, last: Duration) -> An
 
 impl Echoes<'_> {
     fn over_tcp(&mut self, request: &[u8]) -> io::Result<Answer> {
-        let (mut start, timeout) = (Instant::now(), self.options.dialling.timeout);
+        let (mut start, timeout) = (Instant::now(), self.options.connect_options.timeout);
         let mut stream = match self.stream.take() {
             Some(stream) => stream,
             None => {
-                let stream = self.options.dialling.connect(self.tcp_server, 0)?;
+                let stream = self.options.connect_options.connect(self.tcp_server, 0)?;
                 stream
                     .set_write_timeout(Some(timeout))
                     .and(stream.set_read_timeout(Some(timeout)))?;
                 stream
             }
         };
-        if !self.options.drill.reconnect {
+        if !self.options.requests.reconnect {
             start = Instant::now();
         }
         stream.write_all(request)?;
@@ -75,7 +75,7 @@ impl Echoes<'_> {
         let (length, first) = (stream.read(answer)?, start.elapsed());
         stream.read_exact(&mut answer[length..])?;
         let last = start.elapsed();
-        self.stream = (!self.options.drill.reconnect && request == answer).then_some(stream);
+        self.stream = (!self.options.requests.reconnect && request == answer).then_some(stream);
         Ok(compare(request, answer, first, last))
     }
 
@@ -91,7 +91,7 @@ impl Echoes<'_> {
                 socket
             }
         };
-        if !self.options.drill.reconnect {
+        if !self.options.requests.reconnect {
             start = Instant::now();
         }
         socket.send(request)?;
@@ -107,7 +107,7 @@ impl Echoes<'_> {
             }
             // Anything else is a duplicate of an earlier echo.
             if answer.len() == request.len() && answer[0] == request[0] {
-                self.socket = (!self.options.drill.reconnect).then_some(socket);
+                self.socket = (!self.options.requests.reconnect).then_some(socket);
                 return Ok(compare(request, answer, took, took));
             }
         }
@@ -115,8 +115,8 @@ impl Echoes<'_> {
 }
 
 pub fn run(options: &Options, printer: &Printer) -> anyhow::Result<()> {
-    let tcp_server = options.dialling.resolve(&options.host)?;
-    let mut channel = options.dialling.open(tcp_server, 0)?;
+    let tcp_server = options.connect_options.resolve(&options.host)?;
+    let mut channel = options.connect_options.open(tcp_server, 0)?;
     let (mut udp_server, mut local) = (tcp_server, channel.local);
     udp_server.set_port(channel.propose(&Proposal::Echo)?.udp_port);
     local.set_port(0);
@@ -132,7 +132,7 @@ pub fn run(options: &Options, printer: &Printer) -> anyhow::Result<()> {
     let kinds: Vec<_> = options
         .protocol
         .iter()
-        .flat_map(|it| options.payload.iter().map(move |size| (*it, *size)))
+        .flat_map(|protocol| options.payload.iter().map(move |size| (*protocol, *size)))
         .collect();
     let case = |&(protocol, size): &(Protocol, u32)| Case {
         protocol: if protocol == Protocol::Tcp { "tcp" } else { "udp" },
@@ -140,7 +140,7 @@ pub fn run(options: &Options, printer: &Printer) -> anyhow::Result<()> {
         ..Case::default()
     };
     let (mut request, mut serial) = (Vec::new(), 0u8);
-    options.drill.run(kinds.iter().map(case).collect(), options.count, printer, |index, _| {
+    options.requests.run(kinds.iter().map(case).collect(), options.count, printer, |index, _| {
         let (protocol, size) = kinds[index];
         request.resize(size as usize, 0);
         fastrand::Rng::new().fill(&mut request);
@@ -154,7 +154,7 @@ pub fn run(options: &Options, printer: &Printer) -> anyhow::Result<()> {
         };
         answer.unwrap_or_else(|error| match error.kind() {
             ErrorKind::WouldBlock => {
-                Answer::NetworkError(format!("no echo in {:?}", options.dialling.timeout))
+                Answer::NetworkError(format!("no echo in {:?}", options.connect_options.timeout))
             }
             _ => Answer::NetworkError(error.to_string()),
         })

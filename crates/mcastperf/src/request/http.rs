@@ -1,6 +1,6 @@
 //! `mcastperf http`: the time that a web server takes to deliver a page.
 
-use super::{Answer, Case, Drill};
+use super::{Answer, Case, RequestOptions};
 use crate::control::TIMEOUTS;
 use crate::output::Printer;
 use mcastsys::units;
@@ -12,7 +12,8 @@ fn plain_url(text: &str) -> Result<Uri, String> {
     let whole = if text.contains("://") { text.into() } else { format!("http://{text}") };
     match whole.parse::<Uri>() {
         Ok(url)
-            if url.scheme_str() == Some("http") && url.host().is_some_and(|it| !it.is_empty()) =>
+            if url.scheme_str() == Some("http")
+                && url.host().is_some_and(|host| !host.is_empty()) =>
         {
             Ok(url)
         }
@@ -31,7 +32,7 @@ pub struct Options {
     #[arg(long, value_name = "TIME", default_value = "20s", value_parser = units::time_in(TIMEOUTS))]
     timeout: Duration,
     #[command(flatten)]
-    drill: Drill,
+    requests: RequestOptions,
 }
 
 fn fetch(agent: &Agent, url: &Uri, case: &mut Case) -> Result<Answer, ureq::Error> {
@@ -54,13 +55,13 @@ pub fn run(options: &Options, printer: &Printer) -> anyhow::Result<()> {
         .max_redirects(0)
         .http_status_as_error(false)
         .timeout_global(Some(options.timeout))
-        .max_idle_connections(if options.drill.reconnect { 0 } else { options.urls.len() })
+        .max_idle_connections(if options.requests.reconnect { 0 } else { options.urls.len() })
         .max_idle_age(Duration::from_secs(3600))
         .user_agent("mcastperf")
         .build()
         .into();
     let case = |url: &Uri| Case { protocol: "http", url: Some(url.to_string()), ..Case::default() };
-    options.drill.run(
+    options.requests.run(
         options.urls.iter().map(case).collect(),
         options.count,
         printer,

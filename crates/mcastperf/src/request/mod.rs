@@ -3,7 +3,7 @@
 pub mod echo;
 pub mod http;
 
-use crate::output::{Printer, Warning, known, write_warnings};
+use crate::output::{Printer, Warning, or_unknown, write_warnings};
 use crate::stats::{Histogram, Latency};
 use anyhow::bail;
 use mcastsys::events::Stop;
@@ -13,11 +13,11 @@ use std::fmt;
 use std::time::Duration;
 
 /// After this many failures in a row, and no success at all, a case is given up.
-const HOPELESS: u32 = 10;
-const MOST_REQUESTS: u64 = 20_000_000;
+const MAX_INITIAL_FAILURES: u32 = 10;
+const MAX_REQUESTS: u64 = 20_000_000;
 
 #[derive(clap::Args)]
-pub struct Drill {
+pub struct RequestOptions {
     /// Make a new connection or socket for each request, and count its set-up
     #[arg(long)]
     reconnect: bool,
@@ -43,7 +43,7 @@ pub enum Answer {
 #[derive(Serialize, Default)]
 pub struct Case {
     protocol: &'static str,
-    /// Of the echo, or of the last body.
+    /// The length of the echo, or of the last body.
     bytes: Option<u64>,
     url: Option<String>,
     sent: u32,
@@ -66,8 +66,8 @@ struct Outcome {
     warnings: Vec<Warning>,
 }
 
-impl Drill {
-    /// Shuffled, so that whatever drifts during the test hits every case alike.
+impl RequestOptions {
+    /// Makes the requests in shuffled order, so that any drift hits every case alike.
     fn run(
         &self,
         mut cases: Vec<Case>,
@@ -75,8 +75,8 @@ impl Drill {
         printer: &Printer,
         mut ask: impl FnMut(usize, &mut Case) -> Answer,
     ) -> anyhow::Result<()> {
-        if cases.len() as u64 * u64::from(count) > MOST_REQUESTS {
-            mcastsys::refuse!("that is more than the limit of {MOST_REQUESTS} requests");
+        if cases.len() as u64 * u64::from(count) > MAX_REQUESTS {
+            mcastsys::refuse!("that is more than the limit of {MAX_REQUESTS} requests");
         }
         let (stop, seed) = (Stop::catch()?, self.seed.unwrap_or_else(|| fastrand::u32(..)));
         let mut order: Vec<_> =
@@ -86,16 +86,19 @@ impl Drill {
         let mut warnings = Vec::<Warning>::new();
         let mut warn = |code, message: String| {
             warnings.extend(
-                warnings.iter().all(|it| it.code != code).then(|| Warning::new(code, message)),
+                warnings
+                    .iter()
+                    .all(|warning| warning.code != code)
+                    .then(|| Warning::new(code, message)),
             );
         };
         for (place, index) in order.into_iter().enumerate() {
             let case = &mut cases[index];
-            if case.answered == 0 && case.sent >= HOPELESS {
+            if case.answered == 0 && case.sent >= MAX_INITIAL_FAILURES {
                 warn(
                     "given_up",
                     format!(
-                        "What had no answer to its first {HOPELESS} requests was asked no more."
+                        "What had no answer to its first {MAX_INITIAL_FAILURES} requests was asked no more."
                     ),
                 );
                 continue;
@@ -113,7 +116,7 @@ impl Drill {
                     case.times_ns
                         .iter_mut()
                         .zip([first, last])
-                        .for_each(|(times, it)| times.push(it.as_nanos() as i64));
+                        .for_each(|(times, time)| times.push(time.as_nanos() as i64));
                 }
                 Answer::Lost => case.lost += 1,
                 Answer::NetworkError(what) => {
@@ -126,8 +129,11 @@ impl Drill {
                 }
             }
         }
-        if cases.iter().all(|it| it.answered == 0) {
-            bail!("no request was answered. {}", warnings.first().map_or("", |it| &it.message));
+        if cases.iter().all(|case| case.answered == 0) {
+            bail!(
+                "no request was answered. {}",
+                warnings.first().map_or("", |warning| &warning.message)
+            );
         }
         for case in &mut cases {
             let [first, mut last] = std::mem::take(&mut case.times_ns);
@@ -147,15 +153,15 @@ impl fmt::Display for Outcome {
             "         bytes answered   lost errors     min µs        p50       mean        p90        p99        max"
         )?;
         for case in &self.cases {
-            let (Case { protocol, answered, lost, rtt_us: it, .. }, errors) =
+            let (Case { protocol, answered, lost, rtt_us, .. }, errors) =
                 (case, case.network_errors + case.data_errors);
-            let times = [it.min, it.p50, it.mean, it.p90, it.p99, it.max]
-                .map(|it| format!("{:>10}", known(it, 1)));
+            let times = [rtt_us.min, rtt_us.p50, rtt_us.mean, rtt_us.p90, rtt_us.p99, rtt_us.max]
+                .map(|time| format!("{:>10}", or_unknown(time, 1)));
             let url = case.url.as_deref().map(|url| format!(" {url}")).unwrap_or_default();
             writeln!(
                 f,
                 "{protocol:4} {:>9} {answered:8} {lost:6} {errors:6} {}{url}",
-                known(case.bytes, 0),
+                or_unknown(case.bytes, 0),
                 times.join(" ")
             )?;
         }

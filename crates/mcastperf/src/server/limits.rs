@@ -55,7 +55,7 @@ fn within<T: PartialOrd + std::fmt::Display>(
 }
 
 impl Limits {
-    /// The counts are of those that are running already.
+    /// Checks a proposal against the limits, given the connections and sessions that are running.
     pub fn check(
         &self,
         proposal: &Proposal,
@@ -63,7 +63,7 @@ impl Limits {
         connections: usize,
         sessions: u32,
     ) -> Result<(), String> {
-        if !self.allow.is_empty() && !self.allow.iter().any(|it| it.contains(&client)) {
+        if !self.allow.is_empty() && !self.allow.iter().any(|network| network.contains(&client)) {
             return Err(format!("{client} is not among the clients that it serves (--allow)"));
         }
         let lasts =
@@ -91,7 +91,7 @@ impl Limits {
                 let (groups, reading) = (terms.analysis.groups, terms.analysis.reading);
                 require(
                     terms.duration_s >= 0.0
-                        && reading.interval.is_none_or(|it| INTERVALS.contains(&it)),
+                        && reading.interval.is_none_or(|interval| INTERVALS.contains(&interval)),
                 )?;
                 match terms.way {
                     Way::Group { first, .. } => {
@@ -155,7 +155,7 @@ mod tests {
             for _ in 0..random.u8(..4) {
                 let from = random.usize(..text.len());
                 if let Some(start) =
-                    text[from..].find(|c: char| c.is_ascii_digit()).map(|it| it + from)
+                    text[from..].find(|c: char| c.is_ascii_digit()).map(|offset| offset + from)
                 {
                     let end = start + text[start..].find(|c: char| !c.is_ascii_digit()).unwrap();
                     text.replace_range(start..end, random.choice(numbers).unwrap());
@@ -165,13 +165,19 @@ mod tests {
             if limits.check(&proposal, [127, 0, 0, 1].into(), 0, 0).is_ok() {
                 admitted += 1;
                 match proposal {
-                    Proposal::Udp(it) => {
-                        assert!(it.count <= 20_000_000 && (1..=1024).contains(&it.analysis.groups))
+                    Proposal::Udp(terms) => {
+                        assert!(
+                            terms.count <= 20_000_000
+                                && (1..=1024).contains(&terms.analysis.groups)
+                        )
                     }
-                    Proposal::Media(it) => assert!(
-                        it.bit_rate <= 1e9 && f64::from(it.frames) / it.frame_rate <= 3600.0
+                    Proposal::Media(terms) => assert!(
+                        terms.bit_rate <= 1e9
+                            && f64::from(terms.frames) / terms.frame_rate <= 3600.0
                     ),
-                    Proposal::Tcp(it) => assert!(it.block.0 > 0 && it.gap > Duration::ZERO),
+                    Proposal::Tcp(terms) => {
+                        assert!(terms.block.0 > 0 && terms.gap > Duration::ZERO)
+                    }
                     Proposal::Echo => {}
                 }
             }

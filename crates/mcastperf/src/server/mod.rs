@@ -5,7 +5,7 @@ mod sessions;
 
 use crate::clock;
 use crate::control::{self, Accepted, Channel, DEFAULT_PORT, GREETING, Proposal, Reply, VERSION};
-use crate::output::{Printer, tame};
+use crate::output::{Printer, printable};
 use crate::tcp::ledger::{Entry, Files, Ledger};
 use crate::tcp::transfer::{Phase, transfer};
 use crate::tcp::{self, GRACE};
@@ -28,7 +28,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
 use uuid::Uuid;
 
 /// How long a new connection may take to say what it wants, and an echo may stay silent.
-const PATIENCE: Duration = Duration::from_secs(60);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -83,14 +83,14 @@ async fn answer(stream: &mut TcpStream, reply: &Reply) -> io::Result<()> {
 async fn echo(stream: &mut TcpStream) -> io::Result<()> {
     let mut buffer = vec![0; 16 << 10];
     loop {
-        match timeout(PATIENCE, stream.read(&mut buffer)).await?? {
+        match timeout(IDLE_TIMEOUT, stream.read(&mut buffer)).await?? {
             0 => return Ok(()),
-            length => timeout(PATIENCE, stream.write_all(&buffer[..length])).await??,
+            length => timeout(IDLE_TIMEOUT, stream.write_all(&buffer[..length])).await??,
         }
     }
 }
 
-async fn hear_proposal(stream: &mut TcpStream) -> io::Result<Result<Proposal, String>> {
+async fn read_proposal(stream: &mut TcpStream) -> io::Result<Result<Proposal, String>> {
     let greeting = tcp::read_line(stream).await?;
     let version = greeting
         .strip_prefix(GREETING.as_bytes())
@@ -99,7 +99,7 @@ async fn hear_proposal(stream: &mut TcpStream) -> io::Result<Result<Proposal, St
         let theirs = String::from_utf8_lossy(version.trim_ascii());
         return Ok(Err(format!(
             "it speaks version {VERSION}, and the client {}. Upgrade the older one",
-            tame(&theirs)
+            printable(&theirs)
         )));
     }
     let line = tcp::read_line(stream).await?;
@@ -128,19 +128,19 @@ impl Server {
         connections: usize,
     ) -> anyhow::Result<()> {
         let mut first = [0];
-        timeout(PATIENCE, stream.peek(&mut first)).await??;
+        timeout(IDLE_TIMEOUT, stream.peek(&mut first)).await??;
         // An echo comes without a word, so that its time and its bytes are its own.
         if first[0] != GREETING.as_bytes()[0]
-            && self.echoing.borrow().iter().any(|it| it.ip() == client.ip())
+            && self.echoing.borrow().iter().any(|known| known.ip() == client.ip())
         {
             return Ok(timeout(self.limits.max_duration, echo(&mut stream)).await??);
         }
-        let proposal = timeout(PATIENCE, hear_proposal(&mut stream)).await??;
-        match proposal.and_then(|it| self.admit(it, client.ip(), connections)) {
+        let proposal = timeout(IDLE_TIMEOUT, read_proposal(&mut stream)).await??;
+        match proposal.and_then(|proposal| self.admit(proposal, client.ip(), connections)) {
             Ok(Proposal::Tcp(terms)) => self.serve_tcp(stream, client, &terms).await,
             Ok(proposal) => self.serve_session(stream, client, proposal).await,
             Err(reason) => {
-                log(format_args!("{client}: refused: {}", tame(&reason)));
+                log(format_args!("{client}: refused: {}", printable(&reason)));
                 answer(&mut stream, &Reply::Refused(reason)).await?;
                 tcp::await_close(&mut stream, GRACE).await;
                 Ok(())
@@ -169,7 +169,7 @@ impl Server {
         let mut entry = Entry::new(client, usize::MAX);
         (entry.id, entry.local) = (Some(id), stream.local_addr().ok().map(control::canonical));
         self.ledger.borrow_mut().begin(&mut entry);
-        let report = |news| self.ledger.borrow_mut().note(&mut entry, &news);
+        let report = |event| self.ledger.borrow_mut().note(&mut entry, &event);
         let running = transfer(&stream, terms, id, false, self.phase.subscribe(), report);
         let outcome = timeout(self.limits.max_duration + terms.timeout, running).await;
         let outcome =
@@ -182,7 +182,7 @@ impl Server {
         Ok(())
     }
 
-    /// Tests of datagrams need exact timing, and get a thread each.
+    /// Serves a test of datagrams on a thread of its own, because it needs exact timing.
     async fn serve_session(
         &self,
         stream: TcpStream,
@@ -190,7 +190,7 @@ impl Server {
         proposal: Proposal,
     ) -> anyhow::Result<()> {
         let (channel, (done, finished)) =
-            (Channel::new(stream.into_std()?, PATIENCE)?, oneshot::channel());
+            (Channel::new(stream.into_std()?, IDLE_TIMEOUT)?, oneshot::channel());
         let (settings, stop, is_echo) =
             (self.settings, self.stop.clone(), matches!(proposal, Proposal::Echo));
         std::thread::Builder::new()
@@ -199,7 +199,7 @@ impl Server {
         self.echoing.borrow_mut().extend(is_echo.then_some(client));
         let outcome = finished.await;
         self.sessions.set(self.sessions.get() - 1);
-        self.echoing.borrow_mut().retain(|it| *it != client);
+        self.echoing.borrow_mut().retain(|known| *known != client);
         self.printer.print(&outcome??)
     }
 
@@ -221,7 +221,7 @@ impl Server {
                         let (server, client, connections) = (self.clone(), control::canonical(client), tasks.len());
                         tasks.spawn_local(async move {
                             if let Err(error) = server.serve(stream, client, connections).await {
-                                log(format_args!("{client}: {}", tame(&format!("{error:#}"))));
+                                log(format_args!("{client}: {}", printable(&format!("{error:#}"))));
                             }
                         });
                     }
@@ -244,7 +244,7 @@ impl Server {
 
 pub fn run(options: &Options, printer: &'static Printer) -> anyhow::Result<()> {
     let mut limits = options.limits.clone();
-    let descriptors = sockets::allow_many(u64::from(limits.max_connections) + 2048);
+    let descriptors = sockets::raise_descriptor_limit(u64::from(limits.max_connections) + 2048);
     limits.max_connections = limits
         .max_connections
         .min(descriptors.saturating_sub(512).max(64).min(u32::MAX.into()) as u32);

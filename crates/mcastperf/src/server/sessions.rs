@@ -51,7 +51,9 @@ struct Session<'a> {
 }
 
 impl Session<'_> {
-    /// On the address that the client has connected to, so that answers come from it too.
+    /// Binds the first free port, and returns the result with that port.
+    ///
+    /// It uses the address that the client has connected to, so that answers come from it too.
     fn on_free_port<T>(
         &self,
         bind: impl Fn(SocketAddr) -> anyhow::Result<T>,
@@ -61,9 +63,9 @@ impl Session<'_> {
             address.set_port(port);
             match bind(address) {
                 Err(error)
-                    if error
-                        .downcast_ref()
-                        .is_some_and(|it: &std::io::Error| it.kind() == ErrorKind::AddrInUse) => {}
+                    if error.downcast_ref().is_some_and(|error: &std::io::Error| {
+                        error.kind() == ErrorKind::AddrInUse
+                    }) => {}
                 other => return Ok((other?, port)),
             }
         }
@@ -85,7 +87,7 @@ impl Session<'_> {
         Ok(socket)
     }
 
-    /// The next datagram from the client's address. `None` once the client has hung up.
+    /// Returns the next datagram from the client's address, or `None` once it has hung up.
     fn next_datagram(
         &self,
         socket: &UdpSocket,
@@ -119,7 +121,7 @@ impl Session<'_> {
         Ok(echoed)
     }
 
-    /// The stream goes only where a datagram with the test's id has come from.
+    /// Sends a media stream, only to where a datagram with the test's id has come from.
     fn stream(&mut self, terms: &media::Terms) -> anyhow::Result<u64> {
         let (socket, mut buffer) = (self.open_socket()?, [0; 17]);
         while let Some((length, from)) = self.next_datagram(&socket, &mut buffer)? {
@@ -140,7 +142,7 @@ impl Session<'_> {
     fn open_reception(&mut self, terms: &UdpTerms) -> anyhow::Result<Reception> {
         let open = |at: Endpoint, source| {
             let (groups, interface) = (terms.analysis.groups, self.settings.interface);
-            let intake = Intake::open(&Listening {
+            let mut intake = Intake::open(&Listening {
                 at: at.clone(),
                 groups,
                 source,
@@ -150,7 +152,7 @@ impl Session<'_> {
             })?;
             let acknowledger = terms
                 .acks
-                .then(|| Acknowledger::new(&at, Some(self.channel.peer.ip())))
+                .then(|| Acknowledger::new(&mut intake, &at, Some(self.channel.peer.ip())))
                 .transpose()?;
             anyhow::Ok((intake, acknowledger))
         };
@@ -166,7 +168,7 @@ impl Session<'_> {
         self.accept(Accepted { udp_port, overlay_name, ..Accepted::default() })?;
         Ok(Reception::new(
             intake,
-            wall_ns(),
+            Instant::now(),
             acknowledger,
             Wanted::This(terms.stream, terms.count),
             terms.analysis,
@@ -205,7 +207,7 @@ impl Session<'_> {
             }
         };
         let deadline = |reception: &Reception| {
-            reception.deadline(terms.stream, end).map(|it| it.min(self.ends_at))
+            reception.deadline(terms.stream, end).map(|deadline| deadline.min(self.ends_at))
         };
         while !reception.has_passed(deadline(&reception)) {
             if reception.step(self.stop, None, deadline(&reception))?[0] {

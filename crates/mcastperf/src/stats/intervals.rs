@@ -4,16 +4,16 @@ use super::micros;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
-const MOST: usize = 100_000;
+const MAX_INTERVALS: usize = 100_000;
 
 #[derive(Serialize, Deserialize, Debug)]
 pub struct Interval {
-    /// From the first arrival.
+    /// Seconds from the first arrival.
     pub start_s: f64,
     pub goodput_bps: f64,
     /// Distinct packets that arrived, per second.
     pub density_pps: f64,
-    /// Their mean latency.
+    /// The mean latency of the packets that arrived.
     pub smoothed_delay_us: Option<f64>,
 }
 
@@ -31,7 +31,7 @@ impl Intervals {
 
     pub fn add(&mut self, received_ns: i64, bytes: u32, latency_ns: i64) {
         let since_ns = received_ns.saturating_sub(*self.first_ns.get_or_insert(received_ns)).max(0);
-        let index = ((since_ns as u128 / self.length.as_nanos()) as usize).min(MOST);
+        let index = ((since_ns as u128 / self.length.as_nanos()) as usize).min(MAX_INTERVALS);
         if index >= self.slices.len() {
             self.slices.resize(index + 1, (0, 0, 0));
         }
@@ -40,7 +40,7 @@ impl Intervals {
             (packets + 1, total + u64::from(bytes), sum_ns + i128::from(latency_ns));
     }
 
-    /// Without the last slice, in which the stream ended and whose rates would be too low.
+    /// Returns all intervals but the last, in which the stream ended and whose rates are too low.
     pub fn finish(self, has_latency: bool) -> Vec<Interval> {
         let (seconds, whole) = (self.length.as_secs_f64(), self.slices.len().saturating_sub(1));
         let interval = |(index, &(packets, bytes, sum_ns)): (u32, &(u32, u64, i128))| Interval {

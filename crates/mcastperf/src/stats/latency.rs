@@ -1,7 +1,7 @@
 //! Latency and its variation.
 
 use super::micros;
-use crate::output::known;
+use crate::output::or_unknown;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -19,7 +19,7 @@ pub struct Latency {
     pub trimmed_mean: Option<f64>,
 }
 
-/// RFC 2330's percentile: the smallest value that at least that share of the sample does not exceed.
+/// Returns the smallest value that at least that share of the sample does not exceed (RFC 2330).
 pub fn percentile(sorted: &[i64], per_mille: usize) -> Option<i64> {
     sorted.get(rank(sorted.len(), per_mille)).copied()
 }
@@ -36,7 +36,7 @@ fn mean(values: &[i64]) -> Option<f64> {
 impl fmt::Display for Latency {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let [min, p50, mean, p99, max] =
-            [self.min, self.p50, self.mean, self.p99, self.max].map(|it| known(it, 1));
+            [self.min, self.p50, self.mean, self.p99, self.max].map(|figure| or_unknown(figure, 1));
         write!(f, "min {min}, p50 {p50}, mean {mean}, p99 {p99}, max {max}")
     }
 }
@@ -76,7 +76,7 @@ impl Ipdv {
             }
         }
         let [min, max, mean_absolute] = [least as f64, most as f64, sum / f64::from(count)]
-            .map(|it| (count > 0).then(|| micros(it)));
+            .map(|ns| (count > 0).then(|| micros(ns)));
         Self { min, max, mean_absolute }
     }
 }
@@ -143,12 +143,12 @@ impl Jitter {
         }
     }
 
-    /// The RFC's running estimate at the end, which mostly reflects the last 16 packets.
+    /// Returns RFC 3550's running estimate at the end, which mostly reflects the last 16 packets.
     pub fn last_us(&self) -> Option<f64> {
         (self.pairs > 0).then(|| micros(self.estimate_ns))
     }
 
-    /// What that estimate tends to: the mean over the whole stream.
+    /// Returns the mean difference in latency between successive arrivals, over the whole stream.
     pub fn mean_us(&self) -> Option<f64> {
         (self.pairs > 0).then(|| micros(self.sum_ns / f64::from(self.pairs)))
     }

@@ -5,21 +5,21 @@ mod latency;
 mod sequence;
 #[cfg(test)]
 mod tests;
+mod text;
 mod timeline;
 
 pub use latency::{Histogram, Latency};
 pub use sequence::SeqSet;
 
-use crate::clock::Offset;
+use crate::clock::{self, Offset};
 use crate::datagram::records::{Record, Spool};
-use crate::output::{Warning, known, tame, write_warnings};
+use crate::output::Warning;
 use anyhow::{Context, ensure};
 use intervals::{Interval, Intervals};
 use latency::{Ipdv, Jitter, LatencyWithLoss};
 use mcastsys::units;
 use sequence::Reordering;
 use serde::{Deserialize, Serialize};
-use std::fmt;
 use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 use timeline::{Bins, Timeline};
@@ -58,7 +58,7 @@ pub struct Receiver {
     pub replicated: u32,
     pub reordered: u32,
     pub reorder_extent: u32,
-    pub reorder_late_us: f64,
+    pub reorder_late_us: Option<f64>,
     pub corrupt: Option<u64>,
     pub foreign: Option<u64>,
     pub receiver_drops: Option<u64>,
@@ -84,29 +84,30 @@ pub struct Receiver {
     pub warnings: Vec<Warning>,
 }
 
-/// Summarises the records of a receiver that should have had the packets numbered `owed`.
+/// Summarises the records of a receiver that should have had the packets numbered `expected`.
 pub fn summarise(
     spool: &mut Spool,
-    owed: Range<u32>,
+    expected: Range<u32>,
     clock: Option<Offset>,
     analysis: &Analysis,
 ) -> anyhow::Result<Receiver> {
-    let (latest_ns, offset_ns) =
-        (spool.latest_ns(analysis.reading.wait), clock.map_or(0, |it| it.ns()));
+    let (limit, offset_ns) =
+        (spool.latency_limit(analysis.reading.wait), clock.map_or(0, |offset| offset.ns()));
     let [mut arrived, mut in_time, mut replicated] = <[SeqSet; 3]>::default();
     let (mut duplicates, mut strays, mut latencies) = (0, 0u64, Vec::new());
     let (mut jitter, mut reordering) = (Jitter::default(), Reordering::default());
+    let interval = analysis.reading.interval.filter(|_| !spool.clock_was_set);
     let (mut timeline, mut intervals) =
-        (Timeline::new(owed.clone()), analysis.reading.interval.map(Intervals::new));
+        (Timeline::new(expected.clone()), interval.map(Intervals::new));
     let count = |record: &Record| {
-        if !owed.contains(&record.seq) {
+        if !expected.contains(&record.seq) {
             strays += 1;
         } else if !arrived.insert(record.seq) {
             duplicates += 1;
             replicated.insert(record.seq);
-        } else if record.latency_ns() <= latest_ns {
+        } else if limit.admits(record) {
             let latency_ns = record.latency_ns().saturating_sub(offset_ns).max(MISSING + 1);
-            let place = (record.seq - owed.start) as usize;
+            let place = (record.seq - expected.start) as usize;
             latencies.resize(latencies.len().max(place + 1), MISSING);
             latencies[place] = latency_ns;
             in_time.insert(record.seq);
@@ -115,14 +116,14 @@ pub fn summarise(
             timeline.add(record, latency_ns);
             intervals
                 .iter_mut()
-                .for_each(|it| it.add(record.received_ns, record.bytes, latency_ns));
+                .for_each(|intervals| intervals.add(record.received_ns, record.bytes, latency_ns));
         }
         Ok(())
     };
     spool.replay(count).context("cannot read the spooled records back")?;
     ensure!(strays == 0, "{strays} packets bear numbers that the sender is said not to have sent");
 
-    let (sent, pattern) = (owed.len() as u32, in_time.loss_pattern(owed.clone()));
+    let (sent, pattern) = (expected.len() as u32, in_time.loss_pattern(expected.clone()));
     let mut receiver = Receiver {
         sent,
         received: in_time.len(),
@@ -132,33 +133,37 @@ pub fn summarise(
         replicated: replicated.len(),
         reordered: reordering.count,
         reorder_extent: reordering.extent,
-        reorder_late_us: micros(reordering.late_ns as f64),
         loss_periods: pattern.periods,
         longest_loss_period: pattern.longest,
         loss_period_distance: pattern.mean_distance,
-        goodput_bps: timeline.goodput_bps(),
-        jitter_us: jitter.last_us(),
-        jitter_mean_us: jitter.mean_us(),
         clock,
         wait_s: analysis.reading.wait.as_secs_f64(),
-        bins: timeline.bins(clock.is_some()),
-        intervals: intervals.map(|it| it.finish(clock.is_some())).unwrap_or_default(),
+        bins: timeline.bins(clock.is_some() && !spool.clock_was_set),
         ..Receiver::default()
     };
     if analysis.groups > 1 {
         receiver.lost_per_group = vec![0; analysis.groups as usize];
-        for seq in owed.filter(|seq| !in_time.contains(*seq)) {
+        for seq in expected.filter(|seq| !in_time.contains(*seq)) {
             receiver.lost_per_group[(seq % analysis.groups) as usize] += 1;
         }
     }
+    if spool.clock_was_set {
+        receiver.warnings.push(clock::step_warning());
+        return Ok(receiver);
+    }
+    receiver.reorder_late_us = Some(micros(reordering.late_ns as f64));
+    receiver.goodput_bps = timeline.goodput_bps();
+    (receiver.jitter_us, receiver.jitter_mean_us) = (jitter.last_us(), jitter.mean_us());
+    receiver.intervals =
+        intervals.map(|intervals| intervals.finish(clock.is_some())).unwrap_or_default();
     receiver.add_latency(latencies);
     Ok(receiver)
 }
 
 impl Receiver {
     fn add_latency(&mut self, mut latencies: Vec<i64>) {
-        self.ipdv_us = Ipdv::of(latencies.iter().map(|it| Some(*it).filter(|it| *it != MISSING)));
-        latencies.retain(|it| *it != MISSING);
+        self.ipdv_us = Ipdv::of(latencies.iter().map(|ns| Some(*ns).filter(|ns| *ns != MISSING)));
+        latencies.retain(|ns| *ns != MISSING);
         latencies.sort_unstable();
         let Some(&least) = latencies.first() else { return };
         if self.clock.is_some() {
@@ -166,9 +171,9 @@ impl Receiver {
             self.latency_with_loss_us = LatencyWithLoss::of_sorted(&latencies, self.sent as usize);
             self.histogram = Histogram::of_sorted(&latencies);
         }
-        latencies.iter_mut().for_each(|it| *it = it.saturating_sub(least));
+        latencies.iter_mut().for_each(|ns| *ns = ns.saturating_sub(least));
         self.pdv_us = Latency::of_sorted(&latencies);
-        self.warnings.extend(match self.clock.map(|it| it.error_us.unwrap_or(0.0)) {
+        self.warnings.extend(match self.clock.map(|offset| offset.error_bound_us()) {
             None => Some(Warning::new(
                 "two_clocks",
                 "The sender has another clock, so only the variation of latency is known. \
@@ -187,56 +192,7 @@ impl Receiver {
     }
 }
 
-/// Nanoseconds as microseconds, without digits finer than the clock's.
+/// Converts nanoseconds to microseconds, without digits finer than the clock's.
 pub fn micros(nanoseconds: f64) -> f64 {
     nanoseconds.round() / 1e3
-}
-
-impl fmt::Display for Receiver {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { sent, received, lost, late, loss_periods, duplicates, reordered, .. } = self;
-        let [corrupt, foreign, drops, checksums] =
-            [self.corrupt, self.foreign, self.receiver_drops, self.checksum_errors]
-                .map(|it| known(it, 0));
-        if let Some(name) = &self.name {
-            writeln!(f, "\n{}", tame(name))?;
-        }
-        for Interval { start_s, goodput_bps, density_pps, smoothed_delay_us } in &self.intervals {
-            let (mbps, delay) = (goodput_bps / 1e6, known(*smoothed_delay_us, 1));
-            writeln!(
-                f,
-                "{start_s:9.3} s {mbps:10.3} Mbit/s {density_pps:10.1} packets/s {delay:>10} µs"
-            )?;
-        }
-        writeln!(f, "received    {received} of {sent}")?;
-        writeln!(
-            f,
-            "lost        {lost} in {loss_periods} periods (late {late}, dropped by own socket {drops})"
-        )?;
-        if let Some(most) = self.lost_per_group.iter().max().filter(|most| **most > 0) {
-            let hit = self.lost_per_group.iter().filter(|lost| **lost > 0).count();
-            writeln!(
-                f,
-                "groups      {hit} of {} lost packets, one of them {most}",
-                self.lost_per_group.len()
-            )?;
-        }
-        writeln!(
-            f,
-            "also        duplicates {duplicates}, reordered {reordered}, corrupt {corrupt}, bad checksums {checksums}, foreign {foreign}"
-        )?;
-        writeln!(f, "goodput     {} Mbit/s", known(self.goodput_bps.map(|bps| bps / 1e6), 3))?;
-        match self.clock.map(|it| it.error_us.filter(|error| *error > 0.0)) {
-            None => writeln!(f, "latency µs  unknown")?,
-            Some(None) => writeln!(f, "latency µs  {}", self.latency_us)?,
-            Some(Some(error)) => writeln!(f, "latency µs  {}, each ± {error:.1}", self.latency_us)?,
-        }
-        writeln!(
-            f,
-            "jitter µs   {}; p99 above the fastest {}",
-            known(self.jitter_mean_us, 1),
-            known(self.pdv_us.p99, 1)
-        )?;
-        write_warnings(f, &self.warnings)
-    }
 }

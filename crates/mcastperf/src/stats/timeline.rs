@@ -5,7 +5,7 @@ use crate::datagram::records::Record;
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
-const MOST_BINS: u32 = 50;
+const MAX_BINS: u32 = 50;
 
 /// Equal runs of sequence numbers, which are equal times when the sender kept its pace.
 #[derive(Serialize, Deserialize, Debug, Default)]
@@ -40,7 +40,7 @@ impl Span {
 }
 
 pub struct Timeline {
-    owed: Range<u32>,
+    expected: Range<u32>,
     width: u32,
     bins: Vec<Bin>,
     bytes: u64,
@@ -50,12 +50,12 @@ pub struct Timeline {
 }
 
 impl Timeline {
-    pub fn new(owed: Range<u32>) -> Self {
-        let sent = owed.len() as u32;
-        let width = sent.div_ceil(MOST_BINS).max(1);
+    pub fn new(expected: Range<u32>) -> Self {
+        let sent = expected.len() as u32;
+        let width = sent.div_ceil(MAX_BINS).max(1);
         let bins = vec![Bin::default(); sent.div_ceil(width) as usize];
         Self {
-            owed,
+            expected,
             width,
             bins,
             bytes: 0,
@@ -66,7 +66,7 @@ impl Timeline {
     }
 
     pub fn add(&mut self, record: &Record, latency_ns: i64) {
-        let bin = &mut self.bins[((record.seq - self.owed.start) / self.width) as usize];
+        let bin = &mut self.bins[((record.seq - self.expected.start) / self.width) as usize];
         bin.received += 1;
         bin.sum_ns += i128::from(latency_ns);
         bin.max_ns = bin.max_ns.max(Some(latency_ns));
@@ -76,14 +76,17 @@ impl Timeline {
         self.arrivals.cover(record.received_ns);
     }
 
-    /// Payload received over the time that the whole stream took to send, or to arrive if that was
-    /// longer. So neither a lost tail nor a draining queue can inflate it.
+    /// Returns the payload received over the stream's duration.
+    ///
+    /// That is the time it took to send, or to arrive if that was longer, so neither a lost tail
+    /// nor a draining queue can inflate the result.
     pub fn goodput_bps(&self) -> Option<f64> {
         if self.bytes == 0 {
-            return (!self.owed.is_empty()).then_some(0.0);
+            return (!self.expected.is_empty()).then_some(0.0);
         }
         let gap_ns = self.departures.length() / self.seqs.length();
-        let duration_ns = (gap_ns * self.owed.len() as f64).max(self.arrivals.length() + gap_ns);
+        let duration_ns =
+            (gap_ns * self.expected.len() as f64).max(self.arrivals.length() + gap_ns);
         (gap_ns.is_finite() && duration_ns > 0.0)
             .then(|| (self.bytes as f64 * 8e9 / duration_ns).round())
     }
@@ -93,9 +96,9 @@ impl Timeline {
             (has_latency && bin.received > 0)
                 .then(|| micros(bin.sum_ns as f64 / f64::from(bin.received)))
         };
-        let starts = self.owed.clone().step_by(self.width as usize);
+        let starts = self.expected.clone().step_by(self.width as usize);
         Bins {
-            sent: starts.map(|start| self.width.min(self.owed.end - start)).collect(),
+            sent: starts.map(|start| self.width.min(self.expected.end - start)).collect(),
             received: self.bins.iter().map(|bin| bin.received).collect(),
             mean_latency_us: self.bins.iter().map(mean).collect(),
             max_latency_us: self

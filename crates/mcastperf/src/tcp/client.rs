@@ -1,23 +1,23 @@
 //! `mcastperf tcp`
 
-use super::ledger::{Connection, Counts, Entry, Files, Interval, Ledger, Rates};
-use super::transfer::{Failure, News, Phase, transfer};
-use super::{GRACE, LARGEST_BLOCK, LARGEST_WINDOW, Pattern, Terms};
-use crate::control::{self, Accepted, Dialling, Proposal, Reply};
-use crate::output::{Printer, Warning, write_warnings};
+use super::ledger::{Connection, Entry, Files, Interval, Ledger, Rates};
+use super::outcome::{Outcome, Path};
+use super::transfer::{Failure, Phase, TransferEvent, transfer};
+use super::{GRACE, MAX_BLOCK_BYTES, MAX_WINDOW_BYTES, Pattern, Terms};
+use crate::control::{self, Accepted, ConnectOptions, Proposal, Reply};
+use crate::output::{Printer, Warning};
 use crate::rounds::{Round, Rounds};
 use crate::stats::Latency;
 use anyhow::bail;
 use clap::value_parser;
 use mcastsys::events::Stop;
 use mcastsys::{raw, refuse, sockets, units};
-use serde::Serialize;
 use socket2::SockRef;
 use std::cell::RefCell;
+use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
-use std::{fmt, io};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::{Semaphore, watch};
@@ -26,9 +26,9 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, sleep_until, 
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(10);
 const DEFAULT_BLOCK: u64 = 128 << 10;
-/// The result lists no more than these. The files have all.
-const MOST_STREAMS: u32 = 128;
-const MOST_LISTED: usize = 20_000;
+/// The result lists no more streams than this. The files have all.
+const MAX_STREAMS: u32 = 128;
+const MAX_LISTED: usize = 20_000;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
 
 #[derive(clap::ValueEnum, Clone, Copy, PartialEq)]
@@ -42,7 +42,7 @@ enum Shutdown {
 fn block_range(text: &str) -> Result<(u64, u64), String> {
     let (least, most) = text.split_once("..").unwrap_or((text, text));
     match (units::bytes(least)?, units::bytes(most)?) {
-        (least, most) if least <= most && most <= LARGEST_BLOCK => Ok((least, most)),
+        (least, most) if least <= most && most <= MAX_BLOCK_BYTES => Ok((least, most)),
         _ => Err("expected a size of up to 64MiB, or a range such as 1KiB..1MiB".into()),
     }
 }
@@ -88,78 +88,44 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u32).range(1..))]
     throttle: u32,
     #[command(flatten)]
-    dialling: Dialling,
+    connect_options: ConnectOptions,
     #[command(flatten)]
     files: Files,
     #[command(flatten)]
     rounds: Rounds,
 }
 
-/// As the first connection had them at its end, but for the server's window.
-#[derive(Serialize)]
-struct Path {
-    mtu: u32,
-    mss: u32,
-    local_window_bytes: usize,
-    remote_window_bytes: usize,
-}
-
-#[derive(Serialize)]
-struct Outcome {
-    pattern: Pattern,
-    verified: bool,
-    rate_bps: Option<f64>,
-    block_bytes: (u64, u64),
-    path: Option<Path>,
-    duration_s: f64,
-    /// Of both directions.
-    goodput_bps: f64,
-    send_bps: f64,
-    receive_bps: f64,
-    sent_bytes: u64,
-    received_bytes: u64,
-    /// Segments that this end sent again.
-    retransmits: u64,
-    rtt_us: Latency,
-    most_in_flight: u32,
-    #[serde(flatten)]
-    counts: Counts,
-    /// Of one CPU.
-    cpu_share: f64,
-    intervals: Vec<Interval>,
-    connections: Vec<Connection>,
-    warnings: Vec<Warning>,
-}
-
 #[derive(Default)]
-struct Findings {
+struct Observations {
     begun: u64,
     trips_ns: Vec<i64>,
     connections: Vec<Connection>,
     path: Option<Path>,
     retransmits: u64,
-    /// The first of each kind.
+    /// The first network error.
     network_error: Option<String>,
+    /// The first data error.
     data_error: Option<String>,
 }
 
 struct Test {
     servers: Vec<SocketAddr>,
-    dialling: Dialling,
+    connect_options: ConnectOptions,
     terms: Terms,
     shutdown: Shutdown,
     most_connections: u64,
     throttle: Semaphore,
     phase: watch::Sender<Phase>,
     ledger: RefCell<Ledger>,
-    findings: RefCell<Findings>,
+    observations: RefCell<Observations>,
 }
 
 impl Test {
     async fn dial(&self, entry: &mut Entry, number: u64) -> io::Result<(TcpStream, Vec<u8>)> {
         let _turn = self.throttle.acquire().await;
-        let dialling = async {
-            let socket = self.dialling.socket(entry.remote, number / self.servers.len() as u64)?;
+        let connecting = async {
+            let socket =
+                self.connect_options.socket(entry.remote, number / self.servers.len() as u64)?;
             self.terms.set_window(SockRef::from(&socket))?;
             socket.set_nonblocking(true)?;
             let mut stream =
@@ -168,10 +134,10 @@ impl Test {
             stream.write_all(&control::opening(&Proposal::Tcp(self.terms.clone()))).await?;
             super::read_line(&mut stream).await.map(|line| (stream, line))
         };
-        timeout(self.terms.timeout, dialling).await.unwrap_or(Err(io::ErrorKind::TimedOut.into()))
+        timeout(self.terms.timeout, connecting).await.unwrap_or(Err(io::ErrorKind::TimedOut.into()))
     }
 
-    async fn converse(
+    async fn run_transfer(
         &self,
         mut stream: TcpStream,
         accepted: &Accepted,
@@ -179,20 +145,20 @@ impl Test {
     ) -> Result<(), Failure> {
         entry.id = Some(accepted.id);
         self.ledger.borrow_mut().begin(entry);
-        let report = |news: News| {
-            if let News::RoundTrip(time) = news {
-                self.findings.borrow_mut().trips_ns.push(time.as_nanos() as i64);
+        let report = |event: TransferEvent| {
+            if let TransferEvent::RoundTrip(time) = event {
+                self.observations.borrow_mut().trips_ns.push(time.as_nanos() as i64);
             }
-            self.ledger.borrow_mut().note(entry, &news);
+            self.ledger.borrow_mut().note(entry, &event);
         };
         let outcome =
             transfer(&stream, &self.terms, accepted.id, true, self.phase.subscribe(), report).await;
         if let Ok(info) = raw::tcp_info(&stream) {
-            let (mut findings, local_window_bytes) =
-                (self.findings.borrow_mut(), SockRef::from(&stream).send_buffer_size()?);
-            findings.retransmits += u64::from(info.tcpi_total_retrans);
+            let (mut observations, local_window_bytes) =
+                (self.observations.borrow_mut(), SockRef::from(&stream).send_buffer_size()?);
+            observations.retransmits += u64::from(info.tcpi_total_retrans);
             let remote_window_bytes = accepted.window_bytes;
-            findings.path.get_or_insert(Path {
+            observations.path.get_or_insert(Path {
                 mtu: info.tcpi_pmtu,
                 mss: info.tcpi_snd_mss,
                 local_window_bytes,
@@ -208,27 +174,27 @@ impl Test {
         outcome
     }
 
-    /// One of the connections that run side by side, and those that follow it.
+    /// Runs one of the parallel connections, and those that follow it.
     async fn run_slot(self: Rc<Self>, slot: usize) -> anyhow::Result<()> {
         let mut phase = self.phase.subscribe();
         while *phase.borrow() == Phase::Running
-            && self.findings.borrow().begun < self.most_connections
+            && self.observations.borrow().begun < self.most_connections
         {
-            let number = self.findings.borrow().begun;
-            self.findings.borrow_mut().begun += 1;
+            let number = self.observations.borrow().begun;
+            self.observations.borrow_mut().begun += 1;
             let mut entry = Entry::new(self.servers[number as usize % self.servers.len()], slot);
             let dialled = tokio::select! {
                 dialled = self.dial(&mut entry, number) => dialled.map_err(Failure::from),
-                _ = phase.wait_for(|it| *it == Phase::Quitting) => Err(Failure::Abandoned),
+                _ = phase.wait_for(|phase| *phase == Phase::Quitting) => Err(Failure::Abandoned),
             };
             let outcome = match dialled {
                 Ok((stream, line)) => match control::parse_reply(&line) {
                     Ok(Reply::Accepted(accepted)) => {
-                        self.converse(stream, &accepted, &mut entry).await
+                        self.run_transfer(stream, &accepted, &mut entry).await
                     }
                     Err(refusal) if refusal.is::<mcastsys::BadInput>() => return Err(refusal),
                     other => Err(Failure::Network(
-                        other.err().map_or(control::OUT_OF_TURN.into(), |it| it.to_string()),
+                        other.err().map_or(control::OUT_OF_TURN.into(), |error| error.to_string()),
                     )),
                 },
                 Err(failure) => Err(failure),
@@ -245,19 +211,21 @@ impl Test {
     }
 
     fn record(&self, entry: Entry, outcome: &Result<(), Failure>) -> anyhow::Result<()> {
-        let (connection, mut findings) =
-            (self.ledger.borrow_mut().end(entry, outcome)?, self.findings.borrow_mut());
+        let (connection, mut observations) =
+            (self.ledger.borrow_mut().end(entry, outcome)?, self.observations.borrow_mut());
         match outcome {
             Err(Failure::Network(what)) => {
-                _ = findings.network_error.get_or_insert(format!("{}: {what}", connection.remote))
+                _ = observations
+                    .network_error
+                    .get_or_insert(format!("{}: {what}", connection.remote))
             }
             Err(Failure::Data(what)) => {
-                _ = findings.data_error.get_or_insert(format!("{}: {what}", connection.remote))
+                _ = observations.data_error.get_or_insert(format!("{}: {what}", connection.remote))
             }
             _ => {}
         }
-        if findings.connections.len() < MOST_LISTED {
-            findings.connections.push(connection);
+        if observations.connections.len() < MAX_LISTED {
+            observations.connections.push(connection);
         }
         Ok(())
     }
@@ -273,7 +241,7 @@ impl Test {
             .for_each(|slot| _ = slots.spawn_local(self.clone().run_slot(slot)));
         let mut ticks = interval_at(start + options.files.interval, options.files.interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-        let mut next_phase = self.terms.duration.map(|it| (start + it, Phase::Ending));
+        let mut next_phase = self.terms.duration.map(|duration| (start + duration, Phase::Ending));
         let (mut interrupt, mut is_interrupted) = (std::pin::pin!(super::stopped(stop)), false);
         loop {
             tokio::select! {
@@ -283,15 +251,15 @@ impl Test {
                 },
                 at = ticks.tick() => {
                     // The end itself closes the last interval.
-                    if self.terms.duration.is_some_and(|it| at == start + it) {
+                    if self.terms.duration.is_some_and(|duration| at == start + duration) {
                         continue;
                     }
                     let interval = self.ledger.borrow_mut().tick()?;
                     printer.progress(&interval)?;
-                    intervals.extend((intervals.len() < MOST_LISTED).then_some(interval));
+                    intervals.extend((intervals.len() < MAX_LISTED).then_some(interval));
                 }
-                () = sleep_until(next_phase.map_or(start, |it| it.0)), if next_phase.is_some() => {
-                    self.phase.send_replace(next_phase.take().map_or(Phase::Ending, |it| it.1));
+                () = sleep_until(next_phase.map_or(start, |(at, _)| at)), if next_phase.is_some() => {
+                    self.phase.send_replace(next_phase.take().map_or(Phase::Ending, |(_, phase)| phase));
                 }
                 _ = &mut interrupt, if !is_interrupted => {
                     self.phase.send_replace(Phase::Ending);
@@ -307,27 +275,28 @@ impl Test {
 fn prepare(options: &Options, round: Round) -> anyhow::Result<Test> {
     options.rounds.check_ramp(options.ramp_to.is_some())?;
     let descriptors = u64::from(options.connections) + 64;
-    if sockets::allow_many(descriptors) < descriptors {
+    if sockets::raise_descriptor_limit(descriptors) < descriptors {
         refuse!(
             "{} connections are more than this user's limit on open files (ulimit -n)",
             options.connections
         );
-    } else if options.window.is_some_and(|it| it > LARGEST_WINDOW) {
+    } else if options.window.is_some_and(|bytes| bytes > MAX_WINDOW_BYTES) {
         refuse!("--window is at most 1GiB");
     }
     let rate_bps = options.rate.map(|first| round.ramp(first, options.ramp_to));
-    let block = rate_bps.map_or(DEFAULT_BLOCK, |it| ((it / 800.0) as u64).clamp(1, DEFAULT_BLOCK));
+    let block =
+        rate_bps.map_or(DEFAULT_BLOCK, |bps| ((bps / 800.0) as u64).clamp(1, DEFAULT_BLOCK));
     let iterations = options
         .iterations
         .or((options.duration.is_none() || options.transfer.is_none()).then_some(1));
-    let timeout = options.dialling.timeout;
+    let timeout = options.connect_options.timeout;
     Ok(Test {
         servers: options
             .hosts
             .iter()
-            .map(|it| options.dialling.resolve(it))
+            .map(|host| options.connect_options.resolve(host))
             .collect::<Result<_, _>>()?,
-        dialling: options.dialling.clone(),
+        connect_options: options.connect_options.clone(),
         terms: Terms {
             pattern: options.pattern,
             transfer: options.transfer,
@@ -344,16 +313,16 @@ fn prepare(options: &Options, round: Round) -> anyhow::Result<Test> {
         },
         shutdown: options.shutdown,
         most_connections: iterations
-            .map_or(u64::MAX, |it| u64::from(it) * u64::from(options.connections)),
+            .map_or(u64::MAX, |count| u64::from(count) * u64::from(options.connections)),
         throttle: Semaphore::new(options.throttle as usize),
         phase: watch::Sender::new(Phase::Running),
         ledger: Ledger::new(
             &options.files,
             round.number,
-            options.connections as usize * usize::from(options.connections <= MOST_STREAMS),
+            options.connections as usize * usize::from(options.connections <= MAX_STREAMS),
         )?
         .into(),
-        findings: RefCell::default(),
+        observations: RefCell::default(),
     })
 }
 
@@ -365,12 +334,13 @@ fn run_round(
 ) -> anyhow::Result<Outcome> {
     let (test, cpu_before) = (Rc::new(prepare(options, round)?), crate::clock::cpu_time()?);
     let intervals = super::block_on(test.supervise(options, stop, printer))?;
-    let (ledger, findings) = (test.ledger.borrow(), test.findings.take());
+    let (ledger, observations) = (test.ledger.borrow(), test.observations.take());
     let Some((from, to)) = ledger.span else {
-        bail!("no connection was made. {}", findings.network_error.unwrap_or_default());
+        bail!("no connection was made. {}", observations.network_error.unwrap_or_default());
     };
     let Rates { send_bps, receive_bps, .. } = ledger.total.over(to - from);
-    let errors = [("network_errors", findings.network_error), ("data_errors", findings.data_error)];
+    let errors =
+        [("network_errors", observations.network_error), ("data_errors", observations.data_error)];
     let warning = |(code, first): (&str, Option<String>)| {
         Some(Warning::new(
             code,
@@ -383,53 +353,25 @@ fn run_round(
         verified: test.terms.verify,
         rate_bps: test.terms.rate_bps,
         block_bytes: test.terms.block,
-        path: findings.path,
+        path: observations.path,
         duration_s: (to - from).as_secs_f64(),
         goodput_bps: send_bps + receive_bps,
         send_bps,
         receive_bps,
         sent_bytes: ledger.total.sent,
         received_bytes: ledger.total.received,
-        retransmits: findings.retransmits,
-        rtt_us: Latency::of(findings.trips_ns),
+        retransmits: observations.retransmits,
+        rtt_us: Latency::of(observations.trips_ns),
         most_in_flight: ledger.most_in_flight,
         counts: ledger.counts,
         cpu_share: (crate::clock::cpu_time()? - cpu_before)
             .div_duration_f64(ledger.start.elapsed()),
         intervals,
-        connections: findings.connections,
+        connections: observations.connections,
         warnings: errors.into_iter().filter_map(warning).collect(),
     })
 }
 
 pub fn run(options: &Options, printer: &Printer) -> anyhow::Result<()> {
     options.rounds.run(|round, stop| printer.print(&run_round(options, round, stop, printer)?))
-}
-
-impl fmt::Display for Outcome {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { sent_bytes, received_bytes, duration_s, retransmits, .. } = self;
-        let Counts { completed, network_errors, data_errors, interrupted } = self.counts;
-        let check = if self.verified { "verified" } else { "not verified" };
-        writeln!(f, "goodput     {:.3} Mbit/s, {check}", self.goodput_bps / 1e6)?;
-        writeln!(
-            f,
-            "bytes       {sent_bytes} sent, {received_bytes} received in {duration_s:.3} s; {retransmits} segments sent again"
-        )?;
-        writeln!(f, "RTT µs      {} under load", self.rtt_us)?;
-        writeln!(
-            f,
-            "connections {completed} completed, {network_errors} network errors, {data_errors} data errors, {interrupted} interrupted"
-        )?;
-        if let Some(Path { mtu, mss, local_window_bytes, remote_window_bytes }) = self.path {
-            let (least, most) = self.block_bytes;
-            let block =
-                if least == most { least.to_string() } else { format!("{least} to {most}") };
-            writeln!(
-                f,
-                "path        MTU {mtu}, MSS {mss}, block {block} B, window {local_window_bytes} B here and {remote_window_bytes} B there"
-            )?;
-        }
-        write_warnings(f, &self.warnings)
-    }
 }

@@ -5,7 +5,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 pub const HEADER_BYTES: usize = 16;
 /// The most that is written or compared at once.
-pub const LONGEST_SLICE: usize = 1 << 20;
+pub const MAX_SLICE_BYTES: usize = 1 << 20;
 /// A prime, so that no shift by a segment, a page or a block goes unseen.
 const PERIOD: usize = 65_521;
 
@@ -31,14 +31,14 @@ pub enum Frame {
 impl Frame {
     pub fn encode(self) -> [u8; HEADER_BYTES] {
         let (kind, value) = match self {
-            Self::Data(it) => (1, it),
-            Self::Ping(it) => (2, it),
-            Self::Pong(it) => (3, it),
-            Self::Progress(it) => (4, it),
+            Self::Data(length) => (1, length),
+            Self::Ping(token) => (2, token),
+            Self::Pong(token) => (3, token),
+            Self::Progress(total) => (4, total),
             Self::Stop => (5, 0),
-            Self::End(it) => (6, it),
+            Self::End(total) => (6, total),
             Self::Good => (7, 0),
-            Self::Bad(it) => (8, it),
+            Self::Bad(offset) => (8, offset),
         };
         let mut header = [kind; HEADER_BYTES];
         header[1..9].copy_from_slice(&value.to_be_bytes());
@@ -48,16 +48,16 @@ impl Frame {
     }
 
     fn decode(header: &[u8; HEADER_BYTES]) -> Option<Self> {
-        let it = u64::from_be_bytes(*header[1..].first_chunk()?);
+        let value = u64::from_be_bytes(*header[1..].first_chunk()?);
         let all = [
-            Self::Data(it),
-            Self::Ping(it),
-            Self::Pong(it),
-            Self::Progress(it),
+            Self::Data(value),
+            Self::Ping(value),
+            Self::Pong(value),
+            Self::Progress(value),
             Self::Stop,
-            Self::End(it),
+            Self::End(value),
             Self::Good,
-            Self::Bad(it),
+            Self::Bad(value),
         ];
         all.get(usize::from(header[0]).checked_sub(1)?)
             .copied()
@@ -65,14 +65,14 @@ impl Frame {
     }
 }
 
-/// Up to `LONGEST_SLICE` bytes of the endless pattern, from that position.
+/// Returns up to `MAX_SLICE_BYTES` bytes of the endless pattern, from that position.
 pub fn pattern(position: u64, length: usize) -> &'static [u8] {
     static PATTERN: LazyLock<Vec<u8>> = LazyLock::new(|| {
         let period: Vec<_> =
-            (0..PERIOD as u64).map(|it| xxh3_64(&it.to_be_bytes()) as u8).collect();
-        period.repeat(LONGEST_SLICE / PERIOD + 2)
+            (0..PERIOD as u64).map(|index| xxh3_64(&index.to_be_bytes()) as u8).collect();
+        period.repeat(MAX_SLICE_BYTES / PERIOD + 2)
     });
-    &PATTERN[(position % PERIOD as u64) as usize..][..length.min(LONGEST_SLICE)]
+    &PATTERN[(position % PERIOD as u64) as usize..][..length.min(MAX_SLICE_BYTES)]
 }
 
 pub struct Decoder {
@@ -152,7 +152,7 @@ mod tests {
                 sent += length as u64;
             }
             let last = [Frame::Ping(9), Frame::End(sent)];
-            bytes.extend(last.iter().flat_map(|it| it.encode()));
+            bytes.extend(last.iter().flat_map(|frame| frame.encode()));
             let whole = Some((last.to_vec(), sent));
             assert_eq!(decode(&mut random, &bytes), whole);
             let at = random.usize(..bytes.len() - 1);

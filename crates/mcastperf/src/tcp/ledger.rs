@@ -1,7 +1,7 @@
 //! The accounts of TCP connections: by interval, by connection, and in CSV files.
 
-use super::transfer::{Failure, News};
-use crate::output::{Table, known};
+use super::transfer::{Failure, TransferEvent};
+use crate::output::{Table, or_unknown};
 use crate::stats::micros;
 use serde::Serialize;
 use std::fmt;
@@ -28,12 +28,14 @@ pub struct Files {
 }
 
 impl Files {
+    /// Returns the shortest interval that is given a rate.
+    ///
     /// Bytes are counted in lumps, which a sliver of time would turn into absurd rates.
     pub fn shortest_interval(&self) -> Duration {
         (self.interval / 4).min(Duration::from_millis(250))
     }
 
-    /// The tables of intervals and of connections.
+    /// Creates the tables of intervals and of connections.
     pub fn create(
         &self,
         round: Option<usize>,
@@ -41,7 +43,7 @@ impl Files {
     ) -> anyhow::Result<[Option<Table>; 2]> {
         let table = |path: &Option<PathBuf>, columns| {
             Table::optional(
-                path.as_ref().map(|it| crate::output::numbered(it, round)).as_deref(),
+                path.as_ref().map(|path| crate::output::numbered(path, round)).as_deref(),
                 columns,
             )
         };
@@ -73,11 +75,11 @@ pub struct Rates {
 }
 
 impl Tally {
-    pub fn add(&mut self, news: &News) {
-        match *news {
-            News::Sent(bytes) => self.sent += bytes,
-            News::Received(bytes) => self.received += bytes,
-            News::RoundTrip(time) => {
+    pub fn add(&mut self, event: &TransferEvent) {
+        match *event {
+            TransferEvent::Sent(bytes) => self.sent += bytes,
+            TransferEvent::Received(bytes) => self.received += bytes,
+            TransferEvent::RoundTrip(time) => {
                 (self.trips, self.trip_sum) = (self.trips + 1, self.trip_sum + time);
                 self.trip_range = Some(
                     self.trip_range
@@ -96,11 +98,11 @@ impl Tally {
             }
         };
         let trips = [
-            self.trip_range.map(|it| it.0),
+            self.trip_range.map(|(least, _)| least),
             self.trip_sum.checked_div(self.trips),
-            self.trip_range.map(|it| it.1),
+            self.trip_range.map(|(_, most)| most),
         ];
-        let [min, mean, max] = trips.map(|it| it.map(|time| micros(time.as_nanos() as f64)));
+        let [min, mean, max] = trips.map(|trip| trip.map(|time| micros(time.as_nanos() as f64)));
         Rates {
             send_bps: rate(self.sent),
             receive_bps: rate(self.received),
@@ -113,7 +115,7 @@ impl fmt::Display for Rates {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{:10.2} Mbit/s out {:10.2} in", self.send_bps / 1e6, self.receive_bps / 1e6)?;
         let trips = [self.rtt_us.min, self.rtt_us.mean, self.rtt_us.max]
-            .map(|it| known(it.map(|us| us / 1e3), 3));
+            .map(|trip| or_unknown(trip.map(|us| us / 1e3), 3));
         self.rtt_us.min.map_or(Ok(()), |_| write!(f, "   round trip ms {}", trips.join(" / ")))
     }
 }
@@ -240,10 +242,10 @@ impl Ledger {
         self.most_in_flight = self.most_in_flight.max(self.in_flight);
     }
 
-    pub fn note(&mut self, entry: &mut Entry, news: &News) {
+    pub fn note(&mut self, entry: &mut Entry, event: &TransferEvent) {
         let tallies = [&mut entry.tally, &mut self.total, &mut self.slice].into_iter();
-        tallies.chain(self.slots.get_mut(entry.slot)).for_each(|tally| tally.add(news));
-        if matches!(news, News::Sent(1..) | News::Received(1..)) {
+        tallies.chain(self.slots.get_mut(entry.slot)).for_each(|tally| tally.add(event));
+        if matches!(event, TransferEvent::Sent(1..) | TransferEvent::Received(1..)) {
             let now = Instant::now();
             [&mut entry.span, &mut self.span].into_iter().flatten().for_each(|span| span.1 = now);
         }
@@ -268,8 +270,8 @@ impl Ledger {
             outcome.as_ref().map_or_else(Failure::to_string, |()| "Succeeded".into()),
         );
         if let Some(table) = &mut self.connection_table {
-            let [out, back] = [rates.send_bps, rates.receive_bps].map(|it| (it / 8.0) as u64);
-            let (at, id) = (seconds(self.start.elapsed()), id.map(|it| it.to_string()));
+            let [out, back] = [rates.send_bps, rates.receive_bps].map(|bps| (bps / 8.0) as u64);
+            let (at, id) = (seconds(self.start.elapsed()), id.map(|id| id.to_string()));
             table.row((
                 at,
                 local,
@@ -314,7 +316,7 @@ impl Ledger {
             let (out, back) = interval
                 .rates
                 .as_ref()
-                .map(|it| ((it.send_bps / 8.0) as u64, (it.receive_bps / 8.0) as u64))
+                .map(|rates| ((rates.send_bps / 8.0) as u64, (rates.receive_bps / 8.0) as u64))
                 .unzip();
             let Counts { completed, network_errors, data_errors, .. } = self.counts;
             table.row((

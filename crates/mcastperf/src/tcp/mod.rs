@@ -3,9 +3,10 @@
 pub mod client;
 mod frames;
 pub mod ledger;
+mod outcome;
 pub mod transfer;
 
-use crate::control::{LONGEST_REQUEST, TIMEOUTS};
+use crate::control::{MAX_REQUEST_BYTES, TIMEOUTS};
 use mcastsys::events::Stop;
 use serde::{Deserialize, Serialize};
 use socket2::SockRef;
@@ -17,8 +18,8 @@ use tokio::net::TcpStream;
 use tokio::net::unix::pipe;
 use uuid::Uuid;
 
-pub const LARGEST_BLOCK: u64 = 64 << 20;
-pub const LARGEST_WINDOW: u64 = 1 << 30;
+pub const MAX_BLOCK_BYTES: u64 = 64 << 20;
+pub const MAX_WINDOW_BYTES: u64 = 1 << 30;
 /// After Ctrl-C, transfers have this long to end in good order.
 pub const GRACE: Duration = Duration::from_secs(2);
 
@@ -38,7 +39,7 @@ pub struct Terms {
     pub pattern: Pattern,
     /// Bytes in each direction that is used. Without it, until the client says stop.
     pub transfer: Option<u64>,
-    /// The least and the most.
+    /// The least and the most bytes in a write.
     pub block: (u64, u64),
     pub verify: bool,
     pub rate_bps: Option<f64>,
@@ -46,16 +47,16 @@ pub struct Terms {
     /// How long the client means to go on, if it knows.
     pub duration: Option<Duration>,
     pub timeout: Duration,
-    /// Between two pings, and between two reports of progress.
+    /// The time between two pings, and between two reports of progress.
     pub gap: Duration,
 }
 
 impl Terms {
     pub fn is_sound(&self) -> bool {
         (1..=self.block.1).contains(&self.block.0)
-            && self.block.1 <= LARGEST_BLOCK
-            && self.window.is_none_or(|it| it <= LARGEST_WINDOW)
-            && self.rate_bps.is_none_or(|it| it >= 8.0)
+            && self.block.1 <= MAX_BLOCK_BYTES
+            && self.window.is_none_or(|bytes| bytes <= MAX_WINDOW_BYTES)
+            && self.rate_bps.is_none_or(|bps| bps >= 8.0)
             && TIMEOUTS.contains(&self.timeout)
             && (Duration::from_millis(1)..=self.timeout).contains(&self.gap)
     }
@@ -66,8 +67,10 @@ impl Terms {
 
     /// Asks for the window, which the host's limits may cut.
     pub fn set_window(&self, socket: SockRef) -> io::Result<()> {
-        self.window.map_or(Ok(()), |it| {
-            socket.set_recv_buffer_size(it as usize).and(socket.set_send_buffer_size(it as usize))
+        self.window.map_or(Ok(()), |bytes| {
+            socket
+                .set_recv_buffer_size(bytes as usize)
+                .and(socket.set_send_buffer_size(bytes as usize))
         })
     }
 }
@@ -88,11 +91,11 @@ pub async fn read_line(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
     let (mut line, mut ahead) = (Vec::new(), [0; 256]);
     while line.last() != Some(&b'\n') {
         let length = stream.peek(&mut ahead).await?;
-        if length == 0 || line.len() as u64 > LONGEST_REQUEST {
+        if length == 0 || line.len() as u64 > MAX_REQUEST_BYTES {
             return Err(io::Error::other("the other end has sent no line"));
         }
         let length =
-            ahead[..length].iter().position(|it| *it == b'\n').map_or(length, |end| end + 1);
+            ahead[..length].iter().position(|byte| *byte == b'\n').map_or(length, |end| end + 1);
         stream.read_exact(&mut ahead[..length]).await?;
         line.extend(&ahead[..length]);
     }
@@ -100,8 +103,8 @@ pub async fn read_line(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
 }
 
 /// Reads on until the other end has closed, in whichever way.
-pub async fn await_close(stream: &mut TcpStream, patience: Duration) {
+pub async fn await_close(stream: &mut TcpStream, timeout: Duration) {
     let draining =
         async { while stream.read(&mut [0; 256]).await.is_ok_and(|length| length > 0) {} };
-    let _ = tokio::time::timeout(patience, draining).await;
+    let _ = tokio::time::timeout(timeout, draining).await;
 }

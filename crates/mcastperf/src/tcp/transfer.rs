@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use uuid::Uuid;
 
-const MOST_PINGS: usize = 256;
+const MAX_PINGS: usize = 256;
 
 thread_local! {
     /// Shared, so that a connection costs no buffer of its own.
@@ -51,7 +51,7 @@ pub enum Phase {
 }
 
 /// Bytes count as sent once the other end has said that it has them.
-pub enum News {
+pub enum TransferEvent {
     Sent(u64),
     Received(u64),
     RoundTrip(Duration),
@@ -89,7 +89,7 @@ impl Transfer<'_> {
         !self.head.is_empty() || self.data_left > 0
     }
 
-    /// Between two blocks, chooses what to write next. Returns when there may be more.
+    /// Chooses what to write next between two blocks, and returns when there may be more.
     fn plan(&mut self, phase: Phase, now: Instant) -> Instant {
         let (gap, mut frames) = (self.terms.gap, std::mem::take(&mut self.replies));
         if phase > Phase::Running && !std::mem::replace(&mut self.has_asked_to_stop, true) {
@@ -103,7 +103,7 @@ impl Transfer<'_> {
             frames.push(Frame::Progress(self.decoder.received));
         }
         let is_pinging = self.is_client
-            && self.pings < MOST_PINGS
+            && self.pings < MAX_PINGS
             && !(self.quota.is_none() && self.has_their_end);
         if is_pinging && now >= self.ping_at {
             (self.pings, self.ping_at) = (self.pings + 1, now + gap);
@@ -115,8 +115,8 @@ impl Transfer<'_> {
             frames.push(Frame::Good);
         }
         let block_at = self.start
-            + self.terms.rate_bps.map_or(Duration::ZERO, |it| {
-                Duration::from_secs_f64(8.0 * self.written as f64 / it)
+            + self.terms.rate_bps.map_or(Duration::ZERO, |bps| {
+                Duration::from_secs_f64(8.0 * self.written as f64 / bps)
             });
         match self.quota.map(|quota| quota - self.written) {
             Some(0) => {
@@ -144,13 +144,17 @@ impl Transfer<'_> {
         Ok(())
     }
 
-    fn condemn(&mut self, what: String) {
+    fn fail_verification(&mut self, what: String) {
         self.flaw = Some(Failure::Data(what));
         self.replies = vec![Frame::Bad(self.decoder.received)];
         (self.quota, self.has_judged) = (None, true);
     }
 
-    fn read(&mut self, stream: &TcpStream, report: &mut impl FnMut(News)) -> Result<bool, Failure> {
+    fn read(
+        &mut self,
+        stream: &TcpStream,
+        report: &mut impl FnMut(TransferEvent),
+    ) -> Result<bool, Failure> {
         let (before, mut frames) = (self.decoder.received, Vec::new());
         let outcome = SCRATCH.with_borrow_mut(|scratch| {
             let length = stream.try_read(scratch)?;
@@ -167,25 +171,29 @@ impl Transfer<'_> {
             other => other?,
         };
         self.heard_at = Instant::now();
-        report(News::Received(self.decoder.received - before));
+        report(TransferEvent::Received(self.decoder.received - before));
         for frame in frames {
             match frame {
-                Frame::Ping(value) if self.replies.len() < MOST_PINGS => {
+                Frame::Ping(value) if self.replies.len() < MAX_PINGS => {
                     self.replies.push(Frame::Pong(value))
                 }
                 Frame::Pong(sent_ns) if self.pings > 0 => {
                     self.pings -= 1;
-                    report(News::RoundTrip(
+                    report(TransferEvent::RoundTrip(
                         (self.heard_at - self.start).saturating_sub(Duration::from_nanos(sent_ns)),
                     ));
                 }
                 Frame::Progress(total) if (self.confirmed..=self.written).contains(&total) => {
-                    report(News::Sent(total - std::mem::replace(&mut self.confirmed, total)));
+                    report(TransferEvent::Sent(
+                        total - std::mem::replace(&mut self.confirmed, total),
+                    ));
                 }
                 Frame::Stop => self.quota = self.quota.map(|_| self.written + self.data_left),
                 Frame::End(total) if total == self.decoder.received => self.has_their_end = true,
-                Frame::End(total) => self
-                    .condemn(format!("{} bytes came of the {total} sent", self.decoder.received)),
+                Frame::End(total) => self.fail_verification(format!(
+                    "{} bytes came of the {total} sent",
+                    self.decoder.received
+                )),
                 Frame::Good => self.has_their_verdict = true,
                 Frame::Bad(at) => {
                     return Err(Failure::Data(format!(
@@ -196,7 +204,7 @@ impl Transfer<'_> {
             }
         }
         if !is_sound {
-            self.condemn(format!("wrong bytes at offset {}", self.decoder.received));
+            self.fail_verification(format!("wrong bytes at offset {}", self.decoder.received));
         }
         Ok(true)
     }
@@ -205,7 +213,7 @@ impl Transfer<'_> {
         &mut self,
         stream: &TcpStream,
         mut phase: watch::Receiver<Phase>,
-        report: &mut impl FnMut(News),
+        report: &mut impl FnMut(TransferEvent),
     ) -> Result<(), Failure> {
         loop {
             let (now, now_phase) = (Instant::now(), *phase.borrow_and_update());
@@ -261,11 +269,12 @@ pub async fn transfer(
     id: Uuid,
     is_client: bool,
     phase: watch::Receiver<Phase>,
-    mut report: impl FnMut(News),
+    mut report: impl FnMut(TransferEvent),
 ) -> Result<(), Failure> {
     // Connections and directions start at different places, so that a mix-up shows.
     let (seed, now) = (id.as_u64_pair().1, Instant::now());
-    let [ours, theirs] = [is_client, !is_client].map(|it| (seed >> 32) + 1009 * u64::from(it));
+    let [ours, theirs] = [is_client, !is_client]
+        .map(|is_from_client| (seed >> 32) + 1009 * u64::from(is_from_client));
     let sends = terms.pattern != if is_client { Pattern::Pull } else { Pattern::Push };
     let mut transfer = Transfer {
         terms,
@@ -294,7 +303,7 @@ pub async fn transfer(
     let directions = 1 + u64::from(terms.pattern == Pattern::Duplex);
     let is_cut_short = terms
         .transfer
-        .is_some_and(|it| (transfer.written + transfer.decoder.received) / directions < it);
+        .is_some_and(|bytes| (transfer.written + transfer.decoder.received) / directions < bytes);
     transfer.flaw.map_or(outcome, Err).and(if is_cut_short {
         Err(Failure::Abandoned)
     } else {

@@ -9,7 +9,7 @@ use std::io::{self, ErrorKind, Read};
 const LENGTH_BYTES: usize = 4;
 const CHUNK_BYTES: usize = 64 << 10;
 const STAGED_BYTES: usize = 16 << 10;
-/// Past this, frames that may be dropped are. Others may take twice as much.
+/// Past this length the queue refuses droppable frames. Other frames may fill twice as much.
 const QUEUE_BYTES: usize = 512 << 10;
 
 pub struct Framed {
@@ -71,14 +71,14 @@ impl Framed {
         Ok(())
     }
 
-    pub fn push(&mut self, frame: &[u8], useless_at: Option<Time>) {
-        if useless_at.is_some() && self.queued_bytes > QUEUE_BYTES {
+    pub fn push(&mut self, frame: &[u8], expires_at: Option<Time>) {
+        if expires_at.is_some() && self.queued_bytes > QUEUE_BYTES {
             self.dropped += 1;
         } else if self.queued_bytes > 2 * QUEUE_BYTES {
             self.is_hopeless = true;
         } else {
             self.queued_bytes += frame.len();
-            self.queue.push_back((frame.into(), useless_at));
+            self.queue.push_back((frame.into(), expires_at));
         }
     }
 
@@ -88,8 +88,8 @@ impl Framed {
             return Err(ErrorKind::OutOfMemory.into());
         }
         loop {
-            while let Some((frame, useless_at)) = self.queue.front() {
-                if useless_at.is_some_and(|at| at < now) {
+            while let Some((frame, expires_at)) = self.queue.front() {
+                if expires_at.is_some_and(|at| at < now) {
                     self.dropped += 1;
                 } else if self.staged.len() < STAGED_BYTES {
                     self.staged.extend((frame.len() as u32).to_be_bytes());

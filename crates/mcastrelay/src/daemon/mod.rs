@@ -1,44 +1,52 @@
 //! The daemon: one thread that carries bytes between the kernel and a [`Peer`].
 
 mod framed;
+mod kernel;
+pub mod log;
+mod metrics;
 mod poller;
+mod port;
 mod programs;
+mod resolver;
+pub mod routes;
 mod tap;
 mod tcp;
 mod udp;
 
 use crate::options::{Options, Transport};
 use anyhow::Context;
-use mcastrelay::{MAX_CHILDREN, Outbox, Peer, Reason, Time};
+use log::{Warnings, log};
+use mcastrelay::{MAX_CHILDREN, Outbox, Path, Peer, Status, Time};
 use mcastsys::events::Stop;
-use mcastsys::{log, sockets};
+use mcastsys::sockets;
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 use poller::{Owner, Poller};
 use programs::Programs;
-use std::net::SocketAddr;
+use resolver::Resolver;
 use std::os::fd::RawFd;
 use std::time::UNIX_EPOCH;
 use tap::Tap;
 
-/// A queue that still fills a batch after this many stands. A shorter one, however old, shows only
+/// This many full batches in a row mean a standing queue. A shorter queue, however old, shows only
 /// that the machine has paused, and is worth passing on.
 const STANDING_BATCHES: u32 = 8;
 /// After this long without input, what comes is most likely alone. It is then passed on before
 /// anything else is looked for, by the cheapest calls: caches are cold, and each line costs.
-const LULL: Time = Time::from_micros(100);
-const COMPLAINT_GAP: Time = Time::from_secs(10);
+const IDLE_GAP: Time = Time::from_micros(100);
 
 trait Tunnels {
-    /// Gives `take` each datagram of a batch: its sender, its bytes, and whether it is overdue.
+    /// Gives `take` each datagram of a batch: its path, its bytes, and whether it is overdue.
     fn read(
         &mut self,
         fd: RawFd,
         poller: &Poller,
-        is_calm: bool,
-        take: &mut dyn FnMut(SocketAddr, &mut [u8], bool),
+        is_idle: bool,
+        take: &mut dyn FnMut(Path, &mut [u8], bool),
     );
     fn send(&mut self, out: &mut Outbox, poller: &Poller, now: Time);
     /// Keeps sockets and links in step.
-    fn tend(&mut self, peer: &mut Peer, poller: &Poller, now: Time);
+    fn sync_with_links(&mut self, peer: &mut Peer, poller: &Poller, now: Time);
     fn count_drops(&mut self, out: &mut Outbox);
 }
 
@@ -48,9 +56,21 @@ struct Daemon {
     tap: Tap,
     tunnels: Box<dyn Tunnels>,
     programs: Programs,
-    may_complain_at: Time,
+    resolver: Option<Resolver>,
+    hangup: SignalFd,
+    warnings: Warnings,
+    timeout: Time,
     /// Datagrams and frames read since the last wait.
     taken: usize,
+}
+
+/// Returns a peer's status, with what the kernel has counted for it.
+fn status_of(peer: &mut Peer, tap: &mut Tap, tunnels: &mut dyn Tunnels, is_brief: bool) -> Status {
+    tap.count_drops(&mut peer.out);
+    tunnels.count_drops(&mut peer.out);
+    let mut status = peer.status(is_brief);
+    tap.complete(&mut status);
+    status
 }
 
 impl Daemon {
@@ -60,52 +80,73 @@ impl Daemon {
         let seed = seed.ok().context("the kernel gives no random numbers")?.expose();
         let started_ms = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
         // Each neighbour takes a descriptor.
-        sockets::allow_many(4 * MAX_CHILDREN as u64);
+        sockets::raise_descriptor_limit(4 * MAX_CHILDREN as u64);
 
         let (poller, &Options { listen, queue_limit, timeout, .. }) = (Poller::new()?, options);
+        // Before any thread starts, or the signal could end the process through that.
+        let signals = SigSet::from(Signal::SIGHUP);
+        signals.thread_block()?;
+        let hangup = SignalFd::with_flags(&signals, SfdFlags::SFD_NONBLOCK)?;
+        poller.watch(&hangup, Owner::Hangup)?;
         let tunnels: std::io::Result<Box<dyn Tunnels>> = match options.tunnel {
-            Transport::Udp => {
-                udp::Udp::new(listen, queue_limit, &poller).map(|it| Box::new(it) as _)
-            }
+            Transport::Udp => udp::Udp::new(listen, queue_limit, config.packs, &poller)
+                .map(|udp| Box::new(udp) as _),
             Transport::Tcp => {
-                tcp::Tcp::new(listen, queue_limit, timeout, &poller).map(|it| Box::new(it) as _)
+                tcp::Tcp::new(listen, queue_limit, timeout, &poller).map(|tcp| Box::new(tcp) as _)
             }
         };
         Ok(Self {
             tunnels: tunnels.with_context(|| format!("cannot listen on {listen}"))?,
-            tap: Tap::open(&options.tap, queue_limit, &poller)?,
+            tap: Tap::open(options, &poller)?,
             programs: Programs::new(&options.tap, &poller)
                 .context("cannot open the socket for programs")?,
             peer: Peer::new(config, &seed, started_ms),
+            resolver: Resolver::start(options.contacts(), listen, &poller)?,
             poller,
-            may_complain_at: Time::ZERO,
+            hangup,
+            warnings: Warnings::default(),
+            timeout,
             taken: 0,
         })
     }
 
-    fn read_tunnels(&mut self, fd: RawFd, is_calm: bool, now: Time) {
-        self.tunnels.read(fd, &self.poller, is_calm, &mut |from, datagram, is_overdue| {
+    fn read_tunnels(&mut self, fd: RawFd, is_idle: bool, now: Time) {
+        self.tunnels.read(fd, &self.poller, is_idle, &mut |from, datagram, is_overdue| {
             self.taken += 1;
-            let hint = match self.peer.receive(from, datagram, is_overdue, now) {
-                Some(Reason::Forged) => "fails its check. Does that peer have the same key?",
-                Some(Reason::WrongVersion) => "is of another version, or not from a relay.",
-                _ => return,
-            };
-            if now >= self.may_complain_at {
-                log(format_args!("a datagram from {from} {hint}"));
-                self.may_complain_at = now + COMPLAINT_GAP;
+            if let Some(reason) = self.peer.receive(from, datagram, is_overdue, now) {
+                self.warnings.note_drop(reason, from.remote, now);
             }
         });
     }
 
+    /// Advances the peer, and carries out what it has decided.
+    ///
     /// Tunnels come first, because more receivers wait behind them.
-    fn act(&mut self, now: Time) {
+    fn act(&mut self, now: Time) -> anyhow::Result<()> {
+        let has_timers = now >= self.peer.due();
         self.peer.advance(now);
         self.tunnels.send(&mut self.peer.out, &self.poller, now);
         self.peer.out.datagrams.clear();
         self.tap.write(&mut self.peer.out);
-        self.tunnels.tend(&mut self.peer, &self.poller, now);
+        self.tunnels.sync_with_links(&mut self.peer, &self.poller, now);
+        // First, so that no status tells of a member to which the kernel does not copy yet.
+        self.tap.follow(&self.peer)?;
         self.programs.send(&mut self.peer, &self.poller, now);
+        if has_timers {
+            self.warnings.review(&self.peer, self.timeout, now);
+            if let Some(resolver) = self.resolver.as_mut().filter(|_| self.peer.lacks_parent()) {
+                resolver.ask(now);
+            }
+        }
+        Ok(())
+    }
+
+    /// Logs the status and looks the names up again. There is no file of settings to read anew.
+    fn handle_hangup(&mut self, now: Time) {
+        let _ = self.hangup.read_signal();
+        let status = status_of(&mut self.peer, &mut self.tap, &mut *self.tunnels, false);
+        status.to_string().lines().filter(|line| !line.is_empty()).for_each(log);
+        self.resolver.iter_mut().for_each(|resolver| resolver.ask(now));
     }
 
     fn serve(&mut self) -> anyhow::Result<()> {
@@ -114,24 +155,31 @@ impl Daemon {
             let began = self.poller.now();
             self.poller.wait(self.peer.due(), began, &mut ready)?;
             let now = self.poller.now();
-            let is_calm = std::mem::take(&mut self.taken) <= 1 && now > began + LULL;
+            let is_idle = std::mem::take(&mut self.taken) <= 1 && now > began + IDLE_GAP;
             for &(owner, fd) in &ready {
                 match owner {
                     Owner::Timer => {}
                     Owner::Stop => return Ok(()),
                     Owner::Tap => {
-                        self.taken += self.tap.read(&mut self.peer, &self.poller, is_calm, now)?
+                        self.taken += self.tap.read(&mut self.peer, &self.poller, is_idle, now)?
                     }
-                    Owner::Tunnels => self.read_tunnels(fd, is_calm, now),
-                    Owner::Programs => {
-                        self.programs.read(fd, &mut self.peer, &self.poller, |peer| {
-                            self.tap.count_drops(&mut peer.out);
-                            self.tunnels.count_drops(&mut peer.out);
-                        })
+                    Owner::Tunnels => self.read_tunnels(fd, is_idle, now),
+                    Owner::Programs => self.programs.read(
+                        fd,
+                        &mut self.peer,
+                        &self.poller,
+                        now,
+                        |peer, is_brief| {
+                            status_of(peer, &mut self.tap, &mut *self.tunnels, is_brief)
+                        },
+                    ),
+                    Owner::Resolver => {
+                        self.resolver.iter_mut().for_each(|names| names.read(&mut self.peer, now));
                     }
+                    Owner::Hangup => self.handle_hangup(now),
                 }
             }
-            self.act(now);
+            self.act(now)?;
         }
     }
 }
@@ -140,9 +188,13 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     let stop = Stop::catch()?;
     let mut daemon = Daemon::start(options)?;
     daemon.poller.watch(&stop, Owner::Stop)?;
+    if let Some(address) = options.metrics {
+        metrics::serve(address, &options.tap)
+            .with_context(|| format!("cannot serve metrics on {address}"))?;
+    }
     log(format_args!("{} is listening on {}", daemon.peer.status(true).name, options.listen));
     let outcome = daemon.serve();
-    daemon.peer.leave();
+    daemon.peer.leave(daemon.poller.now());
     daemon.tunnels.send(&mut daemon.peer.out, &daemon.poller, daemon.poller.now());
     outcome
 }

@@ -16,9 +16,19 @@ pub enum Owner {
     Tap,
     Tunnels,
     Programs,
+    Resolver,
+    Hangup,
 }
 
-const OWNERS: [Owner; 5] = [Owner::Timer, Owner::Stop, Owner::Tap, Owner::Tunnels, Owner::Programs];
+const OWNERS: [Owner; 7] = [
+    Owner::Timer,
+    Owner::Stop,
+    Owner::Tap,
+    Owner::Tunnels,
+    Owner::Programs,
+    Owner::Resolver,
+    Owner::Hangup,
+];
 
 pub struct Poller {
     epoll: Epoll,
@@ -51,7 +61,7 @@ impl Poller {
         self.start.elapsed()
     }
 
-    /// Until it is closed.
+    /// Watches a descriptor for input until it is closed.
     pub fn watch(&self, fd: impl AsFd, owner: Owner) -> io::Result<()> {
         Ok(self.epoll.add(&fd, interest(&fd, owner, EpollFlags::empty()))?)
     }
@@ -81,7 +91,7 @@ impl Poller {
         ready.extend(
             events[..count]
                 .iter()
-                .map(|it| (OWNERS[(it.data() >> 32) as usize], it.data() as RawFd)),
+                .map(|event| (OWNERS[(event.data() >> 32) as usize], event.data() as RawFd)),
         );
         Ok(())
     }

@@ -1,10 +1,10 @@
 //! The relay's side of its socket for programs.
 
 use super::framed::Framed;
+use super::log::log;
 use super::poller::{Owner, Poller};
 use mcastrelay::client::{self, Reply, Request};
-use mcastrelay::{MAX_MESSAGE_BYTES, Peer, Reason, Time};
-use mcastsys::log;
+use mcastrelay::{MAX_MESSAGE_BYTES, Peer, Reason, Status, Time};
 use nix::sys::socket::{getsockopt, sockopt};
 use nix::unistd::geteuid;
 use std::collections::BTreeMap;
@@ -12,8 +12,8 @@ use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::UnixListener;
 
-const MOST_PROGRAMS: usize = 64;
-const LONGEST_REQUEST: usize = MAX_MESSAGE_BYTES + 1024;
+const MAX_PROGRAMS: usize = 64;
+const MAX_REQUEST_BYTES: usize = MAX_MESSAGE_BYTES + 1024;
 
 struct Program {
     framed: Framed,
@@ -35,23 +35,26 @@ impl Program {
         &mut self,
         request: &[u8],
         peer: &mut Peer,
-        count_drops: &mut impl FnMut(&mut Peer),
+        now: Time,
+        status_of: &mut impl FnMut(&mut Peer, bool) -> Status,
     ) -> Result<(), String> {
         match client::split(request).map_err(|error| format!("bad request: {error}"))? {
-            (Request::Status { brief }, _) => {
-                count_drops(peer);
-                self.tell(&Reply::Status(peer.status(brief).into()));
+            (Request::Status { brief, all_drops }, _) => {
+                let mut status = status_of(peer, brief);
+                status.drops.retain(|reason, _| all_drops || reason.is_original());
+                self.tell(&Reply::Status(status.into()));
             }
             (Request::Events, _) => {
                 self.wants_events = true;
-                peer.situation().for_each(|event| self.tell(&Reply::Event(event)));
+                peer.initial_events().for_each(|event| self.tell(&Reply::Event(event)));
             }
             (Request::Listen { port }, _) => self.port = Some(port),
             (Request::Send { .. }, bytes) if bytes.len() > MAX_MESSAGE_BYTES => {
                 return Err(format!("a message has at most {MAX_MESSAGE_BYTES} bytes"));
             }
             (Request::Send { to, port }, bytes) => {
-                if let (Err(_), Some(to)) = (peer.send_message(to.as_ref(), port, bytes), &to) {
+                if let (Err(_), Some(to)) = (peer.send_message(to.as_ref(), port, bytes, now), &to)
+                {
                     return Err(format!("no peer in this tree has the address {to}"));
                 }
             }
@@ -74,10 +77,10 @@ impl Programs {
         let uid = getsockopt(&stream, sockopt::PeerCredentials)?.uid();
         let refusal = match uid == 0 || uid == geteuid().as_raw() {
             false => Some("only root, and the user that the relay runs as, may talk to it".into()),
-            true if self.connected.len() < MOST_PROGRAMS => None,
-            true => Some(format!("the relay is serving its limit of {MOST_PROGRAMS} programs")),
+            true if self.connected.len() < MAX_PROGRAMS => None,
+            true => Some(format!("the relay is serving its limit of {MAX_PROGRAMS} programs")),
         };
-        let framed = Framed::new(stream.into(), LONGEST_REQUEST, Owner::Programs, poller)?;
+        let framed = Framed::new(stream.into(), MAX_REQUEST_BYTES, Owner::Programs, poller)?;
         let mut program = Program { framed, wants_events: false, port: None };
         if let Some(refusal) = refusal {
             program.tell(&Reply::Error(refusal));
@@ -87,13 +90,16 @@ impl Programs {
         Ok(())
     }
 
-    /// `count_drops` brings the counters that the kernel keeps into the peer's.
+    /// Accepts a program, or serves the requests of one.
+    ///
+    /// `status_of` returns the peer's status, brief or not, with what the kernel has counted.
     pub fn read(
         &mut self,
         fd: RawFd,
         peer: &mut Peer,
         poller: &Poller,
-        mut count_drops: impl FnMut(&mut Peer),
+        now: Time,
+        mut status_of: impl FnMut(&mut Peer, bool) -> Status,
     ) {
         let Some(program) = self.connected.get_mut(&fd) else {
             let _ = self.accept(poller);
@@ -102,7 +108,7 @@ impl Programs {
         let mut requests = Vec::new();
         let outcome = program.framed.read(|request| requests.push(request.to_vec()));
         for request in requests {
-            if let Err(message) = program.serve(&request, peer, &mut count_drops) {
+            if let Err(message) = program.serve(&request, peer, now, &mut status_of) {
                 program.tell(&Reply::Error(message));
             }
         }
@@ -116,12 +122,16 @@ impl Programs {
         for event in peer.out.events.drain(..) {
             log(&event);
             let reply = Reply::Event(event);
-            self.connected.values_mut().filter(|it| it.wants_events).for_each(|it| it.tell(&reply));
+            self.connected
+                .values_mut()
+                .filter(|program| program.wants_events)
+                .for_each(|program| program.tell(&reply));
         }
         for message in peer.out.messages.drain(..) {
             let frame = client::join(&Reply::Message { from: message.from }, &message.bytes);
-            let listeners = self.connected.values_mut().filter(|it| it.port == Some(message.port));
-            if listeners.map(|it| it.framed.push(&frame, Some(Time::MAX))).count() == 0 {
+            let listeners =
+                self.connected.values_mut().filter(|program| program.port == Some(message.port));
+            if listeners.map(|program| program.framed.push(&frame, Some(Time::MAX))).count() == 0 {
                 peer.out.counters.count(Reason::NoListener, 1);
             }
         }

@@ -1,9 +1,12 @@
 //! The TAP: frames from the applications, and to them.
 
 use super::STANDING_BATCHES;
+use super::kernel::Kernel;
 use super::poller::{Owner, Poller};
+use super::routes::Routes;
+use crate::options::Options;
 use anyhow::Context;
-use mcastrelay::{Outbox, Peer, Reason, Time};
+use mcastrelay::{Datapath, Outbox, Peer, Reason, Status, Time};
 use mcastsys::tap::{self, MAX_FRAME};
 use std::fs::File;
 use std::io::{ErrorKind, Read, Write};
@@ -12,7 +15,10 @@ const BATCH: usize = 64;
 
 pub struct Tap {
     name: String,
+    _routes: Option<Routes>,
+    /// With the kernel path, the daemon's port of the kernel's switch stands in for the TAP.
     device: File,
+    kernel: Option<Kernel>,
     frame: Vec<u8>,
     queue_limit: Time,
     /// Frames bear no time, but none in the queue is older than this.
@@ -22,13 +28,26 @@ pub struct Tap {
 }
 
 impl Tap {
-    pub fn open(name: &str, queue_limit: Time, poller: &Poller) -> anyhow::Result<Self> {
+    pub fn open(options: &Options, poller: &Poller) -> anyhow::Result<Self> {
+        let (name, queue_limit) = (options.tap.as_str(), options.queue_limit);
         let (device, frame) = (tap::open(name)?, vec![0; MAX_FRAME]);
+        let (kernel, device) = match options.datapath {
+            Datapath::User => (None, device),
+            Datapath::Kernel => {
+                let (kernel, port) =
+                    Kernel::open(options, device, poller).context("--datapath kernel")?;
+                (Some(kernel), port)
+            }
+        };
+        let routes = (!options.route.is_empty())
+            .then(|| Routes::set(&options.route, name, options.listen.ip()));
         poller.watch(&device, Owner::Tap)?;
         let drops_counted = kernel_drops(name).unwrap_or(0);
         Ok(Self {
             name: name.into(),
+            _routes: routes.transpose()?,
             device,
+            kernel,
             frame,
             queue_limit,
             empty_at: Time::ZERO,
@@ -61,10 +80,13 @@ impl Tap {
         &mut self,
         peer: &mut Peer,
         poller: &Poller,
-        is_calm: bool,
+        is_idle: bool,
         now: Time,
     ) -> anyhow::Result<usize> {
-        if self.full_batches == 0 || is_calm {
+        if let Some(kernel) = &mut self.kernel {
+            kernel.serve(&self.name)?;
+        }
+        if self.full_batches == 0 || is_idle {
             self.empty_at = now;
         }
         if self.full_batches >= STANDING_BATCHES && now > self.empty_at + self.queue_limit {
@@ -72,7 +94,7 @@ impl Tap {
             while self.read_up_to(BATCH, peer, true, now)? == BATCH && poller.now() < give_up_at {}
             self.empty_at = now;
         }
-        let count = self.read_up_to(if is_calm { 1 } else { BATCH }, peer, false, now)?;
+        let count = self.read_up_to(if is_idle { 1 } else { BATCH }, peer, false, now)?;
         self.full_batches = if count == BATCH { self.full_batches.saturating_add(1) } else { 0 };
         Ok(count)
     }
@@ -83,14 +105,32 @@ impl Tap {
         out.frames.clear();
     }
 
+    /// Keeps the kernel in step with the peer.
+    pub fn follow(&mut self, peer: &Peer) -> anyhow::Result<()> {
+        self.kernel.as_mut().map_or(Ok(()), |kernel| kernel.follow(peer))
+    }
+
+    /// Adds what the kernel has counted.
+    pub fn complete(&mut self, status: &mut Status) {
+        if let Some(kernel) = &mut self.kernel {
+            kernel.complete(status);
+        }
+    }
+
     pub fn count_drops(&mut self, out: &mut Outbox) {
+        // What the TAP itself drops has then been copied already.
+        if self.kernel.is_some() {
+            return;
+        }
         let drops = kernel_drops(&self.name).unwrap_or(self.drops_counted);
         out.counters.count(Reason::TapOverflow, drops.saturating_sub(self.drops_counted));
         self.drops_counted = drops;
     }
 }
 
-/// Unlike /sys, this file is always that of our own network namespace.
+/// Returns how many frames the kernel has dropped on their way out of that interface.
+///
+/// Unlike /sys, /proc/net/dev is always that of our own network namespace.
 fn kernel_drops(name: &str) -> Option<u64> {
     let table = std::fs::read_to_string("/proc/net/dev").ok()?;
     let row = table.lines().find_map(|row| row.trim().strip_prefix(name)?.strip_prefix(':'))?;

@@ -19,7 +19,7 @@ impl Filter {
         self.sources.contains(&source) != self.excludes
     }
 
-    /// Allows what any of them allows. `None` if that is nothing.
+    /// Returns a filter that allows what any of them allows, or `None` if that is nothing.
     pub fn union<'a>(filters: impl IntoIterator<Item = &'a Filter>) -> Option<Filter> {
         let mut sum = Filter { excludes: false, sources: BTreeSet::new() };
         for filter in filters {
@@ -47,14 +47,14 @@ mod tests {
         let source = |number: u8| IpAddr::from([10, 0, 0, number]);
         let filter = |bits: u8| Filter {
             excludes: bits & 8 != 0,
-            sources: (0..3).filter(|it| bits >> it & 1 == 1).map(source).collect(),
+            sources: (0..3).filter(|bit| bits >> bit & 1 == 1).map(source).collect(),
         };
         for bits in 0..1u16 << 12 {
             let parts = [0, 4, 8].map(|shift| filter((bits >> shift) as u8));
             let sum = Filter::union(&parts);
             for source in (0..4).map(source) {
-                let is_allowed = sum.as_ref().is_some_and(|it| it.allows(source));
-                assert_eq!(is_allowed, parts.iter().any(|it| it.allows(source)));
+                let is_allowed = sum.as_ref().is_some_and(|sum| sum.allows(source));
+                assert_eq!(is_allowed, parts.iter().any(|part| part.allows(source)));
             }
         }
     }

@@ -1,5 +1,8 @@
 //! IP multicast packets as the overlay sees them, and IGMP and MLD on the wire.
 
+pub use super::on_link::is_link_scope;
+
+use super::on_link::needs_unicast;
 use crate::{PeerId, Reason, Time};
 use etherparse::checksum::Sum16BitWords;
 use etherparse::{IpNumber, IpSlice, Ipv4Header, Ipv6Header};
@@ -12,7 +15,7 @@ const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
 const IGMP_QUERY: u8 = 0x11;
 const MLD_QUERY: u8 = 130;
 
-/// Hosts do not report these groups, so they reach every peer (RFC 4541).
+/// Says whether a group reaches every peer, because hosts do not report it (RFC 4541).
 pub fn is_flooded(group: IpAddr) -> bool {
     match group {
         IpAddr::V4(group) => matches!(group.octets(), [224, 0, 0, _]),
@@ -25,6 +28,9 @@ pub struct Packet<'a> {
     pub group: IpAddr,
     /// Without the padding of a short Ethernet frame.
     pub length: usize,
+    pub dscp: u8,
+    /// It would mislead hosts that cannot reach its sender by unicast.
+    pub needs_unicast: bool,
     /// Its IGMP or MLD message, if it is one.
     membership: Option<&'a [u8]>,
 }
@@ -45,7 +51,7 @@ pub struct Report {
     pub group: IpAddr,
     pub verb: Verb,
     pub sources: Vec<IpAddr>,
-    /// IGMP's. MLD's versions 1 and 2 count as 2 and 3.
+    /// The IGMP version. MLD's versions 1 and 2 count as 2 and 3.
     pub version: u8,
 }
 
@@ -65,10 +71,20 @@ impl<'a> Packet<'a> {
             }
         };
         let length = payload.payload.as_ptr_range().end.addr() - bytes.as_ptr().addr();
-        Ok(Self { source, group, length, membership: is_membership.then_some(payload.payload) })
+        let dscp = match group {
+            IpAddr::V4(_) => bytes[1] >> 2,
+            IpAddr::V6(_) => (bytes[0] & 0x0f) << 2 | bytes[1] >> 6,
+        };
+        // A fragment's bytes may look like any header.
+        let transport = if payload.fragmented { &[] } else { payload.payload };
+        let needs_unicast = needs_unicast(group, payload.ip_number, transport);
+        let membership = is_membership.then_some(payload.payload);
+        Ok(Self { source, group, length, dscp, needs_unicast, membership })
     }
 
-    /// `None` for a packet to pass on. Another querier's query holds no report.
+    /// Returns the membership reports in the packet, or `None` for a packet to pass on.
+    ///
+    /// Another querier's query holds no report.
     pub fn reports(&self) -> Option<Result<Vec<Report>, Reason>> {
         let message = self.membership?;
         let is_intact = checksum(self.source, self.group, message) == [0, 0];
@@ -145,7 +161,7 @@ where
     Some(reports)
 }
 
-/// Like a router, the overlay gives a packet a new Ethernet header. It names the first peer.
+/// Returns a new Ethernet header, as a router would, whose source names the first peer.
 pub fn ethernet_header(group: IpAddr, origin: PeerId) -> [u8; ETHERNET_BYTES] {
     let [.., v, w, x, y, z] = origin.0.to_be_bytes();
     match group {
@@ -160,7 +176,7 @@ pub fn ethernet_header(group: IpAddr, origin: PeerId) -> [u8; ETHERNET_BYTES] {
     }
 }
 
-/// The one-byte floating-point form of RFC 3376, rounded down.
+/// Encodes a value in the one-byte floating-point form of RFC 3376, rounded down.
 fn short_code(value: u64) -> u8 {
     match value.min(31_744) {
         value @ ..128 => value as u8,
@@ -172,9 +188,10 @@ fn short_code(value: u64) -> u8 {
 }
 
 /// Appends a query of the newest version, which older hosts answer too. An unspecified `group`
-/// asks for all of its family.
+/// asks for all of its family. MLD's source is made from `id`.
 pub fn write_query(
     group: IpAddr,
+    igmp_source: Ipv4Addr,
     answer_in: Time,
     interval: Time,
     id: PeerId,
@@ -184,13 +201,13 @@ pub fn write_query(
     let answer_ms = answer_in.as_millis().clamp(100, 10_000) as u16;
     let (source, to, headers, mut message): (IpAddr, IpAddr, _, _) = match group {
         IpAddr::V4(group) => {
-            // The TAP's far end has no address. Snooping switches query from 0.0.0.0 as well.
             let to = if group.is_unspecified() { Ipv4Addr::new(224, 0, 0, 1) } else { group };
             let start = [IGMP_QUERY, (answer_ms / 100) as u8, 0, 0];
             let mut header = Ipv4Header {
                 total_len: 36,
                 time_to_live: 1,
                 protocol: IpNumber::IGMP,
+                source: igmp_source.octets(),
                 destination: to.octets(),
                 // Router alert.
                 options: [0x94, 4, 0, 0].into(),
@@ -198,7 +215,7 @@ pub fn write_query(
             };
             header.header_checksum = header.calc_header_checksum();
             let message = [start, group.octets(), ending].concat();
-            (Ipv4Addr::UNSPECIFIED.into(), to.into(), header.to_bytes().to_vec(), message)
+            (igmp_source.into(), to.into(), header.to_bytes().to_vec(), message)
         }
         IpAddr::V6(group) => {
             let source = Ipv6Addr::from_bits(0xfe80 << 112 | u128::from(id.0));
@@ -247,7 +264,8 @@ mod tests {
             };
             let mut message: Vec<u8> = (0..byte() % 8 * 24 + 1).map(|_| byte()).collect();
             message[0] = random.choice([0x11, 0x12, 0x16, 0x17, 0x22, 131, 132, 143]).unwrap();
-            reports += [parse_igmp, parse_mld].iter().flat_map(|it| it(&message)).flatten().count();
+            reports +=
+                [parse_igmp, parse_mld].iter().flat_map(|parse| parse(&message)).flatten().count();
         }
         assert!(reports > 10_000);
     }

@@ -5,18 +5,18 @@
 use super::filter::{Filter, MAX_SOURCES};
 use super::packets::{self, ROBUSTNESS, Report, Verb};
 use crate::tables::MAX_GROUPS;
-use crate::{Outbox, PeerId, Reason, Time};
+use crate::{Outbox, PeerId, Querying, Reason, Time};
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 /// Hosts of version 1 take this long, whatever the query says.
-const LONGEST_ANSWER: Time = Time::from_secs(10);
+const MAX_RESPONSE_TIME: Time = Time::from_secs(10);
 const LAST_MEMBER_INTERVAL: Time = Time::from_millis(500);
 /// The first queries come fast, because programs may have joined before the relay started.
 const FIRST_GAP: Time = Time::from_millis(100);
 const EARLY_QUERIES: u32 = 4;
 /// Timers are looked at no more often than this, however many groups there are.
-const GRAIN: Time = Time::from_millis(50);
+const TIMER_GRANULARITY: Time = Time::from_millis(50);
 
 /// Each time is that at which a timer ends.
 #[derive(Default)]
@@ -38,19 +38,26 @@ impl Group {
         Filter::union([&Filter { excludes, sources: listed.map(|(source, _)| *source).collect() }])
     }
 
-    /// Members have a moment to say that they still want what is doubted. `None` is the group.
-    fn doubt(&mut self, now: Time, is_doubted: impl Fn(Option<&IpAddr>) -> bool) {
-        let limit = now + LAST_MEMBER_INTERVAL * ROBUSTNESS + GRAIN;
+    /// Lowers the chosen timers to `limit`, and asks whether any member still wants them.
+    ///
+    /// The predicate gets a source, or `None` for the group.
+    fn lower_timers(
+        &mut self,
+        now: Time,
+        limit: Time,
+        is_chosen: impl Fn(Option<&IpAddr>) -> bool,
+    ) {
         let sources = self.sources.iter_mut().map(|(source, timer)| (Some(source), timer));
         for (what, timer) in sources.chain([(None, &mut self.any_source)]) {
-            if timer.is_some_and(|it| it > limit) && is_doubted(what) {
+            if timer.is_some_and(|ends_at| ends_at > limit) && is_chosen(what) {
                 *timer = Some(limit);
                 (self.queries_left, self.query_at) = (ROBUSTNESS, now);
             }
         }
     }
 
-    fn hear(&mut self, report: &Report, now: Time, until: Time) {
+    /// What the report wants lasts `until`, and what it gives up until `left_at`.
+    fn handle_report(&mut self, report: &Report, now: Time, until: Time, left_at: Time) {
         match (report.version, report.verb) {
             (1, _) => (self.version_1_host, self.version_2_host) = (until, until),
             (2, Verb::IsExclude) => self.version_2_host = until,
@@ -65,14 +72,18 @@ impl Group {
             Verb::Allow | Verb::ToInclude => {
                 self.sources.extend(named.iter().map(|source| (*source, Some(until))));
                 if report.verb == Verb::ToInclude {
-                    self.doubt(now, |what| what.is_none_or(|source| !named.contains(source)));
+                    self.lower_timers(now, left_at, |what| {
+                        what.is_none_or(|source| !named.contains(source))
+                    });
                 }
             }
             Verb::Block => {
                 for source in named.iter().filter(|_| self.any_source.is_some()) {
                     self.sources.entry(*source).or_insert(self.any_source);
                 }
-                self.doubt(now, |what| what.is_some_and(|source| named.contains(source)));
+                self.lower_timers(now, left_at, |what| {
+                    what.is_some_and(|source| named.contains(source))
+                });
             }
             Verb::IsExclude | Verb::ToExclude => {
                 let is_change = report.verb == Verb::ToExclude;
@@ -83,7 +94,7 @@ impl Group {
                     self.sources.entry(*source).or_insert(timer);
                 }
                 self.any_source = Some(until);
-                self.doubt(now, |what| is_change && what.is_some());
+                self.lower_timers(now, left_at, |what| is_change && what.is_some());
             }
         }
         if self.sources.len() > MAX_SOURCES {
@@ -94,7 +105,7 @@ impl Group {
     /// Ends the timers that have run out, and says whether there were any.
     fn expire(&mut self, now: Time) -> bool {
         let timers = self.sources.values_mut().chain([&mut self.any_source]);
-        let ended = timers.filter_map(|timer| timer.take_if(|it| *it <= now)).count();
+        let ended = timers.filter_map(|timer| timer.take_if(|ends_at| *ends_at <= now)).count();
         if self.any_source.is_none() {
             self.sources.retain(|_, timer| timer.is_some());
         }
@@ -109,39 +120,48 @@ impl Group {
 
 pub struct Querier {
     id: PeerId,
-    interval: Time,
+    settings: Querying,
     groups: BTreeMap<IpAddr, Group>,
     queries: u32,
     query_at: Time,
     due: Time,
-    /// New filters, for the peer to take.
-    pub changes: Vec<(IpAddr, Option<Filter>)>,
+    changes: Vec<(IpAddr, Option<Filter>)>,
 }
 
 impl Querier {
-    pub fn new(id: PeerId, interval: Time) -> Self {
+    pub fn new(id: PeerId, settings: Querying) -> Self {
         let (groups, changes) = (BTreeMap::new(), Vec::new());
-        Self { id, interval, groups, queries: 0, query_at: Time::ZERO, due: Time::ZERO, changes }
+        Self { id, settings, groups, queries: 0, query_at: Time::ZERO, due: Time::ZERO, changes }
     }
 
     fn answer_time(&self) -> Time {
-        (self.interval / 2).min(LONGEST_ANSWER)
+        (self.settings.interval / 2).min(MAX_RESPONSE_TIME)
     }
 
-    pub fn hear(&mut self, report: &Report, now: Time) -> Result<(), Reason> {
+    pub fn handle_report(&mut self, report: &Report, now: Time) -> Result<(), Reason> {
         if !report.group.is_multicast() || packets::is_flooded(report.group) {
             return Ok(());
         }
         if self.groups.len() >= MAX_GROUPS && !self.groups.contains_key(&report.group) {
             return Err(Reason::TableFull);
         }
-        let answer_time = if report.version == 1 { LONGEST_ANSWER } else { self.answer_time() };
-        let until = now + self.interval * ROBUSTNESS + answer_time;
+        let answer_time = if report.version == 1 { MAX_RESPONSE_TIME } else { self.answer_time() };
+        let until = now + self.settings.interval * ROBUSTNESS + answer_time;
         let group = self.groups.entry(report.group).or_default();
-        group.hear(report, now, until);
+        let time_to_object = match self.settings.fast_leave {
+            true => Time::ZERO,
+            false => LAST_MEMBER_INTERVAL * ROBUSTNESS + TIMER_GRANULARITY,
+        };
+        group.handle_report(report, now, until, now + time_to_object);
+        group.expire(now);
         self.changes.push((report.group, group.filter()));
-        self.due = self.due.min(group.due().unwrap_or(now).max(now + GRAIN / 10));
+        self.due = self.due.min(group.due().unwrap_or(now).max(now + TIMER_GRANULARITY / 10));
         Ok(())
+    }
+
+    /// Takes the filters that have changed since the last call.
+    pub fn take_changes(&mut self) -> Vec<(IpAddr, Option<Filter>)> {
+        std::mem::take(&mut self.changes)
     }
 
     /// Sends the queries that are due, and returns when there is more to do.
@@ -149,10 +169,18 @@ impl Querier {
         if now < self.due {
             return self.due;
         }
-        let (id, interval) = (self.id, self.interval);
+        let (id, interval) = (self.id, self.settings.interval);
+        let [.., high, low] = id.0.to_be_bytes();
+        let own = self.settings.source.unwrap_or(Ipv4Addr::new(169, 254, 1 + high % 254, low));
         let mut ask = |group: IpAddr, answer_in: Time| {
-            out.frames
-                .push((), |frame| packets::write_query(group, answer_in, interval, id, frame));
+            // A switch learns no router port from 0.0.0.0 (RFC 4541), and a host's reverse-path
+            // filter may drop any other source. So IGMP asks from both.
+            let sources = [own, Ipv4Addr::UNSPECIFIED];
+            for source in &sources[..if group.is_ipv4() && !own.is_unspecified() { 2 } else { 1 }] {
+                out.frames.push((), |frame| {
+                    packets::write_query(group, *source, answer_in, interval, id, frame);
+                });
+            }
         };
         if now >= self.query_at {
             let is_early = self.queries < EARLY_QUERIES;
@@ -172,7 +200,7 @@ impl Querier {
             if group.expire(now) {
                 self.changes.push((*address, group.filter()));
             }
-            self.due = self.due.min(group.due().unwrap_or(Time::MAX).max(now + GRAIN));
+            self.due = self.due.min(group.due().unwrap_or(Time::MAX).max(now + TIMER_GRANULARITY));
             group.due().is_some()
         });
         self.due
@@ -184,23 +212,42 @@ mod tests {
     use super::*;
     use Verb::*;
 
+    fn querier(interval_s: u64, fast_leave: bool) -> Querier {
+        let interval = Time::from_secs(interval_s);
+        Querier::new(PeerId(1), Querying { interval, source: None, fast_leave })
+    }
+
+    #[test]
+    fn a_fast_leave_prunes_at_once() {
+        for (fast_leave, version) in [(false, 2), (false, 3), (true, 2), (true, 3)] {
+            let mut querier = querier(125, fast_leave);
+            for verb in [IsExclude, ToInclude] {
+                let report =
+                    Report { group: [239, 1, 1, 1].into(), verb, sources: vec![], version };
+                querier.handle_report(&report, Time::from_secs(1)).unwrap();
+            }
+            assert_eq!(querier.changes.pop().unwrap().1.is_none(), fast_leave);
+        }
+    }
+
     /// Plays (second, version, verb, sources), and returns which of sources 1 to 3 pass at `end`.
     fn passing(reports: &[(u64, u8, Verb, &[u8])], end: u64) -> Vec<u8> {
         let (group, source) =
-            (IpAddr::from([239, 1, 1, 1]), |it: &u8| IpAddr::from([10, 0, 0, *it]));
-        let (mut querier, mut out) =
-            (Querier::new(PeerId(1), Time::from_secs(125)), Outbox::default());
+            (IpAddr::from([239, 1, 1, 1]), |number: &u8| IpAddr::from([10, 0, 0, *number]));
+        let (mut querier, mut out) = (querier(125, false), Outbox::default());
         for tenth in 0..=end * 10 {
             let now = Time::from_millis(tenth * 100);
-            for &(_, version, verb, sources) in reports.iter().filter(|it| it.0 * 10 == tenth) {
+            for &(_, version, verb, sources) in
+                reports.iter().filter(|(second, ..)| second * 10 == tenth)
+            {
                 let sources = sources.iter().map(source).collect();
-                querier.hear(&Report { group, verb, sources, version }, now).unwrap();
+                querier.handle_report(&Report { group, verb, sources, version }, now).unwrap();
             }
             querier.advance(now, &mut out);
         }
         let filter = querier.changes.pop().unwrap().1;
         assert_eq!(filter.is_none(), querier.groups.is_empty());
-        (1..=3).filter(|it| filter.as_ref().is_some_and(|f| f.allows(source(it)))).collect()
+        (1..=3).filter(|number| filter.as_ref().is_some_and(|f| f.allows(source(number)))).collect()
     }
 
     #[test]
@@ -233,10 +280,13 @@ mod tests {
 
     #[test]
     fn a_host_of_version_1_has_ten_seconds_to_answer_however_often_it_is_asked() {
-        let mut querier = Querier::new(PeerId(1), Time::from_secs(1));
+        let mut querier = querier(1, false);
         let group = [239, 1, 1, 1].into();
         querier
-            .hear(&Report { group, verb: IsExclude, sources: vec![], version: 1 }, Time::ZERO)
+            .handle_report(
+                &Report { group, verb: IsExclude, sources: vec![], version: 1 },
+                Time::ZERO,
+            )
             .unwrap();
         assert_eq!(querier.groups[&group].any_source, Some(Time::from_secs(12)));
     }

@@ -9,7 +9,7 @@ use std::net::SocketAddr;
 /// A peer that has left our tree may be behind a partition, so it is looked for this long.
 const LOST_FOR: Time = Time::from_secs(3600);
 const MENTIONED_FOR: Time = Time::from_secs(10);
-const MOST_UNANSWERED: usize = 1024;
+const MAX_UNANSWERED: usize = 1024;
 
 #[derive(Default)]
 pub struct Contact {
@@ -26,18 +26,41 @@ pub struct Contact {
 
 #[derive(Default)]
 pub struct Contacts {
-    pub all: BTreeMap<SocketAddr, Contact>,
+    all: BTreeMap<SocketAddr, Contact>,
     unanswered: VecDeque<(u64, SocketAddr, Time)>,
 }
 
 impl Contacts {
-    pub fn of_seeds(seeds: &[SocketAddr]) -> Self {
-        let seed =
-            |address: &SocketAddr| (*address, Contact { is_seed: true, ..Contact::default() });
-        Self { all: seeds.iter().map(seed).collect(), ..Self::default() }
+    /// Sets the addresses that the user has named, in place of those before.
+    pub fn set_seeds(&mut self, seeds: &[SocketAddr]) {
+        self.all.retain(|address, contact| {
+            let was_seed = std::mem::take(&mut contact.is_seed);
+            !was_seed || contact.member.is_some() || seeds.contains(address)
+        });
+        seeds.iter().for_each(|seed| self.all.entry(*seed).or_default().is_seed = true);
     }
 
-    pub fn mention(&mut self, address: SocketAddr, now: Time) -> Option<&mut Contact> {
+    pub fn get(&self, address: SocketAddr) -> Option<&Contact> {
+        self.all.get(&address)
+    }
+
+    pub fn forget_probe_times(&mut self) {
+        self.all.values_mut().for_each(|contact| contact.probed_at = None);
+    }
+
+    pub fn forget_delays(&mut self) {
+        for contact in self.all.values_mut() {
+            (contact.delay, contact.probes) = Default::default();
+        }
+    }
+
+    pub fn note_invitation(&mut self, address: SocketAddr, now: Time) {
+        if let Some(contact) = self.mention(address, now) {
+            contact.is_inviting = true;
+        }
+    }
+
+    fn mention(&mut self, address: SocketAddr, now: Time) -> Option<&mut Contact> {
         if self.all.len() >= 2 * MAX_PEERS && !self.all.contains_key(&address) {
             return None;
         }
@@ -54,19 +77,19 @@ impl Contacts {
             }
         }
         let is_crowded = self.all.len() >= 2 * MAX_PEERS;
-        self.all.retain(|_, it| {
-            it.is_seed || it.member.is_some() || (it.kept_until > now && !is_crowded)
+        self.all.retain(|_, contact| {
+            contact.is_seed || contact.member.is_some() || (contact.kept_until > now && !is_crowded)
         });
         for (id, profile) in tables.profiles() {
             if let Some(contact) =
-                self.mention(profile.address, now).filter(|it| it.member.is_none())
+                self.mention(profile.address, now).filter(|contact| contact.member.is_none())
             {
                 (contact.member, contact.is_inviting, contact.probes) = (Some(id), false, 0);
             }
         }
     }
 
-    /// Those that fit, the longest unprobed first, and among equals the nearest.
+    /// Returns contacts that fit: the longest unprobed first, and among equals the nearest.
     pub fn pick(&self, most: usize, fits: impl Fn(&Contact) -> bool) -> Vec<SocketAddr> {
         let mut fitting: Vec<_> = self.all.iter().filter(|(_, contact)| fits(contact)).collect();
         fitting.sort_by_cached_key(|(_, contact)| (contact.probed_at, contact.delay.get()));
@@ -74,19 +97,22 @@ impl Contacts {
     }
 
     pub fn note_probe(&mut self, token: u64, address: SocketAddr, now: Time) {
-        self.unanswered.truncate(MOST_UNANSWERED - 1);
+        self.unanswered.truncate(MAX_UNANSWERED - 1);
         self.unanswered.push_front((token, address, now));
         if let Some(contact) = self.all.get_mut(&address) {
             (contact.probed_at, contact.probes) = (Some(now), contact.probes.saturating_add(1));
         }
     }
 
-    /// Where the probe with that token went, when, and the delay that is now known of the way.
+    /// Returns where the probe with that token went, when it left, and the delay that it met.
+    ///
+    /// Earlier probes would show the path as it was, and so lure a peer to one that has moved away.
     pub fn note_answer(&mut self, token: u64, now: Time) -> Option<(SocketAddr, Time, Time)> {
         let place = self.unanswered.iter().position(|probe| probe.0 == token)?;
         let (_, address, sent_at) = self.unanswered.remove(place)?;
         let contact = self.all.get_mut(&address)?;
-        contact.delay.add((now - sent_at) / 2);
-        Some((address, sent_at, contact.delay.get()))
+        let delay = (now - sent_at) / 2;
+        contact.delay.add(delay);
+        Some((address, sent_at, delay))
     }
 }

@@ -5,14 +5,18 @@
 //! it asks. Its descendants can then never qualify, so no cycle can form, even for a moment. A
 //! candidate whose generation is too low asks its root to raise it.
 
-mod asking;
+mod attachment;
 mod contacts;
-mod hosting;
+mod identity;
+mod position;
 mod search;
+mod stability;
 
-pub use asking::Attempt;
-pub use hosting::MAX_CHILDREN;
-pub use search::Search;
+pub use attachment::{Attachment, Candidate};
+pub use identity::{Identity, UplinkChange};
+pub use position::Position;
+pub use search::{Search, cost_if_better};
+pub use stability::Stability;
 
 use crate::Time;
 use std::collections::VecDeque;
@@ -23,6 +27,7 @@ pub struct Delay(VecDeque<Time>);
 
 impl Delay {
     const SAMPLES: usize = 16;
+    const ENOUGH_SAMPLES: usize = 6;
 
     pub fn of(sample: Time) -> Self {
         Self([sample].into())
@@ -33,7 +38,11 @@ impl Delay {
         self.0.push_front(sample);
     }
 
-    /// An hour if nothing is known.
+    pub fn is_settled(&self) -> bool {
+        self.0.len() >= Self::ENOUGH_SAMPLES
+    }
+
+    /// Returns the delay, or an hour if there is no sample.
     pub fn get(&self) -> Time {
         self.0.iter().min().copied().unwrap_or(Time::from_secs(3600))
     }

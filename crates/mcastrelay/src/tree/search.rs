@@ -1,167 +1,184 @@
-//! Whom to probe, and which offer to take.
+//! Whom to probe for a parent and when, and what a parent costs.
 
 use super::contacts::{Contact, Contacts};
-use crate::tunnel::wire::{Handshake, Offer, Probe};
-use crate::{Peer, PeerId, Placement, Reason, Time};
+use crate::tables::Tables;
+use crate::tunnel::link::Link;
+use crate::{PeerId, Placement, Time};
+use fastrand::Rng;
 use std::net::SocketAddr;
 
 const FIRST_GAP: Time = Time::from_millis(20);
-const ROUND_OF_AN_ORPHAN: usize = 32;
-const ROUND_OF_A_SURVEY: usize = 16;
-const PROBES_IN_A_SURVEY: u32 = 3;
+const ORPHAN_ROUND_SIZE: usize = 32;
+const SURVEY_ROUND_SIZE: usize = 16;
+const PROBES_PER_NEWCOMER: u32 = 3;
 /// A move must gain a fifth of the cost and this much, or noise would keep the tree in motion.
-const LEAST_GAIN: Time = Time::from_millis(1);
+const MIN_GAIN: Time = Time::from_millis(1);
+
+/// The addresses to probe now, and the time until the next round.
+pub struct Round {
+    pub targets: Vec<SocketAddr>,
+    pub gap: Time,
+    /// The targets' delays are not known yet, so a move may follow.
+    pub measures_newcomers: bool,
+}
+
+impl Round {
+    fn new(targets: Vec<SocketAddr>, gap: Time) -> Self {
+        Self { targets, gap, measures_newcomers: false }
+    }
+}
 
 pub struct Search {
     contacts: Contacts,
     round_at: Time,
     gap: Time,
+    began_at: Time,
+    /// Since when all offers have come from peers without room.
+    all_full_since: Option<Time>,
 }
 
 impl Search {
     pub fn new(placement: &Placement) -> Self {
-        let seeds = match placement {
-            Placement::Root => &[],
-            Placement::Parent(parent) => std::slice::from_ref(parent),
-            Placement::Join(seeds) => &seeds[..],
-        };
-        Self { contacts: Contacts::of_seeds(seeds), round_at: Time::ZERO, gap: FIRST_GAP }
+        let mut contacts = Contacts::default();
+        contacts.set_seeds(placement.addresses());
+        Self {
+            contacts,
+            round_at: Time::ZERO,
+            gap: FIRST_GAP,
+            began_at: Time::ZERO,
+            all_full_since: None,
+        }
+    }
+
+    /// Begins anew with other addresses for the user's names.
+    pub fn set_seeds(&mut self, seeds: &[SocketAddr], now: Time) {
+        self.contacts.set_seeds(seeds);
+        self.restart(now);
+    }
+
+    pub fn began_at(&self) -> Time {
+        self.began_at
+    }
+
+    /// Notes an offer that an orphan would take, and returns for how long none has had room.
+    pub fn note_room(&mut self, has_room: bool, now: Time) -> Time {
+        self.all_full_since = self.all_full_since.or(Some(now)).filter(|_| !has_room);
+        now - self.all_full_since.unwrap_or(now)
+    }
+
+    pub fn round_at(&self) -> Time {
+        self.round_at
     }
 
     /// Begins anew, with the nearest contacts.
     pub fn restart(&mut self, at: Time) {
-        self.contacts.all.values_mut().for_each(|contact| contact.probed_at = None);
+        self.contacts.forget_probe_times();
         (self.round_at, self.gap) = (at, FIRST_GAP);
+        (self.began_at, self.all_full_since) = (at, None);
     }
 
-    /// Our own place in the network seems to have changed.
+    /// Has all contacts measured again, for when this peer's place in the network has changed.
     pub fn forget_delays(&mut self) {
-        for contact in self.contacts.all.values_mut() {
-            (contact.delay, contact.probes) = Default::default();
-        }
+        self.contacts.forget_delays();
     }
 
-    /// The tree has changed, so the next round must not be far off.
-    pub fn hasten(&mut self, now: Time) {
+    /// Brings the next round forward, for when the tree has changed.
+    pub fn expedite(&mut self, now: Time) {
         self.round_at = self.round_at.min(now + 5 * FIRST_GAP);
+    }
+
+    /// Plans a round for a peer whose configured parent is missing or silent.
+    pub fn fixed_round(&self, parents: &[SocketAddr]) -> Round {
+        Round::new(parents.into(), self.gap)
+    }
+
+    /// Plans a round for a peer without a parent, which looks outside its own tree.
+    pub fn orphan_round(&mut self, tables: &Tables, timeout: Time, now: Time) -> Round {
+        self.contacts.follow(tables, now);
+        let outsiders = self.contacts.pick(ORPHAN_ROUND_SIZE, |contact| contact.member.is_none());
+        Round::new(outsiders, self.gap.max(timeout / 15))
+    }
+
+    /// Plans a round for a peer with a parent: newcomers, else the best candidate, else outsiders.
+    ///
+    /// In a part that `is_cut_off` from the founder, each peer looks for those that were lost: it
+    /// may reach some that its root cannot.
+    pub fn survey_round(
+        &mut self,
+        parent: &Link,
+        is_cut_off: bool,
+        tables: &Tables,
+        timeout: Time,
+        now: Time,
+    ) -> Round {
+        self.contacts.follow(tables, now);
+        let contacts = &self.contacts;
+        let is_above = |contact: &Contact| contact.member.is_some_and(|id| tables.is_above(id));
+        let newcomers = contacts.pick(SURVEY_ROUND_SIZE, |contact| {
+            is_above(contact) && contact.probes < PROBES_PER_NEWCOMER
+        });
+        if !newcomers.is_empty() {
+            return Round { measures_newcomers: true, ..Round::new(newcomers, timeout / 15) };
+        }
+        let better = tables.with_room().filter_map(|(id, profile)| {
+            let contact = contacts.get(profile.address)?;
+            // One that does not answer must not stand in the way of the next best.
+            let may_probe = contact.probed_at.is_none_or(|at| now >= at + timeout / 2);
+            let cost = cost_if_better(tables, parent, id, contact.delay.get())?;
+            may_probe.then_some((cost, profile.address))
+        });
+        if let Some((_, address)) = better.min() {
+            return Round::new(vec![address], timeout / 5);
+        }
+        let mut targets = contacts.pick(1, is_above);
+        targets.extend(contacts.pick(2, |contact| {
+            contact.member.is_none() && (contact.is_seed || contact.is_inviting || is_cut_off)
+        }));
+        Round::new(targets, timeout / 2)
+    }
+
+    /// Backs off, and schedules the next round after about `gap`. Returns when that is.
+    pub fn schedule(&mut self, gap: Time, timeout: Time, random: &mut Rng, now: Time) -> Time {
+        self.gap = (self.gap * 3 / 2).min(timeout / 3);
+        self.round_at = now + gap.mul_f64(0.8 + 0.4 * random.f64());
+        self.round_at
+    }
+
+    pub fn note_probe(&mut self, token: u64, address: SocketAddr, now: Time) {
+        self.contacts.note_probe(token, address, now);
+    }
+
+    /// Returns where the probe with that token went, when it left, and the delay that it met.
+    pub fn note_answer(&mut self, token: u64, now: Time) -> Option<(SocketAddr, Time, Time)> {
+        self.contacts.note_answer(token, now)
+    }
+
+    /// Notes an address in a tree with a better root, which our own root may not know of.
+    pub fn note_invitation(&mut self, address: SocketAddr, now: Time) {
+        self.contacts.note_invitation(address, now);
     }
 }
 
-impl Peer {
-    /// Sends a round of probes if one is due, and returns when the next is.
-    pub(crate) fn look_for_parent(&mut self, now: Time) -> Time {
-        if now < self.search.round_at {
-            return self.search.round_at;
-        }
-        let timeout = self.config.timeout;
-        let (targets, gap) = match (&self.config.placement, self.parent_link()) {
-            (Placement::Root, _) => return Time::MAX,
-            (Placement::Parent(_), Some(link)) if now < link.heard_at + timeout => {
-                return link.heard_at + timeout;
-            }
-            // A silent parent may have been started anew, and then says so.
-            (Placement::Parent(parent), _) => (vec![*parent], self.search.gap),
-            (Placement::Join(_), Some(_)) => self.survey(now),
-            (Placement::Join(_), None) => {
-                self.search.contacts.follow(&self.tables, now);
-                let outsiders =
-                    self.search.contacts.pick(ROUND_OF_AN_ORPHAN, |it| it.member.is_none());
-                (outsiders, self.search.gap.max(timeout / 15))
-            }
-        };
-        for address in targets {
-            let (token, listen_port) = (self.secrets.number(), self.config.listen.port());
-            self.search.contacts.note_probe(token, address, now);
-            self.say(
-                address,
-                &Handshake::Probe(Probe { token, id: self.id, root: self.root, listen_port }),
-            );
-        }
-        self.search.gap = (self.search.gap * 3 / 2).min(timeout / 3);
-        self.search.round_at = now + gap.mul_f64(0.8 + 0.4 * self.random.f64());
-        self.search.round_at
-    }
+/// Returns a parent's cost: the delay to it, and half its own delay from the root.
+///
+/// All of the latter would give a star, which sends every copy over the long links. None of it
+/// would give long chains.
+fn cost(tables: &Tables, parent: PeerId, delay: Time) -> Option<Time> {
+    Some(delay + tables.delay_from_root(parent)? / 2)
+}
 
-    /// For a peer that has a parent: measure newcomers, try the best candidate, or look further.
-    fn survey(&mut self, now: Time) -> (Vec<SocketAddr>, Time) {
-        self.search.contacts.follow(&self.tables, now);
-        let (contacts, timeout) = (&self.search.contacts, self.config.timeout);
-        let is_above =
-            |contact: &Contact| contact.member.is_some_and(|id| self.tables.is_above(id));
-        let mut targets =
-            contacts.pick(ROUND_OF_A_SURVEY, |it| is_above(it) && it.probes < PROBES_IN_A_SURVEY);
-        if !targets.is_empty() {
-            self.unsettled_at = now;
-            return (targets, timeout / 15);
-        }
-        let mut better: Vec<_> = (self.tables.with_room())
-            .filter_map(|(id, profile)| {
-                let contact = contacts.all.get(&profile.address)?;
-                // One that does not answer must not stand in the way of the next best.
-                let is_rested = contact.probed_at.is_none_or(|at| now >= at + timeout / 2);
-                Some((
-                    self.cost_if_better(id, contact.delay.get()).filter(|_| is_rested)?,
-                    profile.address,
-                ))
-            })
-            .collect();
-        better.sort_unstable();
-        if let Some((_, address)) = better.first() {
-            return (vec![*address], timeout / 5);
-        }
-        targets.extend(contacts.pick(1, is_above));
-        targets
-            .extend(contacts.pick(2, |it| it.member.is_none() && (it.is_seed || it.is_inviting)));
-        (targets, timeout / 2)
+/// Returns a candidate's cost if it is low enough to leave `parent` for.
+pub fn cost_if_better(
+    tables: &Tables,
+    parent: &Link,
+    candidate: PeerId,
+    delay: Time,
+) -> Option<Time> {
+    let parent_id = parent.params().peer;
+    if parent_id == candidate || !parent.knows_delay() {
+        return None;
     }
-
-    /// The delay to a parent, and half its own from the root. All of that would give a star, which
-    /// sends every copy over the long links. None of it would give long chains.
-    fn cost(&self, parent: PeerId, delay: Time) -> Option<Time> {
-        Some(delay + self.tables.delay_from_root(parent)? / 2)
-    }
-
-    fn cost_if_better(&self, candidate: PeerId, delay: Time) -> Option<Time> {
-        let link = self.parent_link().filter(|it| it.terms.peer != candidate)?;
-        let limit =
-            (self.cost(link.terms.peer, link.delay.get())? * 4 / 5).checked_sub(LEAST_GAIN)?;
-        let is_possible = delay < limit && self.tables.is_above(candidate);
-        is_possible.then(|| self.cost(candidate, delay))?.filter(|cost| *cost < limit)
-    }
-
-    /// An address in a tree with a better root, which our own root may not know of.
-    pub(super) fn hear_invitation(&mut self, address: SocketAddr, now: Time) {
-        if matches!(self.config.placement, Placement::Join(_)) {
-            if let Some(contact) = self.search.contacts.mention(address, now) {
-                contact.is_inviting = true;
-            }
-        }
-    }
-
-    pub(crate) fn hear_offer(&mut self, offer: Offer, now: Time) -> Result<(), Reason> {
-        let answer = self.search.contacts.note_answer(offer.token, now);
-        let (address, asked_at, delay) = answer.ok_or(Reason::Unsolicited)?;
-        if offer.id == self.id || self.attempt.is_some() {
-            return Ok(());
-        }
-        let is_wanted = match (&self.config.placement, self.parent_link()) {
-            (Placement::Join(_), None) => offer.root < self.rank,
-            (Placement::Join(_), Some(_)) if offer.root == self.root => {
-                !self.is_moving() && self.cost_if_better(offer.id, delay).is_some()
-            }
-            // A new root is usually an orphan that is about to take us along.
-            (Placement::Join(_), Some(_)) => {
-                offer.root < self.root && now > self.rooted_at + self.config.timeout
-            }
-            (_, Some(link)) => !offer.is_your_parent && asked_at > link.made_at,
-            (_, None) => true,
-        };
-        if is_wanted && (offer.has_room || self.is_fixed()) {
-            self.begin_attempt(address, delay, &offer, now);
-        } else if is_wanted {
-            offer.hints.into_iter().for_each(|hint| self.hear_invitation(hint, now));
-            self.search.hasten(now);
-        }
-        Ok(())
-    }
+    let limit = (cost(tables, parent_id, parent.delay())? * 4 / 5).checked_sub(MIN_GAIN)?;
+    let is_possible = delay < limit && tables.is_above(candidate);
+    is_possible.then(|| cost(tables, candidate, delay))?.filter(|cost| *cost < limit)
 }

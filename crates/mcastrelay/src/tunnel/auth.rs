@@ -1,16 +1,18 @@
 //! Handshakes are signed with the shared key. Each link then has keys of its own.
 
-use super::wire::{self, HEADER_BYTES, Handshake, Header, Kind, Nonce, PROBE_BYTES, SessionId};
+use super::wire::{
+    self, Abilities, HEADER_BYTES, Handshake, Header, Kind, Nonce, PROBE_BYTES, SessionId,
+};
 use crate::{Reason, Time};
 use ring::{aead, hmac};
 use std::net::SocketAddr;
 use zerocopy::IntoBytes;
 
 const SIGNATURE_BYTES: usize = 32;
-const LEAST_KEY_BYTES: usize = 16;
+const MIN_KEY_BYTES: usize = 16;
 const COOKIE_PERIOD_S: u64 = 60;
 
-/// The first bytes of a hash, which has 32.
+/// Returns the first `N` of the 32 bytes of the parts' HMAC.
 fn derive<const N: usize>(key: &hmac::Key, parts: &[&[u8]]) -> [u8; N] {
     let mut context = hmac::Context::with_key(key);
     parts.iter().for_each(|part| context.update(part));
@@ -25,14 +27,14 @@ pub struct Key {
 }
 
 impl Key {
-    /// One that everybody has.
+    /// Returns the key that everybody has, for an overlay without a secret.
     pub fn none() -> Self {
         Self { shared: hmac::Key::new(hmac::HMAC_SHA256, b""), is_secret: false }
     }
 
-    /// From a file's content. The line ends and encodings that editors add make no difference.
+    /// Makes a key from a file's content, whatever line ends and encoding an editor gave it.
     pub fn of_file(content: &[u8]) -> Result<Self, String> {
-        let narrowed: Vec<u8> = content.iter().skip(2).copied().filter(|it| *it != 0).collect();
+        let narrowed: Vec<u8> = content.iter().skip(2).copied().filter(|byte| *byte != 0).collect();
         let text = match content {
             [0xef, 0xbb, 0xbf, text @ ..] => text,
             [0xff, 0xfe, ..] | [0xfe, 0xff, ..] if narrowed.len() * 2 + 2 == content.len() => {
@@ -41,8 +43,8 @@ impl Key {
             _ => content,
         };
         match text.trim_ascii() {
-            secret if secret.len() < LEAST_KEY_BYTES => Err(format!(
-                "a key has at least {LEAST_KEY_BYTES} bytes, and this has {}",
+            secret if secret.len() < MIN_KEY_BYTES => Err(format!(
+                "a key has at least {MIN_KEY_BYTES} bytes, and this has {}",
                 secret.len()
             )),
             secret => {
@@ -51,10 +53,22 @@ impl Key {
         }
     }
 
-    pub(crate) fn sign(&self, message: &Handshake, serial: u64, buffer: &mut Vec<u8>) {
+    /// Appends a handshake's datagram. Zeroes pad a probe to `least_bytes`.
+    pub(crate) fn sign(
+        &self,
+        message: &Handshake,
+        abilities: Option<Abilities>,
+        least_bytes: usize,
+        serial: u64,
+        buffer: &mut Vec<u8>,
+    ) {
         let (start, mut body) = (buffer.len(), wire::encode(message));
+        body.extend(abilities.iter().flat_map(wire::encode));
         if matches!(message, Handshake::Probe(_)) {
-            body.resize(PROBE_BYTES, 0);
+            body.resize(
+                PROBE_BYTES.max(least_bytes.saturating_sub(HEADER_BYTES + SIGNATURE_BYTES)),
+                0,
+            );
         }
         buffer.extend(Header::new(Kind::Handshake, SessionId::default(), serial).as_bytes());
         buffer.extend(body);
@@ -62,17 +76,19 @@ impl Key {
         buffer.extend(signature.as_ref());
     }
 
-    pub(crate) fn verify(&self, datagram: &[u8]) -> Result<Handshake, Reason> {
+    pub(crate) fn verify(&self, datagram: &[u8]) -> Result<(Handshake, Option<Abilities>), Reason> {
         let (signed, signature) =
             datagram.split_last_chunk::<SIGNATURE_BYTES>().ok_or(Reason::Malformed)?;
         hmac::verify(&self.shared, signed, signature).or(Err(Reason::Forged))?;
         let body = signed.get(HEADER_BYTES..).ok_or(Reason::Malformed)?;
         match wire::decode(body)? {
-            Handshake::Probe(_) if body.len() < PROBE_BYTES => Err(Reason::Malformed),
+            (Handshake::Probe(_), _) if body.len() < PROBE_BYTES => Err(Reason::Malformed),
             message => Ok(message),
         }
     }
 
+    /// Derives a link's session from the nonces of its ends.
+    ///
     /// Both ends choose a nonce, so no datagram of an earlier link is of any use in this one.
     pub(crate) fn session(&self, child: &Nonce, parent: &Nonce, is_child: bool) -> Session {
         // No label begins with the version's byte, as all that is signed does.
@@ -93,7 +109,7 @@ impl Key {
 pub struct Session {
     pub id: SessionId,
     sent: u64,
-    /// For sending, and for receiving.
+    /// The cipher for sending, and the one for receiving.
     ciphers: Option<Box<[aead::LessSafeKey; 2]>>,
 }
 
@@ -105,7 +121,7 @@ fn nonce(header: &Header) -> aead::Nonce {
 
 impl Session {
     pub fn overhead_bytes(&self) -> usize {
-        HEADER_BYTES + self.ciphers.as_ref().map_or(0, |it| it[0].algorithm().tag_len())
+        HEADER_BYTES + self.ciphers.as_ref().map_or(0, |ciphers| ciphers[0].algorithm().tag_len())
     }
 
     pub fn seal(&mut self, kind: Kind, parts: &[&[u8]], buffer: &mut Vec<u8>) {
@@ -122,7 +138,7 @@ impl Session {
         }
     }
 
-    /// The body of the datagram that has this header.
+    /// Returns the body of the datagram that has this header.
     pub fn open<'a>(&self, header: &Header, datagram: &'a mut [u8]) -> Result<&'a [u8], Reason> {
         let sealed = &mut datagram[HEADER_BYTES..];
         let Some([_, cipher]) = self.ciphers.as_deref() else { return Ok(sealed) };
@@ -151,11 +167,11 @@ impl Secrets {
         u64::from_be_bytes(self.bytes())
     }
 
-    /// The cookie to give an address now, and the one before, which is still good.
+    /// Returns the cookie to give an address now, and the one before, which is still good.
     pub fn cookies(&self, address: SocketAddr, now: Time) -> [u64; 2] {
         let (period, address) = (now.as_secs() / COOKIE_PERIOD_S, wire::encode(&address));
-        [period, period.wrapping_sub(1)].map(|it| {
-            u64::from_be_bytes(derive(&self.seed, &[b"bake", &it.to_be_bytes(), &address]))
+        [period, period.wrapping_sub(1)].map(|period| {
+            u64::from_be_bytes(derive(&self.seed, &[b"bake", &period.to_be_bytes(), &address]))
         })
     }
 }
@@ -184,7 +200,8 @@ mod tests {
     #[test]
     fn no_flipped_bit_and_no_reflection_passes() {
         let key = Key::of_file(TEXT.as_bytes()).unwrap();
-        let [mut child, parent] = [true, false].map(|it| key.session(&[1; 16], &[2; 16], it));
+        let [mut child, parent] =
+            [true, false].map(|is_child| key.session(&[1; 16], &[2; 16], is_child));
         let open = |session: &Session, mut datagram: Vec<u8>| {
             session.open(&Header::of(&datagram)?, &mut datagram).map(<[u8]>::to_vec)
         };

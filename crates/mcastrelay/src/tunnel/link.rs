@@ -1,153 +1,245 @@
 //! One edge of the tree, as one of its ends sees it.
 
-use super::auth::Session;
+use super::mtu::{PathMtu, Try};
+use super::outlet::Outlet;
+use super::quality::Quality;
+use super::recovery::{Reorderer, Resender, retry_gap};
 use super::sync::Sync;
 use super::window::Window;
-use super::wire::{self, Beat, Control, Header, Kind, Lineage, Nonce};
-use crate::tables::{Side, Tables};
+use super::wire::{
+    self, Abilities, Arrivals, Beat, Control, Header, Lineage, Nonce, is_same_address,
+};
+use crate::config::Recovery;
+use crate::tables::{Side, Tables, Topic};
 use crate::tree::Delay;
-use crate::{Class, Config, Name, Outbox, PeerId, Reason, Time};
-use std::net::SocketAddr;
+use crate::{Config, Name, Outbox, Path, PeerId, RECOVERY_TIMES, Reason, Time};
 
 /// A fixed link has no alternative, and giving it up early would only add to an outage.
-const FIXED_PATIENCE: u32 = 20;
-const BYES: usize = 3;
-const LEAST_PATIENCE: Time = Time::from_millis(30);
-const PIECE_HEADER_BYTES: usize = 2;
+const FIXED_TIMEOUT_SCALE: u32 = 20;
+const BYE_COPIES: usize = 3;
+const MIN_RETRANSMIT_TIMEOUT: Time = Time::from_millis(30);
+/// How often the MTU is tested while long datagrams go to a neighbour that reports no arrivals.
+const UNREPORTED_DOUBT: Time = Time::from_secs(10);
 
 /// What the handshake settled.
-pub struct Terms {
+pub struct LinkParams {
     pub peer: PeerId,
     pub name: Name,
-    pub address: SocketAddr,
-    /// The child's and the parent's.
+    pub path: Path,
+    /// The child's nonce and the parent's.
     pub nonces: [Nonce; 2],
     pub leads_up: bool,
     pub is_fixed: bool,
     pub timeout: Time,
     pub delay: Time,
+    /// `None` for a neighbour that knows only the first form of the protocol.
+    pub abilities: Option<Abilities>,
 }
 
 pub struct Link {
-    pub terms: Terms,
-    pub side: Side,
+    pub outlet: Outlet,
+    /// Present if both ends recover losses.
+    pub reorderer: Option<Reorderer>,
+    params: LinkParams,
+    side: Side,
     /// Nothing is sent to a child until it has shown that it got the welcome.
-    pub is_confirmed: bool,
-    pub made_at: Time,
-    pub heard_at: Time,
+    is_confirmed: bool,
+    made_at: Time,
+    heard_at: Time,
+    /// When the neighbour first answered a probe, since it was last heard on the link.
+    answered_at: Option<Time>,
     /// Set for a former parent, which serves on until the new one does.
-    pub ends_at: Option<Time>,
-    pub delay: Delay,
-    pub sync: Sync,
-    session: Session,
+    ends_at: Option<Time>,
+    delay: Delay,
+    quality: Quality,
+    recovery_time: Option<Time>,
+    kernel_port: Option<u16>,
+    sync: Sync,
     window: Window,
-    /// The longest body of a datagram.
-    room: usize,
-    packs: bool,
-    packed: Vec<u8>,
     /// The neighbour's time in its last beat, and ours when that came.
     last_beat: Option<(u64, Time)>,
     beat_at: Time,
-    told: Option<Lineage>,
+    sent_lineage: Option<Lineage>,
+}
+
+/// Returns the recovery that both ends want: the shorter time, and this end's share.
+fn agreed_recovery(config: &Config, theirs: Option<Abilities>) -> Option<Recovery> {
+    let (ours, their_time) = (config.recovery?, Time::from_millis(theirs?.recovery_ms?.into()));
+    Some(Recovery { time: ours.time.min(their_time).max(*RECOVERY_TIMES.start()), ..ours })
 }
 
 impl Link {
-    pub fn new(terms: Terms, config: &Config, now: Time) -> Self {
-        let session = config.key.session(&terms.nonces[0], &terms.nonces[1], terms.leads_up);
-        let headers = if terms.address.is_ipv4() { 20 + 8 } else { 40 + 8 };
+    /// `secret` is a number that nobody else can predict.
+    pub fn new(params: LinkParams, config: &Config, secret: u64, now: Time) -> Self {
+        let session = config.key.session(&params.nonces[0], &params.nonces[1], params.leads_up);
+        let recovery = agreed_recovery(config, params.abilities);
+        let mtu = match config.probes_mtu {
+            true => PathMtu::new(config.mtu, secret),
+            false => PathMtu::fixed(config.mtu),
+        };
         Self {
-            side: if terms.leads_up { Side::Above(session.id) } else { Side::Below(session.id) },
-            is_confirmed: terms.leads_up,
+            side: if params.leads_up { Side::Above(session.id) } else { Side::Below(session.id) },
+            outlet: Outlet::new(
+                session,
+                params.path,
+                mtu,
+                recovery.map(Resender::new),
+                config.packs,
+            ),
+            reorderer: recovery.map(|recovery| Reorderer::new(recovery.time)),
+            is_confirmed: params.leads_up,
             made_at: now,
             // The first word cannot come before a round trip has passed.
-            heard_at: now + 2 * terms.delay,
+            heard_at: now + 2 * params.delay,
+            answered_at: None,
             ends_at: None,
-            delay: Delay::of(terms.delay),
+            delay: Delay::of(params.delay),
+            quality: Quality::new(2 * params.delay),
+            recovery_time: recovery.map(|recovery| recovery.time),
+            kernel_port: config
+                .kernel_port
+                .and(params.abilities.and_then(|theirs| theirs.kernel_port)),
             sync: Sync::default(),
             window: Window::new(0),
-            room: usize::from(config.mtu) - headers - session.overhead_bytes(),
-            packs: config.packs,
-            packed: Vec::new(),
             last_beat: None,
             beat_at: now,
-            told: None,
-            session,
-            terms,
+            sent_lineage: None,
+            params,
         }
     }
 
     pub fn id(&self) -> wire::SessionId {
-        self.session.id
+        self.outlet.sealer.session.id
+    }
+
+    pub fn params(&self) -> &LinkParams {
+        &self.params
+    }
+
+    pub fn side(&self) -> Side {
+        self.side
+    }
+
+    pub fn is_confirmed(&self) -> bool {
+        self.is_confirmed
+    }
+
+    pub fn is_retiring(&self) -> bool {
+        self.ends_at.is_some()
+    }
+
+    pub fn made_at(&self) -> Time {
+        self.made_at
+    }
+
+    pub fn heard_at(&self) -> Time {
+        self.heard_at
+    }
+
+    /// Returns the time from which the link counts as silent, unless it is heard before.
+    pub fn silent_at(&self) -> Time {
+        self.heard_at + self.params.timeout
+    }
+
+    /// Returns the measured one-way delay.
+    pub fn delay(&self) -> Time {
+        self.delay.get()
+    }
+
+    /// Says whether the delay rests on more than a few round trips, which may all have been slow.
+    pub fn knows_delay(&self) -> bool {
+        self.delay.is_settled()
+    }
+
+    pub fn quality(&self) -> &Quality {
+        &self.quality
+    }
+
+    pub fn recovery_time(&self) -> Option<Time> {
+        self.recovery_time
+    }
+
+    /// Returns the port of the neighbour's VXLAN, if the kernels copy this link's packets.
+    pub fn kernel_port(&self) -> Option<u16> {
+        self.kernel_port
+    }
+
+    /// Starts to use the link, and queues all of the tables for the neighbour.
+    pub fn confirm(&mut self, tables: &Tables) {
+        self.is_confirmed = true;
+        tables.topics().for_each(|topic| self.announce(topic));
+    }
+
+    /// Queues a topic whose value the neighbour must be told.
+    pub fn announce(&mut self, topic: Topic) {
+        self.sync.stale.insert(topic);
+    }
+
+    pub(super) fn retire(&mut self, ends_at: Time) {
+        self.ends_at = Some(ends_at);
     }
 
     pub fn expires_at(&self) -> Time {
-        let patience = if self.terms.is_fixed && self.is_confirmed { FIXED_PATIENCE } else { 1 };
-        (self.heard_at + self.terms.timeout * patience).min(self.ends_at.unwrap_or(Time::MAX))
+        let scale = if self.params.is_fixed && self.is_confirmed { FIXED_TIMEOUT_SCALE } else { 1 };
+        (self.heard_at + self.params.timeout * scale).min(self.ends_at.unwrap_or(Time::MAX))
     }
 
     fn beat_interval(&self) -> Time {
-        self.terms.timeout / if self.terms.is_fixed { 3 } else { 6 }
+        self.params.timeout / if self.params.is_fixed { 3 } else { 6 }
     }
 
-    fn patience(&self) -> Time {
-        LEAST_PATIENCE + 3 * self.delay.get()
+    fn retransmit_timeout(&self) -> Time {
+        MIN_RETRANSMIT_TIMEOUT + 3 * self.delay.get()
+    }
+
+    /// Notes an answer to a probe, and says whether the neighbour's beats go astray: it has been
+    /// answering for longer than they are apart, and none has come.
+    pub fn note_answer(&mut self, now: Time) -> bool {
+        now > *self.answered_at.get_or_insert(now) + self.beat_interval()
     }
 
     /// Returns the body of a datagram that is genuine and new.
     pub fn open<'a>(
         &mut self,
+        from: Path,
         header: &Header,
         datagram: &'a mut [u8],
         now: Time,
     ) -> Result<&'a [u8], Reason> {
-        let body = self.session.open(header, datagram)?;
+        let packet_bytes = (datagram.len() + self.params.path.header_bytes()) as u16;
+        let body = self.outlet.sealer.session.open(header, datagram)?;
         self.window.admit(header.counter.get(), Reason::Replayed)?;
-        self.heard_at = self.heard_at.max(now);
+        self.quality.note_received(header.counter.get(), packet_bytes);
+        // A neighbour with a new address may be heard and not hear, so that counts as silence.
+        // The first release sends from any of its addresses.
+        if is_same_address(from.remote, self.params.path.remote) || self.params.abilities.is_none()
+        {
+            (self.heard_at, self.answered_at) = (self.heard_at.max(now), None);
+        }
         Ok(body)
     }
 
-    fn send(&mut self, kind: Kind, parts: &[&[u8]], out: &mut Outbox) {
-        let class = if kind == Kind::Control { Class::Control } else { Class::Data };
-        out.send(self.terms.address, class, |buffer| self.session.seal(kind, parts, buffer));
-    }
-
-    /// A record may wait for the next `flush`, but never for another record to come.
-    pub fn forward(&mut self, record: &[u8], out: &mut Outbox) {
-        out.counters.forwarded += 1;
-        if self.packed.len() + record.len() > self.room {
-            self.flush(out);
-        }
-        if record.len() > self.room {
-            let pieces = record.chunks(self.room - PIECE_HEADER_BYTES);
-            let count = pieces.len() as u8;
-            for (index, piece) in (0..).zip(pieces) {
-                self.send(Kind::Piece, &[&[index, count], piece], out);
-            }
-        } else if self.packs {
-            self.packed.extend_from_slice(record);
-        } else {
-            self.send(Kind::Records, &[record], out);
-        }
-    }
-
-    pub fn flush(&mut self, out: &mut Outbox) {
-        if !self.packed.is_empty() {
-            let (to, packed) = (self.terms.address, &self.packed);
-            out.send(to, Class::Data, |buffer| self.session.seal(Kind::Records, &[packed], buffer));
-            self.packed.clear();
-        }
-    }
-
     /// Returns what a beat says of the tree, unless a later one has overtaken it.
-    pub fn hear(&mut self, beat: &Beat, now: Time) -> Option<Lineage> {
-        self.sync.acknowledge(beat.applied, now, self.patience());
+    pub fn handle_beat(
+        &mut self,
+        beat: &Beat,
+        arrivals: Option<Arrivals>,
+        now: Time,
+    ) -> Option<Lineage> {
+        self.sync.acknowledge(beat.applied, now, self.retransmit_timeout());
         if self.last_beat.is_some_and(|(sent_us, _)| sent_us > beat.sent_us) {
             return None;
         }
         self.last_beat = Some((beat.sent_us, now));
-        if let Some(round_trip) = beat.echo_us.and_then(|it| now.checked_sub(Time::from_micros(it)))
+        if let Some(round_trip) =
+            beat.echo_us.and_then(|echo_us| now.checked_sub(Time::from_micros(echo_us)))
         {
             self.delay.add(round_trip / 2);
+            self.quality.add_round_trip(round_trip);
+        }
+        if let Some(arrivals) = arrivals {
+            self.quality.handle_report(&arrivals, now);
+            self.outlet.mtu.note_arrived(arrivals.longest, now);
         }
         Some(beat.lineage)
     }
@@ -160,7 +252,38 @@ impl Link {
         is_next
     }
 
-    /// Sends the beat and the changes that are due, and returns when there is more to do.
+    /// Returns the probes of the path's MTU that are due.
+    pub fn poll_mtu(&mut self, now: Time) -> Option<Try> {
+        let round_trip = self.quality.round_trip().min(self.params.timeout);
+        let doubt_time = match self.params.abilities {
+            Some(_) => 2 * self.beat_interval() + round_trip,
+            None => UNREPORTED_DOUBT,
+        };
+        let answer_time = self.params.timeout / 15 + 2 * round_trip;
+        self.is_confirmed.then(|| self.outlet.mtu.poll(doubt_time, answer_time, now))?
+    }
+
+    fn send_beat(&mut self, lineage: Lineage, now: Time, out: &mut Outbox) {
+        let held =
+            |(sent_us, at): (u64, Time)| sent_us.saturating_add((now - at).as_micros() as u64);
+        let (sent_us, echo_us) = (now.as_micros() as u64, self.last_beat.map(held));
+        let beat = Control::Beat(Beat { sent_us, echo_us, applied: self.sync.applied, lineage });
+        self.outlet.sealer.send_control(&wire::encode(&(beat, self.quality.report(now))), out);
+        (self.beat_at, self.sent_lineage) = (now + self.beat_interval(), Some(lineage));
+    }
+
+    /// Sends recovery's requests and notes that are due, and returns when there are more.
+    fn advance_recovery(&mut self, now: Time, out: &mut Outbox) -> Time {
+        let (Some(allowed), Some(reorderer)) = (self.recovery_time, &mut self.reorderer) else {
+            return Time::MAX;
+        };
+        let gap = retry_gap(allowed, 2 * self.delay.get(), self.quality.round_trip());
+        reorderer.ask(gap, now, |request| self.outlet.send_control(request, out));
+        self.outlet.advance(gap, now, out);
+        reorderer.due().min(self.outlet.due())
+    }
+
+    /// Sends the control messages that are due, and returns when there is more to do.
     pub fn advance(
         &mut self,
         now: Time,
@@ -171,32 +294,24 @@ impl Link {
         if !self.is_confirmed {
             return self.expires_at();
         }
-        if now >= self.beat_at || self.told != Some(lineage) {
-            let held =
-                |(sent_us, at): (u64, Time)| sent_us.saturating_add((now - at).as_micros() as u64);
-            let (sent_us, echo_us) = (now.as_micros() as u64, self.last_beat.map(held));
-            let beat =
-                Control::Beat(Beat { sent_us, echo_us, applied: self.sync.applied, lineage });
-            self.send(Kind::Control, &[&wire::encode(&beat)], out);
-            (self.beat_at, self.told) = (now + self.beat_interval(), Some(lineage));
+        let recovery_at = self.advance_recovery(now, out);
+        if now >= self.beat_at || self.sent_lineage != Some(lineage) {
+            self.send_beat(lineage, now, out);
         }
-        let (patience, pace, to) = (self.patience(), self.beat_interval() / 2, self.terms.address);
         let sync_at = self.sync.advance(
             now,
-            patience,
-            pace,
+            self.retransmit_timeout(),
+            self.beat_interval() / 2,
             |topic| tables.export(topic, self.side),
-            |batch| {
-                out.send(to, Class::Control, |it| self.session.seal(Kind::Control, &[batch], it))
-            },
+            |batch| self.outlet.sealer.send_control(batch, out),
         );
-        self.beat_at.min(sync_at).min(self.expires_at())
+        self.beat_at.min(sync_at).min(recovery_at).min(self.outlet.mtu.due()).min(self.expires_at())
     }
 
-    pub fn say_bye(&mut self, out: &mut Outbox) {
-        self.flush(out);
-        for _ in 0..if self.is_confirmed { BYES } else { 0 } {
-            self.send(Kind::Control, &[&wire::encode(&Control::Bye)], out);
+    pub fn send_bye(&mut self, now: Time, out: &mut Outbox) {
+        self.outlet.flush(now, out);
+        for _ in 0..if self.is_confirmed { BYE_COPIES } else { 0 } {
+            self.outlet.send_control(&Control::Bye, out);
         }
     }
 }

@@ -5,8 +5,9 @@ use crate::Time;
 use crate::tables::{Change, Topic};
 use std::collections::{BTreeSet, VecDeque};
 
-const MOST_UNDER_WAY: usize = 16;
-const BATCH_BYTES: usize = 1200;
+const MAX_IN_FLIGHT: usize = 16;
+/// With all headers, a batch fits a path of 1,280 bytes.
+const BATCH_BYTES: usize = 1180;
 /// News of peers leaves at once this many times, and then at a pace. Otherwise N peers that start
 /// together would send N² datagrams.
 const BURST: u32 = 24;
@@ -15,28 +16,28 @@ const BURST: u32 = 24;
 pub struct Sync {
     /// What the neighbour has not been told yet. Its value is looked up when it is sent.
     pub stale: BTreeSet<Topic>,
-    under_way: VecDeque<Vec<u8>>,
+    in_flight: VecDeque<Vec<u8>>,
     acknowledged: u64,
-    repeat_at: Time,
-    repeats: u32,
+    retransmit_at: Time,
+    retransmits: u32,
     /// When the whole burst may be used again.
-    rested_at: Time,
+    burst_refilled_at: Time,
     /// How many of the neighbour's batches have been applied.
     pub applied: u64,
 }
 
 impl Sync {
-    pub fn acknowledge(&mut self, applied: u64, now: Time, patience: Time) {
-        while self.acknowledged < applied && self.under_way.pop_front().is_some() {
+    pub fn acknowledge(&mut self, applied: u64, now: Time, retransmit_timeout: Time) {
+        while self.acknowledged < applied && self.in_flight.pop_front().is_some() {
             self.acknowledged += 1;
-            (self.repeat_at, self.repeats) = (now + patience, 0);
+            (self.retransmit_at, self.retransmits) = (now + retransmit_timeout, 0);
         }
     }
 
     fn next_batch_at(&self, pace: Time) -> Option<Time> {
-        match self.stale.first().filter(|_| self.under_way.len() < MOST_UNDER_WAY)? {
+        match self.stale.first().filter(|_| self.in_flight.len() < MAX_IN_FLIGHT)? {
             Topic::Group(_) => Some(Time::ZERO),
-            Topic::Peer(_) => Some(self.rested_at.saturating_sub(pace * BURST)),
+            Topic::Peer(_) => Some(self.burst_refilled_at.saturating_sub(pace * BURST)),
         }
     }
 
@@ -44,15 +45,15 @@ impl Sync {
     pub fn advance(
         &mut self,
         now: Time,
-        patience: Time,
+        retransmit_timeout: Time,
         pace: Time,
         look_up: impl Fn(Topic) -> Change,
         mut send: impl FnMut(&[u8]),
     ) -> Time {
-        if now >= self.repeat_at && !self.under_way.is_empty() {
-            self.under_way.iter().for_each(|batch| send(batch));
-            self.repeats += 1;
-            self.repeat_at = now + patience * self.repeats.min(8);
+        if now >= self.retransmit_at && !self.in_flight.is_empty() {
+            self.in_flight.iter().for_each(|batch| send(batch));
+            self.retransmits += 1;
+            self.retransmit_at = now + retransmit_timeout * self.retransmits.min(8);
         }
         while self.next_batch_at(pace).is_some_and(|due| due <= now) {
             let (mut changes, mut bytes) = (Vec::new(), 0);
@@ -64,19 +65,20 @@ impl Sync {
                 changes.push(change);
                 self.stale.pop_first();
             }
-            if self.under_way.is_empty() {
-                self.repeat_at = now + patience;
+            if self.in_flight.is_empty() {
+                self.retransmit_at = now + retransmit_timeout;
             }
             // A full batch could not have been saved by waiting.
             if self.stale.is_empty() {
-                self.rested_at = (self.rested_at.max(now) + pace).min(now + pace * (BURST + 1));
+                self.burst_refilled_at =
+                    (self.burst_refilled_at.max(now) + pace).min(now + pace * (BURST + 1));
             }
-            let number = self.acknowledged + self.under_way.len() as u64;
+            let number = self.acknowledged + self.in_flight.len() as u64;
             let batch = wire::encode(&Control::Changes { number, changes });
             send(&batch);
-            self.under_way.push_back(batch);
+            self.in_flight.push_back(batch);
         }
-        let repeat_at = if self.under_way.is_empty() { Time::MAX } else { self.repeat_at };
-        repeat_at.min(self.next_batch_at(pace).unwrap_or(Time::MAX))
+        let retransmit_at = if self.in_flight.is_empty() { Time::MAX } else { self.retransmit_at };
+        retransmit_at.min(self.next_batch_at(pace).unwrap_or(Time::MAX))
     }
 }

@@ -1,7 +1,11 @@
 //! The wire format. A datagram is a header, a body, and a tag that covers both.
+//!
+//! Every relay ignores what follows a message. [`Abilities`] and [`Arrivals`] go there, and the
+//! kinds and messages of recovery are sent only to a neighbour whose abilities ask for them.
 
+use super::recovery::Payload;
 use crate::tables::Change;
-use crate::{Name, PeerId, Reason};
+use crate::{Name, PeerId, Reason, Time};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::net::SocketAddr;
@@ -13,7 +17,9 @@ pub const HEADER_BYTES: usize = size_of::<Header>();
 pub const RECORD_HEADER_BYTES: usize = size_of::<RecordHeader>();
 /// No shorter than the longest offer, so that a spoofed probe gains its sender nothing.
 pub const PROBE_BYTES: usize = 160;
-pub const MOST_HINTS: usize = 4;
+pub const MAX_HINTS: usize = 4;
+/// No tunnel gets this far: it takes nine years at a million datagrams a second.
+pub const MAX_NUMBER: u64 = 1 << 48;
 
 pub type SessionId = [u8; 6];
 pub type Nonce = [u8; 16];
@@ -29,6 +35,8 @@ pub enum Kind {
     Records,
     /// Its index, the number of pieces, and that piece of a record too long for one datagram.
     Piece,
+    /// A [`NumberHeader`], and then records or a piece.
+    Numbered,
 }
 
 #[derive(TryFromBytes, IntoBytes, Immutable, Clone, Copy)]
@@ -51,6 +59,39 @@ impl Header {
             return Err(Reason::WrongVersion);
         }
         Self::try_read_from_prefix(datagram).map(|(header, _)| header).or(Err(Reason::Malformed))
+    }
+}
+
+/// Begins the data of a tunnel that recovers losses.
+#[derive(FromBytes, IntoBytes, KnownLayout, Immutable)]
+#[repr(C)]
+pub struct NumberHeader {
+    /// Unlike the datagram's counter, it is the same when the data is resent.
+    number: U64,
+    spent_ms: U16,
+    flags: u8,
+}
+
+impl NumberHeader {
+    const PIECE: u8 = 1;
+    const RESENT: u8 = 2;
+
+    pub fn new(number: u64, payload: Payload<&[u8]>, is_resent: bool) -> Self {
+        let spent_ms = u16::try_from(payload.spent.as_micros().div_ceil(1000)).unwrap_or(u16::MAX);
+        let flags =
+            (u8::from(payload.is_piece) * Self::PIECE) | (u8::from(is_resent) * Self::RESENT);
+        Self { number: number.into(), spent_ms: spent_ms.into(), flags }
+    }
+
+    /// Returns a body's number, whether it is resent, and the rest of it.
+    pub fn split(body: &[u8]) -> Result<(u64, bool, Payload<&[u8]>), Reason> {
+        let (header, bytes) = Self::ref_from_prefix(body).or(Err(Reason::Malformed))?;
+        let spent = Time::from_millis(header.spent_ms.get().into());
+        let payload = Payload { bytes, is_piece: header.flags & Self::PIECE != 0, spent };
+        match header.number.get() {
+            MAX_NUMBER.. => Err(Reason::Malformed),
+            number => Ok((number, header.flags & Self::RESENT != 0, payload)),
+        }
     }
 }
 
@@ -141,19 +182,60 @@ pub struct Welcome {
     pub you_are: SocketAddr,
 }
 
+/// Follows an [`Attach`] and a [`Welcome`]. A link uses what both ends name.
+#[derive(Serialize, Deserialize, Debug, Clone, Copy)]
+pub struct Abilities {
+    pub recovery_ms: Option<u32>,
+    /// The port of the sender's VXLAN. A parent names its own only if the link is to use it.
+    pub kernel_port: Option<u16>,
+    /// The sender's address as it knows it, which shows whether a NAT lies between.
+    pub address: SocketAddr,
+    /// The child can reach no peer that has room, and asks to be taken beyond the fan-out.
+    pub insists: bool,
+}
+
 #[derive(Serialize, Deserialize, Debug)]
 pub struct Refusal {
     pub nonce: Nonce,
     pub root: Rank,
-    /// If not, its generation is too low as yet.
+    /// `false` means that the parent's generation is too low as yet.
     pub is_full: bool,
 }
 
 #[derive(Serialize, Deserialize, Debug)]
 pub enum Control {
     Beat(Beat),
-    Changes { number: u64, changes: Vec<Change> },
+    Changes {
+        number: u64,
+        changes: Vec<Change>,
+    },
     Bye,
+    /// All numbers below `next` have been sent, and those below `oldest` will not be again.
+    Sent {
+        oldest: u64,
+        next: u64,
+    },
+    /// Asks for these numbers again. The asker knows that all below `known` have been sent.
+    Missing {
+        known: u64,
+        runs: Vec<Run>,
+    },
+}
+
+/// Consecutive numbers.
+#[derive(Serialize, Deserialize, Debug, Clone, Copy)]
+pub struct Run {
+    pub first: u64,
+    pub count: u64,
+}
+
+/// Follows a [`Beat`]: what has come of the neighbour's datagrams.
+#[derive(Serialize, Deserialize, Debug, Clone, Copy)]
+pub struct Arrivals {
+    pub received: u64,
+    pub lost: u64,
+    /// The longest IP packet since the last beat.
+    pub longest: u16,
 }
 
 #[derive(Serialize, Deserialize, Debug)]
@@ -172,13 +254,21 @@ pub enum Lineage {
     Up { needs: u64 },
 }
 
+/// Compares addresses without an IPv6 scope, which is not sent.
+pub fn is_same_address(one: SocketAddr, other: SocketAddr) -> bool {
+    (one.ip(), one.port()) == (other.ip(), other.port())
+}
+
 pub fn encode(message: &impl Serialize) -> Vec<u8> {
     postcard::to_stdvec(message).expect("our messages have known lengths")
 }
 
-/// Ignores what follows the message, which is padding or a later version's addition.
-pub fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, Reason> {
-    postcard::from_bytes(body).or(Err(Reason::Malformed))
+/// Returns a message, and the addition behind it if it has one. What follows that is ignored.
+pub fn decode<Message: DeserializeOwned, Addition: DeserializeOwned>(
+    body: &[u8],
+) -> Result<(Message, Option<Addition>), Reason> {
+    let (message, rest) = postcard::take_from_bytes(body).or(Err(Reason::Malformed))?;
+    Ok((message, postcard::from_bytes(rest).ok()))
 }
 
 #[cfg(test)]
@@ -195,7 +285,7 @@ mod tests {
             has_room: false,
             is_your_parent: false,
             cookie: u64::MAX,
-            hints: vec!["[fd00::1]:65535".parse().unwrap(); MOST_HINTS],
+            hints: vec!["[fd00::1]:65535".parse().unwrap(); MAX_HINTS],
         };
         assert!(encode(&Handshake::Offer(offer)).len() <= PROBE_BYTES);
     }

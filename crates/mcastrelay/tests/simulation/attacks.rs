@@ -1,19 +1,30 @@
 //! Forged, replayed and mangled datagrams.
 
+use crate::recovery::RECOVERY;
 use crate::world::{World, address, ms};
 use crate::{join, seeds};
-use mcastrelay::{Key, Placement, Reason};
+use mcastrelay::{Key, Placement, Reason, prometheus};
 
 /// Runs a small overlay, and keeps a tape of every kind of datagram.
 fn recorded(seed: u64, key: Option<Key>) -> (World, Vec<(usize, usize, Vec<u8>)>) {
     let mut world = World::new(seed, 8);
     (world.tape, world.key) = (Some(Vec::new()), key.unwrap_or(world.key));
+    world.recovery = RECOVERY;
     world.start(0, Placement::Root);
-    (1..7).for_each(|host| world.start(host, join(0)));
+    for host in 1..7 {
+        world.start(host, join(0));
+        // Some links recover, some are the kernel's, and the rest are plain.
+        (world.recovery, world.kernel_port) =
+            if host < 4 { (RECOVERY, None) } else { (None, Some(7703)) };
+    }
     world.run(ms(4000));
+    // So that something is asked for, and resent.
+    world.silent.extend((1..7).map(|host| (0, host)));
+    world.send(0, 32);
+    world.silent.clear();
     for host in 0..7 {
-        world.send(host, 32 << host);
-        world.act(host, |peer, _| peer.send_message(None, 1, b"text").unwrap());
+        world.send(host, 64 << host);
+        world.act(host, |peer, now| peer.send_message(None, 1, b"text", now).unwrap());
     }
     world.run(ms(500));
     let tape = world.tape.replace(Vec::new()).unwrap();
@@ -28,14 +39,14 @@ fn delivered(world: &World) -> u64 {
 fn with_a_key_nothing_replayed_or_changed_is_taken() {
     let (mut world, tape) = recorded(1, None);
     let before = delivered(&world);
-    assert_eq!(before, 2 * 7 * 6);
+    assert!(before >= 7 * 6 && world.peers().any(|peer| peer.out.counters.recovered > 0));
     for (from, to, datagram) in tape {
         let mut changed = datagram.clone();
         changed[world.random.usize(8..datagram.len())] ^= 1;
         for (mut datagram, reason) in [(datagram, Reason::Replayed), (changed, Reason::Forged)] {
             world.act(to, |peer, now| {
-                let found = peer.receive(address(from), &mut datagram, false, now);
-                // The second is for links that have ended since.
+                let found = peer.receive(address(from).into(), &mut datagram, false, now);
+                // `Unsolicited` is for links that have ended since.
                 assert!([Some(reason), Some(Reason::Unsolicited)].contains(&found), "{found:?}");
             });
         }
@@ -63,7 +74,7 @@ fn an_address_that_never_asked_gets_no_more_than_was_sent_in_its_name() {
     let mut spoofed = 0;
     for (_, to, mut datagram) in tape.into_iter().filter(|(_, _, datagram)| datagram[1] == 0) {
         spoofed += datagram.len();
-        world.act(to, |peer, now| _ = peer.receive(address(7), &mut datagram, false, now));
+        world.act(to, |peer, now| _ = peer.receive(address(7).into(), &mut datagram, false, now));
     }
     for _ in 0..100 {
         world.send(0, 1000);
@@ -71,7 +82,7 @@ fn an_address_that_never_asked_gets_no_more_than_was_sent_in_its_name() {
     }
     let reflected: Vec<_> = world.tape.unwrap().into_iter().filter(|(_, to, _)| *to == 7).collect();
     assert!(!reflected.is_empty() && reflected.iter().all(|(_, _, datagram)| datagram[1] == 0));
-    assert!(reflected.iter().map(|it| it.2.len()).sum::<usize>() < spoofed);
+    assert!(reflected.iter().map(|(_, _, datagram)| datagram.len()).sum::<usize>() < spoofed);
 }
 
 fn mangle(random: &mut fastrand::Rng, bytes: &mut Vec<u8>, from: usize) {
@@ -112,12 +123,16 @@ fn fuzzed_datagrams_and_frames_upset_no_peer() {
                 ether_type.copy_from_slice(&[8, 0]);
             }
             world.act(to, |peer, now| {
-                match peer.receive(address(from), &mut datagram, false, now) {
+                match peer.receive(address(from).into(), &mut datagram, false, now) {
                     Some(Reason::Malformed) => refused += 1,
                     outcome => taken += u32::from(outcome.is_none()),
                 }
                 peer.send_frame(&mut frame, false, now);
-                assert!(serial % 100 > 0 || peer.status(false).to_string().contains("drops"));
+                if serial % 100 == 0 {
+                    assert!(peer.status(false).to_string().contains("drops"));
+                    assert!(prometheus::exposition(&peer.status(true)).contains("drops"));
+                    assert!(peer.kernel_view().tunnels.len() <= peer.neighbours().count());
+                }
             });
             world.run(ms(1));
             tape.append(world.tape.as_mut().unwrap());

@@ -1,6 +1,8 @@
 //! The protocol among many peers, in simulated time. SEEDS=N tries more cases than the usual few.
 
 mod attacks;
+mod recovery;
+mod wan;
 mod world;
 
 use mcastrelay::{Placement, Time};
@@ -28,6 +30,7 @@ fn two_hundred_peers_end_in_one_tree_after_loss_churn_and_partitions() {
             let contact = world.random.choice(world.alive()).unwrap();
             match world.random.u8(..10) {
                 _ if world.hosts[host].peer.is_none() => {
+                    world.recovery = recovery::RECOVERY.filter(|_| host % 4 > 0);
                     world.start(host, join(contact));
                     newcomers.push(contact);
                 }
@@ -55,12 +58,14 @@ fn two_hundred_peers_end_in_one_tree_after_loss_churn_and_partitions() {
     }
 }
 
-/// The time from which all that two peers send reaches every peer again.
+/// Returns the time from which all that two peers send reaches every peer again.
 fn repair_time(world: &mut World) -> Time {
     let (start, alive) = (world.now, world.alive());
     let mut sent = Vec::new();
     while world.now < start + ms(6000) {
-        sent.extend([alive[0], alive[alive.len() - 1]].map(|it| (world.send(it, 32), world.now)));
+        sent.extend(
+            [alive[0], alive[alive.len() - 1]].map(|sender| (world.send(sender, 32), world.now)),
+        );
         world.run(ms(50));
     }
     world.run(ms(1000));
@@ -91,8 +96,10 @@ fn every_kind_of_failure_is_repaired_within_three_seconds() {
     for seed in seeds(3) {
         for (name, fail, limit_ms) in failures {
             let mut world = World::settled(seed, 60);
-            let inner =
-                world.hosts[0].children.iter().max_by_key(|it| world.hosts[**it].children.len());
+            let inner = world.hosts[0]
+                .children
+                .iter()
+                .max_by_key(|child| world.hosts[**child].children.len());
             let inner = *inner.unwrap();
             fail(&mut world, inner);
             let took = repair_time(&mut world);
@@ -109,14 +116,14 @@ fn the_tree_follows_delay_and_moves_lose_nothing() {
     for seed in seeds(3) {
         let mut world = World::settled(seed, 60);
         let edges = |world: &World| {
-            (1..60).map(|it| world.delay(it, world.parent_of(it).unwrap())).sum::<Time>()
+            (1..60).map(|host| world.delay(host, world.parent_of(host).unwrap())).sum::<Time>()
         };
-        let at_random: Time = (1..60).map(|it| world.delay(it, it / 2)).sum();
+        let at_random: Time = (1..60).map(|host| world.delay(host, host / 2)).sum();
         assert!(edges(&world) < at_random / 3, "{:?} of {at_random:?}", edges(&world));
 
-        let leaf = (1..60).find(|it| world.hosts[*it].children.is_empty()).unwrap();
+        let leaf = (1..60).find(|host| world.hosts[*host].children.is_empty()).unwrap();
         let parent = world.parent_of(leaf);
-        let farthest = (1..60).max_by_key(|it| world.delay(leaf, *it)).unwrap();
+        let farthest = (1..60).max_by_key(|host| world.delay(leaf, *host)).unwrap();
         world.hosts[leaf].place = world.hosts[farthest].place;
         let stretched = edges(&world);
         for _ in 0..2 {
@@ -145,7 +152,7 @@ fn peers_find_each_other_in_any_order_and_without_a_founder() {
 #[test]
 fn a_fixed_tree_forms_in_any_order_and_again_after_a_restart() {
     let place = |host: usize| {
-        if host == 0 { Placement::Root } else { Placement::Parent(address((host - 1) / 2)) }
+        if host == 0 { Placement::Root } else { Placement::Parent(vec![address((host - 1) / 2)]) }
     };
     for seed in seeds(10) {
         let mut world = World::new(seed, 31);
@@ -169,7 +176,7 @@ fn a_fixed_tree_forms_in_any_order_and_again_after_a_restart() {
 fn parents_that_name_each_other_make_no_cycle() {
     for seed in seeds(10) {
         let mut world = World::new(seed, 3);
-        (0..3).for_each(|host| world.start(host, Placement::Parent(address((host + 1) % 3))));
+        (0..3).for_each(|host| world.start(host, Placement::Parent(vec![address((host + 1) % 3)])));
         world.run(ms(20_000));
         assert!((0..3).any(|host| world.parent_of(host).is_none()));
     }
@@ -180,15 +187,15 @@ fn a_message_takes_only_the_way_to_its_address() {
     let mut world = World::settled(1, 30);
     let mut reached = |to: Option<&str>| {
         let to = to.map(|name| name.parse().unwrap());
-        world.act(7, |peer, _| peer.send_message(to.as_ref(), 9, &[5; 60_000]).unwrap());
+        world.act(7, |peer, now| peer.send_message(to.as_ref(), 9, &[5; 60_000], now).unwrap());
         world.run(ms(1000));
         let inboxes = world
             .hosts
             .iter_mut()
-            .map(|it| std::mem::take(&mut it.peer.as_mut().unwrap().out.messages));
+            .map(|host| std::mem::take(&mut host.peer.as_mut().unwrap().out.messages));
         let all = inboxes
             .enumerate()
-            .flat_map(|(host, inbox)| inbox.into_iter().map(move |it| (host, it)));
+            .flat_map(|(host, inbox)| inbox.into_iter().map(move |message| (host, message)));
         all.map(|(host, message)| {
             assert!(
                 (message.from.to_string(), message.port, message.bytes)

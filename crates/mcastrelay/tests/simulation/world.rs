@@ -4,7 +4,7 @@
 //! passes a peer twice.
 
 use etherparse::PacketBuilder;
-use mcastrelay::{Config, Event, Key, Peer, Placement, Time};
+use mcastrelay::{Config, Event, Key, Peer, Placement, Querying, Recovery, Status, Time};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::net::{IpAddr, SocketAddr};
@@ -41,31 +41,46 @@ pub struct Host {
     pub parent: Option<usize>,
     pub children: Vec<usize>,
     pub packets: BTreeSet<u32>,
+    /// The packets that came from other peers, in their order and with their times.
+    pub arrivals: Vec<(u32, Time)>,
+    /// The port that others see. A change stands for a new address or a new mapping.
+    pub port: u16,
+    /// If set, only these hosts can reach it: those that it has sent to.
+    pub nat: Option<BTreeSet<usize>>,
     started: Time,
     wakes_at: Time,
 }
 
 /// When, in which order, to whom, and the sender and bytes unless it is a timer.
-type Happening = Reverse<(Time, u64, usize, Option<(usize, Vec<u8>)>)>;
+type Scheduled = Reverse<(Time, u64, usize, Option<(SocketAddr, Vec<u8>)>)>;
 
 pub struct World {
     pub now: Time,
     pub random: fastrand::Rng,
     pub hosts: Vec<Host>,
     pub key: Key,
+    /// The settings of peers that start from now on.
+    pub recovery: Option<Recovery>,
+    pub kernel_port: Option<u16>,
     pub loss: f64,
+    /// If set, this many datagrams in a row are lost on average, and none is duplicated.
+    pub burst: Option<f64>,
+    /// Directions that are in a burst.
+    losing: BTreeSet<(usize, usize)>,
+    /// Longer IP packets vanish.
+    pub mtu: usize,
     pub jitter: Time,
     /// Directions in which nothing passes.
     pub silent: BTreeSet<(usize, usize)>,
     /// If set, keeps every datagram with its sender and receiver.
     pub tape: Option<Vec<(usize, usize, Vec<u8>)>>,
-    agenda: BinaryHeap<Happening>,
+    queue: BinaryHeap<Scheduled>,
     serial: u64,
     packets: u32,
 }
 
 impl World {
-    /// Hosts in five towns, up to 50 ms apart.
+    /// Places hosts in five towns, up to 50 ms apart.
     pub fn new(seed: u64, hosts: usize) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let towns = [(); 5].map(|()| (random.f64() * 35.0, random.f64() * 35.0));
@@ -79,6 +94,9 @@ impl World {
             parent: None,
             children: Vec::new(),
             packets: BTreeSet::new(),
+            arrivals: Vec::new(),
+            port: address(number).port(),
+            nat: None,
             started: Time::ZERO,
             wakes_at: Time::MAX,
         };
@@ -87,17 +105,22 @@ impl World {
             now: Time::ZERO,
             random,
             key: Key::of_file(b"the simulation's key").unwrap(),
+            recovery: None,
+            kernel_port: None,
             loss: 0.0,
+            burst: None,
+            losing: BTreeSet::new(),
+            mtu: 1500,
             jitter: Time::ZERO,
             silent: BTreeSet::new(),
             tape: None,
-            agenda: BinaryHeap::new(),
+            queue: BinaryHeap::new(),
             serial: 0,
             packets: 0,
         }
     }
 
-    /// A founder, and all others joining through any earlier one, run until they are stable.
+    /// Starts a founder and peers that join through any earlier one, and runs until all are stable.
     pub fn settled(seed: u64, hosts: usize) -> Self {
         let mut world = Self::new(seed, hosts);
         world.start(0, Placement::Root);
@@ -108,6 +131,22 @@ impl World {
         }
         world.settle();
         world
+    }
+
+    /// Starts a fixed chain whose links take 5 ms, and runs until it is stable.
+    pub fn chain(seed: u64, recovery: &[Option<Recovery>]) -> Self {
+        let mut world = Self::new(seed, recovery.len());
+        for (host, recovery) in recovery.iter().enumerate() {
+            (world.hosts[host].place, world.recovery) = ((4.9 * host as f64, 0.0), *recovery);
+            let above = host.checked_sub(1).map(|parent| Placement::Parent(vec![address(parent)]));
+            world.start(host, above.unwrap_or(Placement::Root));
+        }
+        world.settle();
+        world
+    }
+
+    pub fn status(&self, host: usize) -> Status {
+        self.hosts[host].peer.as_ref().unwrap().status(true)
     }
 
     pub fn settle(&mut self) {
@@ -142,9 +181,12 @@ impl World {
             key: self.key.clone(),
             fanout: FANOUT,
             timeout: ms(1500),
-            query_interval: Time::from_secs(3600),
+            querying: Querying { interval: Time::from_secs(3600), source: None, fast_leave: false },
             mtu: 1500,
+            probes_mtu: true,
             packs: true,
+            recovery: self.recovery,
+            kernel_port: self.kernel_port,
         };
         let seed = std::array::from_fn(|_| self.random.u8(..));
         self.crash(host);
@@ -160,7 +202,7 @@ impl World {
     }
 
     pub fn stop(&mut self, host: usize) {
-        self.act(host, |peer, _| peer.leave());
+        self.act(host, |peer, now| peer.leave(now));
         self.crash(host);
     }
 
@@ -182,10 +224,10 @@ impl World {
     }
 
     /// Lets a peer do something, and carries out what it decides.
-    pub fn act(&mut self, number: usize, deed: impl FnOnce(&mut Peer, Time)) {
+    pub fn act(&mut self, number: usize, action: impl FnOnce(&mut Peer, Time)) {
         let host = &mut self.hosts[number];
         let Some(peer) = &mut host.peer else { return };
-        deed(peer, self.now - host.started);
+        action(peer, self.now - host.started);
         peer.advance(self.now - host.started);
         for ((), frame) in peer.out.frames.iter().filter(|((), frame)| frame.get(23) == Some(&17)) {
             let packet = u32::from_be_bytes(*frame.last_chunk().unwrap());
@@ -193,10 +235,15 @@ impl World {
                 self.tape.is_some() || host.packets.insert(packet),
                 "packet {packet} passed {number} twice"
             );
+            host.arrivals.push((packet, self.now));
         }
         let events = std::mem::take(&mut peer.out.events);
-        let datagrams: Vec<_> =
-            peer.out.datagrams.iter().map(|((to, _), it)| (host_of(to), it.to_vec())).collect();
+        let datagrams: Vec<_> = peer
+            .out
+            .datagrams
+            .iter()
+            .map(|(sending, bytes)| (sending.path.remote, bytes.to_vec()))
+            .collect();
         peer.out.frames.clear();
         peer.out.datagrams.clear();
         let due = peer.due().saturating_add(host.started).max(self.now + Time::from_micros(1));
@@ -212,25 +259,41 @@ impl World {
         }
     }
 
-    fn schedule(&mut self, at: Time, host: usize, datagram: Option<(usize, Vec<u8>)>) {
+    fn schedule(&mut self, at: Time, host: usize, datagram: Option<(SocketAddr, Vec<u8>)>) {
         self.serial += 1;
-        self.agenda.push(Reverse((at, self.serial, host, datagram)));
+        self.queue.push(Reverse((at, self.serial, host, datagram)));
     }
 
-    fn transmit(&mut self, from: usize, to: usize, datagram: Vec<u8>) {
-        let is_reachable =
-            self.hosts.get(to).is_some_and(|it| it.island == self.hosts[from].island);
-        if !is_reachable || self.silent.contains(&(from, to)) {
+    fn copies(&mut self, direction: (usize, usize)) -> usize {
+        let Some(burst) = self.burst else {
+            return usize::from(self.random.f64() >= self.loss)
+                + usize::from(self.random.f64() < self.loss / 5.0);
+        };
+        let chance = match self.losing.remove(&direction) {
+            true if burst > 1.0 => 1.0 - 1.0 / burst,
+            _ => self.loss / burst,
+        };
+        usize::from(!(self.random.f64() < chance && self.losing.insert(direction)))
+    }
+
+    fn transmit(&mut self, from: usize, target: SocketAddr, datagram: Vec<u8>) {
+        let to = host_of(target);
+        self.hosts[from].nat.iter_mut().for_each(|opened| _ = opened.insert(to));
+        let is_reachable = self.hosts.get(to).is_some_and(|receiver| {
+            receiver.island == self.hosts[from].island
+                && receiver.port == target.port()
+                && receiver.nat.as_ref().is_none_or(|opened| opened.contains(&from))
+        });
+        if !is_reachable || self.silent.contains(&(from, to)) || datagram.len() + 28 > self.mtu {
             return;
         }
         if let Some(tape) = &mut self.tape {
             tape.push((from, to, datagram.clone()));
         }
-        let copies = usize::from(self.random.f64() >= self.loss)
-            + usize::from(self.random.f64() < self.loss / 5.0);
-        for _ in 0..copies {
+        let source = SocketAddr::new(address(from).ip(), self.hosts[from].port);
+        for _ in 0..self.copies((from, to)) {
             let at = self.now + self.delay(from, to) + self.jitter.mul_f64(self.random.f64());
-            self.schedule(at, to, Some((from, datagram.clone())));
+            self.schedule(at, to, Some((source, datagram.clone())));
         }
     }
 
@@ -239,23 +302,27 @@ impl World {
         let number = |name: &mcastrelay::Name| name.to_string().parse::<usize>().unwrap();
         self.hosts[host].parent = parent.as_ref().map(number);
         self.hosts[host].children = children.iter().map(number).collect();
-        let way_up = std::iter::successors(self.parent_of(host), |it| self.parent_of(*it));
-        assert!(way_up.take(self.hosts.len()).all(|it| it != host), "{host} is its own ancestor");
+        let way_up =
+            std::iter::successors(self.parent_of(host), |ancestor| self.parent_of(*ancestor));
+        assert!(
+            way_up.take(self.hosts.len()).all(|ancestor| ancestor != host),
+            "{host} is its own ancestor"
+        );
     }
 
-    /// An edge counts if both its ends have it.
+    /// Returns a host's parent, if both ends have that edge.
     pub fn parent_of(&self, host: usize) -> Option<usize> {
         self.hosts[host].parent.filter(|parent| self.hosts[*parent].children.contains(&host))
     }
 
     pub fn run(&mut self, duration: Time) {
         let end = self.now + duration;
-        while self.agenda.peek().is_some_and(|next| next.0.0 <= end) {
-            let Reverse((at, _, host, datagram)) = self.agenda.pop().unwrap();
+        while self.queue.peek().is_some_and(|next| next.0.0 <= end) {
+            let Reverse((at, _, host, datagram)) = self.queue.pop().unwrap();
             self.now = at;
             match datagram {
                 Some((from, mut datagram)) => self.act(host, |peer, now| {
-                    peer.receive(address(from), &mut datagram, false, now);
+                    peer.receive(from.into(), &mut datagram, false, now);
                 }),
                 None if at == self.hosts[host].wakes_at => self.act(host, |_, _| {}),
                 None => {}
@@ -264,17 +331,17 @@ impl World {
         self.now = end;
     }
 
-    /// One tree within its fan-out, which every peer knows, and which carries one copy per edge.
+    /// Asserts one tree within its fan-out, which every peer knows, with one copy per edge.
     pub fn assert_one_tree(&mut self) {
         let alive = self.alive();
         let name = |host: usize| host.to_string();
         let tree: BTreeMap<_, _> =
-            alive.iter().map(|it| (name(*it), self.parent_of(*it).map(name))).collect();
+            alive.iter().map(|host| (name(*host), self.parent_of(*host).map(name))).collect();
         assert_eq!(tree.values().filter(|parent| parent.is_none()).count(), 1, "roots");
         for status in self.peers().map(|peer| peer.status(false)) {
             let nodes = status.tree.iter();
-            let known =
-                nodes.map(|it| (it.name.to_string(), it.parent.as_ref().map(ToString::to_string)));
+            let known = nodes
+                .map(|node| (node.name.to_string(), node.parent.as_ref().map(ToString::to_string)));
             assert!(
                 known.collect::<Vec<_>>() == Vec::from_iter(tree.clone()),
                 "{} is mistaken",
@@ -282,7 +349,8 @@ impl World {
             );
             assert!(status.children.len() <= FANOUT.into());
         }
-        let copies = |world: &Self| world.peers().map(|it| it.out.counters.forwarded).sum::<u64>();
+        let copies =
+            |world: &Self| world.peers().map(|peer| peer.out.counters.forwarded).sum::<u64>();
         let (before, sender) = (copies(self), self.random.choice(&alive).unwrap());
         let packet = self.send(*sender, 32);
         self.run(ms(1000));

@@ -1,0 +1,225 @@
+//! What any program's UDP flow shows by itself: its rates, and its RTP and MPEG-TS figures.
+
+mod rates;
+mod rtp;
+mod rtp_sequence;
+#[cfg(test)]
+mod tests;
+mod text;
+mod ts;
+
+use crate::output::Warning;
+use clap::value_parser;
+use mcastsys::{refuse, units};
+use rates::Peak;
+use serde::Serialize;
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+
+const MAX_FLOWS: usize = 100_000;
+const SECOND_NS: i64 = 1_000_000_000;
+/// A flow is RTP or MPEG-TS if this share of its datagrams are.
+const CLEAR_SHARE: f64 = 0.9;
+/// Captures on several CPUs are out of order by less than this.
+const DISORDER_NS: i64 = 1_000_000;
+
+/// What a stream does not say of itself.
+#[derive(clap::Args, Clone, Copy, Default)]
+pub struct Hints {
+    /// RTP's timestamp rate, for jitter [default: that of a static payload type, or of MPEG-TS]
+    #[arg(long, value_name = "HZ", value_parser = value_parser!(u32).range(1..))]
+    clock_rate: Option<u32>,
+    /// The nominal rate of MPEG-TS, for its delay factor [default: each second's own mean]
+    #[arg(long, value_name = "RATE", value_parser = units::bits_per_second)]
+    media_rate: Option<f64>,
+}
+
+/// Where a capture saw a packet. One that a router passes on is seen twice, and is no duplicate.
+#[derive(Serialize, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Place {
+    pub interface: Option<u32>,
+    pub outgoing: Option<bool>,
+    /// The innermost.
+    pub vlan: Option<u16>,
+}
+
+#[derive(Serialize, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct FlowId {
+    pub source: SocketAddr,
+    pub destination: SocketAddr,
+    #[serde(flatten)]
+    pub place: Place,
+}
+
+/// A payload, of which a capture may hold only the first bytes.
+#[derive(Clone, Copy)]
+pub struct Payload<'a> {
+    pub at_ns: i64,
+    pub bytes: &'a [u8],
+    pub length: usize,
+}
+
+impl Payload<'_> {
+    fn is_whole(&self) -> bool {
+        self.bytes.len() == self.length
+    }
+}
+
+#[derive(Serialize)]
+pub struct FlowFigures {
+    #[serde(flatten)]
+    id: FlowId,
+    packets: u64,
+    bytes: u64,
+    duration_s: f64,
+    mean_bps: Option<f64>,
+    peak_1ms_bps: Option<f64>,
+    peak_100ms_bps: Option<f64>,
+    rtp: Option<rtp::Figures>,
+    ts: Option<ts::Figures>,
+    warnings: Vec<Warning>,
+}
+
+pub struct Flow {
+    packets: u64,
+    bytes: u64,
+    cut: u64,
+    first_bytes: u64,
+    first_ns: i64,
+    last_ns: i64,
+    has_gone_back: bool,
+    peaks: [Peak; 2],
+    rtp: rtp::Analysis,
+    // Until the end it is open whether there is RTP: bare MPEG-TS can begin with any byte.
+    bare_ts: ts::Analysis,
+    ts_in_rtp: ts::Analysis,
+}
+
+impl Flow {
+    pub fn new(first: &Payload, hints: Hints) -> Self {
+        Self {
+            packets: 0,
+            bytes: 0,
+            cut: 0,
+            first_bytes: first.length as u64,
+            first_ns: first.at_ns,
+            last_ns: first.at_ns,
+            has_gone_back: false,
+            peaks: [Peak::new(SECOND_NS / 1000), Peak::new(SECOND_NS / 10)],
+            rtp: rtp::Analysis::new(hints.clock_rate),
+            bare_ts: ts::Analysis::new(hints.media_rate),
+            ts_in_rtp: ts::Analysis::new(hints.media_rate),
+        }
+    }
+
+    pub fn take(&mut self, mut payload: Payload) {
+        self.has_gone_back |= payload.at_ns < self.last_ns - DISORDER_NS;
+        payload.at_ns = payload.at_ns.max(self.last_ns);
+        self.last_ns = payload.at_ns;
+        self.packets += 1;
+        self.bytes += payload.length as u64;
+        self.cut += u64::from(!payload.is_whole());
+        self.peaks.iter_mut().for_each(|peak| peak.take(payload.at_ns, payload.length));
+        if let Some((inner, missed)) = self.rtp.take(payload) {
+            self.ts_in_rtp.take(inner, Some(missed));
+        }
+        if !self.rtp.is_certain() {
+            self.bare_ts.take(payload, None);
+        }
+    }
+
+    pub fn figures(self, id: FlowId, has_true_times: bool) -> FlowFigures {
+        let mut warnings = Vec::new();
+        let rtp = self.rtp.figures(&mut warnings);
+        let mut ts = if rtp.is_some() { self.ts_in_rtp } else { self.bare_ts }.figures();
+        if let (Some(ts), Some(rtp::Figures { lost: None, .. })) = (&mut ts, &rtp) {
+            (ts.media_loss_rate, ts.media_loss_rate_max) = (None, None);
+        }
+        if self.cut > 0 && ts.as_ref().map_or(rtp.is_none(), |ts| ts.continuity_errors.is_none()) {
+            let message = "The snap length has cut its packets short, and some figures need more.";
+            warnings.push(Warning::new("snap_length", message));
+        }
+        let span_ns = self.last_ns - self.first_ns;
+        let [peak_1ms_bps, peak_100ms_bps] = self.peaks.map(|peak| Some(peak.bps()));
+        let mut figures = FlowFigures {
+            id,
+            packets: self.packets,
+            bytes: self.bytes,
+            duration_s: seconds(span_ns),
+            mean_bps: (span_ns > 0)
+                .then(|| (8.0 * (self.bytes - self.first_bytes) as f64 / seconds(span_ns)).round()),
+            peak_1ms_bps,
+            peak_100ms_bps,
+            rtp,
+            ts,
+            warnings,
+        };
+        if self.has_gone_back || !has_true_times {
+            figures.forget_times();
+        }
+        figures
+    }
+}
+
+impl FlowFigures {
+    fn forget_times(&mut self) {
+        (self.mean_bps, self.peak_1ms_bps, self.peak_100ms_bps) = (None, None, None);
+        if let Some(rtp) = &mut self.rtp {
+            (rtp.jitter_us, rtp.jitter_mean_us, rtp.jitter_max_us) = (None, None, None);
+        }
+        if let Some(ts) = &mut self.ts {
+            (ts.delay_factor_ms, ts.media_loss_rate, ts.media_loss_rate_max) = (None, None, None);
+        }
+        let message = "A clock was set, or packets are not in the order of their times. \
+            Only the counts are known.";
+        self.warnings.push(Warning::new("clock_step", message));
+    }
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    /// The one with the most packets is first.
+    pub flows: Vec<FlowFigures>,
+    pub warnings: Vec<Warning>,
+}
+
+pub struct Flows {
+    hints: Hints,
+    flows: BTreeMap<FlowId, Box<Flow>>,
+    pub clock_was_set: bool,
+}
+
+impl Flows {
+    pub fn new(hints: Hints) -> Self {
+        Self { hints, flows: BTreeMap::new(), clock_was_set: false }
+    }
+
+    pub fn take(&mut self, id: FlowId, payload: Payload) -> anyhow::Result<()> {
+        if self.flows.len() == MAX_FLOWS && !self.flows.contains_key(&id) {
+            refuse!("there are more flows than the limit of {MAX_FLOWS}");
+        }
+        self.flows
+            .entry(id)
+            .or_insert_with(|| Box::new(Flow::new(&payload, self.hints)))
+            .take(payload);
+        Ok(())
+    }
+
+    pub fn report(self, warnings: Vec<Warning>) -> Report {
+        let mut flows: Vec<_> = self
+            .flows
+            .into_iter()
+            .map(|(id, flow)| flow.figures(id, !self.clock_was_set))
+            .collect();
+        flows.sort_by_key(|flow| std::cmp::Reverse(flow.packets));
+        Report { flows, warnings }
+    }
+}
+
+fn seconds(time_ns: i64) -> f64 {
+    time_ns as f64 / SECOND_NS as f64
+}
+
+fn to_thousandths(value: f64) -> f64 {
+    (value * 1e3).round() / 1e3
+}

@@ -1,0 +1,216 @@
+use super::*;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use std::collections::BTreeSet;
+
+const MS: i64 = 1_000_000;
+type Sent = (i64, Vec<u8>);
+
+fn with_hints(hints: Hints, datagrams: impl IntoIterator<Item = Sent>) -> FlowFigures {
+    let (mut flows, address) = (Flows::new(hints), "239.1.1.1:5000".parse().unwrap());
+    let id = FlowId { source: address, destination: address, place: Place::default() };
+    for (at_ns, bytes) in datagrams {
+        flows.take(id, Payload { at_ns, bytes: &bytes, length: bytes.len() }).unwrap();
+    }
+    flows.report(Vec::new()).flows.remove(0)
+}
+
+fn of(datagrams: impl IntoIterator<Item = Sent>) -> FlowFigures {
+    with_hints(Hints::default(), datagrams)
+}
+
+fn rtp_packet(payload_type: u8, seq: i64, timestamp: i64, content: &[u8]) -> Vec<u8> {
+    let (seq, timestamp) = ((seq as u16).to_be_bytes(), (timestamp as u32).to_be_bytes());
+    [&[0x80, payload_type], &seq[..], &timestamp, b"ssrc", content].concat()
+}
+
+/// The packet of that number in a stream of 1,000 a second, whose numbers and timestamps soon wrap.
+fn paced(number: i64) -> Sent {
+    (number * MS, rtp_packet(0, 65_000 + number, 8 * number - 4000, b""))
+}
+
+fn counts(flow: &FlowFigures) -> (Option<u64>, u64, u64, u64) {
+    let rtp = flow.rtp.as_ref().unwrap();
+    (rtp.lost, rtp.duplicates, rtp.reordered, rtp.restarts)
+}
+
+fn codes(flow: &FlowFigures) -> Vec<&str> {
+    flow.warnings.iter().map(|warning| warning.code.as_str()).collect()
+}
+
+fn ts_packet(pid: u16, number: u32) -> Vec<u8> {
+    let head = [0x47, (pid >> 8) as u8, pid as u8, 0x10 | (number & 15) as u8];
+    [&head[..], &number.to_le_bytes().repeat(46)].concat()
+}
+
+/// Datagrams of that size, a millisecond apart, of packets that alternate between two PIDs.
+fn ts_datagrams(count: usize, size: usize) -> Vec<Sent> {
+    let stream: Vec<_> =
+        (0..).flat_map(|n| ts_packet(256 + (n % 2) as u16, n / 2)).take(count * size).collect();
+    (0..).zip(stream.chunks(size)).map(|(n, bytes)| (n * MS, bytes.to_vec())).collect()
+}
+
+#[test]
+fn a_long_outage_is_loss_and_not_a_restart() {
+    let flow = of((0..2000).chain(22_000..23_000).map(paced));
+    assert_eq!(counts(&flow), (Some(20_000), 0, 0, 0));
+    assert_eq!(flow.rtp.unwrap().jitter_max_us, Some(0.0));
+}
+
+#[test]
+fn an_outage_in_which_the_numbers_may_have_wrapped_has_no_count() {
+    for back in [42_000, 2000 + 65_536 + 5, 2000 + 65_536 - 50] {
+        let flow = of((0..2000).chain(back..back + 100).map(paced));
+        assert_eq!((counts(&flow), codes(&flow)), ((None, 0, 0, 0), vec!["rtp_wrap"]));
+    }
+}
+
+#[test]
+fn a_pause_loses_nothing() {
+    let later = (2000..2100).map(|n| (n * MS + 100 * SECOND_NS, paced(n).1));
+    assert_eq!(counts(&of((0..2000).map(paced).chain(later))), (Some(0), 0, 0, 0));
+}
+
+#[test]
+fn a_restart_is_no_loss_and_no_jitter_wherever_its_numbers_begin() {
+    for first in [0, 1000, 1440, 2000, 20_000, 40_000, 64_990, 65_000] {
+        let again = (0..500)
+            .filter(|n| *n != 7)
+            .map(|n| ((2500 + n) * MS, rtp_packet(0, first + n, 1_000_000_000 + 8 * n, b"")));
+        let flow = of((0..2000).filter(|n| *n != 1536).map(paced).chain(again));
+        assert_eq!(counts(&flow), (Some(2), 0, 0, 1), "from {first}");
+        assert_eq!(flow.rtp.unwrap().jitter_max_us, Some(0.0));
+    }
+}
+
+#[test]
+fn jitter_is_that_of_rfc_3550_and_needs_a_clock() {
+    let arrivals = |kind| {
+        [(0, 0), (1, 36), (2, 40)].map(|(n, ms)| (ms * MS, rtp_packet(kind, n, 160 * n, b"")))
+    };
+    let rtp = of(arrivals(0)).rtp.unwrap();
+    assert_eq!((rtp.jitter_us, rtp.jitter_mean_us), (Some(1937.5), Some(16_000.0)));
+    let unknown = of(arrivals(96));
+    assert_eq!(codes(&unknown), ["rtp_clock"]);
+    assert_eq!(unknown.rtp.unwrap().jitter_us, None);
+    let told = with_hints(Hints { clock_rate: Some(8000), media_rate: None }, arrivals(96));
+    assert_eq!(told.rtp.unwrap().jitter_us, Some(1937.5));
+}
+
+#[test]
+fn other_payloads_are_neither() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let noise: Vec<_> = (0..500).map(|n| (n, (0..376).map(|_| random.u8(..)).collect())).collect();
+    let same = |byte| (0..500).map(|n| (n, vec![byte; 1316])).collect();
+    for flow in [noise, same(0x80), same(0x47), same(0), vec![(0, vec![])]].map(of) {
+        assert!(flow.rtp.is_none() && flow.ts.is_none());
+    }
+}
+
+#[test]
+fn peaks_are_of_the_fullest_window_wherever_it_lies() {
+    let times_us = [0, 900, 1100, 1899, 1900, 60_000, 100_000, 1_000_000];
+    let flow = of(times_us.map(|us| (us * 1000, vec![0; 125])));
+    let rates = (flow.mean_bps, flow.peak_1ms_bps, flow.peak_100ms_bps);
+    assert_eq!(rates, (Some(7000.0), Some(3e6), Some(6e4)));
+}
+
+#[test]
+fn times_that_go_back_leave_only_the_counts() {
+    let flow = of((0..100).map(paced).map(|(at_ns, bytes)| (at_ns % (50 * MS), bytes)));
+    assert_eq!(
+        (counts(&flow).0, flow.peak_1ms_bps, codes(&flow)),
+        (Some(0), None, vec!["clock_step"])
+    );
+}
+
+#[test]
+fn a_lost_datagram_breaks_each_pid_once_whether_or_not_packets_span_datagrams() {
+    for size in [1316, 1472, 600] {
+        let mut datagrams = ts_datagrams(2001, size);
+        assert_eq!(of(datagrams.clone()).ts.unwrap().continuity_errors, Some(0));
+        datagrams.remove(1500);
+        let flow = of(datagrams.into_iter().skip(1));
+        let errors =
+            flow.ts.unwrap().pids.unwrap().into_iter().map(|pid| (pid.pid, pid.continuity_errors));
+        assert_eq!((flow.rtp.is_none(), errors.collect()), (true, vec![(256, 1), (257, 1)]));
+    }
+}
+
+#[test]
+fn continuity_has_the_standards_exceptions() {
+    let errors =
+        |packets: &[Vec<u8>]| of([(0, packets.concat())]).ts.unwrap().continuity_errors.unwrap();
+    let packet = |number| ts_packet(256, number);
+    let with_adaptation = |control: u8, flags| {
+        let mut made = packet(0);
+        made[3..6].copy_from_slice(&[control, 1, flags]);
+        made
+    };
+    assert_eq!(errors(&[packet(1), packet(1), packet(2)]), 0);
+    assert_eq!(errors(&[packet(1), packet(1), packet(1)]), 1);
+    assert_eq!(errors(&[packet(1), packet(17)]), 1);
+    assert_eq!(errors(&[packet(1), with_adaptation(0x21, 0), packet(2)]), 0);
+    assert_eq!(errors(&[packet(1), with_adaptation(0x39, 0x80), packet(10)]), 0);
+    assert_eq!(errors(&[packet(1), with_adaptation(0x39, 0), packet(10)]), 1);
+    assert_eq!(errors(&[ts_packet(0x1fff, 3), ts_packet(0x1fff, 9)]), 0);
+}
+
+#[test]
+fn the_delay_factor_is_one_gap_for_an_even_stream_and_grows_by_a_stall() {
+    let even = ts_datagrams(2001, 1316);
+    assert_eq!(of(even.clone()).ts.unwrap().delay_factor_ms, Some(1.0));
+    let stalled = even.iter().cloned().map(|(at_ns, bytes)| {
+        (if (1200 * MS..1230 * MS).contains(&at_ns) { 1230 * MS } else { at_ns }, bytes)
+    });
+    assert_eq!(of(stalled).ts.unwrap().delay_factor_ms, Some(31.0));
+    // At half its nominal rate, the buffer runs half a second short in each.
+    let hints = Hints { clock_rate: None, media_rate: Some(2.0 * 1316.0 * 8000.0) };
+    assert_eq!(with_hints(hints, even).ts.unwrap().delay_factor_ms, Some(500.5));
+}
+
+#[test]
+fn in_rtp_the_media_loss_rate_counts_more_than_the_counters_can() {
+    let carried = (0..).zip(ts_datagrams(2001, 1316)).filter(|(n, _)| !(1100..1200).contains(n));
+    let flow = of(carried.map(|(n, (at_ns, bytes))| (at_ns, rtp_packet(96, n, 90 * n, &bytes))));
+    assert_eq!(flow.rtp.unwrap().clock_rate, Some(90_000));
+    let ts = flow.ts.unwrap();
+    assert_eq!((ts.media_loss_rate, ts.media_loss_rate_max), (Some(350.0), Some(700.0)));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn counts_are_those_of_what_was_done_to_the_stream(
+        delays_ms in prop::collection::vec(prop::collection::vec(prop_oneof![9 => Just(0), 1 => 0..400_i64], 0..3), 1000),
+    ) {
+        let mut arrivals = vec![(0, 0), (1, 1)];
+        for (number, copies) in (2..).zip(&delays_ms) {
+            arrivals.extend(copies.iter().map(|delay| (number + delay, number)));
+        }
+        arrivals.sort();
+        let (mut seen, mut reordered) = (BTreeSet::new(), 0);
+        for (_, number) in &arrivals {
+            reordered += u64::from(seen.insert(*number) && seen.last() != Some(number));
+        }
+        let lost = *seen.last().unwrap() as u64 + 1 - seen.len() as u64;
+        let flow = of(arrivals.iter().map(|(ms, number)| (ms * MS, paced(*number).1)));
+        prop_assert_eq!(counts(&flow), (Some(lost), (arrivals.len() - seen.len()) as u64, reordered, 0));
+    }
+
+    #[test]
+    fn no_payload_makes_it_panic(
+        heads in prop::collection::vec((0..3 * SECOND_NS, any::<[u8; 8]>(), 0..400_usize, 0..400_usize, 0..3), 1..200),
+    ) {
+        let (mut flows, address) = (Flows::new(Hints::default()), "239.1.1.1:5000".parse().unwrap());
+        let (id, mut at_ns) = (FlowId { source: address, destination: address, place: Place::default() }, 0);
+        for (gap_ns, mut head, length, captured, kind) in heads {
+            head[0] = [0x80 | head[0] & 0x3f, 0x47, head[0]][kind as usize];
+            at_ns += gap_ns;
+            let bytes = [&head[..], b"ssrc", &[0x47; 400]].concat();
+            flows.take(id, Payload { at_ns, bytes: &bytes[..length.min(2 * captured)], length }).unwrap();
+        }
+        prop_assert!(flows.report(Vec::new()).to_string().contains("packets"));
+    }
+}

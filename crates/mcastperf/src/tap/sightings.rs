@@ -1,0 +1,262 @@
+//! What a tap makes of frames: a file of datagrams, and a table of flows and membership reports.
+
+use super::Order;
+use crate::capture::{self, Headers, Unpacker};
+use crate::clock;
+use crate::payload::{Flow, FlowFigures, FlowId, Hints, Payload};
+use anyhow::Context;
+use etherparse::{Ipv4HeaderSlice, UdpHeader};
+use mcastrelay::packets::{ETHERNET_BYTES, Packet, Verb};
+use mcastsys::ring::Frame;
+use pcap_parser::Linktype;
+use serde::Serialize;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::net::IpAddr;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+const MAX_FLOWS: usize = 4096;
+const MAX_CHANGES: usize = 100_000;
+const IPV4: [u8; 2] = [0x08, 0x00];
+/// A sighting's phase is 0 before the watch, and 2 after it.
+pub const DURING: u8 = 1;
+
+/// One datagram at one port.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Sighting {
+    pub at_ns: i64,
+    /// A hash of what no router changes: the payload, the source's port and IP's number.
+    pub identity: u64,
+    pub flow: u32,
+    pub bytes: u16,
+    pub phase: u8,
+    pub ttl: u8,
+}
+
+#[derive(Serialize, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Key {
+    /// Its place among the order's ports.
+    device: usize,
+    source: IpAddr,
+    group: IpAddr,
+    port: u16,
+}
+
+/// The counts are of the watch itself.
+#[derive(Serialize)]
+struct Tally {
+    #[serde(flatten)]
+    key: Key,
+    number: u32,
+    packets: u64,
+    checksum_errors: u64,
+    /// Whether it also ran before or after the watch.
+    is_clipped: bool,
+    content: Option<FlowFigures>,
+    #[serde(skip)]
+    analysis: Option<(FlowId, Box<Flow>)>,
+}
+
+/// A host's IGMP or MLD report. Without a source it is about all.
+#[derive(Serialize)]
+struct Change {
+    at_ns: i64,
+    group: IpAddr,
+    source: Option<IpAddr>,
+    joins: bool,
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    flows: Vec<Tally>,
+    changes: Vec<Change>,
+    dropped: u64,
+    over_limit: u64,
+    clock_was_set: bool,
+    clock: u64,
+}
+
+struct Log {
+    groups: BTreeSet<IpAddr>,
+    file: BufWriter<File>,
+    room: u64,
+    over_limit: u64,
+    tallies: BTreeMap<Key, Tally>,
+}
+
+struct Port {
+    outgoing: bool,
+    unpacker: Unpacker,
+    /// It only ever grows, so that a clock that is set back changes none.
+    phase: usize,
+}
+
+pub struct Sightings {
+    ports: Vec<Port>,
+    phases_ns: Vec<i64>,
+    log: Log,
+    changes: Vec<Change>,
+}
+
+fn has_right_checksum(id: &FlowId, sum: u16, payload: &[u8]) -> bool {
+    let header = UdpHeader {
+        source_port: id.source.port(),
+        destination_port: id.destination.port(),
+        length: (UdpHeader::LEN + payload.len()) as u16,
+        checksum: 0,
+    };
+    match (id.source.ip(), id.destination.ip()) {
+        (IpAddr::V4(from), IpAddr::V4(to)) => {
+            sum == 0
+                || header.calc_checksum_ipv4_raw(from.octets(), to.octets(), payload) == Ok(sum)
+        }
+        (IpAddr::V6(from), IpAddr::V6(to)) => {
+            header.calc_checksum_ipv6_raw(from.octets(), to.octets(), payload) == Ok(sum)
+        }
+        _ => false,
+    }
+}
+
+fn has_damaged_header(frame: &[u8]) -> bool {
+    frame.get(12..ETHERNET_BYTES) == Some(&IPV4)
+        && !Ipv4HeaderSlice::from_slice(&frame[ETHERNET_BYTES..]).is_ok_and(|header| {
+            header.to_header().calc_header_checksum() == header.header_checksum()
+        })
+}
+
+impl Log {
+    fn take(
+        &mut self,
+        (device, phase, is_trusted): (usize, u8, bool),
+        id: FlowId,
+        payload: Payload,
+        headers: Headers,
+    ) -> anyhow::Result<()> {
+        let (group, port) = (id.destination.ip(), id.destination.port());
+        let key = Key { device, source: id.source.ip(), group, port };
+        let (number, is_watched) = (self.tallies.len(), self.groups.contains(&group));
+        // Other groups leave half of the table to those that are watched.
+        let is_full = number >= MAX_FLOWS / if is_watched { 1 } else { 2 };
+        if (is_full && !self.tallies.contains_key(&key)) || (is_watched && self.room == 0) {
+            self.over_limit += u64::from(is_watched);
+            return Ok(());
+        }
+        let tally = self.tallies.entry(key).or_insert_with(|| Tally {
+            key,
+            number: number as u32,
+            packets: 0,
+            checksum_errors: 0,
+            is_clipped: false,
+            content: None,
+            analysis: None,
+        });
+        tally.is_clipped |= phase != DURING;
+        if !(is_trusted || has_right_checksum(&id, headers.checksum, payload.bytes)) {
+            tally.checksum_errors += u64::from(phase == DURING);
+            return Ok(());
+        }
+        tally.packets += u64::from(phase == DURING);
+        if !is_watched {
+            return Ok(());
+        }
+        if phase == DURING {
+            let begin = || (id, Box::new(Flow::new(&payload, Hints::default())));
+            tally.analysis.get_or_insert_with(begin).1.take(payload);
+        }
+        let seed = u64::from(headers.number) << 16 | u64::from(id.source.port());
+        let sighting = Sighting {
+            at_ns: payload.at_ns,
+            identity: xxh3_64_with_seed(payload.bytes, seed),
+            flow: tally.number,
+            bytes: payload.length as u16,
+            phase,
+            ttl: headers.ttl,
+        };
+        self.room -= 1;
+        self.file.write_all(sighting.as_bytes()).context("cannot write the watcher's records")
+    }
+}
+
+impl Sightings {
+    pub fn new(order: &Order) -> anyhow::Result<Self> {
+        let file = File::create(&order.file).with_context(|| order.file.display().to_string())?;
+        let port = |outgoing| Port { outgoing, unpacker: Unpacker::default(), phase: 0 };
+        Ok(Self {
+            ports: order.ports.iter().map(|each| port(each.outgoing)).collect(),
+            phases_ns: Vec::new(),
+            log: Log {
+                groups: order.groups.keys().copied().collect(),
+                file: BufWriter::with_capacity(1 << 16, file),
+                room: order.most_packets,
+                over_limit: 0,
+                tallies: BTreeMap::new(),
+            },
+            changes: Vec::new(),
+        })
+    }
+
+    /// Begins or ends the watch at that time, which it returns.
+    pub fn next_phase(&mut self, at_ns: i64) -> i64 {
+        self.phases_ns.push(at_ns);
+        at_ns
+    }
+
+    fn note_reports(&mut self, at_ns: i64, frame: &[u8]) {
+        let packet = frame.get(ETHERNET_BYTES..).and_then(|bytes| Packet::parse(bytes).ok());
+        let reports = packet.and_then(|packet| packet.reports()?.ok()).unwrap_or_default();
+        for report in reports.iter().filter(|report| self.log.groups.contains(&report.group)) {
+            // The sources that it lists are the ones that it wants, or those that it does not.
+            let (all, listed) = match report.verb {
+                Verb::IsExclude | Verb::ToExclude => (Some(true), false),
+                Verb::ToInclude => (Some(false), true),
+                Verb::Allow => (None, true),
+                Verb::Block => (None, false),
+            };
+            let change = |source, joins| Change { at_ns, group: report.group, source, joins };
+            if self.changes.len() >= MAX_CHANGES {
+                self.log.over_limit += 1;
+                return;
+            }
+            self.changes.extend(all.map(|joins| change(None, joins)));
+            self.changes.extend(report.sources.iter().map(|source| change(Some(*source), listed)));
+        }
+    }
+
+    pub fn take(&mut self, device: usize, frame: Frame) -> anyhow::Result<()> {
+        let (at_ns, port) = (clock::of_kernel(frame.at_ns), &mut self.ports[device]);
+        while self.phases_ns.get(port.phase).is_some_and(|from_ns| at_ns >= *from_ns) {
+            port.phase += 1;
+        }
+        if !port.outgoing && has_damaged_header(frame.bytes) {
+            return Ok(());
+        }
+        let circumstances = (device, port.phase as u8, port.outgoing || frame.is_trusted);
+        let (bytes, mut is_udp) = (frame.bytes, false);
+        let whole = capture::Frame { at_ns, link_type: Linktype::ETHERNET, interface: None, bytes };
+        port.unpacker.unpack(whole, |id, payload, headers| {
+            is_udp = true;
+            if !id.destination.ip().is_multicast() {
+                return Ok(());
+            }
+            self.log.take(circumstances, id, payload, headers)
+        })?;
+        if port.outgoing && !is_udp {
+            self.note_reports(at_ns, bytes);
+        }
+        Ok(())
+    }
+
+    pub fn report(mut self, dropped: u64, clock_was_set: bool) -> anyhow::Result<Report> {
+        self.log.file.flush().context("cannot write the watcher's records")?;
+        let mut flows: Vec<_> = self.log.tallies.into_values().collect();
+        for tally in &mut flows {
+            tally.content =
+                tally.analysis.take().map(|(id, flow)| flow.figures(id, !clock_was_set));
+        }
+        let (changes, over_limit, clock) = (self.changes, self.log.over_limit, clock::identity());
+        Ok(Report { flows, changes, dropped, over_limit, clock_was_set, clock })
+    }
+}

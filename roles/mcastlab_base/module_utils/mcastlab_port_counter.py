@@ -1,0 +1,1 @@
+../../../src/mcastlab/system/port_counter.py

@@ -1,0 +1,1 @@
+../../../src/mcastlab/system/relay_status.py

@@ -1,0 +1,1 @@
+../../../src/mcastlab/system/vty.py

@@ -1,0 +1,87 @@
+"""All that the roles are to do on each host, as plain data. No role works out an address or a route."""
+
+import hashlib
+import json
+import shlex
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from mcastlab.backends.hosts.assignment import PACKAGES, Assignment, Facts, has_program
+from mcastlab.backends.impairers import netem
+from mcastlab.forwarders.base import KEY_FILE, Service
+from mcastlab.plan import linux
+from mcastlab.plan.model import Node
+from mcastlab.system import programs
+from mcastlab.system.environment import version_command
+
+
+def _service(service: Service | None) -> dict[str, Any] | None:
+    return (
+        asdict(service) | {"key_file": KEY_FILE if service.needs_key else None} if service else None
+    )
+
+
+def node_config(job: Assignment, node: Node) -> dict[str, Any]:
+    plan, impairments = job.plan, job.plan.impairments()
+    tc = [
+        command
+        for port in node.interfaces
+        for command in netem.commands(
+            port.name, netem.layers(impairments[node.name, port.peer]), port.mtu
+        )
+    ]
+    config = {
+        "sysctls": linux.sysctls(plan, node),
+        "ports": [
+            {
+                "nic": job.places[node.name].nics[port.peer],
+                "name": port.name,
+                "mac": port.mac,
+                "mtu": port.mtu,
+                "peer_mac": plan.nodes[port.peer].towards(node.name).mac,
+            }
+            for port in node.interfaces
+        ],
+        "ip_script": linux.ip_script(plan, node),
+        "bridge_script": linux.bridge_script(plan, node),
+        "forwarder": _service(job.forwarder.service(plan, node)),
+        "netem": _service(Service(commands=tc) if tc and job.impairer == "netem" else None),
+    }
+    digest = hashlib.sha256(json.dumps([config, plan.mode, job.forwarder_name]).encode())
+    return config | {"digest": digest.hexdigest()}
+
+
+def host_config(
+    job: Assignment, host: str, facts: Facts, tools: Mapping[str, frozenset[str]]
+) -> dict[str, Any]:
+    nodes = {name: node_config(job, job.plan.nodes[name]) for name in job.played_by(host)}
+    services = {name: node["forwarder"] for name, node in nodes.items() if node["forwarder"]}
+    of_forwarder = job.forwarder.programs if services else ()
+    of_tester = ["mcastperf", "mcastwire"] if job.impairer == "userspace" else ["mcastperf"]
+    wanted = ["ip", "tc", "bridge", *of_tester, *of_forwarder] if nodes else []
+    wanted += [tool for name in nodes for tool in tools.get(name, ())]
+    lacking = [program for program in wanted if not has_program(facts, program)]
+    copies = {
+        program: programs.find(program) or "" for program in lacking if program not in PACKAGES
+    }
+    own_test = job.forwarder.self_test(job.plan) if job.forwarder.self_test else None
+    tests = {own_test[0]: own_test} if own_test else {}
+    return {
+        "nodes": nodes,
+        "packages": sorted({PACKAGES[program] for program in lacking if program in PACKAGES}),
+        "programs": copies,
+        "forwarder_programs": [path for program, path in copies.items() if program in of_forwarder],
+        "tester_programs": [path for program, path in copies.items() if program in of_tester],
+        # The lab's own are static. Others may need libraries that the host lacks.
+        "copies_to_try": {
+            program: shlex.join([path, *tests.get(program, version_command(program))[1:]])
+            for program, path in copies.items()
+            if program not in programs.OWN
+        },
+        "forwarder": job.forwarder_name if services else None,
+        "key_holder": next(
+            (name for name, service in services.items() if service["key_file"]), None
+        ),
+        "is_impaired": any(node["netem"] for node in nodes.values()),
+    }

@@ -1,0 +1,61 @@
+"""What both impairers offer."""
+
+from collections.abc import Mapping
+from dataclasses import astuple, dataclass
+from typing import Protocol
+
+from mcastlab.backends.node import NodeHandle
+from mcastlab.spec.impairment import Impairment
+
+
+@dataclass(frozen=True)
+class Drops:
+    """What an impairer has done to one direction of a link so far."""
+
+    lost: int = 0
+    overflowed: int = 0
+    # Either of the two, where the impairer cannot tell which.
+    lost_or_overflowed: int = 0
+    # Dropped, or sent late, because the impairer itself could not keep up.
+    overrun: int = 0
+    tardy: int = 0
+    departed: int = 0
+
+    @property
+    def as_set(self) -> int:
+        """The drops that the settings called for."""
+        return self.lost + self.overflowed + self.lost_or_overflowed
+
+    def __add__(self, other: "Drops") -> "Drops":
+        return Drops(*map(sum, zip(astuple(self), astuple(other), strict=True)))
+
+    def since(self, earlier: "Drops | None") -> "Drops":
+        pairs = zip(astuple(self), astuple(earlier or Drops()), strict=True)
+        return Drops(*(max(0, now - then) for now, then in pairs))
+
+
+class Impairer(Protocol):
+    """Impairs what leaves a node by an interface."""
+
+    def begin(self, node: NodeHandle, impairments: Mapping[str, Impairment]) -> None:
+        """Like `apply` for several interfaces that it has not yet touched, and maybe quicker."""
+
+    def prepare(self, node: NodeHandle, interface: str, impairment: Impairment) -> None:
+        """Gets ready for `apply` to change the present `impairment` without losing a packet."""
+
+    def apply(self, node: NodeHandle, interface: str, impairment: Impairment) -> None:
+        """Sets the impairment and reads it back. Packets under way still arrive."""
+
+    def retire(self, node: NodeHandle, interface: str, timeout_s: float) -> None:
+        """Removes itself from a link that has been cleared, if it soon can without any loss."""
+
+    def trim(self, node: NodeHandle, interface: str, impairment: Impairment) -> None:
+        """Removes what earlier impairments needed and the present one does not, with its packets."""
+
+    def reseed(self, seed: str) -> None:
+        """Begins the random choices on all links anew, if they can be seeded."""
+
+    def backlog_bytes(self, node: NodeHandle, interface: str) -> int:
+        """How much is under way, or waiting."""
+
+    def drops(self, node: NodeHandle, interface: str) -> Drops: ...

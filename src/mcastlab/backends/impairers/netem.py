@@ -1,0 +1,240 @@
+"""Impairments by tc-netem.
+
+netem's limit counts packets under way as well as those that wait. So one netem delays, with room
+for all that can be under way, and a second below it has the rate and the queue.
+
+netem takes a TSO, GSO or GRO batch for one packet. So above both is a tbf that limits nothing, and
+is there because it cuts such batches into the frames that a wire would carry.
+"""
+
+import math
+import struct
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from mcastlab.backends.impairers.base import Drops
+from mcastlab.backends.node import NodeHandle
+from mcastlab.backends.qdiscs import Qdisc
+from mcastlab.plan.model import MTU
+from mcastlab.spec.impairment import MAX_DELAY_S, RATES_BPS, Impairment
+from mcastlab.system import netlink
+
+OUTER, INNER, SEGMENTER = 0x6D010000, 0x6D020000, 0x6D030000
+_PLACES = {
+    SEGMENTER: ["root"],
+    OUTER: ["parent", f"{SEGMENTER >> 16:x}:1"],
+    INNER: ["parent", f"{OUTER >> 16:x}:1"],
+}
+_UNLIMITED = 1_000_000_000
+# Ethernet's, with a VLAN tag.
+_HEADER_BYTES = 18
+_SMALLEST_FRAME_BITS = 8 * 42
+_CERTAIN = 0xFFFFFFFF
+# Attributes of a netem qdisc, from linux/pkt_sched.h.
+_REORDER, _CORRUPT, _LOSS, _RATE, _RATE64, _LATENCY64, _JITTER64 = 3, 4, 5, 6, 8, 10, 11
+_GILBERT_ELLIOTT = 2
+
+
+@dataclass(frozen=True)
+class Netem:
+    """One qdisc's settings, in the kernel's terms."""
+
+    limit: int
+    delay_s: float = 0
+    jitter_s: float = 0
+    loss: float = 0
+    burst_begins: float = 0
+    burst_ends: float = 0
+    duplicate: float = 0
+    corrupt: float = 0
+    reorder: float = 0
+    rate_bps: float = 0
+
+    def arguments(self) -> list[str]:
+        """Every setting is named, zeros too: tc keeps the old value of one that is left out."""
+
+        def percent(share: float) -> str:
+            return f"{share * 100:.10f}%"
+
+        loss = f"random {percent(self.loss)}"
+        if self.burst_ends:
+            loss = f"gemodel {percent(self.burst_begins)} {percent(self.burst_ends)} 100% 0%"
+        return (
+            f"limit {self.limit} delay {self.delay_s * 1e6:.0f}us {self.jitter_s * 1e6:.0f}us "
+            f"loss {loss} duplicate {percent(self.duplicate)} corrupt {percent(self.corrupt)} "
+            f"reorder {percent(self.reorder)} rate {self.rate_bps:.0f}bit"
+        ).split()
+
+    def differences(self, other: "Netem") -> list[str]:
+        slack = {"delay_s": 1.1e-6, "jitter_s": 1.1e-6, "rate_bps": 8}
+        return [
+            f"{name} is {getattr(other, name):g}, not {wanted:g}"
+            for name, wanted in vars(self).items()
+            if not math.isclose(
+                wanted, getattr(other, name), rel_tol=1e-6, abs_tol=slack.get(name, 1e-8)
+            )
+        ]
+
+
+# Deleting a qdisc discards its packets, so one that is no longer wanted first lets all pass.
+# With a rate, however high, no new packet overtakes those that still wait.
+_PASSING = {OUTER: Netem(_UNLIMITED), INNER: Netem(_UNLIMITED, rate_bps=RATES_BPS[1])}
+
+
+def layers(impairment: Impairment) -> dict[int, Netem]:
+    """The qdiscs that an impairment takes, by handle."""
+    if not impairment:
+        return {}
+    longest_s = impairment.delay_s + impairment.jitter_s
+    begins, ends = impairment.loss_transitions if impairment.burst else (0, 0)
+    outer = Netem(
+        limit=_UNLIMITED,
+        delay_s=impairment.delay_s,
+        jitter_s=impairment.jitter_s,
+        loss=0 if impairment.burst else impairment.loss,
+        burst_begins=begins,
+        burst_ends=ends,
+        duplicate=impairment.duplicate,
+        corrupt=impairment.corrupt,
+        reorder=impairment.reorder,
+    )
+    if not impairment.rate_bps:
+        return {OUTER: outer}
+    if impairment.duplicate:
+        # Current kernels refuse a second netem beside one that duplicates.
+        under_way = math.ceil(impairment.rate_bps / _SMALLEST_FRAME_BITS * longest_s)
+        limit = min(impairment.queue_packets + under_way, outer.limit)
+        return {OUTER: replace(outer, limit=limit, rate_bps=impairment.rate_bps)}
+    return {
+        OUTER: outer,
+        INNER: Netem(limit=impairment.queue_packets, rate_bps=impairment.rate_bps),
+    }
+
+
+def _decode(options: bytes) -> Netem:
+    _, limit, loss, _, duplicate, _ = struct.unpack_from("6I", options)
+    more = netlink.nested(options[24:])
+
+    def first(attribute: int, form: str) -> int:
+        return int(struct.unpack_from(form, more.get(attribute, bytes(8)))[0])
+
+    gilbert = netlink.nested(more.get(_LOSS, b"")).get(_GILBERT_ELLIOTT)
+    begins, ends = struct.unpack_from("II", gilbert or bytes(8))
+    return Netem(
+        limit=limit,
+        delay_s=first(_LATENCY64, "q") / 1e9,
+        jitter_s=first(_JITTER64, "q") / 1e9,
+        loss=loss / _CERTAIN,
+        burst_begins=begins / _CERTAIN,
+        burst_ends=ends / _CERTAIN,
+        duplicate=duplicate / _CERTAIN,
+        corrupt=first(_CORRUPT, "I") / _CERTAIN,
+        reorder=first(_REORDER, "I") / _CERTAIN,
+        rate_bps=8 * (first(_RATE64, "Q") or first(_RATE, "I")),
+    )
+
+
+def _ours(qdiscs: list[Qdisc], interface: str) -> dict[int, Qdisc]:
+    netems = (qdisc for qdisc in qdiscs if qdisc.interface == interface and qdisc.kind == "netem")
+    return {qdisc.handle: qdisc for qdisc in netems if qdisc.handle in (OUTER, INNER)}
+
+
+def _replace(interface: str, handle: int, *settings: str) -> list[str]:
+    """Changes a qdisc in place, so packets under way are kept."""
+    place = [*_PLACES[handle], "handle", f"{handle >> 16:x}:"]
+    return ["tc", "qdisc", "replace", "dev", interface, *place, *settings]
+
+
+def _delete(interface: str, handle: int) -> list[str]:
+    return ["tc", "qdisc", "del", "dev", interface, *_PLACES[handle]]
+
+
+def commands(interface: str, wanted: Mapping[int, Netem], mtu: int = MTU) -> list[list[str]]:
+    if not wanted:
+        return []
+    burst = str(max(mtu, MTU) + _HEADER_BYTES)
+    return [
+        _replace(interface, SEGMENTER, "tbf", "rate", "1tbit", "burst", burst, "limit", "1mb"),
+        *(
+            _replace(interface, handle, "netem", *wanted[handle].arguments())
+            for handle in sorted(wanted)
+        ),
+    ]
+
+
+def mismatch(qdiscs: list[Qdisc], interface: str, wanted: Mapping[int, Netem]) -> str | None:
+    """How what the kernel has differs from what was asked for."""
+    found = {handle: _decode(qdisc.options) for handle, qdisc in _ours(qdiscs, interface).items()}
+    if found.keys() != wanted.keys():
+        return f"{interface} has {len(found)} netem qdiscs, not {len(wanted)}"
+    if wrong := [
+        difference for handle in wanted for difference in wanted[handle].differences(found[handle])
+    ]:
+        return f"netem on {interface} is not as it was set: {'; '.join(wrong)}"
+    return None
+
+
+def count_drops(qdiscs: list[Qdisc], interface: str) -> Drops:
+    ours = _ours(qdiscs, interface)
+    if OUTER not in ours:
+        return Drops()
+    outer, total = _decode(ours[OUTER].options), ours[OUTER].drops
+    if outer.rate_bps:
+        return (
+            Drops(lost_or_overflowed=total)
+            if outer.loss or outer.burst_ends
+            else Drops(overflowed=total)
+        )
+    # The outer qdisc counts the inner one's drops too.
+    overflowed = ours[INNER].drops if INNER in ours else 0
+    return Drops(lost=total - overflowed, overflowed=overflowed)
+
+
+class NetemImpairer:
+    def _set(self, node: NodeHandle, interface: str, wanted: Mapping[int, Netem]) -> None:
+        script = commands(interface, wanted, node.mtu(interface))
+        node.must(["tc", "-batch", "-"], [" ".join(command[1:]) for command in script])
+        if fault := mismatch(node.qdiscs(), interface, wanted):
+            raise node.failure(fault)
+
+    def begin(self, node: NodeHandle, impairments: Mapping[str, Impairment]) -> None:
+        for interface, impairment in impairments.items():
+            self.apply(node, interface, impairment)
+
+    def prepare(self, node: NodeHandle, interface: str, impairment: Impairment) -> None:
+        # While the kernel changes an interface's root qdisc, it drops all packets for some ms.
+        self.apply(node, interface, impairment)
+
+    def apply(self, node: NodeHandle, interface: str, impairment: Impairment) -> None:
+        present = _ours(node.qdiscs(), interface)
+        if INNER in present and impairment.duplicate:
+            self._drain_inner(node, interface, _decode(present.pop(INNER).options))
+        passing = {handle: _PASSING[handle] for handle in (OUTER, *present)}
+        self._set(node, interface, passing | layers(impairment))
+
+    def _drain_inner(self, node: NodeHandle, interface: str, inner: Netem) -> None:
+        """Removes it once its queue is empty: it cannot stay beside a netem that duplicates."""
+        node.must(_replace(interface, INNER, "netem", *_PASSING[INNER].arguments()))
+        waiting_bytes = _ours(node.qdiscs(), interface)[INNER].backlog_bytes
+        time.sleep(min(MAX_DELAY_S, 8 * waiting_bytes / inner.rate_bps))
+        node.must(_delete(interface, INNER))
+
+    def retire(self, node: NodeHandle, interface: str, timeout_s: float) -> None:
+        """Does nothing: netem stays on its link, for the reason that `prepare` gives."""
+
+    def trim(self, node: NodeHandle, interface: str, impairment: Impairment) -> None:
+        if spare := _ours(node.qdiscs(), interface).keys() - layers(impairment).keys():
+            node.must(_delete(interface, SEGMENTER if OUTER in spare else INNER))
+
+    def reseed(self, seed: str) -> None:
+        """Does nothing: only kernels from 6.6 on let netem be seeded."""
+
+    def backlog_bytes(self, node: NodeHandle, interface: str) -> int:
+        # The outer qdisc counts the inner one's too, but not in every kernel.
+        return max(
+            (qdisc.backlog_bytes for qdisc in _ours(node.qdiscs(), interface).values()), default=0
+        )
+
+    def drops(self, node: NodeHandle, interface: str) -> Drops:
+        return count_drops(node.qdiscs(), interface)

@@ -1,0 +1,30 @@
+"""mcastlab exec"""
+
+import argparse
+import os
+
+from mcastlab.cli.lab_name import add_node
+from mcastlab.control import streams
+from mcastlab.control.client import Remote, working_folder
+from mcastlab.system import programs
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_node(parser)
+    parser.add_argument(
+        "command", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="default: a shell"
+    )
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    size = streams.terminal_size()
+    with Remote(arguments.lab).asking(
+        "execute",
+        node=arguments.node,
+        argv=arguments.command[arguments.command[:1] == ["--"] :],
+        folder=working_folder(),
+        variables=programs.environment(),
+        size=size,
+        errors_to_terminal=os.isatty(2),
+    ) as line:
+        return streams.relay(line, has_terminal=bool(size))

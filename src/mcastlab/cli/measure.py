@@ -1,0 +1,89 @@
+"""mcastlab measure"""
+
+import argparse
+import shutil
+from collections.abc import Collection
+from functools import partial
+from pathlib import Path
+
+from mcastlab.cli.console import Terminal
+from mcastlab.cli.job_options import add_threshold_arguments, read_thresholds
+from mcastlab.cli.lab_name import add_lab_name
+from mcastlab.cli.outcome import tell_outcome, writing_junit
+from mcastlab.cli.work_options import add_work_arguments, read_work
+from mcastlab.control.client import Remote, working_folder
+from mcastlab.errors import LabError, Problems
+from mcastlab.measure.recorder import Recorder
+from mcastlab.report.terminal import trial_line
+from mcastlab.results import Results, StoredTrial
+from mcastlab.results.folder import RunFolder, check_unused
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_lab_name(parser)
+    parser.add_argument(
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help="a run folder with a report of just these trials. The lab's own folder has them anyway",
+    )
+    add_work_arguments(parser)
+    add_threshold_arguments(parser)
+    parser.set_defaults(shell=False, inventory=None)
+
+
+def _copy(source: Path, target: RunFolder, relative: str) -> str:
+    with (source / relative).open("rb") as stored, target.open(relative) as copy:
+        # A file may belong to several trials.
+        copy.truncate(0)
+        shutil.copyfileobj(stored, copy)
+    return relative
+
+
+def _take_over(ids: Collection[str], source: Path, recorder: Recorder) -> None:
+    """Adds those of the lab's trials, with their earlier attempts and their files."""
+    stored, own = Results.read(source), recorder.results
+    own.environment, own.retries = stored.environment, stored.retries
+    own.plans, own.named_variants = stored.plans, stored.named_variants
+    for trials, add in (
+        (stored.superseded, recorder.add_superseded),
+        (stored.trials, recorder.add_trial),
+    ):
+        for trial in (each for each in trials if each.id.partition(".")[0] in ids):
+            if recorder.folder:
+                trial.rename_files(partial(_copy, source, recorder.folder))
+            add(trial)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    remote, terminal, problems = Remote(arguments.lab), Terminal(), Problems()
+    plan, apps = (remote.ask("get", what=what) for what in ("plan", "apps"))
+    if "folder" not in (facts := remote.describe()):
+        raise LabError(f"{remote.name}: {facts['problem']}")
+    asked = read_work(arguments, [plan], apps, problems)
+    thresholds = read_thresholds(arguments, problems)
+    if arguments.out:
+        with problems.catching():
+            check_unused(arguments.out)
+    problems.raise_if_any()
+    work, source = asked.work(plan, is_emulated=facts["emulated_cpu"]), Path(facts["folder"])
+    environment, ids = remote.ask("get", what="environment"), set[str]()
+
+    def show(trial: StoredTrial) -> None:
+        ids.add(trial.id)
+        terminal.print(trial_line(trial))
+
+    out = arguments.out and arguments.out.absolute()
+    results: Results | None = None
+    with (
+        writing_junit(arguments.junit, plan.topology, lambda: results),
+        Recorder(environment, out and RunFolder.claim(out), thresholds) as recorder,
+    ):
+        results = recorder.results
+        try:
+            with remote.asking("perform", work=work, folder=working_folder()) as line:
+                line.outcome(progress=terminal.status, notice=terminal.notice, trial=show)
+        finally:
+            _take_over(ids, source, recorder)
+            terminal.status("drawing the report")
+    return tell_outcome(recorder.results, out, terminal)

@@ -1,0 +1,120 @@
+"""mcastlab up"""
+
+import argparse
+import re
+import socket
+import subprocess
+
+from mcastlab.backends.emulator.backend import Emulator
+from mcastlab.cli.console import Terminal
+from mcastlab.cli.job import Job, needs_guest
+from mcastlab.cli.job_options import add_storing_arguments, read_job_settings
+from mcastlab.cli.network_options import add_network_arguments, make_network
+from mcastlab.control import address
+from mcastlab.control.line import Gone, Line
+from mcastlab.errors import InputError, LabError, Problems
+from mcastlab.experiment.one_network import on_one_network
+from mcastlab.lab import new_seed
+from mcastlab.live import keeper
+from mcastlab.report.words import describe_routing
+from mcastlab.results.folder import RunFolder, check_unused, new_folder
+from mcastlab.spec.modes import MODES
+
+_LOG_NAME = "lab.log"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the lab")
+    group.add_argument("--name", help="by which other commands know it (default: the topology's)")
+    add_storing_arguments(group)
+    group.add_argument("--capture", action="store_true", help="write a pcap per link, until down")
+    add_network_arguments(parser, mode_help=f"one of {', '.join(MODES)} (default: native)")
+    parser.set_defaults(inventory=None, repeats=None, resume=None, junit=None)
+
+
+def _job(arguments: argparse.Namespace) -> Job:
+    problems = Problems()
+    if arguments.mode is None and not arguments.variant:
+        arguments.mode = "native"
+    network = make_network(arguments, problems)
+    if len(network.variants) > 1:
+        problems.add("a lab is up in one mode. Start another, with its own --name, for each.")
+    settings = read_job_settings(arguments, problems)
+    with problems.catching("--name"):
+        if arguments.name is not None:
+            address.check_name(arguments.name)
+    with problems.catching():
+        if settings.out:
+            check_unused(settings.out)
+    problems.raise_if_any()
+    topology = network.topology
+    return Job(on_one_network(topology.name, topology, network.planned, [], 1), settings)
+
+
+def _order(job: Job, name: str, terminal: Terminal) -> keeper.Order:
+    settings, (batch,), (blueprint,) = (
+        job.settings,
+        job.experiment.batches,
+        job.experiment.blueprints,
+    )
+    backend = Emulator(settings.runtime, settings.impairer)
+    if not (is_guest := needs_guest(job, terminal)):
+        backend.check(blueprint.with_captures() if settings.capture else blueprint, terminal.status)
+    return keeper.Order(
+        topology=batch.topology,
+        keywords=batch.variant_runs[0].variant.lab_keywords() | job.lab_options(),
+        backend=backend,
+        seed=new_seed() if settings.seed is None else settings.seed,
+        folder=RunFolder.claim(settings.out or new_folder(name)).path.resolve(),
+        command=job.command,
+        substitutes=job.substitutes,
+        needs_guest=is_guest,
+    )
+
+
+def _start(order: keeper.Order, claimed: socket.socket, terminal: Terminal) -> None:
+    ours, theirs = socket.socketpair()
+    with theirs, RunFolder(order.folder).open(_LOG_NAME) as log:
+        passed = claimed.fileno(), theirs.fileno()
+        process = subprocess.Popen(
+            [*keeper.command(keeper.on_host), *map(str, passed)],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            pass_fds=passed,
+            start_new_session=True,
+        )
+    try:
+        with Line(ours) as line:
+            line.send("start", order)
+            line.outcome(progress=terminal.status, notice=terminal.notice)
+    except BaseException as error:
+        if not isinstance(error, InputError | LabError):
+            process.terminate()
+        process.wait()
+        if isinstance(error, Gone):
+            raise LabError(f"the lab's process died. See {order.folder / _LOG_NAME}") from None
+        raise
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    job, terminal = _job(arguments), Terminal()
+    plan = job.experiment.blueprints[0].plan
+    name = (
+        arguments.name or "-".join(re.findall(r"[A-Za-z0-9][\w.]*", plan.topology, re.ASCII))[:40]
+    )
+    with address.claim(name := name or "lab") as claimed:
+        order = _order(job, name, terminal)
+        _start(order, claimed, terminal)
+    terminal.print(
+        f"{name} is up: {plan.topology} in {plan.mode} mode. A probe has reached every receiver.",
+        "bold",
+    )
+    if plan.routes_can_change:
+        terminal.print(describe_routing(plan))
+    terminal.print(f"The group is {plan.groups[0]}. Trials and logs go to {order.folder}")
+    terminal.print(
+        f"Try: mcastlab exec {name} {plan.named('receiver')[0]}, mcastlab measure {name}, "
+        f"mcastlab view {name}. End it with: mcastlab down {name}"
+    )
+    return 0

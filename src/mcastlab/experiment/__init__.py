@@ -1,0 +1,1 @@
+"""Variants, networks, traffic and repeats: their order, resuming, and spreading over machines."""

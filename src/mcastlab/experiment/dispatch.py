@@ -1,0 +1,68 @@
+"""Hands batches to whichever machine is free, and decides what a failure means."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from mcastlab.errors import LabError
+
+Work = TypeVar("Work")
+Outcome = TypeVar("Outcome")
+
+
+class MachineLost(LabError):
+    """The machine can take no work of any kind."""
+
+
+@dataclass(eq=False)
+class _Errand(Generic[Work]):
+    batch: Work
+    # By the machines that have tried it.
+    errors: dict[str, str] = field(default_factory=dict)
+
+
+def dispatch(
+    batches: Sequence[Work],
+    machines: Sequence[str],
+    run: Callable[[str, Work], Outcome],
+    pool: Executor,
+    announce: Callable[[str], None],
+) -> Iterator[tuple[str, Outcome]]:
+    """Yields each batch's outcome, after the name of the machine that ran it.
+
+    A batch that fails goes to a machine that has not tried it. If none can run it, that is raised
+    once all other batches have ended.
+    """
+    waiting, idle = [_Errand(batch) for batch in batches], list(machines)
+    running: dict[Future[Outcome], tuple[str, _Errand[Work]]] = {}
+    while True:
+        for machine in list(idle):
+            if errand := next((each for each in waiting if machine not in each.errors), None):
+                idle.remove(machine)
+                waiting.remove(errand)
+                running[pool.submit(run, machine, errand.batch)] = machine, errand
+        if not running:
+            break
+        for future in wait(running, return_when=FIRST_COMPLETED).done:
+            machine, errand = running.pop(future)
+            error = future.exception()
+            if isinstance(error, MachineLost):
+                announce(f"{machine} is lost, and its work goes to another: {error}")
+                waiting.insert(0, errand)
+                continue
+            if isinstance(error, LabError):
+                announce(f"A lab failed on {machine}, which goes on with other work: {error}")
+                errand.errors[machine] = str(error)
+                waiting.insert(0, errand)
+            else:
+                yield machine, future.result()
+            idle.append(machine)
+    if waiting and not idle:
+        raise LabError("no machine is left to run the rest of the study.")
+    if waiting:
+        errors = dict.fromkeys(errand.errors[idle[0]] for errand in waiting)
+        raise LabError(
+            f"no machine could run {len(waiting)} of the study's {len(batches)} batches. "
+            "All others are stored." + "".join(f"\n  - {error}" for error in errors)
+        )

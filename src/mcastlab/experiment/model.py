@@ -1,0 +1,176 @@
+"""What `run`, `study` and `bench` all come down to: cells, grouped by the network that they need."""
+
+import hashlib
+import random
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from mcastlab.backends.network import Blueprint
+from mcastlab.plan import Plan
+from mcastlab.spec.app import App
+from mcastlab.spec.modes import OVERLAY_OPTIONS
+from mcastlab.spec.pair_test import PairTest
+from mcastlab.spec.topology import Topology, plain_copy
+from mcastlab.spec.traffic import Traffic
+from mcastlab.spec.trees import PlannedTree
+from mcastlab.spec.variant import Variant
+
+
+@dataclass(frozen=True)
+class Multicast:
+    sender: str
+    traffic: Traffic
+
+
+@dataclass(frozen=True)
+class Together:
+    """All senders at once."""
+
+    traffic: Traffic
+
+
+@dataclass(frozen=True)
+class Benchmarks:
+    """Several benchmarks as one piece of work: later ones load the network by what earlier ones found."""
+
+    kinds: tuple[str, ...]
+    # Of `Lab.benchmark`.
+    keywords: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Programs:
+    """Users' own, under a watch."""
+
+    apps: tuple[App, ...]
+    duration: str | None
+    groups: tuple[str, ...]
+    join: bool
+
+
+Work = Multicast | Together | PairTest | Benchmarks | Programs
+
+
+@dataclass(frozen=True)
+class Cell:
+    """The unit that is resumed. Its key is the same whenever the experiment is described."""
+
+    key: str
+    work: Work
+
+    @property
+    def duration_s(self) -> float:
+        """The length of its traffic, where that is known beforehand."""
+        return self.work.traffic.duration_s if isinstance(self.work, Multicast | Together) else 0.0
+
+
+@dataclass(frozen=True)
+class VariantRun:
+    """The cells of one live network."""
+
+    variant: Variant
+    cells: tuple[Cell, ...]
+
+
+def with_planned_tree(variant: Variant, plan: Plan) -> Variant:
+    """The variant with its tree as planned, in place of the rule that made it.
+
+    So every repeat has the tree that was checked, and neither a user's function nor the libraries
+    of a rule need reach a guest or another machine.
+    """
+    if (overlay := plan.overlay) is None:
+        kept = {
+            name: value for name, value in variant.options.items() if name not in OVERLAY_OPTIONS
+        }
+        return replace(variant, options=kept)
+    if overlay.tree in ("fixed", "measured"):
+        return variant
+    tree = PlannedTree(overlay.tree, overlay.tree_function, plan.parents())
+    return replace(variant, options={**variant.options, "tree": tree})
+
+
+def without_tree_function(topology: Topology) -> Topology:
+    """A copy that can be pickled, for variants that bring their planned trees."""
+    plain = plain_copy(topology)
+    if callable(plain.tree):
+        plain.tree = "fixed"
+    return plain
+
+
+@dataclass(frozen=True)
+class Batch:
+    """All that is compared with each other. It runs on one machine, at one time."""
+
+    topology: Topology
+    background: PairTest | None
+    repeat: int
+    variant_runs: tuple[VariantRun, ...]
+
+    @property
+    def cells(self) -> list[Cell]:
+        return [cell for run in self.variant_runs for cell in run.cells]
+
+    def without(self, done: Collection[str | None]) -> Self:
+        """A network that never had a cell stays: it is there for its prompt."""
+        runs = []
+        for run in self.variant_runs:
+            left = tuple(cell for cell in run.cells if cell.key not in done)
+            if left or not run.cells:
+                runs.append(replace(run, cells=left))
+        return replace(self, variant_runs=tuple(runs))
+
+
+@dataclass(frozen=True)
+class Experiment:
+    name: str
+    batches: list[Batch]
+    # `batches` with the traffic that suits an emulated CPU.
+    batches_if_emulated: list[Batch]
+    # One for each different network.
+    blueprints: list[Blueprint]
+    named_variants: list[str]
+    # A hash of all that it measures. It leaves out the repeats, so that more can be added later.
+    digest: str
+    is_study: bool = False
+
+    @property
+    def cells(self) -> list[Cell]:
+        return [cell for batch in self.batches for cell in batch.cells]
+
+    def still_to_run(
+        self, done: Collection[str | None], seed: int, *, is_emulated: bool = False
+    ) -> list[Batch]:
+        """A study is shuffled. Anything else runs in the order in which it was asked for."""
+        batches = self.batches_if_emulated if is_emulated else self.batches
+        ordered = _shuffled(batches, seed) if self.is_study else batches
+        return [left for batch in ordered if (left := batch.without(done)).variant_runs]
+
+
+def _shuffled(batches: list[Batch], seed: int) -> list[Batch]:
+    """Shuffles within each repeat, so that a drift of the machine favours nothing."""
+    chance = random.Random(seed)
+
+    def mixed(items: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple(chance.sample(items, len(items)))
+
+    return [
+        replace(
+            batch,
+            variant_runs=mixed(
+                [replace(run, cells=mixed(run.cells)) for run in batch.variant_runs]
+            ),
+        )
+        for batch in sorted(mixed(batches), key=lambda batch: batch.repeat)
+    ]
+
+
+def digest_of(
+    name: str, traffic: object, beside: object, blueprints: list[Blueprint], variants: list[str]
+) -> str:
+    """Stored runs hold it, so the same input must give the same digest in every release."""
+    networks = [
+        (each.plan.model_dump_json(), getattr(each.forwarder, "name", each.forwarder))
+        for each in blueprints
+    ]
+    return hashlib.sha256(repr([name, traffic, beside, networks, *variants]).encode()).hexdigest()

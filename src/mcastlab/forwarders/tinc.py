@@ -1,0 +1,83 @@
+"""An overlay that is not ours: tinc 1.0 as a switch, on the same tree and bridges as mcastrelay."""
+
+from mcastlab.forwarders.base import CONFIG_FOLDER, Forwarder, Setup
+from mcastlab.plan.frames import ETHERNET, fragments
+from mcastlab.plan.model import MTU, Node, Plan
+
+# As large as mcastrelay's.
+_SOCKET_BYTES = 4 << 20
+_IP, _UDP, _NUMBER, _TAG = 20, 8, 4, 16
+
+
+def _tinc_name(plan: Plan, node: str) -> str:
+    """tinc allows fewer characters in a name than a topology does."""
+    return f"peer{list(plan.nodes).index(node)}"
+
+
+def _config(settings: dict[str, object]) -> str:
+    return "".join(f"{name} = {value}\n" for name, value in settings.items())
+
+
+def _setup(plan: Plan, node: Node) -> Setup | None:
+    if (relay := node.relay) is None or (overlay := plan.overlay) is None:
+        return None
+    name = _tinc_name(plan, node.name)
+    own: dict[str, object] = {
+        "Name": name,
+        "Mode": "switch",
+        "Interface": relay.tap,
+        "AddressFamily": "ipv4",
+        "BindToAddress": plan.address(node.name),
+        "MaxTimeout": 1,
+        "PingInterval": 5,
+        "UDPRcvBuf": _SOCKET_BYTES,
+        "UDPSndBuf": _SOCKET_BYTES,
+    }
+    tunnel: dict[str, object] = {
+        # mcastrelay does not encrypt either, and its tag has this length.
+        "Cipher": "none",
+        "Digest": "sha256" if overlay.auth else "none",
+        "MACLength": _TAG if overlay.auth else 0,
+        "TCPOnly": "yes" if overlay.tunnel == "tcp" else "no",
+        # While it probes a path's MTU, for some seconds, tinc sends over TCP whatever is set.
+        "PMTUDiscovery": "no",
+    }
+    files = {f"hosts/{name}": _config(tunnel)}
+    if relay.parent:
+        parent = own["ConnectTo"] = _tinc_name(plan, relay.parent)
+        files[f"hosts/{parent}"] = _config({"Address": plan.address(relay.parent)} | tunnel)
+    files["tinc.conf"] = _config(own)
+    tincd = ["tincd", "--config", CONFIG_FOLDER]
+    return Setup(
+        files={f"{CONFIG_FOLDER}/{path}": text for path, text in files.items()},
+        # tincd does not start without a key, although these peers do not check each other's.
+        commands=[[*tincd, "--generate-keys=1024"]],
+        daemon=[*tincd, "--no-detach", "--bypass-security", "--pidfile", "/run/tinc.pid"],
+    )
+
+
+def _tunnel_frames(plan: Plan, packet_bytes: int) -> list[int]:
+    """It sends each frame whole, so IP cuts a long one in two."""
+    tag = _TAG if plan.overlay and plan.overlay.auth else 0
+    return fragments(_UDP + _NUMBER + ETHERNET + packet_bytes + tag, _IP, plan.mtus[1])
+
+
+def _refuses(plan: Plan) -> str | None:
+    if plan.has_measured_tree:
+        return "it does not choose its parents. Ask for tree fixed."
+    if plan.mtus[1] > MTU:
+        return f"it carries no jumbo frames. Keep each mtu to {MTU}."
+    return None
+
+
+FORWARDER = Forwarder(
+    name="tinc",
+    mode="overlay",
+    setup=_setup,
+    programs=("tincd",),
+    needs=("tap",),
+    refuses=_refuses,
+    tunnel_frames=_tunnel_frames,
+    repairs_itself=True,
+    converges_within_s=30.0,
+)

@@ -1,0 +1,1 @@
+"""The process of a lab that stays up."""

@@ -1,0 +1,209 @@
+"""Answers the clients of a lab that stays up, each in a thread."""
+
+import os
+import socket
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, cast
+
+from mcastlab.backends.capture import capture_command
+from mcastlab.backends.emulator.node import LiveNode
+from mcastlab.control.attached import MEASURING
+from mcastlab.control.line import Gone, Line, Reply
+from mcastlab.errors import InputError, LabError
+from mcastlab.experiment.model import Work
+from mcastlab.experiment.running import perform
+from mcastlab.lab import Lab
+from mcastlab.live import programs
+from mcastlab.measure.observation import Abandoned
+from mcastlab.system import syscalls
+
+MOST_CLIENTS = 64
+_TURN_S, _GIVING_UP_S = 0.2, 60.0
+
+
+def sendable(error: Exception) -> Exception:
+    """A TypeError is a caller's wrong keyword. Anything unforeseen leaves its traceback in the log."""
+    if isinstance(error, InputError | LabError | TypeError):
+        return error
+    if isinstance(error, OSError):
+        return LabError(str(error))
+    traceback.print_exception(error)
+    return LabError(f"an unforeseen error in the lab's process: {error!r}. See its lab.log.")
+
+
+class Server:
+    """Measurements take turns. Everything else happens at once, during a trial too."""
+
+    lab: Lab
+
+    def __init__(self, tell_starter: Callable[[Reply, object], None]) -> None:
+        # Who hears of progress and notices: first the client that starts the lab.
+        self._audience: Callable[[Reply, object], None] | None = tell_starter
+        self._own = threading.local()
+        self._turn, self._measuring_for = threading.Lock(), cast(Line | None, None)
+        self._holding: dict[Line, threading.Thread] = {}
+        self._places = threading.Semaphore(MOST_CLIENTS)
+        self._last_progress, self._is_closing = "", False
+
+    def open(self, lab: Lab) -> None:
+        self.lab, self._audience = lab, None
+
+    def progress(self, message: str) -> None:
+        if (line := self._measuring_for) and line.is_gone:
+            self.lab.rig.abandoned.set()
+        if message != self._last_progress and (tell := self._audience):
+            self._last_progress = message
+            tell("progress", message)
+
+    def announce(self, message: str) -> None:
+        print(message, file=sys.stderr)
+        if tell := getattr(self._own, "tell", self._audience):
+            tell("notice", message)
+
+    def check(self) -> None:
+        """Raises if a node has gone. A trial checks by itself, and must not be disturbed."""
+        for node in () if self._turn.locked() else self.lab.rig.network.nodes.values():
+            stat = node.process_stat(cast(LiveNode, node).pid)
+            if stat.rpartition(") ")[2][:1] in ("", "Z"):
+                raise LabError(f"{node.name}: the node has been killed.")
+
+    def close(self) -> None:
+        """Gives up the measurement under way, which would take the lab's end for loss."""
+        self._is_closing = True
+        self.lab.rig.abandoned.set()
+        for line, thread in list(self._holding.items()):
+            line.hang_up()
+            thread.join(_GIVING_UP_S)
+        self._turn.acquire(timeout=_GIVING_UP_S)
+
+    def _check_open(self) -> None:
+        if self._is_closing:
+            raise LabError("the lab is being taken down.")
+
+    def serve(self, connection: socket.socket) -> None:
+        with Line(connection) as line, suppress(Gone), ExitStack() as scope:
+            self._own.tell = line.offer
+            try:
+                request, keywords = line.receive()
+                self._check_open()
+                if request != "describe":
+                    if not self._places.acquire(blocking=False):
+                        raise LabError(f"the lab has {MOST_CLIENTS} clients, which is its limit.")
+                    scope.callback(self._places.release)
+                line.send("done", getattr(self, f"_{request}")(line, **keywords))
+            except Abandoned:
+                line.send("failed", LabError("the lab was taken down during the measurement."))
+            except Gone:
+                raise
+            except Exception as error:
+                line.send("failed", sendable(error))
+
+    @contextmanager
+    def _measuring(self, line: Line, folder: Path | None = None) -> Iterator[None]:
+        """`line` is the client whose going ends it. Its programs start in `folder`."""
+        if self._turn.locked():
+            line.offer("notice", "Waiting for another measurement to end.")
+        while not self._turn.acquire(timeout=_TURN_S):
+            self._check_open()
+            if line.is_gone:
+                raise Gone
+        try:
+            self.lab.rig.abandoned.clear()
+            self._check_open()
+            if folder:
+                # Only this thread moves, and it ends with the request.
+                syscalls.enter(os.getpid(), folder=str(folder) if folder.is_dir() else "/")
+            self._measuring_for, self._audience = line, line.offer
+            yield
+        except Exception:
+            if not self.lab.rig.watched:
+                self.lab.rig.recorder.discard_unfinished()
+            raise
+        finally:
+            self._measuring_for = self._audience = None
+            self._turn.release()
+
+    def _describe(self, _line: Line) -> dict[str, Any]:
+        self.check()
+        rig, results, problem = self.lab.rig, self.lab.results, None
+        try:
+            rig.network.check_daemons()
+        except LabError as error:
+            problem = str(error).partition(" Its log ends:")[0]
+        if killed := rig.network.killed:
+            problem = problem or f"the forwarder on {', '.join(killed)} has been killed."
+        return {
+            "topology": self.lab.plan.topology,
+            "mode": self.lab.plan.mode,
+            "forwarder": rig.forwarder.name,
+            "kernel": results.environment.kernel,
+            "runtime": results.environment.runtime,
+            "emulated_cpu": results.environment.emulated_cpu,
+            "started": results.started,
+            "folder": rig.recorder.folder and str(rig.recorder.folder.path),
+            "trials": len(results.trials),
+            "measuring": self._turn.locked() or bool(rig.watched),
+            "problem": problem,
+            "nodes": {name: node.address for name, node in rig.network.nodes.items()},
+            "links": [[link.a, link.b] for link in self.lab.plan.links],
+        }
+
+    def _get(self, _line: Line, what: str) -> object:
+        if what == "links":
+            return self.lab.rig.links.states()
+        return getattr(self.lab.results if what == "environment" else self.lab, what)
+
+    def _call(
+        self,
+        line: Line,
+        method: str,
+        arguments: Sequence[object],
+        keywords: Mapping[str, object],
+        folder: Path,
+    ) -> object:
+        with ExitStack() as scope:
+            if method in MEASURING:
+                scope.enter_context(self._measuring(line, folder))
+            return getattr(self.lab, method)(*arguments, **keywords)
+
+    def _hold(
+        self, line: Line, method: str, arguments: Sequence[object], keywords: Mapping[str, object]
+    ) -> object:
+        """Answers once the block has begun, and again when the client has ended it."""
+        block, is_wanted = getattr(self.lab, method)(*arguments, **keywords), False
+        with self._measuring(line):
+            entered = block.__enter__()
+            self._holding[line] = threading.current_thread()
+        with suppress(Gone):
+            line.send("done")
+            is_wanted = line.receive()[1]
+        with self._turn, suppress(Abandoned):
+            del self._holding[line]
+            block.__exit__(*((None, None) if is_wanted else (Abandoned, Abandoned())), None)
+        return getattr(entered, "trials", []), getattr(entered, "notices", [])
+
+    def _perform(self, line: Line, work: Sequence[Work], folder: Path) -> None:
+        # A client that is suspended must not keep its turn.
+        with ThreadPoolExecutor(1) as sender, self._measuring(line, folder):
+            for each in work:
+                for trial in perform(each, self.lab):
+                    sender.submit(line.send, "trial", trial)
+
+    def _execute(self, line: Line, node: str, **command: Any) -> int:
+        return programs.run(self.lab[node], programs.Command(**command), line)
+
+    def _capture(self, line: Line, ends: tuple[str, str], words: Sequence[str]) -> int:
+        near, far = self.lab.rig.links.direction(*ends)
+        node = cast(LiveNode, self.lab.rig.network.nodes[near].outside)
+        with self.lab.rig.capturing_beside():
+            return programs.run(
+                node,
+                programs.Command([*capture_command(self.lab.plan, near, far), *words]),
+                line,
+            )

@@ -1,0 +1,126 @@
+"""A reading of every counter on the paths of one flow."""
+
+import re
+import time
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from mcastlab.backends.impairers import netem
+from mcastlab.backends.impairers.base import Drops
+from mcastlab.backends.impairers.links import Direction
+from mcastlab.backends.node import NodeHandle
+from mcastlab.forwarders.base import Forwarder, ProtocolState, RelayState, RouteState
+from mcastlab.system.netlink import ROOT
+
+_DEVICE_COLUMNS = {"rx_packets": 1, "rx_dropped": 3, "tx_packets": 9, "tx_dropped": 11}
+
+
+def protocol_counters(node: NodeHandle) -> Counter[str]:
+    """Named as "UdpInErrors", for both IP versions together."""
+    counters: Counter[str] = Counter()
+    rows = [
+        line.split() for name in ("snmp", "netstat") for line in node.read_net(name).splitlines()
+    ]
+    for (prefix, *names), (_, *values) in zip(rows[::2], rows[1::2], strict=True):
+        counters.update(
+            {prefix[:-1] + name: int(value) for name, value in zip(names, values, strict=True)}
+        )
+    for name, value in map(str.split, node.read_net("snmp6").splitlines()):
+        counters[re.sub(r"^(Ip|Icmp|Udp)6", r"\1", name)] += int(value)
+    return counters
+
+
+def kernel_counters(node: NodeHandle) -> Counter[str]:
+    """Those of the protocols, and each device's, named as "p1-eth0/rx_packets"."""
+    counters = protocol_counters(node)
+    for line in node.read_net("dev").splitlines()[2:]:
+        device, _, columns = line.partition(":")
+        for name, column in _DEVICE_COLUMNS.items():
+            counters[f"{device.strip()}/{name}"] = int(columns.split()[column])
+    for qdisc in node.qdiscs():
+        if qdisc.parent == ROOT and qdisc.handle != netem.SEGMENTER:
+            counters[f"{qdisc.interface}/qdisc_drops"] = qdisc.drops
+    return counters
+
+
+@dataclass
+class Reading:
+    """An empty one stands for the moment at which the lab was built."""
+
+    counters: dict[str, Counter[str]] = field(default_factory=dict)
+    routes: dict[str, RouteState] = field(default_factory=dict)
+    drops: dict[Direction, Drops] = field(default_factory=dict)
+    relays: dict[str, RelayState] = field(default_factory=dict)
+    time_s: float = field(default_factory=time.monotonic)
+    # For each direction of each link: its first end's interface.
+    mtus: dict[Direction, int] = field(default_factory=dict)
+    down: set[Direction] = field(default_factory=set)
+    suspended: dict[str, list[str]] = field(default_factory=dict)
+    # These two are read only after a stream that may have lost something.
+    protocols: dict[str, ProtocolState] = field(default_factory=dict)
+    forgotten: dict[Direction, str] = field(default_factory=dict)
+
+    def add(self, node: NodeHandle, forwarder: Forwarder, source: str, group: str) -> None:
+        name = node.planned.name
+        self.counters[name], self.suspended[name] = kernel_counters(node), node.suspended_daemons()
+        for interface in node.planned.interfaces:
+            self.mtus[name, interface.peer] = node.mtu(interface.name)
+            if not node.is_up(interface.name):
+                self.down.add((name, interface.peer))
+        if forwarder.read_route and node.planned.role == "router":
+            self.routes[name] = forwarder.read_route(node, source, group)
+
+    def since(self, earlier: "Reading") -> "Reading":
+        """The counters' growth, with routes and neighbours as they are now, and round trips as then."""
+        return Reading(
+            {
+                name: now - earlier.counters.get(name, Counter())
+                for name, now in self.counters.items()
+            },
+            {
+                name: _route_delta(now, earlier.routes.get(name, RouteState()))
+                for name, now in self.routes.items()
+            },
+            {ends: now.since(earlier.drops.get(ends)) for ends, now in self.drops.items()},
+            {
+                name: _relay_delta(now, earlier.relays.get(name))
+                for name, now in self.relays.items()
+            },
+            self.time_s - earlier.time_s,
+            self.mtus,
+            self.down,
+            self.suspended,
+        )
+
+
+def _relay_delta(now: RelayState, then: RelayState | None) -> RelayState:
+    if then is None:
+        return now
+    return replace(
+        now,
+        counters=now.counters - then.counters,
+        drops=now.drops - then.drops,
+        round_trips_s=then.round_trips_s,
+    )
+
+
+def _route_delta(now: RouteState, then: RouteState) -> RouteState:
+    return replace(
+        now,
+        expired=None if now.expired is None else now.expired - (then.expired or 0),
+        matched=None if now.matched is None else now.matched - (then.matched or 0),
+        forwarded={
+            name: count - then.forwarded.get(name, 0) for name, count in now.forwarded.items()
+        },
+    )
+
+
+def read_relays(nodes: Mapping[str, NodeHandle], forwarder: Forwarder) -> dict[str, RelayState]:
+    """The state of each relay that answers."""
+    relays = {}
+    for name, node in nodes.items():
+        is_awake = node.planned.relay and not node.suspended_daemons()
+        if is_awake and forwarder.read_relay and (state := forwarder.read_relay(node)):
+            relays[name] = state
+    return relays

@@ -1,0 +1,125 @@
+"""Which of a receiver's lost packets the changes to the network account for."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from mcastlab.measure.diagnosis.suspects import Gap, Shortfall, Suspect
+from mcastlab.plan.model import Path, Plan
+from mcastlab.results import OUTAGE_PACKETS, Event
+
+# More findings of one kind at one place are told as one.
+_MOST_APART = 3
+# A change is noted before it is made, which takes this long on a slow machine.
+_TAKES_EFFECT_S = 1.0
+_WORDS = {
+    "link_down": "the link went down",
+    "kill": "its forwarder was killed",
+    "crash": "it crashed",
+    "join": "its join was taking effect",
+}
+
+
+def forwarders(plan: Plan, path: Path) -> Sequence[str]:
+    return {"native": path.nodes[1:-1], "overlay": path.relays, "unicast": []}[plan.mode]
+
+
+def touches(plan: Plan, path: Path, event: Event) -> bool:
+    """Whether the event happened on the path that the receiver had when the trial began."""
+    if event.link:
+        return bool({event.link, event.link[::-1]} & set(path.links()))
+    if event.kind in ("join", "leave") or (event.kind == "crash" and event.node == path.receiver):
+        return event.node == path.receiver
+    return event.node in forwarders(plan, path)
+
+
+def _suspect(event: Event, path: Path, lost: float, *, is_cut: bool) -> Suspect:
+    node, towards = event.node or path.receiver, None
+    if event.link:
+        is_against_the_stream = event.link not in path.links() and event.link[::-1] in path.links()
+        node, towards = event.link[::-1] if is_against_the_stream else event.link
+    words = _WORDS[event.kind] if is_cut else f"lost after the event {event.kind}"
+    cause = "link_down" if is_cut and event.link else "event"
+    return Suspect(cause, node, towards, f"{words} at {max(0, event.at_s):.2f} s", lost, lost)
+
+
+def _merged(suspects: list[Suspect]) -> list[Suspect]:
+    alike: dict[Suspect, list[Suspect]] = {}
+    for suspect in suspects:
+        kind = replace(suspect, words=suspect.words.rpartition(" at ")[0], most=0, likely=0)
+        alike.setdefault(kind, []).append(suspect)
+    merged = []
+    for kind, each in alike.items():
+        lost = sum(suspect.most for suspect in each)
+        as_one = replace(kind, words=f"{kind.words}, {len(each):,} times", most=lost, likely=lost)
+        merged += each if len(each) <= _MOST_APART else [as_one]
+    return merged
+
+
+def _is_at_onset(gap: Gap, event: Event) -> bool:
+    return gap.start_s <= event.at_s + _TAKES_EFFECT_S and gap.end_s >= event.at_s
+
+
+def _nearest(events: Sequence[Event], gap: Gap) -> Event:
+    return min(events, key=lambda event: abs(gap.start_s - event.at_s))
+
+
+def _may_reach(plan: Plan, event: Event) -> bool:
+    """Whether an event can cost packets off its own path, by changing the paths."""
+    if event.kind in ("join", "leave"):
+        return False
+    node = plan.nodes[event.node] if event.node else None
+    if plan.has_measured_tree and (node is None or node.relay):
+        return True
+    return plan.routes_can_change and (node is None or node.role == "router")
+
+
+def blame(
+    plan: Plan, shortfall: Shortfall, events: Sequence[Event]
+) -> tuple[list[Suspect], list[Suspect]]:
+    """The events that surely cut the stream, and those to blame for what no counter explains."""
+    path = shortfall.path
+    # It is owed nothing from its own crash on.
+    events = [each for each in events if (each.kind, each.node) != ("crash", path.receiver)]
+    paths = (path, *shortfall.later_paths)
+    on_path = [event for event in events if any(touches(plan, each, event) for each in paths)]
+    touching = set(map(id, on_path))
+    possible = [event for event in events if id(event) in touching or _may_reach(plan, event)]
+    if shortfall.gaps is None:
+        first = [event for event in on_path if event.kind in _WORDS] or possible
+        return [], [
+            _suspect(event, path, math.inf, is_cut=event.kind in _WORDS) for event in first[:1]
+        ]
+
+    gaps, cuts = set(shortfall.gaps), []
+    joins = [event for event in on_path if event.kind == "join"]
+    for gap in sorted(
+        (gap for gap in gaps if gap.is_at_join and joins), key=lambda gap: gap.start_s
+    ):
+        gaps.remove(gap)
+        cuts.append(_suspect(_nearest(joins, gap), path, gap.lost, is_cut=True))
+    cutting = [event for event in on_path if event.kind in _WORDS and event.kind != "join"]
+    for event in cutting:
+        near = [gap for gap in gaps if _is_at_onset(gap, event)]
+        if plan.recover_s:
+            # A short failure may have been recovered from, and must not take the next one's gap.
+            near = [gap for gap in near if _nearest(cutting, gap).at_s == event.at_s]
+        if near:
+            gaps.remove(cut := max(near, key=lambda gap: (gap.lost, -gap.start_s)))
+            cuts.append(_suspect(event, path, cut.lost, is_cut=True))
+    aftermath: Counter[int] = Counter()
+    for gap in gaps:
+        earlier = [
+            index
+            for index, event in enumerate(possible)
+            if event.at_s <= gap.end_s and (gap.lost >= OUTAGE_PACKETS or _is_at_onset(gap, event))
+        ]
+        if earlier:
+            begun = [index for index in earlier if possible[index].at_s <= gap.start_s]
+            aftermath[begun[-1] if begun else earlier[0]] += gap.lost
+    after = [
+        _suspect(possible[index], path, lost, is_cut=False)
+        for index, lost in sorted(aftermath.items())
+    ]
+    return _merged(cuts), _merged(after)

@@ -1,0 +1,41 @@
+"""Why a path has no route, in the terms of the protocols on its routers."""
+
+from collections.abc import Iterator, Mapping
+
+from mcastlab.forwarders.base import ProtocolState
+from mcastlab.measure.diagnosis.suspects import Suspect
+from mcastlab.plan.model import Path, Plan
+
+
+def _faults(
+    plan: Plan, path: Path, states: Mapping[str, ProtocolState]
+) -> Iterator[tuple[str, str | None, str]]:
+    """From the receiver backwards, as joins travel."""
+    routers = [name for name in path.nodes if name in states]
+    for place in reversed(range(1, len(path.nodes) - 1)):
+        if (state := states.get(name := path.nodes[place])) is None:
+            continue
+        before, after = path.nodes[place - 1], path.nodes[place + 1]
+        for daemon in state.silent:
+            yield name, None, f"FRR's {daemon} does not answer"
+        outwards = plan.nodes[name].towards(after).name
+        if name == routers[-1] and state.members is not None and outwards not in state.members:
+            yield name, after, "FRR knows of no member of the group there"
+        for towards in (before, after):
+            for protocol, other in state.absent.get(plan.nodes[name].towards(towards).name, ()):
+                if other in routers:
+                    yield name, towards, f"FRR has no {protocol} neighbour {other}"
+        if (
+            name == routers[-1]
+            and state.designated is not None
+            and outwards not in state.designated
+        ):
+            yield name, after, "FRR is not the designated router there"
+
+
+def explain_missing_route(
+    plan: Plan, path: Path, states: Mapping[str, ProtocolState]
+) -> Suspect | None:
+    for node, towards, words in _faults(plan, path, states):
+        return Suspect("no_route", node, towards, f"no route or join: {words}")
+    return None

@@ -1,0 +1,91 @@
+"""How many groups get through, and how well a fixed load does as they grow in number."""
+
+from dataclasses import replace
+from ipaddress import ip_address
+from itertools import count, takewhile
+
+from mcastlab.errors import LabError
+from mcastlab.measure.rfc3918.search import Failure, highest
+from mcastlab.measure.runner import Runner
+from mcastlab.measure.stream import Flow
+from mcastlab.results import Metric
+from mcastlab.spec.benchmark import BenchmarkSettings
+
+_PPS = 2000.0
+
+
+def consecutive(first: str, number: int) -> list[str]:
+    return [str(ip_address(first) + index) for index in range(number)]
+
+
+def _forwarding(
+    runner: Runner, flow: Flow, settings: BenchmarkSettings, pps: float
+) -> list[Metric]:
+    trial = runner.trial(flow, settings.traffic(settings.payloads[0], pps))
+    worst = max(trial.receivers, key=lambda receiver: receiver.lost)
+    median = max(receiver.latency_us.p50 or 0 for receiver in trial.receivers) or None
+    figures = (
+        (
+            "forwarding rate",
+            "packets/s",
+            worst.received / worst.sent * (trial.offered_pps or pps),
+            trial.valid,
+        ),
+        ("loss", "%", 100 * (worst.loss or 0), trial.valid),
+        ("median latency", "µs", median, trial.is_sound),
+    )
+    subject = f"{flow.groups:,} groups" if flow.groups > 1 else "1 group"
+    return [
+        Metric(
+            name=name,
+            subject=subject,
+            unit=unit,
+            value=value if is_sound else None,
+            reason=None if is_sound else trial.doubts[0].message,
+        )
+        for name, unit, value, is_sound in figures
+    ]
+
+
+def group_metrics(
+    runner: Runner, flow: Flow, settings: BenchmarkSettings, lossless_pps: float | None
+) -> list[Metric]:
+    """The load is half the lossless rate, if that is known."""
+    plan, most = runner.rig.network.plan, settings.max_groups
+    if not runner.rig.forwarder.follows_joins:
+        most = len(list(takewhile(plan.groups.__contains__, consecutive(flow.group, most))))
+
+    def attempt(groups: float) -> Failure | None:
+        try:
+            runner.probe(replace(flow, groups=int(groups)))
+        except LabError as error:
+            runner.rig.network.check_daemons()
+            return Failure(str(error).partition("\n")[0], is_the_machines=False)
+        finally:
+            runner.leave(replace(flow, groups=int(groups)))
+        return None
+
+    found = highest(attempt, 1, 1, most, whole=True)
+    reason = found.failure.reason if found.failure else "No more were tried."
+    metrics = [
+        Metric(
+            name="capacity",
+            subject="all receivers",
+            unit="groups",
+            value=found.best or 0,
+            at_least=not found.failure,
+            reason=reason,
+        )
+    ]
+    pps = (
+        lossless_pps / 2 if lossless_pps else min(settings.max_pps, _PPS / runner.timeout_scale**2)
+    )
+    capacity = int(found.best or 0)
+    for groups in (
+        [*takewhile(lambda groups: groups < capacity, (4**power for power in count())), capacity]
+        if capacity
+        else ()
+    ):
+        metrics += _forwarding(runner, replace(flow, groups=groups), settings, pps)
+        runner.leave(replace(flow, groups=groups))
+    return metrics

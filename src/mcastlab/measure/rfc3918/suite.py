@@ -1,0 +1,216 @@
+"""Runs each benchmark, as far as the forwarder has the ability, and records it as one trial."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import get_args
+
+from mcastlab.backends.node import COMMAND_TIMEOUT_S
+from mcastlab.measure.observation import Observation
+from mcastlab.measure.rfc3918.groups import group_metrics
+from mcastlab.measure.rfc3918.membership import MembershipTest
+from mcastlab.measure.rfc3918.search import Found
+from mcastlab.measure.rfc3918.throughput import RateSearch, rate_metrics
+from mcastlab.measure.runner import Runner
+from mcastlab.measure.stream import BESIDE_PORT, Flow, Stream
+from mcastlab.measure.testers import Testers
+from mcastlab.results import BenchmarkTrial, Metric, Notice, Trial
+from mcastlab.results.benchmarks import BenchmarkKind
+from mcastlab.spec import limits
+from mcastlab.spec.benchmark import MOST_GROUPS, BenchmarkSettings
+from mcastlab.spec.limits import MAX_TTL
+from mcastlab.spec.traffic import Traffic
+
+KINDS: tuple[BenchmarkKind, ...] = get_args(BenchmarkKind)
+_PROBING_PPS = 500.0
+# Of the lossless rate. The lighter loads are for a machine that the first one saturates.
+_LOAD_SHARES = (0.5, 0.25, 0.125)
+
+
+def _latency_metrics(trial: Trial, subject: str, suffix: str) -> list[Metric]:
+    latencies = [receiver.latency_us for receiver in trial.receivers]
+    means = [latency.mean for latency in latencies if latency.mean is not None]
+    names = (
+        "least latency",
+        "mean latency",
+        "most latency",
+        "spread across receivers",
+        "p99 latency",
+    )
+    values: list[float | None] = [None] * len(names)
+    reason: str | None = trial.doubts[0].message if trial.doubts else "A receiver got nothing."
+    if trial.is_sound and len(means) == len(latencies):
+        reason = None
+        values = [
+            min(latency.min or 0 for latency in latencies),
+            round(sum(means) / len(means), 3),
+            max(latency.max or 0 for latency in latencies),
+            round(max(means) - min(means), 3),
+            max(latency.p99 or 0 for latency in latencies),
+        ]
+    return [
+        Metric(name=name + suffix, subject=subject, unit="µs", value=value, reason=reason)
+        for name, value in zip(names, values, strict=True)
+    ]
+
+
+def _lacking(reason: str, unit: str, *names: str) -> list[Metric]:
+    return [
+        Metric(name=name, subject="all receivers", unit=unit, value=None, reason=reason)
+        for name in names
+    ]
+
+
+class Suite:
+    def __init__(self, runner: Runner, flow: Flow) -> None:
+        self._runner, self._rig, self._flow = runner, runner.rig, flow
+        # By payload and settings. Other benchmarks load the network with a share of it.
+        self.lossless: dict[tuple[int, BenchmarkSettings], Found] = {}
+        self._searched_on: object = None
+        self._unused_groups = MOST_GROUPS
+
+    def _forget_outdated_searches(self, kind: BenchmarkKind) -> None:
+        """`throughput` always searches: a user may have changed the network behind the lab's back."""
+        links = self._rig.links
+        network = links.states(), list(self._rig.background), len(links.interventions)
+        if kind == "throughput" or network != self._searched_on:
+            self.lossless.clear()
+        self._searched_on = network
+
+    def _search(self, payload: int, settings: BenchmarkSettings) -> Found:
+        if (payload, settings) not in self.lossless:
+            self.lossless[payload, settings] = RateSearch(
+                self._runner, self._flow, settings, payload
+            ).run(is_mixed=False)
+        return self.lossless[payload, settings]
+
+    @contextmanager
+    def _loaded(self, payload: int, pps: float) -> Iterator[list[float]]:
+        """A second stream to the same receivers. Afterwards the list holds the rate that it reached."""
+        network, offered = self._rig.network, list[float]()
+        traffic = Traffic(payload, pps, min(limits.MAX_COUNT, round(pps * limits.MAX_TRIAL_S)))
+        self._rig.rest()
+        self._runner.drop_ageing_members()
+        self._runner.wake(self._flow)
+        with Testers(network, Stream(network.plan, self._flow, BESIDE_PORT)) as testers:
+            testers.start_receivers()
+            sender = testers.start_sender(traffic, MAX_TTL, traffic.duration_s)
+            testers.unreached(COMMAND_TIMEOUT_S, lambda: None)
+            self._rig.background.append(
+                load := f"{pps:,.0f} packets/s of {payload} B to the same group"
+            )
+            try:
+                yield offered
+            finally:
+                self._rig.background.remove(load)
+            sender.process.send_signal(signal.SIGINT)
+            offered.append(testers.results([sender], COMMAND_TIMEOUT_S)[0]["offered_pps"] or 0)
+
+    def _latency(self, payload: int, settings: BenchmarkSettings) -> list[Metric]:
+        found, subject = self._search(payload, settings), f"{payload} B"
+        pps = min(_PROBING_PPS / self._runner.timeout_scale, (found.best or _PROBING_PPS) / 10)
+        traffic = settings.traffic(payload, pps)
+        metrics = _latency_metrics(self._runner.trial(self._flow, traffic), subject, "")
+        if found.best is None:
+            return metrics + _lacking(
+                "There is no lossless rate to take a share of.", "µs", "mean latency under load"
+            )
+        for share in _LOAD_SHARES:
+            with self._loaded(payload, share * found.best) as offered:
+                trial = self._runner.trial(self._flow, traffic)
+            if trial.timing_valid or self._runner.timeout_scale > 1:
+                break
+        load = Metric(name="load", subject=subject, unit="packets/s", value=round(offered[0], 1))
+        return [*metrics, load, *_latency_metrics(trial, subject, " under load")]
+
+    def _membership(self, suffix: str = "") -> list[Metric]:
+        self._unused_groups += limits.MAX_NODES
+        return MembershipTest(self._runner, self._flow).run(self._unused_groups, suffix)
+
+    def _join_delay(self, settings: BenchmarkSettings) -> list[Metric]:
+        if not self._rig.forwarder.follows_joins:
+            return _lacking(
+                f"{self._rig.forwarder.name} does not follow joins.",
+                "ms",
+                "join delay",
+                "leave delay",
+            )
+        payload, metrics = settings.payloads[0], self._membership()
+        if (best := self._search(payload, settings).best) is None:
+            return metrics + _lacking(
+                "There is no lossless rate to take a share of.", "ms", "join delay under load"
+            )
+        with self._loaded(payload, _LOAD_SHARES[1] * best) as offered:
+            loaded = self._membership(" under load")
+        return [
+            *metrics,
+            Metric(
+                name="load", subject=f"{payload} B", unit="packets/s", value=round(offered[0], 1)
+            ),
+            *loaded,
+        ]
+
+    def _metrics(self, kind: BenchmarkKind, settings: BenchmarkSettings) -> list[Metric]:
+        is_unicast = self._rig.network.plan.mode == "unicast"
+        match kind:
+            case "throughput":
+                return [
+                    metric
+                    for size in settings.payloads
+                    for metric in rate_metrics(self._search(size, settings), size)
+                ]
+            case "mixed" if is_unicast:
+                return _lacking("All of its traffic is unicast.", "packets/s", "rate")
+            case "mixed":
+                searches = {
+                    size: RateSearch(self._runner, self._flow, settings, size)
+                    for size in settings.payloads
+                }
+                return [
+                    metric
+                    for size, search in searches.items()
+                    for metric in rate_metrics(search.run(is_mixed=True), size)
+                ]
+            case "latency":
+                return [
+                    metric for size in settings.payloads for metric in self._latency(size, settings)
+                ]
+            case "join_delay":
+                return self._join_delay(settings)
+            case "groups" if is_unicast:
+                return _lacking("Unicast has no groups.", "groups", "capacity")
+        known = self.lossless.get((settings.payloads[0], settings))
+        return group_metrics(self._runner, self._flow, settings, known.best if known else None)
+
+    def run(self, kind: BenchmarkKind, settings: BenchmarkSettings) -> BenchmarkTrial:
+        recorder, observation = self._rig.recorder, Observation(self._rig)
+        earlier = len(recorder.results.trials)
+        self._forget_outdated_searches(kind)
+        with recorder.labelling(step_of=kind):
+            metrics = self._metrics(kind, settings)
+        trial = BenchmarkTrial(
+            **observation.trial_fields(),
+            id=recorder.next_id(),
+            kind=kind,
+            cpu=observation.load(),
+            metrics=metrics,
+            steps=[trial.id for trial in recorder.results.trials[earlier:]],
+            valid=True,
+            timing_valid=not recorder.results.environment.emulated_cpu,
+        )
+        if trial.interventions:
+            changes = "; ".join(trial.interventions)
+            reason = f"The network was changed during the benchmark: {changes}."
+            trial.valid = False
+            trial.warnings.append(Notice(code="changed_meanwhile", message=reason))
+            for metric in trial.metrics:
+                metric.value, metric.at_least, metric.reason = None, False, reason
+        if not trial.timing_valid:
+            trial.warnings.append(
+                Notice(
+                    code="emulated_cpu",
+                    message="The CPU is emulated, so times say nothing of real hardware.",
+                )
+            )
+        recorder.add_trial(trial)
+        return trial

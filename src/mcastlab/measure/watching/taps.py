@@ -1,0 +1,149 @@
+"""The watcher on each end host: what leaves it, what reaches it, and the memberships that it holds."""
+
+import json
+import subprocess
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from typing import Any
+
+from mcastlab.backends.network import Network
+from mcastlab.backends.pipes import Conversation
+from mcastlab.measure.stream import Flow, Stream
+from mcastlab.measure.watching.outputs import Outputs
+from mcastlab.plan.model import Plan, is_source_specific
+from mcastlab.results import Notice
+from mcastlab.spec import limits
+from mcastlab.spec.topology import END_HOSTS
+
+_LARGE_RING, _SMALL_RING, _ALL_RINGS = 32 << 20, 2 << 20, 512 << 20
+
+
+@dataclass(frozen=True)
+class FlowKey:
+    source: str
+    group: str
+    port: int
+
+    @classmethod
+    def of(cls, tally: Any) -> "FlowKey":
+        return cls(tally["source"], tally["group"], tally["port"])
+
+
+class Tap:
+    def __init__(self, network: Network, name: str) -> None:
+        self.name, self._node = name, network.nodes[name].outside
+        self.scope, planned = ExitStack(), network.plan.nodes[name]
+        self._outputs = Outputs(self._node, self.scope)
+        inputs = [*self._outputs.devices, *(port.name for port in planned.interfaces)]
+        # What reaches a sender is of no account.
+        self._inputs = [*dict.fromkeys(() if planned.role == "sender" else inputs)]
+        self.file = self._node.scratch_file("sightings")
+        # What it has seen, once it has stopped. Its device 0 is the output, and then come the inputs.
+        self.report: Any = None
+
+    def _memberships(self, plan: Plan, group: str) -> list[dict[str, str | None]]:
+        if plan.nodes[self.name].role != "receiver":
+            return []
+        wanted = {
+            (
+                Stream(plan, Flow(sender, group), 0).device(self.name),
+                plan.address(sender, like=group) if is_source_specific(group) else None,
+            )
+            for sender in plan.named("sender")
+        }
+        return [{"device": device, "source": source} for device, source in wanted]
+
+    def start(self, plan: Plan, groups: Iterable[str], *, is_impaired: bool) -> None:
+        self._outputs.prepare(is_impaired=is_impaired)
+        hosts = sum(node.role in END_HOSTS for node in plan.nodes.values())
+        role = plan.nodes[self.name].role
+        outgoing = (
+            min(_LARGE_RING, _ALL_RINGS // len(plan.named("sender")))
+            if role == "sender"
+            else _SMALL_RING
+        )
+        incoming = min(_LARGE_RING, _ALL_RINGS // hosts)
+        order = {
+            "ports": [
+                {"name": self._outputs.watched, "outgoing": True, "ring_bytes": outgoing},
+                *(
+                    {"name": name, "outgoing": False, "ring_bytes": incoming}
+                    for name in self._inputs
+                ),
+            ],
+            "groups": {group: self._memberships(plan, group) for group in groups},
+            "file": str(self._node.outlet(self.file)),
+            "most_packets": min(
+                limits.MAX_RECORDS_WITH_EVENTS, limits.MAX_SCRATCH_RECORDS // hosts
+            ),
+        }
+        process = self._node.start(
+            ["mcastperf", "tap"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        )
+        self.scope.callback(self.file.unlink, missing_ok=True)
+        self._talk = self.scope.enter_context(closing(Conversation(self._node, process)))
+        self.tell(json.dumps(order))
+        self.answer()
+
+    def look_ahead_of_impairments(self) -> None:
+        if not self._outputs.is_mirrored:
+            self._outputs.mirror()
+            self.tell(f"move {self._outputs.watched}")
+            self.answer()
+
+    def tell(self, line: str) -> None:
+        self._talk.say(line)
+
+    def answer(self) -> Any:
+        return json.loads(self._talk.wait_for_line())
+
+    def collect(self) -> None:
+        """Takes the answer to "stop", and brings the file of its sightings."""
+        self.report = self.answer()
+        self._node.collect(self.file)
+
+    def departures(self) -> dict[FlowKey, Any]:
+        """The tally of each flow that left during the watch."""
+        left = (each for each in self.report["flows"] if each["device"] == 0 and each["packets"])
+        return {FlowKey.of(each): each for each in left}
+
+    def arrivals(self, key: FlowKey) -> dict[str, Any]:
+        """By device, the tally of that flow."""
+        came = (each for each in self.report["flows"] if each["device"] and FlowKey.of(each) == key)
+        return {self._inputs[each["device"] - 1]: each for each in came}
+
+    def arrived(self) -> set[FlowKey]:
+        """The flows that came during the watch."""
+        came = (each for each in self.report["flows"] if each["device"] and each["packets"])
+        return set(map(FlowKey.of, came))
+
+    def faults(self) -> Iterator[Notice]:
+        who = f"The watcher on {self.name}"
+        if count := self.report["dropped"]:
+            yield Notice(
+                code="watcher_drops",
+                message=f"{who} could not keep up, and missed {count:,} frames.",
+            )
+        if count := self.report["over_limit"]:
+            yield Notice(
+                code="watch_limit",
+                message=f"{who} reached its limit, and left out {count:,} packets.",
+            )
+
+
+@dataclass(frozen=True)
+class HeldMembership:
+    """The lab's own, which timed events can end and renew."""
+
+    tap: Tap
+    group: str
+
+    def say(self, line: str) -> None:
+        self.tap.tell(f"{line} {self.group}")
+
+
+def ask_all(taps: Sequence[Tap], line: str) -> dict[str, Any]:
+    for tap in taps:
+        tap.tell(line)
+    return {tap.name: tap.answer() for tap in taps}

@@ -1,0 +1,344 @@
+"""One watch, from its taps' start to its trials."""
+
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, nullcontext, suppress
+from dataclasses import replace
+from itertools import product
+from typing import Self
+
+from mcastlab.errors import LabError
+from mcastlab.measure.diagnosis import switches
+from mcastlab.measure.observation import Observation
+from mcastlab.measure.paths_seen import PATHS_EVERY_S, now_and_then
+from mcastlab.measure.runner import Runner
+from mcastlab.measure.schedule import PRUNING_S, Audience, Schedule
+from mcastlab.measure.stream import Flow
+from mcastlab.measure.waiting import WAIT_S
+from mcastlab.measure.watching import notices
+from mcastlab.measure.watching.course import Course
+from mcastlab.measure.watching.flow_trial import Findings, FlowTrial
+from mcastlab.measure.watching.matching import FlowFiles, match
+from mcastlab.measure.watching.memberships import Memberships, read_filter
+from mcastlab.measure.watching.sockets import SocketDrops
+from mcastlab.measure.watching.taps import FlowKey, HeldMembership, Tap, ask_all
+from mcastlab.results import Notice, WatchedTrial
+from mcastlab.spec import limits
+from mcastlab.spec.topology import END_HOSTS
+
+_TICK_S, _SOCKETS_EVERY_S = 0.1, 0.2
+
+
+class Watch:
+    """Measures what programs send to some groups, for the length of a `with` block."""
+
+    def __init__(
+        self, runner: Runner, groups: Sequence[str], *, join: bool, on_cue: bool = False
+    ) -> None:
+        """With `on_cue` the plan's events count from `start_events`, and the caller tells the notices."""
+        self.groups = list(groups)
+        # Both are filled when the block ends. There is a trial for each source, group and port.
+        self.trials: list[WatchedTrial] = []
+        self.notices: list[Notice] = []
+        self._runner, self._rig, self._join, self._on_cue = runner, runner.rig, join, on_cue
+        self._network, self._plan = runner.rig.network, runner.rig.network.plan
+        self._flows = [Flow(*pair) for pair in product(self._plan.named("sender"), groups)]
+        self._main_group = self._plan.groups[0] if self._plan.groups[0] in groups else groups[0]
+        self._scope, self._is_ending = ExitStack(), threading.Event()
+        self._waiting_events, self._events_from_s = list(self._plan.events), float("inf")
+        self._convergence_s: dict[Flow, float] = {}
+        self._is_undone = False
+
+    def __enter__(self) -> Self:
+        self._rig.check_not_watching()
+        if self._is_ending.is_set():
+            raise LabError("a watch runs once. Make a new one.")
+        with ExitStack() as scope:
+            self._open_the_way(scope)
+            self._start_taps(scope)
+            self._hold_memberships(scope)
+            self._begin(scope)
+            self._scope = scope.pop_all()
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        with self._scope:
+            self._is_ending.set()
+            if error is None:
+                self._timekeeper.result()
+                self._conclude()
+        if self._plan.events and not isinstance(error, KeyboardInterrupt | SystemExit):
+            with suppress(LabError) if error else nullcontext():
+                self._runner.restore()
+
+    def start_events(self) -> None:
+        self._events_from_s = time.monotonic()
+
+    def check(self) -> None:
+        """Raises if an event has failed, or a daemon has died."""
+        if self._timekeeper.done():
+            self._timekeeper.result()
+
+    def _route(self, groups: list[str]) -> None:
+        self._rig.links.rerouter.wait()
+        self._network.route_groups(groups)
+
+    def _open_the_way(self, scope: ExitStack) -> None:
+        plan = self._plan
+        self._rig.watched.extend(self.groups)
+        scope.callback(self._rig.watched.clear)
+        if new := [group for group in self.groups if not plan.has_group(group)]:
+            scope.callback(self._route, plan.groups)
+            self._route([*plan.groups, *new])
+        self._runner.drop_ageing_members()
+        for flow in self._flows:
+            start_s = time.monotonic()
+            # If nothing arrives, the trial is there to say so.
+            with suppress(LabError):
+                self._runner.wake(flow)
+            self._convergence_s[flow] = self._runner.convergence_s.get(
+                flow, round(time.monotonic() - start_s, 3)
+            )
+
+    def _start_taps(self, scope: ExitStack) -> None:
+        hosts = (name for name, node in self._plan.nodes.items() if node.role in END_HOSTS)
+        taps = self._taps = {name: Tap(self._network, name) for name in hosts}
+        self._senders = [taps[name] for name in self._plan.named("sender")]
+        self._others = [tap for tap in taps.values() if tap not in self._senders]
+        scope.callback(
+            self._network.on_each_node,
+            lambda name: taps[name].scope.close() if name in taps else None,
+        )
+        plan, links = self._runner.survey.plan, self._rig.links
+        impaired = {near for near, _ in links.worst()}
+
+        def start(name: str) -> None:
+            if name in taps:
+                taps[name].start(plan, self.groups, is_impaired=name in impaired)
+
+        self._network.on_each_node(start)
+        links.before_impairing.append(self._before_impairing)
+        scope.callback(links.before_impairing.clear)
+
+    def _before_impairing(self, name: str) -> None:
+        if name in self._taps:
+            self._taps[name].look_ahead_of_impairments()
+
+    def _hold_memberships(self, scope: ExitStack) -> None:
+        """The taps take over from the probes' receivers. Without `join` nobody does."""
+        receivers, self._audiences = self._plan.named("receiver"), []
+        for group in self.groups if self._join else ():
+            members = {name: HeldMembership(self._taps[name], group) for name in receivers}
+            self._audiences.append(Audience(group, group == self._main_group, members, None))
+            for member in members.values():
+                member.say("join")
+        ask_all(self._others, "wait")
+        for flow in self._flows:
+            self._runner.leave(flow)
+        if not self._join and self._network.follows_joins:
+            time.sleep(PRUNING_S)
+        self._schedule = Schedule(self._rig, self._audiences)
+        scope.callback(self._undo_events)
+        self._schedule.prepare()
+
+    def _undo_events(self) -> None:
+        if self._plan.events and not self._is_undone:
+            self._is_undone = True
+            self._schedule.undo()
+
+    def _begin(self, scope: ExitStack) -> None:
+        rig, nodes = self._rig, self._network.nodes
+        self._clocks = {tap.name: self._network.compare_clocks(tap.name) for tap in self._senders}
+        self._courses = {flow: Course(self._runner.survey, flow) for flow in self._flows}
+        self._filters = {
+            name: {group: read_filter(nodes[name], group) for group in self.groups}
+            for name in self._taps
+        }
+        # So that all which arrives during the watch has been seen to leave.
+        time.sleep(self._hold_s(has_changed=False))
+        rig.links.reseed(rig.recorder.seed_for(f"watch {len(rig.recorder.results.trials)}"))
+        self._sockets = {name: SocketDrops(nodes[name]) for name in self._plan.named("receiver")}
+        self._observation = Observation(rig)
+        self._began_ns = {
+            name: nodes[name].wall_clock_ns()
+            - round((time.monotonic() - self._observation.start) * 1e9)
+            for name in self._taps
+        }
+        ask_all(self._others, "begin")
+        ask_all(self._senders, "begin")
+        if not self._on_cue:
+            self.start_events()
+        thread = scope.enter_context(ThreadPoolExecutor(1, "watch"))
+        scope.callback(self._is_ending.set)
+        self._timekeeper: Future[None] = thread.submit(self._keep_time)
+
+    def _hold_s(self, *, has_changed: bool) -> float:
+        by_sender = {flow.sender: course for flow, course in self._courses.items()}
+        return max(course.hold_s(has_changed=has_changed) for course in by_sender.values())
+
+    def _keep_time(self) -> None:
+        """Makes the events happen, and samples what leaves no trace."""
+        chores = [
+            now_and_then(_TICK_S, self._observation.watch.sample, self._network.check_daemons),
+            now_and_then(_SOCKETS_EVERY_S, *(each.sample for each in self._sockets.values())),
+        ]
+        if self._plan.events and self._plan.routing == "ospf":
+            paths = (course.paths.note for course in self._courses.values())
+            chores.append(now_and_then(PATHS_EVERY_S, *paths))
+        events, left_s = self._waiting_events, 0.0
+        while not self._is_ending.wait(left_s):
+            while events and self._events_from_s + events[0].at_s <= time.monotonic():
+                self._schedule.apply(events.pop(0))
+            for chore in chores:
+                chore()
+            due_s = self._events_from_s + events[0].at_s if events else float("inf")
+            left_s = max(0, min(_TICK_S, due_s - time.monotonic()))
+
+    def _stop_taps(self) -> None:
+        """Call it once the senders' watch has ended."""
+        time.sleep(self._hold_s(has_changed=bool(self._observation.events())))
+        ask_all(self._others, "end")
+        for each in self._sockets.values():
+            each.finish()
+        time.sleep(WAIT_S * self._runner.timeout_scale)
+        for taps in (self._others, self._senders):
+            for tap in taps:
+                tap.tell("stop")
+            for tap in taps:
+                tap.collect()
+
+    def _conclude(self) -> None:
+        rig, observation = self._rig, self._observation
+        rig.links.before_impairing.clear()
+        ask_all(self._senders, "end")
+        duration_s, cpu = time.monotonic() - observation.start, observation.load()
+        members = {
+            group: {name for name in self._sockets if self._network.nodes[name].is_member(group)}
+            for group in self.groups
+        }
+        rig.progress("waiting for the last packets")
+        self._stop_taps()
+        measured = self._measured()
+        history = [each for each in rig.links.rerouter.history if each[0].at_s >= observation.start]
+        dead = set(filter(self._network.is_killed, self._plan.nodes))
+        for flow in {Flow(sender, key.group) for sender, key in measured}:
+            for graph in (*(graph for _, graph in history), None):
+                self._courses[flow].paths.note(graph)
+            self._courses[flow].read_counters(dead, members[flow.group])
+        # The notices say more than this would, and it is said only once.
+        self._runner.survey.newly_unrouted()
+        self.notices = list(self._notices(measured))
+        findings = Findings(
+            taps=self._taps,
+            sockets=self._sockets,
+            memberships={
+                name: Memberships(
+                    name, self._filters[name], tap.report["changes"], self._began_ns[name]
+                )
+                for name, tap in self._taps.items()
+            },
+            absent={each.group: each.absent_at_start for each in self._audiences}
+            if self._join
+            else None,
+            main_group=self._main_group,
+            duration_s=duration_s,
+            fields=observation.trial_fields() | {"cpu": cpu},
+            seen=replace(
+                observation.circumstances(), moved_peers=self._runner.survey.moved_peers()
+            ),
+            reroutes=[
+                each.model_copy(update={"at_s": each.at_s - observation.start})
+                for each, _ in history
+            ],
+            notices=self.notices,
+        )
+        # Clocks are compared over links that work.
+        self._undo_events()
+        for tap in self._senders:
+            self.trials += self._trials(
+                findings, tap, [key for sender, key in measured if sender == tap.name]
+            )
+        for trial in self.trials:
+            trial.together = [other.id for other in self.trials if other is not trial]
+            trial.diagnosis += switches.floods(self._network, trial.unwanted(), dead)
+            rig.recorder.add_trial(trial)
+        for notice in () if self._on_cue else self.notices:
+            rig.announce(notice.message)
+
+    def _measured(self) -> list[tuple[str, FlowKey]]:
+        """The flows that get a trial: the largest, in the order of the groups."""
+        packets = {
+            (tap.name, key): tally["packets"]
+            for tap in self._senders
+            for key, tally in tap.departures().items()
+            if key.group in self.groups
+        }
+        kept = sorted(packets, key=packets.__getitem__, reverse=True)[: limits.MAX_WATCHED_FLOWS]
+        return sorted(kept, key=lambda flow: (self.groups.index(flow[1].group), flow[1].port))
+
+    def _notices(self, measured: list[tuple[str, FlowKey]]) -> Iterator[Notice]:
+        yield from notices.unwatched(
+            self._plan, list(self._taps.values()), self.groups, set(measured)
+        )
+        if left := self._waiting_events:
+            more = f" and {len(left) - 1:,} more" if left[1:] else ""
+            yield Notice(
+                code="events_not_reached",
+                message=f"The watch ended before the event {left[0]}{more}.",
+            )
+        if not measured:
+            yield from (fault for tap in self._senders for fault in tap.faults())
+            senders, groups = (
+                ", ".join(names) for names in (self._plan.named("sender"), self.groups)
+            )
+            yield Notice(
+                code="nothing_sent",
+                message=f"Nothing left {senders} for {groups} during the watch.",
+            )
+
+    def _files(self, sender: str, key: FlowKey, scope: ExitStack) -> FlowFiles:
+        trial_id, folder = self._rig.recorder.next_id(), self._rig.recorder.folder
+        names = {name: f"{trial_id}-{name}.csv.gz" for name in (sender, *self._sockets)}
+        if folder:
+            return FlowFiles(
+                key,
+                trial_id,
+                {name: folder.create(f"records/{file}") for name, file in names.items()},
+            )
+        paths = {
+            name: self._network.nodes[sender].outside.scratch_file(file)
+            for name, file in names.items()
+        }
+        for path in paths.values():
+            scope.callback(path.unlink, missing_ok=True)
+        return FlowFiles(key, trial_id, paths)
+
+    def _trials(
+        self, findings: Findings, sender: Tap, keys: list[FlowKey]
+    ) -> Iterator[WatchedTrial]:
+        if not keys:
+            return
+        self._rig.progress(f"matching the packets of {sender.name}")
+        clocks, folder = self._clocks[sender.name](), self._rig.recorder.folder
+        with ExitStack() as scope:
+            for group in dict.fromkeys(key.group for key in keys):
+                course = self._courses[Flow(sender.name, group)]
+                flows = [self._files(sender.name, key, scope) for key in keys if key.group == group]
+                ports = course.ports(
+                    self._taps, [flow.key for flow in flows], findings.fields["events"]
+                )
+                for files, matched in zip(flows, match(sender, flows, ports, clocks), strict=True):
+                    trial = FlowTrial(findings, course, files, matched).make(
+                        clocks, self._convergence_s[course.flow]
+                    )
+                    if folder:
+                        stored = {
+                            name: str(path.relative_to(folder.path))
+                            for name, path in files.paths.items()
+                        }
+                        trial.records = stored[sender.name]
+                        for receiver in trial.receivers:
+                            receiver.records = stored[receiver.name]
+                    yield trial

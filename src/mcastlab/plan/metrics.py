@@ -1,0 +1,29 @@
+"""What each link costs a route."""
+
+from collections.abc import Sequence
+
+from mcastlab.plan.model import Link, Routing
+from mcastlab.spec.limits import MAX_COST
+
+
+def _milliseconds(link: Link) -> float:
+    """Its cost, or else its delay. Routes are the same both ways, so that is the mean of both."""
+    return link.cost or 500 * (link.forward.delay_s + link.backward.delay_s)
+
+
+def ospf_costs(links: Sequence[Link]) -> list[int]:
+    """Where some link has only a delay, all are scaled by the largest power of ten that fits."""
+    values = list(map(_milliseconds, links))
+    scales = (
+        (1000, 100, 10, 1)
+        if any(link.cost is None and _milliseconds(link) for link in links)
+        else (1,)
+    )
+    scale = next((scale for scale in scales if scale * max(values) <= MAX_COST), 1)
+    return [max(1, round(scale * value)) for value in values]
+
+
+def link_metrics(links: Sequence[Link], routing: Routing) -> list[int]:
+    if routing == "ospf":
+        return ospf_costs(links)
+    return [round(1e6 * _milliseconds(link)) if routing == "delay" else 0 for link in links]

@@ -1,0 +1,77 @@
+"""The way from each sender to each receiver, as planned and as things turn out."""
+
+from collections.abc import Iterable, Mapping
+
+from mcastlab.plan import addressing
+from mcastlab.plan.graph import Graph
+from mcastlab.plan.model import Mode, Path, Plan
+from mcastlab.plan.multicast import add_multicast_routes
+from mcastlab.plan.overlay import is_one_tree, overlay_path
+
+
+def stream_path(
+    graph: Graph,
+    mode: Mode,
+    parents: Mapping[str, str | None],
+    entries: Mapping[str, str],
+    sender: str,
+    receiver: str,
+) -> Path | None:
+    if mode == "overlay":
+        return overlay_path(graph, parents, entries, sender, receiver)
+    nodes = (
+        graph.tree(sender).path(receiver) if mode == "native" else graph.routed(sender, receiver)
+    )
+    return (
+        Path(sender=sender, receiver=receiver, nodes=nodes, hops=graph.hops(nodes))
+        if nodes
+        else None
+    )
+
+
+def over_routes(plan: Plan, graph: Graph) -> Plan:
+    """The plan with the paths that those routes give. One that they cut off stays as it was."""
+    parents = plan.parents()
+    paths = [
+        stream_path(graph, plan.mode, parents, plan.entries, path.sender, path.receiver) or path
+        for path in plan.paths
+    ]
+    return plan.model_copy(update={"paths": paths})
+
+
+def along_tree(
+    plan: Plan, parents: Mapping[str, str | None], graph: Graph | None = None
+) -> Plan | None:
+    """The plan with the paths that result from those parents, if they join all its peers in a tree."""
+    if parents.keys() != plan.parents().keys() or not is_one_tree(parents):
+        return None
+    nodes = {
+        name: node.model_copy(
+            update={"relay": node.relay.model_copy(update={"parent": parents[name]})}
+        )
+        for name, node in plan.nodes.items()
+        if node.relay
+    }
+    return over_routes(
+        plan.model_copy(update={"nodes": plan.nodes | nodes}), graph or Graph.of(plan)
+    )
+
+
+def rerouted(plan: Plan, down: Iterable[tuple[str, str]]) -> tuple[Plan, Graph]:
+    """The plan with static routes that go around the directions that are down, and their graph."""
+    intact, senders = Graph.of(plan), plan.named("sender")
+    graph = intact.without(down)
+    nodes = {
+        name: node.model_copy(update={"routes": [], "multicast_routes": []})
+        for name, node in plan.nodes.items()
+    }
+    if plan.mode == "native":
+        add_multicast_routes(graph, nodes, senders)
+    addressing.add_routes(graph, addressing.number_subnets(intact, senders), nodes)
+    return over_routes(plan.model_copy(update={"nodes": nodes}), graph), graph
+
+
+def for_receivers(plan: Plan, names: Iterable[str]) -> Plan:
+    """The plan with only the paths to those receivers."""
+    kept = set(names)
+    return plan.model_copy(update={"paths": [path for path in plan.paths if path.receiver in kept]})

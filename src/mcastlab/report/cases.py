@@ -1,0 +1,216 @@
+"""What a claim covers. A case is one network, under one set of conditions, with one traffic."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import fmean
+
+from mcastlab.report.estimates import Estimate, Quantity, show_value
+from mcastlab.report.scenarios import Scenario, StreamSection, twins
+from mcastlab.report.words import listing, traffic_of
+from mcastlab.results import Trial, WatchedTrial
+
+# The trials that one observation needs: one, or one of each variant that it compares.
+Repeat = tuple[Trial, ...]
+_ENOUGH = 3
+TOO_FEW = "not measurable here"
+# From here on, a time is easier to read in ms.
+MANY_US = 10_000
+
+
+def is_enough(kept: int, total: int) -> bool:
+    """Whether what was kept can carry a verdict: three, or else most of what there is."""
+    return kept >= _ENOUGH or 2 * kept > total
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    topology: str
+    # The topology with its conditions.
+    place: str
+    traffic: str
+    payload_bytes: int
+    # `None` for a program's flow, which has no set rate.
+    pps: float | None
+    # Empty if it was never run.
+    repeats: Sequence[Repeat]
+
+    @classmethod
+    def of(cls, place: str, repeats: Sequence[Repeat]) -> "Case":
+        trial = repeats[0][0]
+        pps = None if isinstance(trial, WatchedTrial) else trial.intended_pps
+        return cls(trial.topology, place, traffic_of(trial), trial.payload_bytes, pps, repeats)
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """The same in each variant."""
+        return self.place, self.traffic
+
+    @property
+    def trials(self) -> list[Trial]:
+        return [trial for repeat in self.repeats for trial in repeat]
+
+    def kept(self, quantity: Quantity) -> list[Repeat]:
+        return [repeat for repeat in self.repeats if all(map(quantity.holds_in, repeat))]
+
+
+def _cases(
+    found: Iterable[Scenario], repeats_in: Callable[[StreamSection], Iterable[Repeat]]
+) -> list[Case]:
+    return [
+        Case.of(scenario.title, repeats)
+        for scenario in found
+        for section in scenario.sections
+        if (repeats := list(repeats_in(section)))
+    ]
+
+
+def cases_of(found: Iterable[Scenario], variant: str) -> list[Case]:
+    return _cases(found, lambda section: zip(section.variants.get(variant, [])))
+
+
+def paired_cases(found: Iterable[Scenario], base: str, other: str) -> list[Case]:
+    return _cases(found, lambda section: twins(section, base, other))
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """How much of some cases has trials that are valid for a quantity."""
+
+    cases: Sequence[Case]
+    quantity: Quantity
+
+    @cached_property
+    def kept(self) -> list[Repeat]:
+        return [repeat for case in self.cases for repeat in case.kept(self.quantity)]
+
+    @cached_property
+    def set_aside(self) -> list[Repeat]:
+        repeats = (repeat for case in self.cases for repeat in case.repeats)
+        return [repeat for repeat in repeats if not all(map(self.quantity.holds_in, repeat))]
+
+    @cached_property
+    def measured(self) -> list[Case]:
+        return [
+            case
+            for case in self.cases
+            if is_enough(len(case.kept(self.quantity)), len(case.repeats))
+        ]
+
+    @property
+    def is_complete(self) -> bool:
+        return len(self.measured) == len(self.cases)
+
+    @property
+    def is_enough(self) -> bool:
+        return is_enough(len(self.measured), len(self.cases))
+
+    def lowest_rates(self) -> list[Case]:
+        """The cases below the lowest rate at which one was not measured."""
+        missing = [case.pps or 0 for case in self.cases if case not in self.measured]
+        gap = min(missing, default=math.inf)
+        return [case for case in self.cases if case.pps and case.pps < gap]
+
+    def whole_topologies(self) -> list[Case]:
+        """The cases of those topologies on which all were measured."""
+        gaps = {case.topology for case in self.cases if case not in self.measured}
+        return [case for case in self.cases if case.topology not in gaps]
+
+    def share(self, noun: str = "trials") -> str:
+        """Such as "39 of 75 cases", or "4 of 6 trials" where no whole case is missing."""
+        total = len(self.kept) + len(self.set_aside)
+        if self.cases[1:] and not self.is_complete:
+            cases = f"{len(self.measured):,} of {len(self.cases):,} cases"
+            if any(case.repeats[1:] for case in self.cases):
+                return f"{len(self.kept):,} of {total:,} {noun}, enough for {cases}"
+            return cases
+        if self.set_aside:
+            return f"{len(self.kept):,} of {total:,} {noun}"
+        return f"{total:,} {noun}" if total > 1 else f"one {noun.removesuffix('s')}"
+
+    def words(self, noun: str = "trials") -> str:
+        """The share, and the rates that it reaches."""
+        share = self.share(noun)
+        if self.is_complete or not self.is_enough or len({case.pps for case in self.cases}) == 1:
+            return share
+        lowest = self.lowest_rates()
+        if not lowest:
+            return f"{share}{rate_words(self.measured, ', up to ')}"
+        above = [case for case in self.measured if case not in lowest]
+        reach = rate_words(above, " up to ").removesuffix(" packets/s")
+        more = f", and {len(above):,} more{reach}" if above else ""
+        return f"{share} (all{rate_words(lowest, ' up to ')}{more})"
+
+
+def rate_words(cases: Iterable[Case], lead: str = "") -> str:
+    """The highest rate of the cases. Empty if they are programs' flows."""
+    top = max((case.pps or 0 for case in cases), default=0)
+    return f"{lead}{show_value(top)} packets/s" if top else ""
+
+
+def topology_words(topologies: Iterable[str]) -> str:
+    names = list(dict.fromkeys(topologies))
+    return and_list(sorted(names)) if len(names) <= 4 else f"{len(names)} topologies"
+
+
+def and_list(words: Sequence[str]) -> str:
+    return f"{listing(words[:-1])} and {words[-1]}" if words[1:] else words[0]
+
+
+def span(values: Iterable[float], unit: str = "") -> str:
+    """From the least to the most."""
+    ordered = sorted(values)
+    ends = dict.fromkeys(map(show_value, (ordered[0], ordered[-1])))
+    return f"{' to '.join(ends)} {unit}".rstrip()
+
+
+def span_us(values: Iterable[float]) -> str:
+    """From the least time to the most, in ms where that is easier to read."""
+    ordered = sorted(values)
+    if ordered[-1] < MANY_US:
+        return span(ordered, "µs")
+    if ordered[0] < 1e3:
+        return f"{show_value(ordered[0], 'µs')} to {show_value(ordered[-1] / 1e3, 'ms')}"
+    return span((value / 1e3 for value in ordered), "ms")
+
+
+def range_words(trials: Sequence[Trial]) -> str:
+    """The topologies and the traffic of some trials."""
+    own = [trial for trial in trials if not isinstance(trial, WatchedTrial)]
+    flows = {traffic_of(trial) for trial in trials if isinstance(trial, WatchedTrial)}
+    traffic = sorted(flows) if len(flows) <= 2 else [f"{len(flows)} flows"]
+    if own:
+        payloads = span((trial.payload_bytes for trial in own), "B")
+        traffic.append(f"{payloads} at {span((trial.intended_pps for trial in own), 'packets/s')}")
+    return f"{topology_words(trial.topology for trial in trials)}, with {and_list(traffic)}"
+
+
+def across(by_case: Iterable[Sequence[float]]) -> Estimate | None:
+    """The mean of the cases' means, so that each case weighs the same however many trials it kept.
+
+    Where most cases have repeats, the interval comes from those (Welch and Satterthwaite). Otherwise
+    it comes from the spread of the cases, which holds their real differences too, and so errs wide.
+    """
+    estimates = [estimate for values in by_case if (estimate := Estimate.of(values))]
+    means, count = [each.mean for each in estimates], sum(each.count for each in estimates)
+    repeated = [(each.error**2, each.count) for each in estimates if each.error is not None]
+    if 2 * len(repeated) <= len(estimates):
+        spread = Estimate.of(means)
+        return spread and replace(spread, count=count)
+    # A case with one trial is taken to vary as much as the most varying one.
+    widest = max((variance * trials, trials) for variance, trials in repeated)
+    parts = repeated + [widest] * (len(estimates) - len(repeated))
+    total = sum(variance for variance, _ in parts)
+    weights = sum(variance**2 / (trials - 1) for variance, trials in parts)
+    freedom = round(total**2 / weights, 6) if weights else 1
+    return Estimate.around(fmean(means), count, math.sqrt(total) / len(estimates), freedom)
+
+
+def worst_loss(trials: Iterable[Trial]) -> float:
+    """At any one receiver, as a share."""
+    return max((receiver.loss or 0 for trial in trials for receiver in trial.receivers), default=0)
+
+
+def flattened(repeats: Iterable[Repeat]) -> list[Trial]:
+    return [trial for repeat in repeats for trial in repeat]

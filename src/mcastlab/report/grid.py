@@ -1,0 +1,94 @@
+"""A table for a reader, as the page and the terminal both show it. It has no empty column."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from itertools import groupby
+from typing import Generic, NamedTuple, TypeVar
+
+R = TypeVar("R")
+UNKNOWN = "n/a"
+
+
+class Cell(NamedTuple):
+    text: str
+    # Whether the figure is not valid.
+    is_void: bool = False
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Field(Generic[R]):
+    """A column, and how to fill it from a row's subject."""
+
+    heading: str
+    read: Callable[[R], Cell | str]
+    _: KW_ONLY
+    # A heading above it and its like neighbours.
+    group: str = ""
+    is_text: bool = False
+    # What says nothing if every row has it, as "0" does of duplicates.
+    usual: str = ""
+
+
+class Row(NamedTuple):
+    cells: list[Cell]
+    # The page's `data-` attributes.
+    marks: Mapping[str, str]
+
+
+class Heading(NamedTuple):
+    text: str
+    group: str
+    is_text: bool
+
+
+@dataclass(frozen=True)
+class Grid:
+    headings: list[Heading]
+    # Rows that belong together.
+    bodies: list[list[Row]]
+    # Why figures are missing.
+    notes: list[str]
+
+    @property
+    def groups(self) -> list[tuple[str, int]]:
+        """The upper headings, each with the number of columns that it spans."""
+        spans = groupby(heading.group for heading in self.headings)
+        return [(group, len(list(members))) for group, members in spans]
+
+    @property
+    def rows(self) -> list[Row]:
+        return [row for body in self.bodies for row in body]
+
+
+def _cell(content: Cell | str) -> Cell:
+    if isinstance(content, str):
+        return Cell(content)
+    return content._replace(is_void=False) if content.text in ("", UNKNOWN) else content
+
+
+def grid_of(
+    fields: Sequence[Field[R]],
+    bodies: Iterable[Iterable[R]],
+    marks: Callable[[R], Mapping[str, str]] = lambda _: {},
+) -> Grid:
+    filled = [
+        [Row([_cell(field.read(each)) for field in fields], marks(each)) for each in body]
+        for body in bodies
+    ]
+    rows = [row for body in filled for row in body]
+    kept = [
+        place
+        for place, field in enumerate(fields)
+        if any(row.cells[place].text not in ("", UNKNOWN, field.usual) for row in rows)
+    ]
+    notes = (cell.note for row in rows for cell in row.cells if cell.text == UNKNOWN and cell.note)
+    return Grid(
+        [Heading(fields[at].heading, fields[at].group, fields[at].is_text) for at in kept],
+        [
+            [Row([row.cells[at] for at in kept], row.marks) for row in body]
+            for body in filled
+            if body
+        ],
+        list(dict.fromkeys(notes)),
+    )

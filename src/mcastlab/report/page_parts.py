@@ -1,0 +1,22 @@
+"""The tables and sentences that the report's templates ask for, as Jinja's filters."""
+
+from mcastlab.report import mean_grids, setting_grids, trial_grids
+from mcastlab.report.pair_words import details
+from mcastlab.report.service_words import service_words
+from mcastlab.report.words import listing
+
+FILTERS = {
+    "conditions_grid": setting_grids.conditions_grid,
+    "content_grid": trial_grids.content_grid,
+    "cost_grid": mean_grids.cost_grid,
+    "delivery_grid": mean_grids.delivery_grid,
+    "details": details,
+    "listing": listing,
+    "pair_grid": trial_grids.pair_grid,
+    "receiver_grid": trial_grids.receiver_grid,
+    "receiver_means_grid": mean_grids.receiver_means_grid,
+    "routing_sentences": setting_grids.routing_sentences,
+    "service": service_words,
+    "trial_grid": trial_grids.trial_grid,
+    "variants_grid": setting_grids.variants_grid,
+}

@@ -1,0 +1,1 @@
+"""What a user declares: topologies, impairments, events, traffic, variants and thresholds."""

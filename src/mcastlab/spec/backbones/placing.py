@@ -1,0 +1,171 @@
+"""Makes a topology of a graph: its routers and links, and the hosts and peers on it."""
+
+import random
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+import networkx as nx
+
+from mcastlab.errors import InputError, Problems
+from mcastlab.spec import limits, units
+from mcastlab.spec.backbones import geography
+from mcastlab.spec.backbones.files import read_graph
+from mcastlab.spec.backbones.naming import RECEIVER_PREFIX, SENDER, Names
+from mcastlab.spec.topology import Site, Topology
+
+Ends = tuple[Hashable, Hashable]
+_MOST_NAMED = 6
+
+
+def _some(names: Iterable[str]) -> str:
+    listed = list(names)
+    more = f" and {len(listed) - _MOST_NAMED:,} more" if listed[_MOST_NAMED:] else ""
+    return ", ".join(listed[:_MOST_NAMED]) + more
+
+
+class _Backbone:
+    """The part of a graph that the sender is in."""
+
+    def __init__(self, graph: Any, sender: object) -> None:
+        self.names, self.notes = Names(graph), list[str]()
+        self.origin = self.names.find(sender)
+        simple = nx.Graph(graph.edges())
+        simple.add_nodes_from(graph)
+        reached = nx.node_connected_component(simple, self.origin)
+        self.nodes = [node for node in graph if node in reached]
+        if apart := [self.names.of[node] for node in graph if node not in reached]:
+            self.notes.append(f"Left out, as no link leads there from the sender: {_some(apart)}.")
+        known = geography.positions(graph)
+        self.positions = {node: known[node] for node in self.nodes if node in known}
+        self.delays_s = self._delays(graph, geography.with_guesses(simple, self.positions))
+
+    def _delays(self, graph: Any, placed: dict[Hashable, geography.Position]) -> dict[Ends, float]:
+        """The delay of each direction that the graph lists."""
+        problems, unit, kept = Problems(), graph.graph.get("delay_unit", "ms"), set(self.nodes)
+        delays_s: dict[Ends, float] = {}
+        listed, guessed, unknown = Counter[Ends](), dict[str, None](), list[str]()
+        for one, other, attributes in graph.edges(data=True):
+            if one == other or one not in kept:
+                continue
+            title = f"{self.names.of[one]}-{self.names.of[other]}"
+            with problems.catching(f"link {title}"):
+                delay_s = geography.stated_delay_s(attributes, unit)
+                if delay_s is None and placed:
+                    distance_km = geography.great_circle_km(placed[one], placed[other])
+                    delay_s = distance_km / geography.KM_PER_S
+                    lacking = (end for end in (one, other) if end not in self.positions)
+                    guessed |= dict.fromkeys(self.names.of[end] for end in lacking)
+                if delay_s is None:
+                    unknown.append(title)
+                listed[one, other] += 1
+                delays_s[one, other] = min(delay_s or 0, delays_s.get((one, other), delay_s or 0))
+        if 0 < len(unknown) < listed.total():
+            problems.add(
+                f"other links have a delay or a dist, but not {_some(unknown)}, "
+                "and there are no coordinates to work one out from."
+            )
+        problems.raise_if_any()
+        if unknown:
+            self.notes.append(
+                "The graph has no delays, lengths or coordinates, so links have none."
+            )
+        if guessed:
+            self.notes.append(
+                f"Put amid their neighbours, for want of coordinates: {_some(guessed)}. "
+                "The delays of their links are guesses."
+            )
+        if parallel := listed.total() - len(listed):
+            self.notes.append(
+                f"Of parallel links only the quickest is kept, and {parallel:,} are not."
+            )
+        return delays_s
+
+    def choose(self, what: str, asked: Any, among: Sequence[Hashable], seed: int) -> list[Hashable]:
+        """The nodes that a list names, or a sample. One seed's smaller samples lie in its larger."""
+        if type(size := units.plain(asked)) is int:
+            if not 1 <= size <= len(among):
+                raise InputError(
+                    f"{what}: a sample has 1 to {len(among):,} nodes here, not {size}."
+                )
+            chosen = set(random.Random(f"{what} {seed}").sample(among, len(among))[:size])
+        else:
+            problems, chosen = Problems(), set()
+            for each in (
+                [asked] if isinstance(asked, str) or not isinstance(asked, Iterable) else asked
+            ):
+                with problems.catching(what):
+                    if (node := self.names.find(each)) not in self.nodes:
+                        raise InputError(f"no link leads from the sender to {each}.")
+                    chosen.add(node)
+            problems.raise_if_any()
+        return [node for node in self.nodes if node in chosen]
+
+    def add_links(self, net: Topology) -> None:
+        done: set[Ends] = set()
+        for (one, other), delay_s in self.delays_s.items():
+            # netem keeps whole microseconds.
+            delay, ends = f"{round(delay_s * 1e6)}us", (self.names.of[one], self.names.of[other])
+            if (other, one) in done:
+                net.impair(*ends, one_way=True, delay=delay)
+            else:
+                net.link(*ends, delay=delay)
+            done.add((one, other))
+
+
+def _is(asked: object, word: str) -> bool:
+    return isinstance(asked, str) and asked == word
+
+
+def _title(stem: str, receivers: int | None, peers: str | None, seed: int) -> str:
+    """Sets topologies of one graph apart, as a study needs."""
+    parts = [receivers and f"{receivers} receiver{'' if receivers == 1 else 's'}", peers]
+    return ", ".join(str(part) for part in (stem[:40], *parts, seed and f"seed {seed}") if part)
+
+
+def make_topology(
+    source: Any, sender: object, receivers: object, peers: object, seed: int, name: str | None
+) -> Topology:
+    graph, stem = read_graph(source)
+    if len(graph) > limits.MAX_NODES:
+        raise InputError(
+            f"{stem} has {len(graph):,} nodes, past the limit of {limits.MAX_NODES:,}."
+        )
+    problems = Problems()
+    with problems.catching(stem):
+        backbone = _Backbone(graph, sender)
+        others = [node for node in backbone.nodes if node != backbone.origin]
+        if not others:
+            raise InputError(f"{sender} has no link to any other node.")
+        is_to_all = _is(receivers, "all")
+        served = others if is_to_all else backbone.choose("receivers", receivers, others, seed)
+        if _is(peers, "routers"):
+            relaying, placement = backbone.nodes, None
+        elif _is(peers, "hosts"):
+            relaying, placement = [], "hosts as peers"
+        else:
+            relaying = backbone.choose("peers", peers, backbone.nodes, seed)
+            placement = f"{len(relaying)} of the routers as peers"
+    problems.raise_if_any()
+
+    title = _title(stem, None if is_to_all else len(served), placement, seed)
+    net, names = Topology(name or title, routing="delay"), backbone.names
+    net.backbone, net.notes = (
+        _title(f"{stem} from {names.of[backbone.origin]}", None, placement, 0),
+        backbone.notes,
+    )
+    sites = {
+        node: Site(names.labels[node], backbone.positions.get(node)) for node in backbone.nodes
+    }
+    net.sender(SENDER, peer=backbone.origin not in relaying)
+    net.sites[SENDER] = sites[backbone.origin]
+    for node in backbone.nodes:
+        net.router(names.of[node], peer=node in relaying)
+        net.sites[names.of[node]] = sites[node]
+    net.link(SENDER, names.of[backbone.origin])
+    backbone.add_links(net)
+    for node in served:
+        host = net.receiver(RECEIVER_PREFIX + names.of[node], peer=node not in relaying)
+        net.link(names.of[node], host)
+        net.sites[host.name] = sites[node]
+    return net

@@ -1,0 +1,103 @@
+"""Where a YAML file declares each thing, so that the checks which Python shares can name the line."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+from mcastlab.errors import InputError, Located, Problems
+from mcastlab.spec.limits import MAX_YAML_FAULTS
+
+
+@dataclass(frozen=True)
+class Place:
+    """A value of a file with its line. What Python declares is at a place without a file."""
+
+    file: str = ""
+    line: int = 0
+    # A single value, or a list or a dictionary of places.
+    content: Any = None
+    # Whether it is text without quotes, which alone can be null or left out.
+    is_bare: bool = False
+
+    @property
+    def parts(self) -> Mapping[Any, "Place"]:
+        if isinstance(self.content, list):
+            return dict(enumerate(self.content))
+        return self.content if isinstance(self.content, dict) else {}
+
+    @property
+    def value(self) -> Any:
+        """The content without its lines."""
+        if isinstance(self.content, list):
+            return [part.value for part in self.content]
+        if isinstance(self.content, dict):
+            return {key: part.value for key, part in self.content.items()}
+        return self.content
+
+    def __getitem__(self, key: object) -> "Place":
+        """That part, or else an empty place on this line."""
+        if isinstance(self.content, list) and isinstance(key, int) and key < len(self.content):
+            return self.content[key]  # type: ignore[no-any-return]
+        return self.parts.get(key) or self.holding(None)
+
+    def holding(self, content: object) -> Self:
+        return replace(self, content=content, is_bare=False)
+
+    def only(self, *keys: str) -> "Place":
+        """A place that takes the blame for those keys, and for nothing else."""
+        return Place(content={key: self.parts[key] for key in keys if key in self.parts})
+
+    def locate(self, problem: str) -> str:
+        if not self.file or isinstance(problem, Located):
+            return problem
+        return Located(self.file, self.line, problem.replace("=True", ": true"))
+
+    def error(self, problem: str) -> InputError:
+        return InputError(self.locate(problem))
+
+    def _quoted_in(self, problem: str) -> "Place | None":
+        if isinstance(self.content, str):
+            return self if repr(self.content) in problem else None
+        return next(filter(None, (part._quoted_in(problem) for part in self.parts.values())), None)
+
+    def _culprit(self, problem: str) -> "Place":
+        """A check's message begins with the keyword at fault, or quotes the value."""
+        keyword = self.parts.get(re.split("[ :]", problem, maxsplit=1)[0], self)
+        return keyword._quoted_in(problem) or keyword
+
+    @contextmanager
+    def blamed(self, problems: Problems, where: str = "") -> Iterator[Problems]:
+        """Like `problems.catching`, with the line. So is what is added to the problems it yields."""
+        own = Problems()
+        with own.catching():
+            yield own
+        for problem in own.found:
+            if not isinstance(problem, Located):
+                problem = self._culprit(problem).locate(f"{where}: {problem}" if where else problem)
+            problems.add(problem)
+        if self.file and len(problems.found) > MAX_YAML_FAULTS:
+            problems.add(self.locate(f"the checks stop here, after {MAX_YAML_FAULTS} errors."))
+            raise problems.error()
+
+
+NOWHERE = Place()
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The YAML file that a topology or a study was read from. It is empty for one from Python."""
+
+    whole: Place = NOWHERE
+    # What its relative paths begin at.
+    folder: Path | None = None
+    # Parts that could not be read. They are told with what the checks find in the rest.
+    faults: tuple[str, ...] = ()
+    # By the name of a topology's or study's attribute, the place of each of its items.
+    places: Mapping[str, list[Place]] = field(default_factory=dict)
+
+    def of(self, attribute: str, index: int) -> Place:
+        places = self.places.get(attribute, [])
+        return places[index] if index < len(places) else NOWHERE

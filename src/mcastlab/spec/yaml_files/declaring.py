@@ -1,0 +1,229 @@
+"""Makes the calls that a YAML file stands for, and notes the line of each."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from mcastlab.errors import InputError, Problems
+from mcastlab.spec.app import App
+from mcastlab.spec.limits import MAX_YAML_FAULTS
+from mcastlab.spec.origin import Origin, Place
+from mcastlab.spec.profiles import BUILT_IN_PROFILES
+from mcastlab.spec.study import Study
+from mcastlab.spec.topology import Topology
+from mcastlab.spec.trees import PlannedTree
+from mcastlab.spec.yaml_files import keys
+from mcastlab.spec.yaml_files.document import read_document
+
+_TOPOLOGY_KEYWORDS = ("groups", "rendezvous", "tree", "routing", "reroute", "timers")
+_SCHEDULE_KEYS = ("events", "churn", "channel_changes")
+# The attributes of a topology that its calls add to.
+_DECLARED = ("nodes", "links", "impairments", "switches", "router_lines", "apps", "containers")
+
+
+class _Lines:
+    """Notes a place for each item that a call adds to those attributes."""
+
+    def __init__(self, target: Topology | Study, attributes: Sequence[str]) -> None:
+        self._target = target
+        self.places: dict[str, list[Place]] = {attribute: [] for attribute in attributes}
+
+    def note(self, place: Place) -> None:
+        for attribute, places in self.places.items():
+            places += [place] * (len(getattr(self._target, attribute)) - len(places))
+
+    @contextmanager
+    def at(self, place: Place) -> Iterator[Any]:
+        """Yields the place's value, and notes the place for what is declared meanwhile."""
+        yield place.value
+        self.note(place)
+
+
+def _with_tree(keywords: dict[str, Any]) -> dict[str, Any]:
+    """Parents that are written out stand in for a rule."""
+    if isinstance(tree := keywords.get("tree"), dict):
+        return keywords | {"tree": PlannedTree("custom", "parents", tree["parents"])}
+    return keywords
+
+
+def _declare_events(target: Topology | Study, key: str, section: Place, lines: _Lines) -> None:
+    for entry in section.content:
+        with lines.at(entry) as given:
+            nodes = given.pop("nodes", [])
+            if key == "events":
+                target.at(given.pop("time"), given.pop("action"), *nodes, **given)
+            else:
+                (target.churn if key == "churn" else target.change_channels)(*nodes, **given)
+
+
+def _from_graph(graph: Place, folder: Path) -> Topology:
+    keywords = graph.value
+    data = {key: keywords.pop(key) for key in ("nodes", "edges") if key in keywords}
+    if ("file" in keywords) == bool(data):
+        raise InputError("graph needs either a file, or nodes and edges.")
+    return Topology.from_graph(data or folder / keywords.pop("file"), **keywords)
+
+
+def _command_beside(command: Sequence[str] | str, folder: Path) -> Sequence[str] | str:
+    """Only a word's form can tell that it is a path: the program's has a slash, and others ./ or ../"""
+    # The plan's checks tell what is wrong with it.
+    with suppress(InputError):
+        return [
+            f"{folder}/{word.removeprefix('./')}"
+            if word.startswith(("./", "../")) or (index == 0 and word.find("/") > 0)
+            else word
+            for index, word in enumerate(App.of("", command).argv)
+        ]
+    return command
+
+
+def _volume_beside(volume: str, folder: Path) -> str:
+    is_relative = volume.find(":/") > 0 and not volume.startswith("/")
+    return f"{folder}/{volume}" if is_relative else volume
+
+
+class _TopologyCalls:
+    def __init__(self, net: Topology, whole: Place, folder: Path) -> None:
+        self._net, self._whole, self._folder = net, whole, folder.resolve()
+        self.lines = _Lines(net, (*_DECLARED, "events"))
+        self.lines.note(whole["graph"])
+
+    def make_all(self) -> None:
+        """Nodes and links come in the file's order, which settles addresses and ties of routes."""
+        net, lines = self._net, self.lines
+        roles: dict[str, Callable[..., object]] = {
+            "senders": net.sender,
+            "receivers": net.receiver,
+            "hosts": net.host,
+            "routers": net.router,
+        }
+        for key, section in self._whole.parts.items():
+            if key in _SCHEDULE_KEYS:
+                _declare_events(net, key, section, lines)
+            for name, entry in section.parts.items():
+                if key in roles:
+                    with lines.at(entry) as given:
+                        roles[key](**given)
+                elif key == "lans":
+                    self._lan(name, entry)
+                elif key in ("links", "chains"):
+                    self._chain(entry, "ends" if key == "links" else "nodes")
+        # These come after the links wherever they stand, as they change what a link was given.
+        for entry in self._whole["impairments"].parts.values():
+            with lines.at(entry) as given:
+                net.impair(*given.pop("ends"), **given)
+        for router, entry in self._whole["configurations"].parts.items():
+            for line in entry.content:
+                with lines.at(line) as given:
+                    net.configure(router, given)
+        self._programs()
+
+    def _lan(self, name: str, entry: Place) -> None:
+        with self.lines.at(entry) as given:
+            given.pop("members", None)
+            self._net.lan(name, **given)
+        for member in entry["members"].parts.values():
+            with self.lines.at(member) as given:
+                self._net.link(name, given)
+
+    def _chain(self, entry: Place, key: str) -> None:
+        for ends in pairwise(entry[key].content):
+            with self.lines.at(
+                entry.holding({**entry.parts, key: entry.holding([*ends])})
+            ) as given:
+                self._net.link(*given.pop(key), **given)
+
+    def _programs(self) -> None:
+        net, folder = self._net, self._folder
+        for node, entry in self._whole["containers"].parts.items():
+            with self.lines.at(entry) as given:
+                if "volumes" in given:
+                    given["volumes"] = [_volume_beside(each, folder) for each in given["volumes"]]
+                net.container(node, **given)
+        for entry in self._whole["apps"].parts.values():
+            with self.lines.at(entry) as given:
+                # In an image of the user's own, a path is that image's.
+                if given["node"] not in net.containers:
+                    given["command"] = _command_beside(given["command"], folder)
+                net.app(**given)
+
+
+def _topology(whole: Place, name: str, folder: Path, faults: Problems) -> Topology | None:
+    """`None` if it rests on a graph that cannot be had."""
+    net = None if "graph" in whole.parts else Topology(name)
+    if net is None:
+        with whole["graph"].blamed(faults):
+            net = _from_graph(whole["graph"], folder)
+        if net is None:
+            return None
+    for keyword, value in _with_tree(whole.only("name", *_TOPOLOGY_KEYWORDS).value).items():
+        setattr(net, keyword, value)
+    calls = _TopologyCalls(net, whole, folder)
+    calls.make_all()
+    net.origin = Origin(whole, folder, places=calls.lines.places)
+    return net
+
+
+def _read(path: Path, kind: str, faults: Problems) -> Place:
+    """Raises if too little of the file can be read for the checks to go on with."""
+    document = read_document(path, faults)
+    if document is None:
+        needs = "senders, receivers and links" if kind == "topology" else "topologies"
+        raise InputError(f"{path} is empty. A {kind} needs {needs}.")
+    given = document.parts.keys()
+    if kind == "topology" and "topologies" in given:
+        raise document["topologies"].error(
+            f"this is a study, where a topology is wanted. Run it with: mcastlab study {path}"
+        )
+    if kind == "study" and "topologies" not in given and given & {"senders", "links", "graph"}:
+        raise document.error(
+            f"this is a topology, where a study is wanted. Run it with: mcastlab run {path}"
+        )
+    with faults.catching():
+        whole = keys.FILES[kind].read(document, f"a {kind}", faults)
+        if len(faults.found) <= MAX_YAML_FAULTS:
+            return whole
+    if len(faults.found) > MAX_YAML_FAULTS:
+        raise InputError(*faults.found[:MAX_YAML_FAULTS], f"{path} has more, which are left out.")
+    raise faults.error()
+
+
+def read_topology(path: Path) -> Topology:
+    """Faults that leave the rest readable stay in its `origin`, for the plan to tell with its own."""
+    faults = Problems()
+    net = _topology(_read(path, "topology", faults), path.stem, path.parent, faults)
+    if net is None:
+        raise faults.error()
+    net.origin = replace(net.origin, faults=tuple(faults.found))
+    return net
+
+
+def read_study(path: Path) -> Study:
+    """The topologies that it names are loaded when it is expanded, and its faults told then."""
+    faults = Problems()
+    whole = _read(path, "study", faults)
+    keywords = {key: value for key, value in whole.value.items() if key not in _SCHEDULE_KEYS}
+    sources: list[tuple[Place, Topology | str]] = []
+    for number, entry in enumerate(whole["topologies"].content, 1):
+        if isinstance(entry.content, str):
+            sources.append((entry, entry.content))
+        elif inline := _topology(entry, f"{path.stem} {number}", path.parent, faults):
+            sources.append((entry, inline))
+    keywords["topologies"] = [source for _, source in sources]
+    if isinstance(traffic := keywords.get("traffic"), str) and traffic not in BUILT_IN_PROFILES:
+        keywords["traffic"] = path.parent.absolute() / traffic
+    if "overlay" in keywords:
+        keywords["overlay"] = _with_tree(keywords["overlay"])
+    for name, variant in (keywords.get("variants") or {}).items():
+        keywords["variants"][name] = _with_tree(variant)
+    study = Study(**{"name": path.stem, **keywords})
+    lines = _Lines(study, ["events"])
+    for key, section in whole.parts.items():
+        if key in _SCHEDULE_KEYS:
+            _declare_events(study, key, section, lines)
+    places = lines.places | {"topologies": [entry.holding(None) for entry, _ in sources]}
+    study.origin = Origin(whole, path.parent, tuple(faults.found), places)
+    return study

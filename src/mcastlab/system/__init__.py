@@ -1,0 +1,1 @@
+"""This machine: its abilities, its programs and its system calls."""

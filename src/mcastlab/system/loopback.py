@@ -1,0 +1,22 @@
+"""Who is at the other end of a TCP connection within this machine."""
+
+import socket
+import sys
+from pathlib import Path
+
+_LOCAL, _REMOTE, _UID, _INODE = 1, 2, 7, 9
+
+
+def _as_printed(address: tuple[str, int]) -> str:
+    host, port = address
+    return f"{int.from_bytes(socket.inet_aton(host), sys.byteorder):08X}:{port:04X}"
+
+
+def peer_uid(connection: socket.socket) -> int | None:
+    """The owner of the other socket of an IPv4 connection. `None` if this kernel does not hold it."""
+    ends = _as_printed(connection.getpeername()), _as_printed(connection.getsockname())
+    for row in map(str.split, Path("/proc/self/net/tcp").read_text().splitlines()[1:]):
+        # A socket that has been closed has no inode, and is listed as root's.
+        if (row[_LOCAL], row[_REMOTE]) == ends and row[_INODE] != "0":
+            return int(row[_UID])
+    return None

@@ -1,0 +1,86 @@
+"""Finds the programs that the lab runs, whatever sudo has done to PATH."""
+
+import os
+import shutil
+import sys
+import sysconfig
+from collections.abc import Iterable
+from pathlib import Path
+
+from mcastlab.errors import LabError
+
+# Where scripts/setup unpacks what must not be installed: daemons that would start on the host.
+PRIVATE_FOLDER = Path(sys.prefix, "libexec", "mcastlab")
+
+# Built with the lab, and linked statically.
+OWN = ("mcastperf", "mcastrelay", "mcastwire", "mcastpause")
+
+# The script that starts FRR's programs on a node.
+FRR = "mcastlab-frr"
+
+_PACKAGES = {
+    "bash": "bash",
+    "bridge": "iproute2",
+    "ifconfig": "net-tools",
+    "ip": "iproute2",
+    "iperf3": "iperf3",
+    "mmdebstrap": "mmdebstrap",
+    "mnexec": "mininet",
+    "modprobe": "kmod",
+    "nft": "nftables",
+    "pimd": "pimd",
+    "ping": "iputils-ping",
+    "qemu-system-x86_64": "qemu-system-x86",
+    "smcrouted": "smcroute",
+    "tc": "iproute2",
+    "tcpdump": "tcpdump",
+    "tincd": "tinc",
+}
+
+
+def search_path() -> str:
+    own = [sysconfig.get_path("scripts"), str(PRIVATE_FOLDER / "usr" / "sbin")]
+    inherited = os.environ.get("PATH", "").split(os.pathsep)
+    # `pip install --user` and `--prefix` put our programs beside the command, not the interpreter.
+    beside = (
+        [str(Path(sys.argv[0]).resolve().parent)] if Path(sys.argv[0]).name == "mcastlab" else []
+    )
+    system = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"]
+    return os.pathsep.join(dict.fromkeys(filter(None, own + beside + inherited + system)))
+
+
+def environment() -> dict[str, str]:
+    return {**os.environ, "PATH": search_path()}
+
+
+def find(program: str) -> str | None:
+    return shutil.which(program, path=search_path())
+
+
+def missing_packages(programs: Iterable[str]) -> list[str]:
+    """The packages of Debian and Ubuntu that hold those of the programs that are not installed."""
+    absent = (program for program in programs if program in _PACKAGES and not find(program))
+    return sorted({_PACKAGES[program] for program in absent})
+
+
+def install_command(packages: Iterable[str]) -> str:
+    return f"sudo apt install --no-install-recommends {' '.join(packages)}"
+
+
+def missing(programs: Iterable[str]) -> str | None:
+    """What is not installed and how to get it, if anything."""
+    absent = [program for program in dict.fromkeys(programs) if not find(program)]
+    if not absent:
+        return None
+    if packages := missing_packages(absent):
+        otherwise = install_command(packages)
+    elif set(absent) <= {*OWN, FRR}:
+        otherwise = "reinstall mcastlab"
+    else:
+        return f"{', '.join(absent)} not found. Install it, or add its folder to PATH"
+    return f"{', '.join(absent)} not found. In a checkout run sudo scripts/setup; elsewhere, {otherwise}"
+
+
+def require(programs: Iterable[str]) -> None:
+    if problem := missing(programs):
+        raise LabError(problem)

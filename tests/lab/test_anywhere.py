@@ -1,0 +1,26 @@
+"""The emulator's side of what tests/system/test_hosts.py asks of physical hosts."""
+
+import anywhere
+from helpers import cli
+
+
+def test_events_tests_and_captures():
+    anywhere.check_events_tests_and_captures(cli)
+
+
+def test_benchmarks():
+    anywhere.check_benchmarks(cli)
+
+
+def test_a_new_forwarder_is_one_file(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", anywhere.checkout_with_new_forwarders())
+    anywhere.check_new_forwarders(cli)
+
+
+def test_routing():
+    anywhere.write_two_cores()
+    anywhere.check_routing(cli)
+
+
+def test_users_programs():
+    anywhere.check_users_programs(cli)

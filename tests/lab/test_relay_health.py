@@ -1,0 +1,106 @@
+"""What a relay tells its operator: status, metrics, health and the log."""
+
+import json
+import signal
+import socket
+import struct
+from datetime import UTC, datetime
+from http.client import HTTPResponse
+
+import pytest
+from helpers import planted, relay_status, wait_for
+from prometheus_client.parser import text_string_to_metric_families
+from relays import GROUP, assert_carried, at, log_until, wait_for_stream
+from sockets import joined, say
+
+from mcastlab import Lab, Topology
+
+METRICS = ("127.0.0.1", 9702)
+
+
+@pytest.fixture(scope="module")
+def lab():
+    net = Topology("hosts")
+    net.lan("lan", net.sender("a"), net.receiver("b"))
+    with Lab(net, "unicast") as lab:
+        yield lab
+
+
+def connect(node):
+    return node.in_network(lambda: socket.create_connection(METRICS, 30))
+
+
+def fetch(node, request):
+    with connect(node) as stream:
+        stream.sendall(f"{request} HTTP/1.1\r\nHost: relay\r\n\r\n".encode())
+        with HTTPResponse(stream) as response:
+            response.begin()
+            return response.status, response.read().decode()
+
+
+def sample(node, name, **labels):
+    families = text_string_to_metric_families(fetch(node, "GET /metrics")[1])
+    (value,) = (
+        sample.value
+        for family in families
+        for sample in family.samples
+        if sample.name == f"mcastrelay_{name}" and labels.items() <= sample.labels.items()
+    )
+    return value
+
+
+def test_metrics_count_a_groups_packets_a_tunnels_loss_and_lost_pieces(lab, start):
+    start("a")
+    start("b", "--parent", at(lab, "a"), "--metrics", "127.0.0.1:9702")
+    # A client that says nothing holds up no other.
+    with connect(lab["b"]), joined(lab["b"], GROUP) as member:
+        wait_for_stream(lab["a"], member)
+        wait_for(lambda: relay_status(lab["b"])["parent"]["mtu"])
+        before = sample(lab["b"], "group_bytes_total", group=GROUP)
+        assert_carried(lab["a"], member, 100, 72)
+        assert sample(lab["b"], "group_bytes_total", group=GROUP) - before == 100 * 100
+        # The second byte of a datagram is 3 for a piece. The shorter of each two is dropped.
+        with planted(lab["b"], "udp dport 7702 @th,72,8 3 meta length < 1000 drop"):
+            say(lab["a"], GROUP, [bytes(1472)] * 7)
+            wait_for(lambda: sample(lab["b"], "drops_total", reason="incomplete") == 7)
+    assert sample(lab["b"], "tunnel_missing_datagrams", peer="a", direction="in") == 7
+    wait_for(lambda: relay_status(lab["a"])["children"][0]["outbound"]["lost"] == 7)
+    assert sample(lab["b"], "tunnel_mtu_bytes") == 1500
+    assert 0 < sample(lab["b"], "tunnel_round_trip_seconds") < 5
+    answers = [fetch(lab["b"], line)[0] for line in ("GET /", "POST /metrics", "not http at all")]
+    assert answers == [404, 405, 400]
+
+
+def test_health_and_the_log_follow_a_wrong_key_and_a_silent_parent(lab, start):
+    def health():
+        check = lab["b"].run(["mcastrelay", "status", "--check"])
+        return check.returncode, fetch(lab["b"], "GET /health")[0]
+
+    child = start("b", "--parent", at(lab, "a"), "--metrics", "127.0.0.1:9702")
+    stranger = start("a", key="other key")
+    line = log_until(child, "with the same key")
+    assert abs((datetime.now(UTC) - datetime.fromisoformat(line.split()[0])).total_seconds()) < 60
+    assert (health(), lab["b"].run(["mcastrelay", "status"]).returncode) == ((1, 503), 0)
+    stranger.kill()
+    stranger.wait()
+    parent = start("a")
+    log_until(child, "the problem is over")
+    assert health() == (0, 200)
+
+    child.send_signal(signal.SIGHUP)
+    assert f"a at {at(lab, 'a')}, round trip" in log_until(child, "round trip")
+    parent.kill()
+    log_until(child, "is silent")
+    assert (health(), relay_status(lab["b"])["stable"]) == ((1, 503), False)
+
+
+def test_a_program_of_the_first_release_is_told_of_no_drop_that_it_cannot_read(lab, start):
+    start("a")
+    request = b'{"status": {"brief": true}}'
+    with lab["a"].in_network(lambda: socket.socket(socket.AF_UNIX)) as stream:
+        stream.connect("\0mcastrelay/mc0")
+        stream.sendall(struct.pack("!I", len(request)) + request)
+        with stream.makefile("rb") as answer:
+            answer.read(4)
+            drops = json.loads(answer.readline())["status"]["drops"]
+    assert relay_status(lab["a"])["drops"].keys() - drops.keys() == {"unrecovered", "link_local"}

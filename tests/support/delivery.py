@@ -1,0 +1,48 @@
+"""Checks that a stream arrives, by the tester and by ordinary programs."""
+
+import sys
+
+LISTEN = """
+import socket, struct, sys
+s = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+s.bind(("", 5000))
+s.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, socket.inet_aton(sys.argv[1]) + bytes(4))
+s.setsockopt(socket.IPPROTO_IP, 12, 1)
+s.settimeout(20)
+print(flush=True)
+data, [(_, _, ttl)], _, _ = s.recvmsg(100, 100)
+print(data.decode(), struct.unpack("i", ttl)[0])
+"""
+
+
+SAY = """
+import socket, sys, time
+s = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+s.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_TTL, 16)
+for _ in range(20):
+    s.sendto(b"hello", (sys.argv[1], 5000))
+    time.sleep(0.02)
+"""
+
+
+def hear(lab, speaker, listener, group):
+    with lab[listener].popen(
+        [sys.executable, "-Sc", LISTEN, group], stdout=-1, text=True
+    ) as listening:
+        listening.stdout.readline()
+        lab[speaker].run([sys.executable, "-Sc", SAY, group], check=True)
+        return listening.stdout.read().strip()
+
+
+def assert_perfect(trial):
+    for receiver in trial.receivers:
+        found = (
+            receiver.received,
+            receiver.lost,
+            receiver.duplicates,
+            receiver.corrupt,
+            receiver.foreign,
+            receiver.receiver_drops,
+        )
+        assert found == (trial.count, 0, 0, 0, 0, 0), (receiver.name, trial.diagnosis)
+    assert (trial.sent, trial.diagnosis) == (trial.count, [])

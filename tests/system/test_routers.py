@@ -1,0 +1,98 @@
+"""Real smcroute and pimd, and the kernel's own multicast routing."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import pytest
+from delivery import assert_perfect, hear
+from helpers import PPS, losses, planted
+
+from mcastlab import Lab, LabError, Topology, load
+from mcastlab.forwarders.kernel_table import read_route
+
+pytestmark = pytest.mark.real_kernel
+
+
+def routed(lab, group):
+    """The kernel's count of what it routed onto each link. pimd resets the routes' own at times."""
+    source, routers = lab.plan.address("tx", like=group), lab.plan.named("router")
+    return {
+        (near, far): read_route(lab[near], source, group).forwarded[lab[near].interface(far)]
+        for near, far in lab.plan.link_stress("tx")
+        if near in routers
+    }
+
+
+def assert_counters_agree(lab, group):
+    lab.probe(group=group)
+    before = routed(lab, group)
+    assert_perfect(lab.measure(pps=PPS, count=400, group=group))
+    assert {
+        ends: count - before[ends] for ends, count in routed(lab, group).items()
+    } == dict.fromkeys(before, 400)
+
+
+def test_smcroute_is_the_default_and_its_counters_agree_for_ipv4_and_ipv6():
+    net = load("tree_e")
+    net.groups = ["224.1.2.3", "ff0e::123"]
+    with Lab(net) as lab:
+        for group in net.groups:
+            assert_counters_agree(lab, group)
+        assert hear(lab, "tx", "rx6", "224.1.2.3") == "hello 12"
+        assert hear(lab, "rx7", "rx1", "224.1.2.3").startswith("hello")
+        with planted(lab["p5"], "udp dport { 5000, 7701 } numgen inc mod 10 == 0 drop"):
+            assert losses(lab.measure(pps=PPS, count=200)) == {
+                "rx1": 0,
+                "rx4": 0,
+                "rx6": 20,
+                "rx7": 20,
+            }
+    assert {trial.forwarder for trial in lab.results.trials} == {"smcroute"}
+    assert lab.results.environment.substitutes == []
+
+
+def test_smcroute_makes_no_second_copy_on_cycles_and_shared_lans():
+    net = load("campus")
+    net.link("office", "core3")
+    net.link("office", net.router("stub"))
+    with Lab(net, router="smcroute") as lab:
+        for sender in ("camera", "studio"):
+            assert_perfect(lab.measure(pps=PPS, count=100, sender=sender))
+
+
+@pytest.fixture(scope="module")
+def pim_labs():
+    """Started together, since each mostly waits for its timers."""
+    small = Topology("small")
+    small.chain(small.sender("tx"), small.router("p1"), small.router("p2"), small.receiver("rx"))
+    small.groups = ["224.1.2.3", "224.9.9.9"]
+    labs = {
+        "any source": Lab("tree_e", router="pimd"),
+        "far rendezvous": Lab("tree_e", router="pimd", rendezvous="p5"),
+        "source-specific": Lab("tree_e", router="pimd", group="232.1.2.3"),
+        "small": Lab(small, router="pimd"),
+    }
+    with ExitStack() as running:
+        for lab in labs.values():
+            running.callback(lab.close)
+        with ThreadPoolExecutor(len(labs)) as pool:
+            list(pool.map(Lab.start, labs.values()))
+        yield labs
+
+
+@pytest.mark.parametrize("name", ["any source", "far rendezvous", "source-specific"])
+def test_pimd_delivers_everything_and_its_counters_agree(pim_labs, name):
+    lab = pim_labs[name]
+    assert_counters_agree(lab, lab.plan.groups[0])
+    assert lab.results.trials[0].convergence_s > 0.1
+
+
+def test_pimd_forwards_only_on_a_real_join(pim_labs):
+    lab = pim_labs["small"]
+    with (
+        planted(lab["p2"], "ip protocol igmp drop"),
+        pytest.raises(LabError, match="no route or join") as caught,
+    ):
+        lab.probe(group="224.9.9.9", timeout="5s")
+    assert "p2" in str(caught.value)
+    assert_perfect(lab.measure(pps=PPS, count=50, group="224.9.9.9"))
