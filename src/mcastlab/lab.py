@@ -4,35 +4,28 @@ import secrets
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
-from dataclasses import dataclass
-from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self, cast
 
 from mcastlab.backends import selection
-from mcastlab.backends.capture import capturing
 from mcastlab.backends.emulator.backend import Emulator
 from mcastlab.backends.emulator.network import EmulatedNetwork
 from mcastlab.backends.emulator.node import LiveNode
 from mcastlab.backends.emulator.prompt import Prompt
-from mcastlab.backends.impairers.links import Links
-from mcastlab.backends.network import Backend, Blueprint, BuildContext, Network
+from mcastlab.backends.network import Backend, Blueprint
 from mcastlab.backends.node import COMMAND_TIMEOUT_S
 from mcastlab.control.attached import AttachedLab
 from mcastlab.errors import InputError, LabError, choose
 from mcastlab.forwarders.base import Forwarder
-from mcastlab.forwarders.choice import (
-    asked_forwarder,
-    plan_variant,
-)
+from mcastlab.forwarders.choice import asked_forwarder, plan_variant
 from mcastlab.measure import background
+from mcastlab.measure.bring_up import LiveNetwork
 from mcastlab.measure.observation import Rig
-from mcastlab.measure.observer import Observer
+from mcastlab.measure.pair_calls import PairCalls
 from mcastlab.measure.pairs import AnyPairTrial, run_pair_test
 from mcastlab.measure.recorder import Recorder
-from mcastlab.measure.rfc3918.suite import KINDS, Suite
-from mcastlab.measure.runner import Runner
+from mcastlab.measure.rfc3918.suite import KINDS
 from mcastlab.measure.stream import Flow
 from mcastlab.measure.validity import unrouted_words
 from mcastlab.measure.watching.apps import run_apps
@@ -49,14 +42,8 @@ from mcastlab.plan.workload import (
 )
 from mcastlab.results import (
     BenchmarkTrial,
-    Iperf3Trial,
-    RequestTrial,
     Results,
-    StreamTrial,
-    Substitute,
-    TcpTrial,
     Trial,
-    UdpTrial,
     WatchedTrial,
 )
 from mcastlab.results.folder import RunFolder
@@ -72,8 +59,6 @@ from mcastlab.spec.traffic import Traffic
 from mcastlab.spec.trees import TreeRule
 from mcastlab.spec.variant import Variant, check_name
 from mcastlab.system import environment, programs
-
-Servers = Node | str | Iterable[Node | str]
 
 
 class _DefaultTrue(int):
@@ -104,17 +89,7 @@ def choose_backend(runtime: str, impairer: str, inventory: Path | None) -> Backe
     return Hosts(inventory, impairer)
 
 
-@dataclass(frozen=True)
-class _Live:
-    network: Network
-    links: Links
-    rig: Rig
-    runner: Runner
-    suite: Suite
-    observer: Observer
-
-
-class Lab:
+class Lab(PairCalls):
     """A topology, running in one mode for the length of a `with` block. docs/library.md has more."""
 
     def __init__(
@@ -187,8 +162,7 @@ class Lab:
         self._capture, self._out = capture, out
         self._progress, self._announce = progress, announce
         self._recorder: Recorder | None = None
-        self._live: _Live | None = None
-        self._impairer_substitute: Substitute | None = None
+        self._live: LiveNetwork | None = None
         self._resources = ExitStack()
         # Whether programs other than the lab's own may have run on its nodes.
         self._has_users_programs = any(node.container for node in self.plan.nodes.values())
@@ -237,50 +211,23 @@ class Lab:
             self._resources = resources.pop_all()
         return self
 
-    def _start(self, resources: ExitStack) -> _Live:
-        recorder = self._recorder = self._open_recorder(resources)
-        told = {note for plan in recorder.results.plans.values() for note in plan.notes}
-        for note in (note for note in self.plan.notes if note not in told):
-            self._announce(f"{self.plan.topology}: {note}")
-        plan_name = recorder.add_plan(self.plan, self._variant.name)
-        context = BuildContext(
-            recorder.results,
-            recorder.folder.path if recorder.folder else None,
-            partial(recorder.open_log, plan_name),
-            self._progress,
-            self._announce,
+    def _start(self, resources: ExitStack) -> LiveNetwork:
+        self._recorder = self._open_recorder(resources)
+        live = LiveNetwork(
+            self._backend,
+            self._blueprint,
             resources,
-        )
-        built = self._backend.build(self._blueprint, context)
-        self._announce_once(built.forwarder_substitute)
-        self._impairer_substitute = built.impairer_substitute
-        network, links = built.network, Links(built.network, built.impairer)
-        resources.callback(links.rerouter.close)
-        if isinstance(network, EmulatedNetwork):
-            network.mininet.set_link = self._set_link
-        rig = Rig(
-            network=network,
-            links=links,
-            variant=self._variant.label,
-            recorder=recorder,
-            plan_name=plan_name,
+            variant=self._variant,
+            main_flow=self._flow(None, None),
+            recorder=self._recorder,
             progress=self._progress,
             announce=self._announce,
-            is_capturing=self._capture,
+            capture=self._capture,
             retries=self._retries,
         )
-        runner = Runner(rig)
-        resources.callback(runner.close)
-        if self._capture and recorder.folder:
-            resources.enter_context(capturing(network, recorder.folder, plan_name))
-        if any(self.plan.impairments().values()) or any(event.fields for event in self.plan.events):
-            self._announce_once(self._impairer_substitute)
-        if self.plan.recover_s and not self.plan.has_measured_tree:
-            # Relays time their requests by the least round trip that they have seen for a while.
-            links.apply_planned_delays()
-        runner.converge()
-        suite = Suite(runner, self._flow(None, None))
-        return _Live(network, links, rig, runner, suite, Observer(rig))
+        if isinstance(live.network, EmulatedNetwork):
+            live.network.mininet.set_link = self._set_link
+        return live
 
     def _open_recorder(self, resources: ExitStack) -> Recorder:
         if isinstance(self._out, Recorder):
@@ -288,14 +235,8 @@ class Lab:
         folder = None if self._out is None else RunFolder.claim(Path(self._out))
         return resources.enter_context(Recorder(self._backend.describe(self._seed), folder))
 
-    def _announce_once(self, substitute: Substitute | None) -> None:
-        known = self.results.environment.substitutes
-        if substitute and substitute not in known:
-            known.append(substitute)
-            self._announce(substitute.message)
-
     @property
-    def _running(self) -> _Live:
+    def _running(self) -> LiveNetwork:
         if self._live is None:
             raise LabError("the lab is not running. Use it in a with block.")
         return self._live
@@ -330,7 +271,7 @@ class Lab:
         """Changes a link, or only its direction from source to target. What is not named is kept."""
         with (links := self._running.links).intervening():
             links.impair(source, target, one_way, settings)
-        self._announce_once(self._impairer_substitute)
+        self._running.announce_impairer()
 
     def _set_link(self, one: Node | str, other: Node | str, up: bool) -> None:
         with (links := self._running.links).intervening():
@@ -506,26 +447,6 @@ class Lab:
         return run_pair_test(
             self._running.rig, PairTest.parse(test) if isinstance(test, str) else test
         )
-
-    # Their keywords are the flags of mcastperf's commands, or of iperf3. Each returns its last round.
-
-    def tcp(self, client: Node | str, servers: Servers, **options: object) -> TcpTrial:
-        return cast(TcpTrial, self.test(PairTest.of("tcp", client, servers, options))[-1])
-
-    def udp(self, client: Node | str, servers: Servers, **options: object) -> UdpTrial:
-        return cast(UdpTrial, self.test(PairTest.of("udp", client, servers, options))[-1])
-
-    def rtt(self, client: Node | str, server: Node | str, **options: object) -> RequestTrial:
-        return cast(RequestTrial, self.test(PairTest.of("rtt", client, server, options))[-1])
-
-    def http(self, client: Node | str, server: Node | str, **options: object) -> RequestTrial:
-        return cast(RequestTrial, self.test(PairTest.of("http", client, server, options))[-1])
-
-    def stream(self, client: Node | str, servers: Servers, **options: object) -> StreamTrial:
-        return cast(StreamTrial, self.test(PairTest.of("stream", client, servers, options))[-1])
-
-    def iperf3(self, client: Node | str, server: Node | str, **options: object) -> Iperf3Trial:
-        return cast(Iperf3Trial, self.test(PairTest.of("iperf3", client, server, options))[-1])
 
     def shell(self) -> None:
         """Mininet's prompt on the live network."""

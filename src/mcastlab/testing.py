@@ -1,5 +1,6 @@
 """Assertions on a trial, for your own tests. A failure says where the packets stopped, and why."""
 
+import math
 from collections.abc import Iterable
 
 from mcastlab.errors import InputError, choose
@@ -90,20 +91,20 @@ def assert_latency(
 
 
 def assert_outage(
-    trial: Trial, *, at_most: str = "24h", at_least: str = "0s", receivers: Names = None
+    trial: Trial, *, at_most: str | None = None, at_least: str = "0s", receivers: Names = None
 ) -> None:
     """Bounds each receiver's longest outage, which is 0 s if it never lost three packets in a row."""
     __tracebackhide__ = True
-    least, most = units.seconds(at_least), units.seconds(at_most)
-    longest = {each.name: trial.longest_outage_s(each) for each in _receivers(trial, receivers)}
-    faults = {
-        name: f"its longest outage is {units.show_time(outage_s)}, not from {at_least} to {at_most}"
-        for name, outage_s in longest.items()
-        if not least <= outage_s <= most
-    }
-    if at_most != "24h":
-        unended = (name for name in longest if trial.ended_in_an_outage(trial.receiver(name)))
-        faults = dict.fromkeys(unended, "its outage had not ended with the trial") | faults
+    least, most = units.seconds(at_least), math.inf if at_most is None else units.seconds(at_most)
+    wanted = f"{at_least} or more" if at_most is None else f"from {at_least} to {at_most}"
+    faults = {}
+    for receiver in _receivers(trial, receivers):
+        if not least <= (outage_s := trial.longest_outage_s(receiver)) <= most:
+            faults[receiver.name] = (
+                f"its longest outage is {units.show_time(outage_s)}, not {wanted}"
+            )
+        elif at_most is not None and trial.ended_in_an_outage(receiver):
+            faults[receiver.name] = "its outage had not ended with the trial"
     _conclude(trial, faults)
 
 
