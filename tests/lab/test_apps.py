@@ -16,9 +16,9 @@ from helpers import BIN, cli, planted, tagged_processes, wait_for
 from mcastlab import Lab, LabError, Results, load
 
 GROUP = "239.1.1.3"
-DDS = (
-    "env CYCLONEDDS_URI=<General><MulticastTimeToLive>9</MulticastTimeToLive></General> ddsperf -u"
-)
+# A publisher that has fallen behind would put several samples into a larger datagram.
+DDS_SETTINGS = "<MulticastTimeToLive>9</MulticastTimeToLive><MaxMessageSize>1400B</MaxMessageSize>"
+DDS = f"env CYCLONEDDS_URI=<General>{DDS_SETTINGS}</General> ddsperf -u"
 
 
 @pytest.fixture(scope="module", params=["native", "overlay"])

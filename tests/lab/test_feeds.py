@@ -67,6 +67,7 @@ def test_a_crashed_host_is_owed_nothing_in_any_mode_and_is_back_for_the_next_tri
 
 
 @pytest.mark.parametrize("mode", ["native", "overlay"])
+@pytest.mark.alone
 def test_under_thousands_of_joins_and_leaves_each_receiver_is_owed_only_its_stays(start_lab, mode):
     net = load("tree:2,12")
     stays, *churning = (node.name for node in net.nodes if node.role == "receiver")
@@ -75,7 +76,8 @@ def test_under_thousands_of_joins_and_leaves_each_receiver_is_owed_only_its_stay
     assert len(trial.events) > 2000
     assert_delivered(trial, [stays])
     receivers = list(map(trial.receiver, churning))
-    assert all(0.1 * trial.sent < receiver.sent < 0.95 * trial.sent for receiver in receivers)
+    owed = sorted(receiver.sent / trial.sent for receiver in receivers)
+    assert 0.1 < owed[0] <= owed[-1] < 0.95
     # On a starved CPU a few packets stay in the kernel until their receivers have left.
     unexplained = sum(receiver.lost - receiver.join_lost for receiver in receivers)
     assert unexplained < len(trial.events) / 100

@@ -18,7 +18,7 @@ from mcastlab.system import cpu_clocks
 @contextmanager
 def hogs(lab):
     spin = "import os, sys, time\nos.sched_setaffinity(0, [int(sys.argv[1])])\n"
-    spin += "end = time.time() + 30\nwhile time.time() < end: pass"
+    spin += "end = time.time() + 300\nwhile time.time() < end: pass"
     with ExitStack() as running:
         for cpu in os.sched_getaffinity(0):
             hog = running.enter_context(lab["tx"].popen([sys.executable, "-Sc", spin, str(cpu)]))
@@ -51,6 +51,7 @@ def test_failed_sends_void_the_trial_and_are_not_lost():
     ]
 
 
+@pytest.mark.alone
 def test_saturated_cpus_void_timings_always_and_counts_only_with_loss():
     with Lab("chain_a", "overlay") as lab, hogs(lab):
         whole = lab.measure(pps=200, count=400)
@@ -120,6 +121,7 @@ def test_a_receiver_that_drops_packets_itself_voids_the_trial(monkeypatch):
     assert causes(trial) == {("slow_receiver", "rx1", None)}
 
 
+@pytest.mark.alone
 def test_a_rate_that_one_cpu_cannot_forward_gets_a_second_and_no_valid_timings(start_lab):
     lab = start_lab("chain:30")
     most = 1e6 / lab.measure(pps=3000, count=1000).cpu.per_packet_us
@@ -134,6 +136,7 @@ def test_a_rate_that_one_cpu_cannot_forward_gets_a_second_and_no_valid_timings(s
     }
 
 
+@pytest.mark.alone
 def test_loss_that_is_explained_stays_valid_on_a_saturated_machine():
     net = load("chain_b")
     net.at("500ms", "link_down", "p3", "p4")
@@ -144,8 +147,9 @@ def test_loss_that_is_explained_stays_valid_on_a_saturated_machine():
     assert "loss_under_saturation" not in warning_codes(trial), trial.diagnosis
 
 
+@pytest.mark.alone
 def test_a_daemon_that_takes_all_of_one_cpu_is_named():
-    spin = "import time\nend = time.time() + 60\nwhile time.time() < end: pass"
+    spin = "import time\nend = time.time() + 300\nwhile time.time() < end: pass"
     with Lab("chain_a") as lab:
         lab["p2"].start_daemon(["env", sys.executable, "-Sc", spin])
         trial = lab.measure(pps=100, count=100)

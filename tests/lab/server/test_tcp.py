@@ -94,6 +94,7 @@ def test_a_changed_byte_is_a_data_error_and_a_reset_a_network_error(
         pick(run(lab, line, status=1), completed=2, data_errors=0, network_errors=1)
 
 
+@pytest.mark.alone
 def test_ten_thousand_connections_at_once_from_several_addresses(lab, server):
     lab["tx"].run(["ip", "address", "replace", "10.0.0.99/24", "dev", "tx-eth0"], check=True)
     found = run(
