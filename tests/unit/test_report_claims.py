@@ -282,6 +282,20 @@ def test_the_thesiss_findings_follow_the_data():
     assert verdicts(thesis_trials()) == "ynynnynnyn?yyy"
 
 
+def test_medians_off_the_line_refute_it_only_if_the_least_latencies_are_off_it_too():
+    trials = thesis_trials()
+    for trial in trials:
+        for latency in (receiver.latency_us for receiver in trial.receivers):
+            latency.min = latency.p50 / 2
+            latency.p50 *= 3 if trial.topology == "chain_a" else 1
+    drifted = findings(trials)[5]
+    assert drifted.verdict == "not measurable here"
+    assert "least latencies do in 15 of 15 sets of trials, at 5" in drifted.ours
+    for trial in trials:
+        trial.receivers[0].latency_us.min = trial.receivers[0].latency_us.p50 / 2
+    assert findings(trials)[5].verdict == "not confirmed"
+
+
 def test_everywhere_is_confirmed_only_up_to_the_first_trial_set_aside():
     def is_overloaded(*cell):
         return cell == ("native", "tree_e", 32, 24.8)

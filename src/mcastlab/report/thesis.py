@@ -231,16 +231,20 @@ def _loss_is_higher(higher: Cases, lower: Cases, words: tuple[str, str]) -> Clai
     return Claim([*higher, *lower], LOSS, holds, figures)
 
 
-def _slope_us(chains: Repeat) -> float:
+def _least_us(trial: Trial) -> float:
+    return trial.receivers[0].latency_us.min or 0
+
+
+def _slope_us(chains: Repeat, latency_us: Callable[[Trial], float]) -> float:
     near, _, far = chains
     routers = far.receivers[0].hops - near.receivers[0].hops
-    return (_latency_us(far) - _latency_us(near)) / routers
+    return (latency_us(far) - latency_us(near)) / routers
 
 
-def _is_straight(chains: Repeat) -> bool:
-    least, between, most = map(_latency_us, chains)
+def _is_straight(chains: Repeat, latency_us: Callable[[Trial], float]) -> bool:
+    least, between, most = map(latency_us, chains)
     routers = chains[1].receivers[0].hops - chains[0].receivers[0].hops
-    on_line = least + _slope_us(chains) * routers
+    on_line = least + _slope_us(chains, latency_us) * routers
     return least < between < most and abs(on_line - between) < between / 4
 
 
@@ -251,17 +255,33 @@ def _latency_is_linear(chains: Sequence[Cases]) -> Claim:
         for row in zip(*chains, strict=True)
     ]
 
-    def straight(some: Cases) -> int:
-        return sum(map(_is_straight, _kept(some, MEDIAN)))
+    def straight(some: Cases, latency_us: Callable[[Trial], float]) -> int:
+        return sum(_is_straight(each, latency_us) for each in _kept(some, MEDIAN))
 
-    def figures() -> str:
-        slope = across([_slope_us(each) for each in row.kept(MEDIAN)] for row in rows)
+    def holds(some: Cases) -> bool | None:
+        half = len(_kept(some, MEDIAN)) / 2
+        if straight(some, _latency_us) > half:
+            return True
+        # A machine that slows down for some minutes moves the medians more than the least.
+        return None if straight(some, _least_us) > half else False
+
+    def line_words(latency_us: Callable[[Trial], float]) -> str:
+        slope = across([_slope_us(each, latency_us) for each in row.kept(MEDIAN)] for row in rows)
         return (
-            f"The three chains lie within a quarter of a rising line in {straight(rows)} of "
-            f"{len(_kept(rows, MEDIAN))} sets of trials, at {MEDIAN.show(slope)} a router."
+            f"in {straight(rows, latency_us)} of {len(_kept(rows, MEDIAN))} sets of trials, "
+            f"at {MEDIAN.show(slope)} a router"
         )
 
-    return Claim(rows, MEDIAN, lambda some: 2 * straight(some) > len(_kept(some, MEDIAN)), figures)
+    def figures() -> str:
+        words = f"The three chains lie within a quarter of a rising line {line_words(_latency_us)}."
+        if holds(rows) is None:
+            words += (
+                f" Their least latencies do {line_words(_least_us)}. The chains ran at different "
+                "times, so a drift of the machine's speed may hide the line in the medians."
+            )
+        return words
+
+    return Claim(rows, MEDIAN, holds, figures)
 
 
 def _claims(grid: _Grid) -> Iterator[tuple[str, Claim | None]]:
