@@ -22,5 +22,6 @@ def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # Tests run beside each other, and would spoil every trial.
     monkeypatch.setenv("MCASTLAB_RETRIES", "0")
-    for name in ("SUDO_UID", "SUDO_GID"):
+    # The caller's options are not for a pytest that a test starts.
+    for name in ("SUDO_UID", "SUDO_GID", "PYTEST_ADDOPTS"):
         monkeypatch.delenv(name, raising=False)
