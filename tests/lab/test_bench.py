@@ -29,6 +29,8 @@ def test_the_highest_rate_is_that_of_the_thinnest_link_although_its_queue_hides_
     assert 0.7 < lab.benchmark("mixed", **SHORT).metric("rate").value * 0.75 / CAPACITY < 1.05
 
 
+# It overflows the kernel's input queues, which all namespaces share.
+@pytest.mark.alone
 def test_a_rate_that_the_machine_or_the_search_limits_is_a_bound(start_lab):
     lab = start_lab("chain_a")
     capped = lab.benchmark("throughput", max_pps=300, **SHORT).metric("rate")
