@@ -302,3 +302,12 @@ def test_results_the_terminal_and_the_table_show_what_was_resent():
     Path("summary.csv").write_text(SUMMARY_HEADER + summary_rows(trial, setting.plan))
     row = pandas.read_csv("summary.csv").iloc[0]
     assert list(row[["recover_s", "resent", "recovered", "unrecovered"]]) == [0.25, 21, 19, 2]
+
+
+@pytest.mark.parametrize(("loss", "wait_s"), [("15%", 0.1 + 2 * 0.4), ("0%", 0.1)])
+def test_a_trial_waits_until_the_tunnels_have_given_up_the_last_probe(loss, wait_s):
+    # The note of it may come when its 400 ms are over, and the receiver then waits as long again.
+    setting = setting_of(
+        "chain_a", "overlay", relays={"recover": "400ms"}, delay="100ms", loss=loss
+    )
+    assert wait_s <= setting.counted_after_s < wait_s + 0.1

@@ -88,13 +88,25 @@ class StreamConditions:
     def predictor(self) -> Predictor:
         return Predictor(self.plan, self.forwarder, self.flow, self.links, self.traffic)
 
+    @property
+    def _may_lose(self) -> bool:
+        return not all(link.impairment.only_delays for link in self.links.values())
+
     @cached_property
     def longest_delay_s(self) -> float:
-        may_lose = not all(link.impairment.only_delays for link in self.links.values())
         return max(
-            self.predictor.longest_delay_s(path) + (self._recovery_s(path) if may_lose else 0)
+            self.predictor.longest_delay_s(path) + (self._recovery_s(path) if self._may_lose else 0)
             for path in self.paths.values()
         )
+
+    @property
+    def counted_after_s(self) -> float:
+        """How long after the last packet the stream can still move a counter.
+
+        A tunnel may learn of a last, lost datagram only when its sender is about to forget it,
+        as the notes that tell of it are lost too. It then waits its whole time before it gives up.
+        """
+        return self.longest_delay_s + ((self.plan.recover_s or 0) if self._may_lose else 0)
 
     def _recovery_s(self, path: Path) -> float:
         """How long tunnels that recover can hold a packet back. Each may first have to miss it."""

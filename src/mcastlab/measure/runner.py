@@ -140,7 +140,7 @@ class Runner:
         self.convergence_s.setdefault(flow, round(self._forming_s + took_s, 3))
         self._used_at[flow] = time.monotonic()
         # Probes still under way would end up in the first trial's counters.
-        time.sleep(conditions.longest_delay_s)
+        time.sleep(conditions.counted_after_s)
 
     def leave(self, flow: Flow) -> None:
         """Ends the memberships that last between trials. The next trial begins with a probe."""
