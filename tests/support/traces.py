@@ -30,7 +30,8 @@ def host_state():
             for line in Path("/proc/self/mounts").read_text().splitlines()
             if "/docker/" not in line.split()[1]
         ],
-        "run": sorted(path.name for path in Path("/run").iterdir()),
+        # runc and mount(8) make their own folders on first use, which may be by a test beside these.
+        "run": sorted({path.name for path in Path("/run").iterdir()} - {"runc", "mount"}),
     }
 
 
