@@ -3,7 +3,7 @@ import signal
 import pytest
 
 pytest.register_assert_rewrite("anywhere", "delivery", "reader", "staying", "traces")
-pytest_plugins = ["pytester", "in_guest", "browsing", "relays"]
+pytest_plugins = ["pytester", "in_guest", "browsing", "relays", "voids"]
 
 
 def pytest_addoption(parser):

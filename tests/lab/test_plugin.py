@@ -2,9 +2,11 @@
 
 import re
 
+import pytest
 from other_project import run
 
 
+@pytest.mark.usefixtures("witnessed_pytest")
 def test_a_failure_shows_the_diagnosis_and_a_bad_topology_its_problems(pytester):
     result = run(
         pytester,

@@ -70,11 +70,12 @@ class Reader:
         )
 
     def _run_until_valid(self, line):
-        for _ in range(ATTEMPTS):
+        for attempt in range(1, ATTEMPTS + 1):
             outcome = self._run(line)
             if not outcome.is_void(needs_timings=self._needs_timings):
                 return outcome
-            if outcome.folder:
+            # The last one stays, to show that the lab voided it.
+            if outcome.folder and attempt < ATTEMPTS:
                 shutil.rmtree(outcome.folder)
         raise AssertionError(f"the machine limited every attempt at {line}\n{outcome.output}")
 
@@ -84,7 +85,7 @@ class Reader:
                 case manual.File(name, text) if name not in manual.NOT_RUN:
                     Path(name).write_text(text)
                 case manual.Command(line) if manual.is_run(step):
-                    # Those that show no output are long, and their findings allow for void trials.
+                    # Those that show no output are long, so they get one attempt.
                     outcome = self._run_until_valid(line) if step.span else self._run(line)
                     self.commands.append((step, outcome))
                 case manual.Script(text):
