@@ -5,10 +5,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from counting import assert_delivered, assert_unwanted
 from helpers import assert_accounted_for, causes, cli, losses
 
 from mcastlab import Results, Topology
+from mcastlab.testing import assert_delivered, assert_unwanted
 
 PPS = 200
 SEND = """

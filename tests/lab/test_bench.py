@@ -100,7 +100,7 @@ def test_the_command_measures_what_each_forwarder_can_have(browser):
     assert "does not follow joins" in found["native", "join_delay"].metric("join delay").reason
     assert found["unicast", "groups"].metric("capacity").reason == "Unicast has no groups."
     spread = found["native", "latency"].metric("spread across receivers")
-    assert spread.reason or 8000 < spread.value < 20_000
+    assert 8000 < spread.value < 20_000
     assert "Unicast has no groups." in done.stdout
     sections = show(browser, "run/report.html")(".benchmark")
     assert (len(sections), "at least" in sections[0].text) == (5, True)

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import pytest
-from counting import assert_delivered
 from helpers import (
     MODES,
     assert_accounted_for,
@@ -15,6 +14,7 @@ from helpers import (
 )
 
 from mcastlab import Results, load
+from mcastlab.testing import assert_delivered
 
 PPS = 200
 
@@ -44,8 +44,7 @@ def test_skew_is_how_much_longer_the_second_feed_takes(start_lab, mode):
     assert losses(first) == losses(second) == {"rx2": 0}
     (receiver,) = second.receivers
     assert receiver.lost_on_all == 0
-    if first.timing_valid:
-        assert 25_000 < receiver.skew_us.p50 < 40_000
+    assert 25_000 < receiver.skew_us.p50 < 40_000
     assert first.receivers[0].latency_us.min < 25_000 < receiver.latency_us.min
 
 
@@ -78,8 +77,5 @@ def test_under_thousands_of_joins_and_leaves_each_receiver_is_owed_only_its_stay
     receivers = list(map(trial.receiver, churning))
     owed = sorted(receiver.sent / trial.sent for receiver in receivers)
     assert 0.1 < owed[0] <= owed[-1] < 0.95
-    # On a starved CPU a few packets stay in the kernel until their receivers have left.
-    unexplained = sum(receiver.lost - receiver.join_lost for receiver in receivers)
-    assert unexplained < len(trial.events) / 100
-    if not unexplained:
-        assert_accounted_for(trial)
+    assert sum(receiver.lost - receiver.join_lost for receiver in receivers) == 0, trial.diagnosis
+    assert_accounted_for(trial)

@@ -41,10 +41,7 @@ def test_each_command_repeats_resumes_and_holds_thresholds(command, kind):
     ]
     assert {check.trial for check in results.checks} == set(trials)
     for check in results.checks:
-        if trials[check.trial].variant == "lossy":
-            assert check.outcome != "met"
-        else:
-            assert check.outcome != "missed"
+        assert check.outcome == ("missed" if trials[check.trial].variant == "lossy" else "met")
     (suite,) = ElementTree.parse("junit.xml").getroot()
     assert int(suite.get("failures")) >= 2
 

@@ -22,7 +22,7 @@ def check_readme(reader):
     trials = reader.outcome("tree_e.py").results.trials
     assert [(trial.mode, len(trial.receivers)) for trial in trials] == [("overlay", 4)] * 3
     for trial in trials:
-        assert all(rx.received > (0.9 * rx.sent if trial.valid else 0) for rx in trial.receivers)
+        assert all(rx.received > 0.9 * rx.sent for rx in trial.receivers)
     (printed,) = reader.script_outputs
     rows = (line.split() for line in printed.splitlines() if not line.startswith("mcastlab:"))
     names, lost, _, continuity_errors = zip(*rows, strict=True)
@@ -94,6 +94,7 @@ def is_renewing(request, monkeypatch):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.usefixtures("witnessed_pytest")
 @pytest.mark.parametrize("page", manual.PAGES, ids=lambda page: page.stem)
 def test_a_reader_sees_what_the_page_shows(page, is_renewing, tmp_path_factory):
     reader = Reader(page, tmp_path_factory.mktemp("bin"), needs_timings=is_renewing)

@@ -216,7 +216,7 @@ def test_tests_from_the_command_line_land_in_the_run():
         ("0003", "tcp", 0),
         ("0004", "stream", 0),
     ], done.stderr
-    assert {check["outcome"] for check in results["checks"]} <= {"met", "not_valid"}
+    assert {check["outcome"] for check in results["checks"]} == {"met"}
     assert len(results["checks"]) == 4
     assert Results.read("run").trials[2].sent_bytes == 1_000_000
     assert "[fd00:" in Path("run", results["trials"][2]["files"][0]).read_text()

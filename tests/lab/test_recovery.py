@@ -24,14 +24,12 @@ def test_six_lossy_links_cost_native_a_ninth_and_the_recovering_overlay_next_to_
     plain_bytes = 6 * 5000 * (1316 + 74)
     for trial, spread in zip(trials, (1, 3), strict=True):
         (receiver,), overlay = trial.receivers, trial.overlay
-        # A machine that stalls for 250 ms loses what was being recovered just then.
-        assert receiver.lost <= (2 if trial.is_sound else 100)
+        assert receiver.lost <= 2
         assert (receiver.reordered, receiver.duplicates) == (0, 0)
         least, most = binomial_bounds(6 * 5000, 0.02, spread)
         assert least < overlay.recovery.recovered + overlay.recovery.unrecovered < most
         assert overlay.recovery.recovered <= overlay.recovery.resent
-        allowed = 1.1 if trial.is_sound else 1.3
-        assert plain_bytes < overlay.data_bytes + overlay.control_bytes < allowed * plain_bytes
+        assert plain_bytes < overlay.data_bytes + overlay.control_bytes < 1.1 * plain_bytes
 
 
 def test_with_time_for_one_try_the_expected_residue_is_left_and_explained():

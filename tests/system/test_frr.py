@@ -3,11 +3,11 @@
 import time
 
 import pytest
-from counting import assert_outage
 from delivery import assert_perfect
 from helpers import assert_accounted_for, planted, wait_for
 
 from mcastlab import LabError, load
+from mcastlab.testing import assert_outage
 
 pytestmark = pytest.mark.real_kernel
 

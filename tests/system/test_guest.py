@@ -58,8 +58,8 @@ def test_what_is_named_is_never_substituted():
     )
     for trial, check in zip(results["trials"], results["checks"], strict=True):
         assert trial["receivers"][0]["latency_us"]["min"] >= 5000 < check["value"]
-        is_sound = trial["valid"] and trial["timing_valid"]
-        assert check["outcome"] == ("missed" if is_sound else "not_valid")
+        is_emulated = results["environment"]["emulated_cpu"]
+        assert check["outcome"] == ("not_valid" if is_emulated else "missed")
         assert check["message"] in done.stdout
     machine = results["environment"]
     assert (machine["kernel"], machine["impairer"]) == ("guest" if needs_guest else "host", "netem")
