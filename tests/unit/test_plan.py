@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from mcastlab import InputError, Topology, load
 from mcastlab.plan import make_plan
+from mcastlab.plan.model import is_source_specific
 
 
 def problems_of(topology, *arguments, **options):
@@ -296,3 +297,15 @@ def test_all_that_is_wrong_with_containers_is_told_at_once():
         "p1, tx",
     ):
         assert words in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("group", "wanted"),
+    [
+        *[("232.0.0.1", True), ("233.0.0.1", False), ("ff3e::8000:1", True), ("ff35::5", True)],
+        # The second is made from the prefix 2001:db8::/64, as RFC 3306 has it.
+        *[("ff0e::1", False), ("ff3e:40:2001:db8::1", False), ("ff3e:100::1", False)],
+    ],
+)
+def test_only_the_ranges_of_rfc_4607_are_source_specific(group, wanted):
+    assert is_source_specific(group) is wanted

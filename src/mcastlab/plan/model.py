@@ -40,8 +40,14 @@ def is_ipv6(address: str) -> bool:
 
 
 def is_source_specific(group: str) -> bool:
+    """Whether it lies in 232.0.0.0/8 or ff3x::/32 (RFC 4607).
+
+    The rest of ff3x::/16 holds groups that are made from a unicast prefix, for any source (RFC 3306).
+    """
     address = ip_address(group)
-    return address in ip_network("232.0.0.0/8") or (is_ipv6(group) and address.packed[1] >> 4 == 3)
+    if is_ipv6(group):
+        return address.packed[1] >> 4 == 3 and address.packed[2:4] == b"\0\0"
+    return address in ip_network("232.0.0.0/8")
 
 
 class Addresses(Model):
