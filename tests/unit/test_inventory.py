@@ -95,3 +95,10 @@ def test_plan_checks_an_inventory_and_says_in_one_line_what_is_wrong(content, wo
     assert (done.returncode, words in done.stderr, done.stderr.count("\n")) == (2, True, 1), (
         done.stderr
     )
+
+
+@pytest.mark.parametrize(("name", "given"), [("HOSTS.YML", "HOSTS.YML"), ("site/a.Yaml", "site")])
+def test_an_inventorys_suffix_may_have_capitals(name, given):
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_text("mcastlab:\n  hosts:\n    one: {ansible_port: 2222}\n")
+    assert read_inventory(Path(given)) == {"one": {"ansible_port": 2222}}

@@ -21,6 +21,7 @@ from mcastlab.spec.catalog import shipped_folder
 from mcastlab.system import programs
 
 _MOST_FORKS = 50
+_YAML_SUFFIXES = (".yml", ".yaml", ".json")
 
 
 class HostLost(LabError):
@@ -29,7 +30,7 @@ class HostLost(LabError):
 
 def _why_unreadable(path: Path, said: str) -> str:
     """Ansible tells why each of its plugins failed, at length. One line is enough."""
-    if path.is_file() and path.suffix in (".yml", ".yaml", ".json"):
+    if path.is_file() and path.suffix.lower() in _YAML_SUFFIXES:
         try:
             yaml.compose(content := path.read_bytes())
         except yaml.MarkedYAMLError as error:
@@ -54,7 +55,7 @@ def read_inventory(path: Path) -> dict[str, dict[str, Any]]:
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
-        env=_environment() | {"ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED": "1"},
+        env=_environment(path) | {"ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED": "1"},
     )
     if done.returncode:
         raise InputError(f"Ansible cannot read {path}: {_why_unreadable(path, done.stderr)}")
@@ -67,9 +68,15 @@ def read_inventory(path: Path) -> dict[str, dict[str, Any]]:
     return {host: listed["_meta"]["hostvars"].get(host, {}) for host in hosts}
 
 
-def _environment() -> dict[str, str]:
+def _environment(inventory: Path) -> dict[str, str]:
     # Ansible refuses to run in any other encoding.
-    return programs.environment() | {"LC_ALL": "C.UTF-8"}
+    variables = programs.environment() | {"LC_ALL": "C.UTF-8"}
+    files = list(inventory.rglob("*")) if inventory.is_dir() else [inventory]
+    spellings = {path.suffix for path in files if path.suffix.lower() in _YAML_SUFFIXES}
+    # Ansible knows these only in lower case, and would read HOSTS.YML as an INI file.
+    if unknown := spellings.difference(_YAML_SUFFIXES):
+        variables["ANSIBLE_INVENTORY_PLUGIN_EXTS"] = ",".join([*_YAML_SUFFIXES, *sorted(unknown)])
+    return variables
 
 
 def _host_key_checking() -> dict[str, str]:
@@ -123,7 +130,8 @@ def play(
         inventory=str(inventory.absolute()),
         limit=limit,
         forks=min(_MOST_FORKS, 4 * len(os.sched_getaffinity(0))),
-        envvars=_environment() | {"ANSIBLE_NOCOLOR": "1", **_host_key_checking(), **variables},
+        envvars=_environment(inventory)
+        | {"ANSIBLE_NOCOLOR": "1", **_host_key_checking(), **variables},
         # ssh would wait for an answer on a terminal that nobody sees. Refused, it says what it wanted.
         passwords={r"continue connecting \(yes/no.*\? $": "no", r"(?i)pass(word|phrase).*: $": ""},
         settings={"pexpect_timeout": 0.2},
