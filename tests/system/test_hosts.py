@@ -164,17 +164,36 @@ def test_a_new_forwarder_is_one_file(tmp_path):
         assert hosts["left"].run(["test", "-e", "/var/tmp/ready"]).returncode == 1
 
 
-def test_a_copied_program_is_tried_on_each_host_before_anything_is_changed(tmp_path):
+def test_a_copied_or_installed_daemon_is_tried_on_each_host_before_anything_is_changed(tmp_path):
     (tmp_path / "libraries").mkdir()
     (tmp_path / "libraries/liblzo2.so.2").write_text("of another system")
     settings = {"right": [f"SetEnv=LD_LIBRARY_PATH={tmp_path}/libraries"]}
     with site(tmp_path, CHAIN, settings) as hosts:
         before = state_of(hosts["left"])
         flags = ["--variant", "tinc:overlay,forwarder=tinc", *TRIAL]
-        done = hosts.mcastlab("run", "chain_a", *flags)
-        assert state_of(hosts["left"]) == before
-        assert (done.returncode, "left" in done.stderr) == (3, False), done.stderr
-        assert re.search(r"right has no tincd.*liblzo2", done.stderr), done.stderr
+
+        def assert_refused(pattern):
+            done = hosts.mcastlab("run", "chain_a", *flags)
+            assert state_of(hosts["left"]) == before
+            assert (done.returncode, "left" in done.stderr) == (3, False), done.stderr
+            assert re.search(pattern, done.stderr), done.stderr
+
+        # The stand-ins see this machine's programs, which may include tinc.
+        hide = """
+            for path in /usr/sbin/tincd /usr/local/sbin/tincd; do
+                [ ! -e "$path" ] || mount --bind /dev/null "$path"
+            done
+        """
+        for host in CHAIN:
+            hosts[host].run(["sh", "-ec", hide], check=True)
+        assert_refused(r"right has no tincd.*liblzo2")
+        install = """
+            exec 3<"$0"
+            mount -t tmpfs -o mode=755 tmpfs /usr/local/sbin
+            install /dev/fd/3 /usr/local/sbin/tincd
+        """
+        hosts["right"].run(["sh", "-ec", install, programs.find("tincd")], check=True)
+        assert_refused(r"right has a tincd of its own that does not start.*liblzo2")
 
         (tmp_path / "libraries/liblzo2.so.2").unlink()
         done = hosts.mcastlab("run", "chain_a", *flags, "--out", "run")

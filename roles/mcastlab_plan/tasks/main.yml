@@ -11,9 +11,9 @@
       ansible.builtin.import_tasks: ask.yml
 
     # The module runs a copy in Ansible's own temporary folder, and removes it.
-    - name: Try the programs that a host would get from the controller
+    - name: Try the forwarder's programs, be they the host's own or the controller's
       ansible.builtin.script: "{{ item.value }}"
-      loop: "{{ (mcastlab_plan_answer.stdout | from_json).hosts[inventory_hostname].copies_to_try | dict2items }}"
+      loop: "{{ (mcastlab_plan_answer.stdout | from_json).hosts[inventory_hostname].programs_to_try | dict2items }}"
       register: mcastlab_plan_copies
       check_mode: false
       changed_when: false

@@ -19,7 +19,7 @@ from mcastlab.system.abilities import ABILITIES
 RUNTIME = "hosts"
 # The programs that a host installs from its own packages. It gets others from the controller.
 PACKAGES = {"ip": "iproute2", "tc": "iproute2", "bridge": "iproute2", "nft": "nftables"}
-# What mcastlab_inspect found, and under "failed_copies" why some of our programs do not start there.
+# What mcastlab_inspect found, and under "failed_copies" why some programs do not start there.
 Facts = Mapping[str, Any]
 
 
@@ -61,6 +61,17 @@ def _lacks(ability: str, hosts: list[str], facts: Mapping[str, Facts]) -> list[s
     ]
 
 
+def _why_it_does_not_start(program: str, host: str, reason: str, *, is_a_copy: bool) -> str:
+    if program == programs.FRR:
+        return f"{host}: {reason}."
+    if is_a_copy:
+        return (
+            f"{host} has no {program}, and the controller's does not start there ({reason}). "
+            f"Install it on {host}."
+        )
+    return f"{host} has a {program} of its own that does not start ({reason}). Repair or remove it."
+
+
 def _forwarder_lacks(
     plan: Plan, forwarder: Forwarder, places: Mapping[str, Place], facts: Mapping[str, Facts]
 ) -> list[str]:
@@ -69,17 +80,15 @@ def _forwarder_lacks(
     lacks = [
         f"{forwarder.name} needs {lack}." for need in needs for lack in _lacks(need, hosts, facts)
     ]
-    for program in (name for name in forwarder.programs if name not in PACKAGES):
+    for program in forwarder.programs:
         without = [host for host in dict.fromkeys(hosts) if not has_program(facts[host], program)]
-        if without and (missing := programs.missing([program])):
+        if without and program not in PACKAGES and (missing := programs.missing([program])):
             lacks.append(
                 f"{', '.join(without)} would get the controller's {program}, but {missing}."
             )
         lacks += [
-            f"{host}: {reason}."
-            if program == programs.FRR
-            else f"{host} has no {program}, and the controller's does not start there ({reason}). Install it on {host}."
-            for host in without
+            _why_it_does_not_start(program, host, reason, is_a_copy=host in without)
+            for host in dict.fromkeys(hosts)
             if (reason := facts[host]["failed_copies"].get(program))
         ]
     return lacks

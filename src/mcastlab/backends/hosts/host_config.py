@@ -15,6 +15,9 @@ from mcastlab.plan.model import Node
 from mcastlab.system import programs
 from mcastlab.system.environment import version_command
 
+# A script of the role mcastlab_plan.
+_TRY_INSTALLED = "mcastlab-try"
+
 
 def _service(service: Service | None) -> dict[str, Any] | None:
     return (
@@ -67,17 +70,22 @@ def host_config(
     }
     own_test = job.forwarder.self_test(job.plan) if job.forwarder.self_test else None
     tests = {own_test[0]: own_test} if own_test else {}
+    # How each is started on the host. The lab's own are static. Others may lack a library there.
+    starts = {program: [path] for program, path in copies.items() if program not in programs.OWN}
+    starts |= {
+        program: [_TRY_INSTALLED, program]
+        for program in of_forwarder
+        if has_program(facts, program)
+    }
     return {
         "nodes": nodes,
         "packages": sorted({PACKAGES[program] for program in lacking if program in PACKAGES}),
         "programs": copies,
         "forwarder_programs": [path for program, path in copies.items() if program in of_forwarder],
         "tester_programs": [path for program, path in copies.items() if program in of_tester],
-        # The lab's own are static. Others may need libraries that the host lacks.
-        "copies_to_try": {
-            program: shlex.join([path, *tests.get(program, version_command(program))[1:]])
-            for program, path in copies.items()
-            if program not in programs.OWN
+        "programs_to_try": {
+            program: shlex.join([*start, *tests.get(program, version_command(program))[1:]])
+            for program, start in starts.items()
         },
         "forwarder": job.forwarder_name if services else None,
         "key_holder": next(
