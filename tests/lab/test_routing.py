@@ -94,6 +94,9 @@ def test_ospf_goes_around_a_silent_link_when_its_neighbour_is_given_up(start_lab
 def test_figures_rest_on_the_routes_that_a_users_lines_make_ospf_choose(start_lab):
     net = diamond(routing="ospf", timers="3s", groups=["239.1.1.1", "ff0e::1"])
     net.configure("top", "interface {near}", "ip ospf cost 500")
+    # For daemons that would not run without them, and with a file's comments and ending.
+    net.configure("near", "! from a file", "interface {top}", "ip pim drpriority 7", "end")
+    net.configure("edge", "end", "ip mroute 192.0.2.0/24 {near}")
     net.impair("top", "far", delay="7ms")
     lab = start_lab(net, "unicast")
     four, six = (lab.measure(pps=1000, count=100, group=group) for group in net.groups)
@@ -102,16 +105,30 @@ def test_figures_rest_on_the_routes_that_a_users_lines_make_ospf_choose(start_la
     assert four.receiver("rx").latency_us.min > 7000 > six.receiver("rx").latency_us.min
     assert (losses(four), losses(six)) == ({"rx": 0, "rx_top": 0},) * 2
     assert lab.vtysh("top", "show ip ospf neighbor").count("Full/") == 2
+    assert "ip pim drpriority 7" in lab.vtysh("near", "show running-config")
+    assert "192.0.2.0/24" in lab.vtysh("edge", "show ip rpf")
+    for line in ("ip route 192.0.2.0/24 blackhole", "router bgp 65001", "router rip"):
+        with pytest.raises(InputError, match="is not running"):
+            lab.vtysh("far", "configure terminal", line)
     with pytest.raises(InputError, match="Unknown command"):
         lab.vtysh("top", "show nonsense")
     with pytest.raises(InputError, match="FRR does not run on tx"):
         lab.vtysh("tx", "show version")
 
 
-def test_a_line_that_frr_does_not_know_fails_the_lab_and_is_quoted():
-    net = diamond(routing="ospf")
-    net.configure("edge", "router ospf", "make it fast")
-    with pytest.raises(LabError, match=r"(?s)edge.*make it fast"), Lab(net, "unicast"):
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        ("make it fast", "Unknown command"),
+        ("router bgp 65001", "bgpd is not running"),
+        ("ip router isis core", "isisd is not running"),
+    ],
+)
+def test_a_line_that_takes_no_effect_fails_the_lab_and_is_quoted(line, reason):
+    net = Topology("lines", routing="ospf")
+    net.chain(net.sender("tx"), net.router("edge"), net.receiver("rx"))
+    net.configure("edge", "interface {rx}", line)
+    with pytest.raises(LabError, match=rf"(?s)edge.*{line}.*{reason}"), Lab(net, "unicast"):
         pass
 
 

@@ -245,5 +245,11 @@ def test_lines_for_frr_are_not_dropped_in_silence():
         "interface a-eth1",
         "ip ospf cost 7",
     ]
+    with pytest.raises(InputError, match="have no effect with static routes"):
+        Lab(net)
+    net.routing = "ospf"
     with pytest.warns(InputWarning, match="have no effect with static routes"):
+        Lab(net, routing="hops")
+    net.configure("a", "interface b")
+    with pytest.raises(InputError, match=r"no interface b\..* interface \{b\}"):
         Lab(net)

@@ -8,6 +8,7 @@ from functools import partial
 from mcastlab.forwarders.base import Forwarder, ProtocolState, Router, Service, ServiceDaemon
 from mcastlab.plan.metrics import ospf_costs
 from mcastlab.plan.model import Interface, Node, Plan, Timers
+from mcastlab.plan.routing import INTERFACE_LINE
 from mcastlab.system.programs import FRR
 
 # scripts/mcastlab-frr knows this folder and the names of its files.
@@ -15,7 +16,14 @@ FOLDER = "/run/frr"
 # An emulated CPU takes many seconds to start a daemon.
 _STARTING_S = 300.0
 # Daemons that run only for a user's lines that need them.
-_ON_DEMAND = {"staticd": r"(ip|ipv6) route ", "bfdd": r"(.* )?bfd\b"}
+_ON_DEMAND = {
+    # For any line: from FRR 9 on, vtysh takes a static route whether or not it runs.
+    "staticd": "",
+    "bfdd": r"(?!description|[!#])(.*\s)?bfd\b",
+    "pimd": r"(no\s+)?(ip\s+(pim|igmp|msdp)|router\s+pim)\b",
+    "pim6d": r"(no\s+)?(ipv6\s+(pim|mld)|router\s+pim6)\b",
+}
+_ENABLING_PIM = {"pimd": "ip pim", "pim6d": "ipv6 pim"}
 _ADJACENT = re.compile(r"\s(Full|2-Way|Twoway)/")
 
 
@@ -74,6 +82,15 @@ def _config(plan: Plan, node: Node, timers: Timers, *, is_ipv6: bool) -> str:
     return text
 
 
+def _config_on_demand(name: str, node: Node) -> str:
+    """PIM takes an interface's settings only once it is on there, as it is in native mode."""
+    if name not in _ENABLING_PIM:
+        return ""
+    headings = dict.fromkeys(filter(INTERFACE_LINE.match, node.frr_lines))
+    # Given an empty file, the daemon would look for the host's.
+    return "!\n" + "".join(block(heading, _ENABLING_PIM[name]) for heading in headings)
+
+
 def _service(forwarder: Forwarder, plan: Plan, node: Node) -> Service | None:
     above = forwarder.service(plan, node)
     if node.role != "router" or plan.timers is None:
@@ -81,20 +98,21 @@ def _service(forwarder: Forwarder, plan: Plan, node: Node) -> Service | None:
     configs = {"zebra": "", "ospfd": _config(plan, node, plan.timers, is_ipv6=False)}
     if plan.has_ipv6:
         configs["ospf6d"] = _config(plan, node, plan.timers, is_ipv6=True)
+    above = above or Service()
     for name, needing in _ON_DEMAND.items():
-        if any(re.match(needing, line) for line in node.frr_lines):
-            configs[name] = ""
+        is_the_forwarders = any(declared.name == name for declared in above.daemons)
+        if not is_the_forwarders and any(re.match(needing, line) for line in node.frr_lines):
+            configs[name] = _config_on_demand(name, node)
     files = {f"{name}.conf": text for name, text in configs.items()} | {
         "mcastlab": "",
         "group": "root:x:0:\nfrrvty:x:0:root\n",
         "vtysh.conf": f"username root nopassword\nhostname {node.name}\n",
     }
-    above = above or Service()
     daemons = [*map(daemon, configs), *above.daemons]
     if node.frr_lines:
         files["own.conf"] = "".join(f"{line}\n" for line in node.frr_lines)
         last = max(place for place, each in enumerate(daemons) if each.argv[0] == FRR)
-        daemons[last] = replace(daemons[last], then=[[FRR, "vtysh", "-f", f"{FOLDER}/own.conf"]])
+        daemons[last] = replace(daemons[last], then=[[FRR, "configure", f"{FOLDER}/own.conf"]])
     return replace(
         above,
         folders=[FOLDER, *above.folders],

@@ -14,6 +14,7 @@ from mcastlab.spec.topology import Topology
 
 _MAX_REROUTE_S, _MAX_SILENCE_S = 60, 120
 _NEIGHBOUR = re.compile(r"\{([^{}]*)\}")
+INTERFACE_LINE = re.compile(r"int\w*\s+(\S+)")
 
 
 @dataclass
@@ -93,14 +94,35 @@ def check_router_lines(
                 if name not in (linked := graph.neighbours(router)):
                     raise InputError(f"it has no link to {name!r}.{suggestion(name, linked)}")
             lines.setdefault(router, []).extend(filter(None, map(str.strip, text.splitlines())))
-    if lines and routing != "ospf":
-        message = (
-            f"the lines for {', '.join(lines)} are FRR's, and have no effect with static routes."
-        )
+    if not lines or routing == "ospf":
+        return lines
+    message = f"the lines for {', '.join(lines)} are FRR's, and have no effect with static routes."
+    if topology.routing == "ospf":
+        # The user has asked for this network without FRR, to compare it.
         warnings.warn(message, InputWarning, stacklevel=1)
-        return {}
-    return lines
+    else:
+        with topology.origin.of("router_lines", 0).blamed(problems, "configure"):
+            raise InputError(f"{message} Give the topology routing by ospf.")
+    return {}
+
+
+def _check_interface(node: Node, line: str) -> None:
+    """FRR would keep the settings of an interface that does not exist, and say nothing."""
+    if node.container or not (named := INTERFACE_LINE.match(line)):
+        return
+    known = {"lo", "pimreg", "pim6reg", *([node.relay.tap] if node.relay else [])}
+    known.update(name for port in node.interfaces for name in (port.name, port.device))
+    if named[1] not in known:
+        peers = [port.peer for port in node.interfaces]
+        example = named[1] if named[1] in peers else peers[0]
+        raise InputError(
+            f"configure {node.name}: it has no interface {named[1]}. "
+            f"Name one by its neighbour, as in: interface {{{example}}}"
+        )
 
 
 def with_interfaces(node: Node, lines: list[str]) -> list[str]:
-    return [_NEIGHBOUR.sub(lambda found: node.towards(found[1]).device, line) for line in lines]
+    filled = [_NEIGHBOUR.sub(lambda found: node.towards(found[1]).device, line) for line in lines]
+    for line in filled:
+        _check_interface(node, line)
+    return filled
