@@ -16,6 +16,7 @@ REMARKS = (
     *("slow_program", "low_ttl", "ambiguous", "no_member", "other_source", "unwatched"),
     "events_not_reached",
     "no_second_cpu",
+    "unequal_buffers",
 )
 
 

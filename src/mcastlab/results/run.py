@@ -71,6 +71,8 @@ class Environment(Model):
     offloads: dict[str, bool] = {}
     # The kernel's settings that bear on results, by their sysctl names.
     kernel_limits: dict[str, str] = {}
+    # What the lab set in place of Linux's own values: by kind of node, then by name.
+    lab_settings: dict[str, dict[str, str]] = {}
     # The id of each image that a node was made of, by its name.
     images: dict[str, str] = {}
     # On physical hosts: which played each node.
@@ -99,6 +101,15 @@ class StudyFacts(Model):
     cells: int
 
 
+class ForwarderDigests(Model):
+    """Hashes of what a forwarder was when a run began to use it."""
+
+    # Of the commands and the files that it gives to all nodes.
+    setup: str
+    # Of each program, script, other file or image that its commands use, by name.
+    contents: dict[str, str]
+
+
 class Results(Model):
     format: int = FORMAT
     status: Status = "running"
@@ -110,6 +121,8 @@ class Results(Model):
     study: StudyFacts | None = None
     # Of all that the command measures, so that only the same command can resume it.
     digest: str | None = None
+    # By each forwarder's name, so that none is resumed after a change.
+    forwarders: dict[str, ForwarderDigests] = {}
     # A cell of several trials that has begun, and not ended.
     open_cell: str | None = None
     # How often a trial that the machine spoiled was to be tried again.
