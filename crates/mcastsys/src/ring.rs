@@ -12,12 +12,22 @@ use std::sync::atomic::{AtomicU32, Ordering};
 const BLOCK_BYTES: usize = 1 << 17;
 /// A block is handed over after this time, even if it is not full.
 const BLOCK_MS: u32 = 50;
+const UNICAST_BYTES: u32 = 512;
 
 pub struct Frame<'a> {
     pub at_ns: i64,
     pub bytes: &'a [u8],
     /// Whether the kernel takes its UDP checksum on trust: it is checked already, or not yet made.
     pub is_trusted: bool,
+}
+
+/// The frames of an interface that a ring takes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Traffic {
+    ArrivingMulticast,
+    LeavingMulticast,
+    /// Only the start of each.
+    LeavingUnicast,
 }
 
 pub struct Ring {
@@ -36,18 +46,21 @@ fn instruction(code: u32, if_true: u8, if_false: u8, value: u32) -> SockFilter {
 }
 
 impl Ring {
-    /// Takes the multicast that leaves by an interface, or else that which arrives there.
-    pub fn open(interface: u32, outgoing: bool, bytes: usize) -> io::Result<Self> {
+    pub fn open(interface: u32, traffic: Traffic, bytes: usize) -> io::Result<Self> {
+        let outgoing = traffic != Traffic::ArrivingMulticast;
+        let (of_multicast, of_unicast) =
+            if traffic == Traffic::LeavingUnicast { (0, UNICAST_BYTES) } else { (u32::MAX, 0) };
         let socket = Socket::new(Domain::PACKET, Type::RAW, None)?;
         let kind = if outgoing { libc::PACKET_OUTGOING } else { libc::PACKET_MULTICAST };
         let kind_of_frame = (libc::SKF_AD_OFF + libc::SKF_AD_PKTTYPE) as u32;
         socket.attach_filter(&[
             instruction(libc::BPF_LD | libc::BPF_B | libc::BPF_ABS, 0, 0, kind_of_frame),
-            instruction(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 0, 3, kind.into()),
+            instruction(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 0, 4, kind.into()),
             // The first bit on the wire marks a group's address.
             instruction(libc::BPF_LD | libc::BPF_B | libc::BPF_ABS, 0, 0, 0),
             instruction(libc::BPF_JMP | libc::BPF_JSET | libc::BPF_K, 0, 1, 1),
-            instruction(libc::BPF_RET | libc::BPF_K, 0, 0, u32::MAX),
+            instruction(libc::BPF_RET | libc::BPF_K, 0, 0, of_multicast),
+            instruction(libc::BPF_RET | libc::BPF_K, 0, 0, of_unicast),
             instruction(libc::BPF_RET | libc::BPF_K, 0, 0, 0),
         ])?;
         if !outgoing {

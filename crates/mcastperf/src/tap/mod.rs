@@ -3,9 +3,11 @@
 
 mod matching;
 mod pairing;
+mod rtps;
 mod sightings;
 #[cfg(test)]
 mod tests;
+mod unmeasured;
 
 pub use matching::run as run_match;
 
@@ -13,7 +15,7 @@ use crate::clock::{self, StepWatch};
 use crate::output::line;
 use anyhow::{Context, bail};
 use mcastsys::raw::set_membership;
-use mcastsys::ring::Ring;
+use mcastsys::ring::{Ring, Traffic};
 use mcastsys::sockets;
 use serde::Deserialize;
 use sightings::Sightings;
@@ -23,9 +25,11 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
+use unmeasured::UnicastOrder;
 
 const DRAINING_EVERY: Duration = Duration::from_millis(20);
 const LAST_FRAMES_WITHIN: Duration = Duration::from_secs(10);
+const UNICAST_RING_BYTES: usize = 2 << 20;
 
 #[derive(Deserialize)]
 struct Port {
@@ -48,6 +52,8 @@ struct Order {
     groups: HashMap<IpAddr, Vec<Membership>>,
     file: PathBuf,
     most_packets: u64,
+    #[serde(default)]
+    unicast: UnicastOrder,
 }
 
 fn join(group: IpAddr, memberships: &[Membership]) -> anyhow::Result<Vec<Socket>> {
@@ -70,10 +76,16 @@ struct Feed {
     taken_until_ns: Option<i64>,
 }
 
+fn open_ring(device: &str, traffic: Traffic, bytes: usize) -> anyhow::Result<Ring> {
+    Ring::open(sockets::interface_index(device)?, traffic, bytes)
+        .with_context(|| format!("cannot watch {device}"))
+}
+
 impl Feed {
     fn open(port: usize, how: &Port, device: &str) -> anyhow::Result<Self> {
-        let ring = Ring::open(sockets::interface_index(device)?, how.outgoing, how.ring_bytes)
-            .with_context(|| format!("cannot watch {device}"))?;
+        let traffic =
+            if how.outgoing { Traffic::LeavingMulticast } else { Traffic::ArrivingMulticast };
+        let ring = open_ring(device, traffic, how.ring_bytes)?;
         Ok(Self { port, ring, last_ns: 0, taken_until_ns: None })
     }
 }
@@ -89,6 +101,15 @@ fn drain(feeds: &mut [Feed], sightings: &mut Sightings) -> anyhow::Result<()> {
         })?;
     }
     Ok(())
+}
+
+fn drain_unicast(rings: &mut [Ring], sightings: &mut Sightings) -> anyhow::Result<()> {
+    rings.iter_mut().try_for_each(|ring| {
+        ring.drain(|frame| {
+            sightings.take_unicast(frame);
+            Ok(())
+        })
+    })
 }
 
 /// Takes what the rings still hold, and returns how many frames it never saw.
@@ -121,10 +142,14 @@ pub fn run() -> anyhow::Result<()> {
     let ports = order.ports.iter().enumerate();
     let feeds = ports.map(|(port, how)| Feed::open(port, how, &how.name));
     let mut feeds = feeds.collect::<anyhow::Result<Vec<_>>>()?;
+    let unicast = order.unicast.devices.iter();
+    let unicast = unicast.map(|name| open_ring(name, Traffic::LeavingUnicast, UNICAST_RING_BYTES));
+    let mut unicast = unicast.collect::<anyhow::Result<Vec<_>>>()?;
     let (mut joined, mut dropped) = (HashMap::new(), 0);
     line(&clock::wall_ns().to_string())?;
     loop {
         drain(&mut feeds, &mut sightings)?;
+        drain_unicast(&mut unicast, &mut sightings)?;
         clock.has_stepped();
         let said = match lines.recv_timeout(DRAINING_EVERY) {
             Ok(said) => said,

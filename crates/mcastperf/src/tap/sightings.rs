@@ -1,6 +1,7 @@
 //! What a tap makes of frames: a file of datagrams, and a table of flows and membership reports.
 
 use super::Order;
+use super::unmeasured::{self, Unmeasured};
 use crate::capture::{self, Headers, Unpacker};
 use crate::clock;
 use crate::payload::{Flow, FlowFigures, FlowId, Hints, Payload};
@@ -73,6 +74,8 @@ struct Change {
 pub struct Report {
     flows: Vec<Tally>,
     changes: Vec<Change>,
+    #[serde(flatten)]
+    unmeasured: unmeasured::Report,
     dropped: u64,
     over_limit: u64,
     clock_was_set: bool,
@@ -99,6 +102,7 @@ pub struct Sightings {
     phases_ns: Vec<i64>,
     log: Log,
     changes: Vec<Change>,
+    unmeasured: Unmeasured,
 }
 
 fn has_right_checksum(id: &FlowId, sum: u16, payload: &[u8]) -> bool {
@@ -195,6 +199,7 @@ impl Sightings {
                 tallies: BTreeMap::new(),
             },
             changes: Vec::new(),
+            unmeasured: Unmeasured::new(order.unicast.clone()),
         })
     }
 
@@ -234,6 +239,7 @@ impl Sightings {
             return Ok(());
         }
         let circumstances = (device, port.phase as u8, port.outgoing || frame.is_trusted);
+        let is_departure = port.outgoing && port.phase == usize::from(DURING);
         let (bytes, mut is_udp) = (frame.bytes, false);
         let whole = capture::Frame { at_ns, link_type: Linktype::ETHERNET, interface: None, bytes };
         port.unpacker.unpack(whole, |id, payload, headers| {
@@ -241,12 +247,26 @@ impl Sightings {
             if !id.destination.ip().is_multicast() {
                 return Ok(());
             }
+            if is_departure && self.log.groups.contains(&id.destination.ip()) {
+                self.unmeasured.take_watched(payload.bytes);
+            }
             self.log.take(circumstances, id, payload, headers)
         })?;
         if port.outgoing && !is_udp {
             self.note_reports(at_ns, bytes);
         }
+        if is_departure && !is_udp {
+            self.unmeasured.take_other_multicast(bytes);
+        }
         Ok(())
+    }
+
+    pub fn take_unicast(&mut self, frame: Frame) {
+        let at_ns = clock::of_kernel(frame.at_ns);
+        let phase = self.phases_ns.iter().filter(|from_ns| at_ns >= **from_ns).count();
+        if phase == usize::from(DURING) {
+            self.unmeasured.take_unicast(frame.bytes);
+        }
     }
 
     pub fn report(mut self, dropped: u64, clock_was_set: bool) -> anyhow::Result<Report> {
@@ -257,6 +277,7 @@ impl Sightings {
                 tally.analysis.take().map(|(id, flow)| flow.figures(id, !clock_was_set));
         }
         let (changes, over_limit, clock) = (self.changes, self.log.over_limit, clock::identity());
-        Ok(Report { flows, changes, dropped, over_limit, clock_was_set, clock })
+        let unmeasured = self.unmeasured.report();
+        Ok(Report { flows, changes, unmeasured, dropped, over_limit, clock_was_set, clock })
     }
 }
