@@ -143,6 +143,8 @@ class RelayState:
     drops: Counter[str]
     # By neighbour: the least round trip that it has measured of late.
     round_trips_s: dict[str, float] = field(default_factory=dict)
+    # By neighbour: for how long it has heard nothing from it.
+    silences_s: dict[str, float] = field(default_factory=dict)
 
     @property
     def datagrams_per_packet(self) -> float:
@@ -208,7 +210,11 @@ class Forwarder:
             return "recover is an option of mcastrelay."
         if plan.has_kernel_datapath and self.needs_for_kernel_datapath is None:
             return "datapath kernel is an option of mcastrelay."
-        return self.refuses(plan)
+        if reason := self.refuses(plan):
+            return reason
+        if plan.has_measured_tree and self.read_relay is None:
+            return "the lab cannot read a tree that it forms. Ask for tree fixed."
+        return None
 
     def service(self, plan: Plan, node: Node) -> Service | None:
         declared = self.setup(plan, node)

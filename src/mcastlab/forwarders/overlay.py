@@ -86,6 +86,7 @@ def _read_relay(router: Router) -> RelayState | None:
         ),
         drops=Counter(status["drops"]),
         round_trips_s={each["name"]: 2e-6 * each["delay_us"] for each in neighbours},
+        silences_s={each["name"]: (each.get("silent_ms") or 0) / 1e3 for each in neighbours},
     )
 
 

@@ -164,6 +164,8 @@ class CpuLoad(Model):
     busy_daemons: list[str] = []
     # What it took to send one packet and to forward it to all receivers.
     per_packet_us: float | None = None
+    # Why that could not be counted.
+    per_packet_note: str | None = None
 
 
 class LinkState(Model):
