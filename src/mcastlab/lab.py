@@ -187,7 +187,7 @@ class Lab(PairCalls):
                 with suppress(LabError):
                     if unrouted := live.runner.survey.newly_unrouted():
                         self._announce(unrouted_words(unrouted))
-                if self.plan.events and not live.runner.has_run_events:
+                if self.plan.has_events and not live.runner.has_run_events:
                     self._announce(
                         "The topology's timed events never ran: they need measure or watch."
                     )
@@ -403,6 +403,7 @@ class Lab(PairCalls):
         for sender in (flow.sender for flow in flows):
             if all((sender, port.peer) in down for port in self.plan.nodes[sender].interfaces):
                 raise LabError(f"{sender} cannot send, because its own link is down.")
+        self.rig.draw_events()
         return self._running.runner.trials(flows, traffic, ttl)
 
     def watch(self, *groups: str, join: bool = True) -> Watch:
@@ -425,12 +426,13 @@ class Lab(PairCalls):
         check_apps(wanted, self.plan, duration_s)
         watched = check_watch([groups] if isinstance(groups, str) else groups, self.plan, join=join)
         runner = self._running.runner
+        self.rig.draw_events()
         return runner.rig.retrying(lambda: run_apps(runner, wanted, watched, duration_s, join=join))
 
     def benchmark(self, kind: str, **settings: Any) -> BenchmarkTrial:
         """One of throughput, mixed, latency, join_delay and groups, with the flags of `bench` as keywords."""
         self._running.rig.check_not_watching()
-        if self.plan.events:
+        if self.plan.has_events:
             raise InputError("a benchmark needs a topology without timed events.")
         return self._running.suite.run(
             choose("the benchmark", kind, KINDS), BenchmarkSettings.of(**settings)

@@ -120,4 +120,6 @@ def execute(arguments: argparse.Namespace) -> int:
         print(f"  {line}")
     if more := len(events[_MOST_EVENTS:]):
         print(f"  and {more:,} more events, which --json has")
+    for schedule in request.plans[0].schedules:
+        print(f"  Each further repeat draws other times for the {schedule}.")
     return 0

@@ -100,7 +100,7 @@ def _trials(arguments: argparse.Namespace, plans: list[Plan], is_emulated: bool)
     )
     if not given and (arguments.test or is_for_a_look):
         return []
-    if plans and plans[0].events and not given.keys() & {"count", "duration"}:
+    if plans and plans[0].has_events and not given.keys() & {"count", "duration"}:
         given["duration"] = default_duration(plans[0])
     return [Traffic.of(**given)] if given else load_profile("quick", is_emulated)
 

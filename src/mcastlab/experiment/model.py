@@ -11,6 +11,7 @@ from mcastlab.plan import Plan
 from mcastlab.spec.app import App
 from mcastlab.spec.modes import OVERLAY_OPTIONS
 from mcastlab.spec.pair_test import PairTest
+from mcastlab.spec.random_schedules import FIRST_DRAW
 from mcastlab.spec.topology import Topology, plain_copy
 from mcastlab.spec.traffic import Traffic
 from mcastlab.spec.trees import PlannedTree
@@ -58,6 +59,8 @@ class Cell:
 
     key: str
     work: Work
+    # Of the random schedules. The variants of one case and repeat share it, and no other cell does.
+    draw: str = FIRST_DRAW
 
     @property
     def duration_s(self) -> float:

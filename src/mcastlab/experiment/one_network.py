@@ -18,6 +18,7 @@ from mcastlab.forwarders.choice import asked_forwarder
 from mcastlab.plan import Plan
 from mcastlab.spec import limits
 from mcastlab.spec.pair_test import PairTest
+from mcastlab.spec.random_schedules import draw_name
 from mcastlab.spec.topology import Topology
 from mcastlab.spec.variant import Variant
 
@@ -40,7 +41,10 @@ def on_one_network(
         for variant, plan in planned:
             # As in a study, the first two parts are the network and the background traffic.
             prefix = f"0/0/{repeat}/{variant.label}"
-            cells = (Cell(f"{prefix}/{number}", item) for number, item in enumerate(items))
+            cells = (
+                Cell(f"{prefix}/{number}", item, draw_name(repeat, number))
+                for number, item in enumerate(items)
+            )
             runs.append(VariantRun(with_planned_tree(variant, plan), tuple(cells)))
         return Batch(topology, None, repeat, tuple(runs))
 

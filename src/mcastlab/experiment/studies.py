@@ -40,6 +40,7 @@ from mcastlab.spec.modes import OVERLAY_OPTIONS
 from mcastlab.spec.origin import Place
 from mcastlab.spec.pair_test import PairTest
 from mcastlab.spec.profiles import load_profile
+from mcastlab.spec.random_schedules import draw_name
 from mcastlab.spec.study import Study
 from mcastlab.spec.thresholds import parse_thresholds
 from mcastlab.spec.topology import Topology, plain_copy
@@ -286,8 +287,7 @@ def expand(study: Study, *, allow_python: bool = False) -> Experiment:
                 for made, traffic in ((batches, rows), (batches_if_emulated, rows_if_emulated)):
                     runs = (
                         VariantRun(
-                            variant,
-                            _cells(f"{number}/{index}/{repeat}/{key}", plan, traffic, study),
+                            variant, _cells((number, index, repeat), key, plan, traffic, study)
                         )
                         for key, variant in settled.items()
                     )
@@ -306,12 +306,17 @@ def expand(study: Study, *, allow_python: bool = False) -> Experiment:
     )
 
 
-def _cells(prefix: str, plan: Plan, rows: list[Traffic], study: Study) -> tuple[Cell, ...]:
-    if study.together:
-        return tuple(
-            Cell(f"{prefix}/all senders/{index}", Together(row)) for index, row in enumerate(rows)
-        )
-    pairs = product(plan.named("sender"), enumerate(rows))
+def _cells(
+    batch: tuple[int, int, int], variant: str, plan: Plan, rows: list[Traffic], study: Study
+) -> tuple[Cell, ...]:
+    network, background, repeat = batch
+    senders = ["all senders"] if study.together else plan.named("sender")
     return tuple(
-        Cell(f"{prefix}/{sender}/{index}", Multicast(sender, row)) for sender, (index, row) in pairs
+        Cell(
+            f"{network}/{background}/{repeat}/{variant}/{sender}/{row_number}",
+            Together(row) if study.together else Multicast(sender, row),
+            draw_name(repeat, network, background, sender_number, row_number),
+        )
+        for sender_number, sender in enumerate(senders)
+        for row_number, row in enumerate(rows)
     )

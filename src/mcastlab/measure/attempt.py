@@ -94,10 +94,10 @@ class Attempt:
             self._rig.show_waiting(
                 f"{self._traffic}: {passed_s:.0f} of {self._traffic.duration_s:.0f} s"
             )
-            if plan.events and plan.routing == "ospf":
+            if plan.has_events and plan.routing == "ospf":
                 note_paths()
 
-        for event in plan.events:
+        for event in self._rig.draws.events:
             left_s = start + event.at_s - time.monotonic()
             first.testers.wait(senders, left_s, has_result, tick, required=False)
             self._schedule.apply(event)
@@ -142,7 +142,7 @@ class Attempt:
             ]
             # Whether the packets are to be gone through one by one, and fit in memory.
             has_records = (
-                bool(self._feeds or observation.events())
+                bool(self._feeds or observation.events() or rig.draws.current)
                 and records <= limits.MAX_RECORDS_WITH_EVENTS
             )
             dead = schedule.killed | schedule.crashed | set(rig.network.killed)
@@ -158,13 +158,14 @@ class Attempt:
         for leg in legs:
             leg.read_counters()
         fields = observation.trial_fields() | {"cpu": cpu, "feeds": self._feeds}
+        fields["draw"] = rig.draws.current
         seen = replace(
             observation.circumstances(),
             second_cpu=pin is not None,
             lacks_second_cpu=self._is_heavy and pin is None,
             moved_peers=self._survey.moved_peers(),
         )
-        if self._survey.plan.events:
+        if self._survey.plan.has_events:
             # Clocks are compared over links that work.
             schedule.undo()
         reroutes = [
@@ -199,6 +200,6 @@ class Attempt:
         if has_records and self._feeds:
             compare_feeds(trials, [leg.deliveries for leg in self._legs])
         elif has_records and trials[1:]:
-            left = channels.groups_left(self._survey.plan.events, trials[0].group)
+            left = channels.groups_left(self._rig.draws.events, trials[0].group)
             changes = (change for leg in self._legs for change in leg.channel_changes(left))
             trials[0].channel_changes = channels.summarise(changes)

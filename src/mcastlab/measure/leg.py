@@ -72,7 +72,7 @@ class Leg:
 
     def start_receivers(self, scope: ExitStack) -> None:
         scope.enter_context(self.testers).start_receivers(self.files.arguments)
-        events = self._rig.network.plan.events
+        events = self._rig.draws.events
         changing = {event.nodes[0] for event in events if event.action in (*ON_MEMBERS, "crash")}
         scope.enter_context(closing(self._unwanted)).start(changing)
 
@@ -135,7 +135,8 @@ class Leg:
             heard = self._heard[name]
             if is_feed:
                 self.deliveries[name] = Delivery.of(heard, records, analysis.owed(name, heard))
-            if events:
+            # A draw without any event has no outage, which counts in their mean too.
+            if events or plan.schedules:
                 self._heard[name] = analysis.account(name, heard, records)
         return start_s
 

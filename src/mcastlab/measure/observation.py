@@ -14,6 +14,7 @@ from mcastlab.backends.network import Network
 from mcastlab.errors import InputError
 from mcastlab.forwarders.base import Forwarder
 from mcastlab.measure.cpu import trial_load
+from mcastlab.measure.draws import Draws
 from mcastlab.measure.recorder import Recorder, timestamp
 from mcastlab.measure.validity import Circumstances
 from mcastlab.results import CpuLoad, Event
@@ -39,6 +40,7 @@ class Rig:
     is_capturing: bool
     # How often a trial that the machine has spoiled is tried again.
     retries: int
+    draws: Draws = field(default_factory=Draws)
     # What runs beside the trials at the moment.
     background: list[str] = field(default_factory=list)
     # The groups that are being watched.
@@ -88,6 +90,11 @@ class Rig:
             )
             self.recorder.supersede(len(trials) - earlier)
             number += 1
+
+    def draw_events(self) -> None:
+        """Call it once before each measurement, and not before each attempt at it."""
+        self.check_not_watching()
+        self.draws.draw(self.network.plan)
 
     def check_not_watching(self) -> None:
         if self.watched:

@@ -211,14 +211,14 @@ class Runner:
         try:
             trials = attempt.run(self.convergence_s, beside, is_step=is_step)
         except Abandoned:
-            if self._network.plan.events:
+            if self._network.plan.has_events:
                 attempt.undo_events()
                 self._recover_from_events(())
             raise
         self._used_at |= dict.fromkeys(flows, attempt.ended_at_s)
         for trial in trials:
             self.rig.recorder.add_trial(trial)
-        if self._network.plan.events:
+        if self._network.plan.has_events:
             self._recover_from_events(flows)
         return trials
 

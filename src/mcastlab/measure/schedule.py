@@ -51,7 +51,7 @@ class Schedule:
 
     def prepare(self) -> None:
         """Readies the links that will change. A receiver whose first event is a join leaves."""
-        events = self._rig.network.plan.events
+        events = self._rig.draws.events
         for ends in {ends for event in events if event.fields for ends in event.directions()}:
             self._rig.links.prepare(ends)
         for audience in self._audiences:
@@ -69,7 +69,7 @@ class Schedule:
 
     def _tell_lasting(self, word: str) -> None:
         """Where memberships will change, only the trial's own receiver may hold one."""
-        events = self._rig.network.plan.events
+        events = self._rig.draws.events
         changing = {event.nodes[0] for event in events if event.action in (*ON_MEMBERS, "crash")}
         for lasting in filter(None, (audience.lasting for audience in self._audiences)):
             for name in changing & lasting.receivers.keys():

@@ -79,7 +79,7 @@ def make_plan(
         settings = overlay.check_settings(wishes, own)
     with in_file["rendezvous"].blamed(problems) as own:
         meeting = checks.check_rendezvous(rendezvous or topology.rendezvous, roles, own)
-    events = check_events(topology, roles, links, next(iter(groups), None), problems)
+    events, schedules = check_events(topology, roles, links, next(iter(groups), None), problems)
     containers = checks.check_containers(topology, roles, problems)
     checks.check_apps(topology, roles, problems)
     switches = checks.check_switches(topology, problems)
@@ -130,6 +130,7 @@ def make_plan(
         overlay=settings if mode == "overlay" else None,
         entries=entries,
         events=events,
+        schedules=schedules,
         rendezvous=place_rendezvous(graph, nodes, senders[0], meeting)
         if mode == "native"
         else None,

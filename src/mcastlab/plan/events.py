@@ -1,6 +1,7 @@
-"""Checks timed events, by playing them through."""
+"""Checks timed events, by playing them through, and draws those of each repeat."""
 
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 
 from mcastlab.errors import InputError, Problems, choose, suggestion
 from mcastlab.plan.groups import check_group
@@ -9,6 +10,8 @@ from mcastlab.spec import limits, units
 from mcastlab.spec.event import ACTIONS, ON_LINKS, ON_MEMBERS, EventSettings, TimedEvent
 from mcastlab.spec.impairment import parse_settings
 from mcastlab.spec.origin import Place
+from mcastlab.spec.random_schedules import FIRST_DRAW, ChurnSchedule, RandomSchedule
+from mcastlab.spec.schedules import Churn, Zapping
 from mcastlab.spec.topology import Role, Topology
 
 
@@ -41,10 +44,21 @@ def _parse(entry: EventSettings, roles: Mapping[str, Role]) -> TimedEvent:
     )
 
 
+def _check_schedule(entry: Churn | Zapping, roles: Mapping[str, Role]) -> RandomSchedule:
+    """Checks every node and group, as any of them may have an event in some draw."""
+    schedule = entry.checked([name for name, role in roles.items() if role == "receiver"])
+    action = schedule.by if isinstance(schedule, ChurnSchedule) else "leave"
+    for name in schedule.nodes:
+        _parse(EventSettings("0s", action, (name,)), roles)
+    if not isinstance(schedule, ChurnSchedule):
+        schedule.groups = list(map(check_group, schedule.groups))
+    return schedule
+
+
 def _expand(
     topology: Topology, roles: Mapping[str, Role], problems: Problems
-) -> list[tuple[TimedEvent, Place]]:
-    events, receivers = [], [name for name, role in roles.items() if role == "receiver"]
+) -> tuple[list[tuple[TimedEvent, Place]], list[RandomSchedule]]:
+    events, schedules = [], []
     for index, entry in enumerate(topology.events):
         place = topology.origin.of("events", index)
         if isinstance(entry, EventSettings):
@@ -52,12 +66,13 @@ def _expand(
                 events.append((_parse(entry, roles), place))
         else:
             with place.blamed(problems, str(entry)):
-                events += [(_parse(each, roles), place) for each in entry.events(receivers)]
+                schedules.append(_check_schedule(entry, roles))
+                events += [(event, place) for event in schedules[-1].events(FIRST_DRAW)]
         if len(events) > limits.MAX_EVENTS:
             problem = f"{len(events):,} events is past the limit of {limits.MAX_EVENTS:,}."
             problems.add(place.locate(problem))
             break
-    return sorted(events, key=lambda placed: placed[0].at_s)
+    return sorted(events, key=lambda placed: placed[0].at_s), schedules
 
 
 class _NodeStates:
@@ -89,14 +104,15 @@ def check_events(
     links: list[Link],
     first_group: str | None,
     problems: Problems,
-) -> list[TimedEvent]:
-    """Checks the events, and returns them in order of time."""
-    placed, states = _expand(topology, roles, problems), _NodeStates(first_group)
-    events = [event for event, _ in placed]
+) -> tuple[list[TimedEvent], list[RandomSchedule]]:
+    """Returns the events of the first draw in order of time, and the schedules that are random."""
+    placed, schedules = _expand(topology, roles, problems)
+    events, states = [event for event, _ in placed], _NodeStates(first_group)
     impairments = {(link.a, link.b): link.forward for link in links} | {
         (link.b, link.a): link.backward for link in links
     }
     crashing = {event.nodes[0] for event in events if event.action == "crash"}
+    crashing.update(mean_downtimes_s(schedules))
     # Under churn, one mistake recurs thousands of times.
     found_before = len(problems.found)
     for event, place in placed:
@@ -112,6 +128,35 @@ def check_events(
                 impairments[ends] = impairments[ends].changed(event.fields)
             if event.action != "impair" and crashing.intersection(event.nodes):
                 raise InputError("a crash takes that link down and up, so no other event can.")
+    return events, schedules
+
+
+def mean_downtimes_s(schedules: Iterable[RandomSchedule]) -> dict[str, float]:
+    """By each node that crashes at random."""
+    return {
+        name: schedule.absent_s
+        for schedule in schedules
+        if isinstance(schedule, ChurnSchedule) and schedule.by == "crash"
+        for name in schedule.nodes
+    }
+
+
+def drawn_events(plan: Plan, draw: str) -> list[TimedEvent]:
+    """Returns the events of that draw, in order of time.
+
+    Only the first draw was checked. In another, an event is left out if its node cannot take it,
+    as when one schedule has a receiver leave while another has it crashed.
+    """
+    if draw == FIRST_DRAW or not plan.schedules:
+        return plan.events
+    wanted = [event for event in plan.events if not event.is_drawn]
+    wanted += (event for schedule in plan.schedules for event in schedule.events(draw))
+    events, states = [], _NodeStates(plan.groups[0])
+    for event in sorted(wanted, key=lambda event: event.at_s):
+        with suppress(InputError):
+            if event.action not in ON_LINKS:
+                states.play(event)
+            events.append(event)
     return events
 
 

@@ -22,6 +22,7 @@ from mcastlab.spec.modes import Mode as Mode
 from mcastlab.spec.modes import Routing as Routing
 from mcastlab.spec.modes import Tree as Tree
 from mcastlab.spec.modes import Tunnel as Tunnel
+from mcastlab.spec.random_schedules import RandomSchedule
 from mcastlab.spec.topology import Role
 
 MTU = 1500
@@ -232,7 +233,9 @@ class Plan(Model):
     overlay: Overlay | None = None
     # The peer through which each end host reaches the overlay.
     entries: dict[str, str] = {}
+    # With the first draw of `schedules`. `drawn_events` gives those of another.
     events: list[TimedEvent] = []
+    schedules: list[RandomSchedule] = unless_set([])
     # Static routers forward these too.
     group_ranges: list[str] = unless_set([])
     routing: Routing = unless_set("hops")
@@ -253,6 +256,11 @@ class Plan(Model):
 
     def named(self, role: Role) -> list[str]:
         return [node.name for node in self.nodes.values() if node.role == role]
+
+    @property
+    def has_events(self) -> bool:
+        """Whether any draw may have one."""
+        return bool(self.events or self.schedules)
 
     @property
     def has_ipv6(self) -> bool:

@@ -12,6 +12,7 @@ from mcastlab.spec import iperf3_options, limits
 from mcastlab.spec.app import App
 from mcastlab.spec.event import ON_MEMBERS
 from mcastlab.spec.pair_test import PairTest
+from mcastlab.spec.random_schedules import ChurnSchedule
 from mcastlab.spec.traffic import DEFAULT_DURATION_S, Traffic
 
 # Long enough for an overlay to repair its tree.
@@ -19,7 +20,22 @@ _AFTER_EVENTS_S = 5.0
 
 
 def default_duration(plan: Plan) -> str:
-    return f"{plan.events[-1].at_s + _AFTER_EVENTS_S if plan.events else DEFAULT_DURATION_S:f}s"
+    """The same for every draw, as only trials of one length repeat each other."""
+    ends_s = [event.at_s for event in plan.events[-1:]]
+    ends_s += (schedule.until_s for schedule in plan.schedules)
+    return f"{max(ends_s) + _AFTER_EVENTS_S if ends_s else DEFAULT_DURATION_S:f}s"
+
+
+def _check_events_fit(plan: Plan, what: str, duration_s: float) -> None:
+    too_short = f"{what} of {duration_s:.3g} s ends before"
+    fixed = [event for event in plan.events if not event.is_drawn]
+    if fixed and fixed[-1].at_s >= duration_s:
+        raise InputError(f"{too_short} the event {fixed[-1]}.")
+    for schedule in plan.schedules:
+        if schedule.until_s > duration_s:
+            raise InputError(
+                f"{too_short} the {schedule}, which may go on until {schedule.until_s:g} s."
+            )
 
 
 def feed_groups(plan: Plan) -> dict[str, str]:
@@ -47,19 +63,20 @@ def check_traffic(
     else:
         others = channels(plan.events).items()
         receivers += sum(len(names) for group, names in others if group != plan.groups[0])
-    most = limits.MAX_RECORDS_WITH_EVENTS if plan.events or together else most_records
+    most = limits.MAX_RECORDS_WITH_EVENTS if plan.has_events or together else most_records
     if traffic.count * receivers > most:
         trial = (
-            "a trial with events" if plan.events else "feeds together" if together else "a trial"
+            "a trial with events"
+            if plan.has_events
+            else "feeds together"
+            if together
+            else "a trial"
         )
         raise InputError(
             f"{traffic.count:,} packets to {receivers} receivers is past the limit of "
             f"{most:,} records in {trial}."
         )
-    if plan.events and plan.events[-1].at_s >= traffic.duration_s:
-        raise InputError(
-            f"a trial of {traffic.duration_s:.3g} s ends before the event {plan.events[-1]}."
-        )
+    _check_events_fit(plan, "a trial", traffic.duration_s)
 
 
 def check_pair_test(test: PairTest, plan: Plan, *, is_measured: bool = True) -> None:
@@ -101,7 +118,9 @@ def check_watch(groups: Sequence[object], plan: Plan, *, join: bool) -> list[str
         raise InputError(
             f"{plan.topology} has no IPv6. Add {six} to its groups, or give it as --group."
         )
-    if not join and any(event.action in ON_MEMBERS for event in plan.events):
+    actions = {event.action for event in plan.events}
+    actions.update(each.by for each in plan.schedules if isinstance(each, ChurnSchedule))
+    if not join and actions.intersection(ON_MEMBERS):
         raise InputError(
             "the topology's timed joins and leaves need the lab to hold the memberships."
         )
@@ -123,6 +142,7 @@ def check_apps(apps: Sequence[App], plan: Plan, duration_s: float | None) -> Non
             )
     elif not 0 < duration_s <= limits.MAX_TRIAL_S:
         problems.add(f"the duration must be above 0 and at most {limits.MAX_TRIAL_S:,} s.")
-    elif plan.events and plan.events[-1].at_s >= duration_s:
-        problems.add(f"a watch of {duration_s:.3g} s ends before the event {plan.events[-1]}.")
+    else:
+        with problems.catching():
+            _check_events_fit(plan, "a watch", duration_s)
     problems.raise_if_any()

@@ -7,7 +7,13 @@ from itertools import count, product
 from string import ascii_uppercase
 
 from mcastlab.plan.model import Plan
-from mcastlab.report.words import describe_event, describe_events, listing, show_setting
+from mcastlab.report.words import (
+    describe_event,
+    describe_events,
+    describe_schedule,
+    listing,
+    show_setting,
+)
 from mcastlab.results import AnyTrial, Trial, WatchedTrial
 from mcastlab.spec.event import ON_MEMBERS, TimedEvent
 from mcastlab.spec.impairment import SETTINGS
@@ -93,16 +99,24 @@ def _background(tests: Sequence[str]) -> Aspect:
     return Aspect("background", f"beside {brief}", "; ".join(tests), tuple(tests))
 
 
-def _planned_events(events: Sequence[TimedEvent]) -> Aspect:
+def _name_events(events: Sequence[TimedEvent]) -> str:
     actions = list(dict.fromkeys(event.action for event in events))
     if len(events) == 1:
-        brief = describe_event(events[0])
-    elif len(events) == len(actions) == 2 and events[0].nodes == events[1].nodes:
-        brief = f"{' and '.join(actions)} {'-'.join(events[0].nodes)}"
-    else:
-        brief = f"{len(events):,} events"
-    identity = tuple(event.model_dump_json() for event in events)
-    return Aspect("events", brief, describe_events(events), identity)
+        return describe_event(events[0])
+    if len(events) == len(actions) == 2 and events[0].nodes == events[1].nodes:
+        return f"{' and '.join(actions)} {'-'.join(events[0].nodes)}"
+    return f"{len(events):,} events"
+
+
+def _planned_events(plan: Plan) -> Aspect:
+    """A random schedule is one condition, whatever times were drawn from it."""
+    fixed = [event for event in plan.events if not event.is_drawn]
+    briefs = [_name_events(fixed)] if fixed else []
+    briefs += dict.fromkeys(map(str, plan.schedules))
+    details = [describe_events(fixed)] if fixed else []
+    details += map(describe_schedule, plan.schedules)
+    identity = tuple(part.model_dump_json() for part in (*fixed, *plan.schedules))
+    return Aspect("events", ", ".join(briefs), "; ".join(details), identity)
 
 
 def _of_the_network(trial: AnyTrial, plan: Plan) -> Iterator[Aspect]:
@@ -123,8 +137,8 @@ def _of_the_network(trial: AnyTrial, plan: Plan) -> Iterator[Aspect]:
 def _of_the_stream(trial: Trial, plan: Plan) -> Iterator[Aspect]:
     # How soon a program joins differs from run to run, and is no condition.
     changes = [event.message for event in trial.events if event.kind not in ON_MEMBERS]
-    if plan.events:
-        yield _planned_events(plan.events)
+    if plan.has_events:
+        yield _planned_events(plan)
     elif changes and not trial.interventions:
         yield Aspect("events", "changes during the trial", listing(changes), tuple(changes))
     if feeds := trial.feeds[1:] and trial.feeds:

@@ -15,7 +15,7 @@ _UNPACKED = 1.2
 
 
 def _is_steady(trial: Trial) -> bool:
-    return not (trial.events or trial.background or isinstance(trial, WatchedTrial))
+    return not (trial.events or trial.draw or trial.background or isinstance(trial, WatchedTrial))
 
 
 def _should_lose_nothing(trial: Trial) -> bool:

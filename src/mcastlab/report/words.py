@@ -8,6 +8,7 @@ from mcastlab.report.estimates import show_value
 from mcastlab.results import LinkState, Metric, Trial, WatchedTrial
 from mcastlab.spec.event import TimedEvent
 from mcastlab.spec.impairment import SETTINGS
+from mcastlab.spec.random_schedules import ChurnSchedule, RandomSchedule
 from mcastlab.spec.units import show_rate, show_time
 
 # More than these are told in sum.
@@ -92,6 +93,20 @@ def describe_events(events: Sequence[TimedEvent]) -> str:
     kinds = Counter(event.action for event in events)
     counts = ", ".join(f"{count:,} {action}" for action, count in kinds.items())
     return f"{len(events):,} events until {events[-1].at_s:.3g} s ({counts})"
+
+
+def describe_schedule(schedule: RandomSchedule) -> str:
+    if isinstance(schedule, ChurnSchedule):
+        present, absent, until = map(
+            show_time, (schedule.present_s, schedule.absent_s, schedule.until_s)
+        )
+        times = f"present for {present} and absent for {absent} on average, until {until}"
+    else:
+        times = (
+            f"{schedule.changes:,} among {len(schedule.groups)} groups, "
+            f"about every {show_time(schedule.every_s)}"
+        )
+    return f"{schedule} at {listing(schedule.nodes)} ({times}, seed {schedule.seed})"
 
 
 def show_metric(metric: Metric) -> str:

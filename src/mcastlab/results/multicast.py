@@ -158,6 +158,15 @@ class Finding(Model):
     message: str
 
 
+class Draw(Model):
+    """One draw of the plan's random schedules, such as churn."""
+
+    # Trials with the same name had the same times.
+    name: str
+    # By each node that crashes at random, whether or not it did in this draw.
+    mean_downtime_s: dict[str, float] = {}
+
+
 class Trial(AnyTrial):
     kind: Literal["multicast"] = "multicast"
     sender: str
@@ -192,6 +201,8 @@ class Trial(AnyTrial):
     channel_changes: ChannelChanges | None = None
     # The ids of the other feeds or channels.
     together: list[str] = []
+    # Set where the times of events are drawn at random.
+    draw: Draw | None = None
     receivers: list[Receiver] = Field(min_length=1)
 
     def longest_outage_s(self, receiver: Receiver) -> float:

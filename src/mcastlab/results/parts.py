@@ -188,6 +188,8 @@ class Event(Model):
     link: tuple[str, str] | None = None
     # Set for a join or a leave that names one.
     group: str | None = None
+    # Set for `impair`: what that direction of the link does from then on.
+    impairment: Impairment | None = None
     message: str
 
 

@@ -32,6 +32,8 @@ class TimedEvent(Model):
     one_way: bool = False
     # For `join` and `leave`. Without one they mean the trial's own.
     group: str | None = unless_set(None)
+    # Whether it comes from a random schedule, and so differs from one repeat to the next.
+    is_drawn: bool = unless_set(False)
 
     def directions(self) -> list[tuple[str, str]]:
         near, far = self.nodes

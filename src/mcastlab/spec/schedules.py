@@ -1,20 +1,16 @@
 """Declares timed events: one by one, or by seeded models of many."""
 
-import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from mcastlab.errors import InputError, choose
 from mcastlab.spec import limits, units
 from mcastlab.spec.event import EventSettings
-
-# Times are drawn to this step, and no stay is shorter.
-_STEP_S = 0.001
-_UNDOING = {"leave": "join", "crash": "restart"}
+from mcastlab.spec.random_schedules import STEP_S, UNDOING, ChurnSchedule, ZappingSchedule
 
 
 def _positive_s(what: str, time: object) -> float:
-    if (value_s := units.seconds(time)) < _STEP_S:
+    if (value_s := units.seconds(time)) < STEP_S:
         raise InputError(f"{what} must be at least 1ms, not {time}.")
     return value_s
 
@@ -36,25 +32,20 @@ class Churn:
     def __str__(self) -> str:
         return "churn"
 
-    def events(self, receivers: Sequence[str]) -> Iterator[EventSettings]:
-        going = choose("by", self.by, _UNDOING)
+    def checked(self, receivers: Sequence[str]) -> ChurnSchedule:
+        going = choose("by", self.by, UNDOING)
         present_s = _positive_s("present", self.present)
         absent_s, until_s = _positive_s("absent", self.absent), _positive_s("until", self.until)
         nodes = self.nodes or receivers
         _check_count(2 * len(nodes) * until_s / (present_s + absent_s))
-        for name in nodes:
-            # Each has its own stream of chance, so that adding a node changes no other's times.
-            chance, at_s, is_present = random.Random(f"{self.seed} {name}"), 0.0, True
-            while True:
-                at_s += max(
-                    _STEP_S, chance.expovariate(1 / (present_s if is_present else absent_s))
-                )
-                if at_s >= until_s:
-                    break
-                yield EventSettings(
-                    f"{at_s:.3f}s", going if is_present else _UNDOING[going], (name,)
-                )
-                is_present = not is_present
+        return ChurnSchedule(
+            nodes=list(nodes),
+            seed=str(self.seed),
+            by=going,
+            present_s=present_s,
+            absent_s=absent_s,
+            until_s=until_s,
+        )
 
 
 @dataclass(frozen=True)
@@ -68,7 +59,7 @@ class Zapping:
     def __str__(self) -> str:
         return "change_channels"
 
-    def events(self, receivers: Sequence[str]) -> Iterator[EventSettings]:
+    def checked(self, receivers: Sequence[str]) -> ZappingSchedule:
         every_s, changes = _positive_s("every", self.every), units.plain(self.changes)
         if len(set(self.groups)) < max(2, len(self.groups)):
             raise InputError("it takes two or more groups, each once.")
@@ -76,14 +67,13 @@ class Zapping:
             raise InputError(f"changes must be a whole number from 1 up, not {self.changes!r}.")
         nodes = self.nodes or receivers
         _check_count(2 * len(nodes) * changes)
-        for name in nodes:
-            chance = random.Random(f"{self.seed} {name}")
-            for number in range(changes):
-                # At even times, every change would fall on the same spot between two packets.
-                time = f"{every_s * (number + 1 + chance.uniform(-0.25, 0.25)):.6f}s"
-                for action, step in (("leave", 0), ("join", 1)):
-                    group = self.groups[(number + step) % len(self.groups)]
-                    yield EventSettings(time, action, (name,), {"group": group})
+        return ZappingSchedule(
+            nodes=list(nodes),
+            seed=str(self.seed),
+            groups=list(self.groups),
+            every_s=every_s,
+            changes=changes,
+        )
 
 
 Declared = EventSettings | Churn | Zapping
@@ -115,6 +105,7 @@ class Scheduling:
         """Has those receivers, or all, come and go `by` "leave" or by "crash".
 
         Each begins present. Its stays are exponential, with the means `present` and `absent`.
+        Each repeat draws other times from `seed`, and all its variants get the same.
         """
         self.events.append(Churn(tuple(map(str, nodes)), present, absent, until, by, seed))
 

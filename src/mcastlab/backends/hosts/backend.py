@@ -90,7 +90,7 @@ def _trim(
 def _borrowing(network: HostsNetwork, impairer: Impairer) -> Iterator[None]:
     """Clears the links for the runner to impair. Only a clean end leaves them as provisioned."""
     planned = network.plan.impairments()
-    if not (any(planned.values()) or network.plan.events or network.plan.reroute_s is not None):
+    if not (any(planned.values()) or network.plan.has_events or network.plan.reroute_s is not None):
         yield
         return
     network.mark_as_provisioned(False)

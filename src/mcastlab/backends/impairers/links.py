@@ -124,7 +124,9 @@ class Links:
         with self._lock:
             if impairment:
                 self._warn_of_impairer(direction)
-            self.note("impair", f"{near}→{far}: {impairment}", link=direction)
+            self.note(
+                "impair", f"{near}→{far}: {impairment}", link=direction, impairment=impairment
+            )
             if impairment or direction in self._worst:
                 self._note_setting(direction, impairment)
                 self._impairer.apply(*self._port(direction), impairment)
@@ -229,10 +231,17 @@ class Links:
         node: str | None = None,
         link: Direction | None = None,
         group: str | None = None,
+        impairment: Impairment | None = None,
     ) -> None:
         """Call it before the change, or packets could show the effect ahead of its cause."""
         event = Event(
-            at_s=time.monotonic(), kind=kind, node=node, link=link, group=group, message=message
+            at_s=time.monotonic(),
+            kind=kind,
+            node=node,
+            link=link,
+            group=group,
+            impairment=impairment,
+            message=message,
         )
         self._changes.append(event)
         if threading.get_ident() in self._intervening:

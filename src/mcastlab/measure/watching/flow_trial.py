@@ -87,6 +87,8 @@ class FlowTrial:
         self._offered_pps = round((sent - 1) / span_s, 3) if span_s > 0 else None
         self._pps = self._offered_pps or sent / findings.duration_s
         self._absent, self._events = self._membership_events()
+        # A draw without any event has no outage, which counts in their mean too.
+        self._reports_outages = bool(self._events or findings.fields["draw"])
         plan = course.conditions.plan
         self._analysis = UnpacedAnalysis(
             self._start_ns,
@@ -176,7 +178,7 @@ class FlowTrial:
             self._channel_changes += self._joins(name, arrivals_s)
         return (
             figures
-            if self._events
+            if self._reports_outages
             else {field: value for field, value in figures.items() if field not in _OF_EVENTS}
         )
 
@@ -190,7 +192,7 @@ class FlowTrial:
         heard["warnings"] = [each for each in heard["warnings"] if each["code"] == "clock_step"]
         figures = heard | {"longest_outage_s": 0, "unwanted": 0}
         if (
-            self._events
+            self._reports_outages
             or name in self._absent
             or heard["uncountable"]
             or heard["longest_loss_period"] >= OUTAGE_PACKETS

@@ -26,6 +26,7 @@ from mcastlab.measure.watching.sockets import SocketDrops
 from mcastlab.measure.watching.taps import FlowKey, HeldMembership, Tap, ask_all
 from mcastlab.results import Notice, WatchedTrial
 from mcastlab.spec import limits
+from mcastlab.spec.event import TimedEvent
 from mcastlab.spec.topology import END_HOSTS
 
 _TICK_S, _SOCKETS_EVERY_S = 0.1, 0.2
@@ -37,7 +38,7 @@ class Watch:
     def __init__(
         self, runner: Runner, groups: Sequence[str], *, join: bool, on_cue: bool = False
     ) -> None:
-        """With `on_cue` the plan's events count from `start_events`, and the caller tells the notices."""
+        """With `on_cue` the caller draws the events, starts them, and tells the notices."""
         self.groups = list(groups)
         # Both are filled when the block ends. There is a trial for each source, group and port.
         self.trials: list[WatchedTrial] = []
@@ -47,7 +48,7 @@ class Watch:
         self._flows = [Flow(*pair) for pair in product(self._plan.named("sender"), groups)]
         self._main_group = self._plan.groups[0] if self._plan.groups[0] in groups else groups[0]
         self._scope, self._is_ending = ExitStack(), threading.Event()
-        self._waiting_events, self._events_from_s = list(self._plan.events), float("inf")
+        self._waiting_events, self._events_from_s = list[TimedEvent](), float("inf")
         self._convergence_s: dict[Flow, float] = {}
         self._is_undone = False
 
@@ -55,6 +56,9 @@ class Watch:
         self._rig.check_not_watching()
         if self._is_ending.is_set():
             raise LabError("a watch runs once. Make a new one.")
+        if not self._on_cue:
+            self._rig.draw_events()
+        self._waiting_events += self._rig.draws.events
         with ExitStack() as scope:
             self._open_the_way(scope)
             self._start_taps(scope)
@@ -69,7 +73,7 @@ class Watch:
             if error is None:
                 self._timekeeper.result()
                 self._conclude()
-        if self._plan.events and not isinstance(error, KeyboardInterrupt | SystemExit):
+        if self._plan.has_events and not isinstance(error, KeyboardInterrupt | SystemExit):
             with suppress(LabError) if error else nullcontext():
                 self._runner.restore()
 
@@ -144,7 +148,7 @@ class Watch:
         self._schedule.prepare()
 
     def _undo_events(self) -> None:
-        if self._plan.events and not self._is_undone:
+        if self._plan.has_events and not self._is_undone:
             self._is_undone = True
             self._schedule.undo()
 
@@ -184,7 +188,7 @@ class Watch:
             now_and_then(_TICK_S, self._observation.watch.sample, self._network.check_daemons),
             now_and_then(_SOCKETS_EVERY_S, *(each.sample for each in self._sockets.values())),
         ]
-        if self._plan.events and self._plan.routing == "ospf":
+        if self._plan.has_events and self._plan.routing == "ospf":
             paths = (course.paths.note for course in self._courses.values())
             chores.append(now_and_then(PATHS_EVERY_S, *paths))
         events, left_s = self._waiting_events, 0.0
@@ -244,7 +248,7 @@ class Watch:
             else None,
             main_group=self._main_group,
             duration_s=duration_s,
-            fields=observation.trial_fields() | {"cpu": cpu},
+            fields=observation.trial_fields() | {"cpu": cpu, "draw": rig.draws.current},
             seen=replace(
                 observation.circumstances(), moved_peers=self._runner.survey.moved_peers()
             ),
