@@ -3,10 +3,10 @@
 from importlib.resources import files
 
 import pytest
-from counting import assert_delivered, assert_outage
 from helpers import assert_accounted_for, causes, cli, losses, warning_codes
 
 from mcastlab import InputError, Lab, LabError, Results, Topology
+from mcastlab.testing import assert_delivered, assert_outage
 
 PPS = 200
 NEAR, FAR = (["tx", "top", core, "edge", "rx"] for core in ("near", "far"))
@@ -85,8 +85,8 @@ def test_ospf_goes_around_a_silent_link_when_its_neighbour_is_given_up(start_lab
     cut = trial.receiver("rx")
     assert (cut.path, trial.routing.chosen["rx"]) == (NEAR, NEAR)
     assert "far" in cut.later_paths[-1]
-    # It counts from the last hello, which a busy machine may have sent long before.
-    assert_outage(trial, at_least="1.1s", at_most="5s", receivers=["rx"])
+    # It counts from the last hello, which was up to 1 s earlier.
+    assert_outage(trial, at_least="1.9s", at_most="5s", receivers=["rx"])
     assert (trial.receiver("rx_top").lost, cut.repair_s is None) == (0, False)
     assert_accounted_for(trial)
 

@@ -63,18 +63,18 @@ def test_an_existing_run_is_never_overwritten():
 
 
 @pytest.mark.parametrize(
-    ("arguments", "status", "outcomes"),
+    ("arguments", "status", "outcome"),
     [
-        ("--pps 100 --count 200 --max-loss 0%", 0, {"met"}),
-        ("--pps 100 --count 200 --loss 50% --max-loss 1%", 1, {"missed", "not_valid"}),
-        ("--pps 100 --count 200 --delay 20ms --max-p99 10ms", 1, {"missed", "not_valid"}),
-        ("--pps 9000000 --count 5000 --max-loss 100%", 1, {"not_valid"}),
+        ("--pps 100 --count 200 --max-loss 0%", 0, "met"),
+        ("--pps 100 --count 200 --loss 50% --max-loss 1%", 1, "missed"),
+        ("--pps 100 --count 200 --delay 20ms --max-p99 10ms", 1, "missed"),
+        ("--pps 9000000 --count 5000 --max-loss 100%", 1, "not_valid"),
     ],
 )
-def test_thresholds_set_the_exit_status(arguments, status, outcomes):
+def test_thresholds_set_the_exit_status(arguments, status, outcome):
     done = cli("run", "chain_a", "--mode", "native", *arguments.split(), "--out", "run")
     (check,) = stored("run")["checks"]
-    assert (done.returncode, check["outcome"] in outcomes) == (status, True), done.stdout
+    assert (done.returncode, check["outcome"]) == (status, outcome), done.stdout
 
 
 def test_each_sender_is_measured():

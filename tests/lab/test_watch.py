@@ -8,7 +8,6 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
-from counting import assert_delivered, assert_outage
 from feeding import feed, playing, send
 from helpers import (
     analyze,
@@ -23,6 +22,7 @@ from helpers import (
 )
 
 from mcastlab import InputError, Lab, Results, Topology, load
+from mcastlab.testing import assert_delivered, assert_outage
 
 GROUP, OTHER, GROUP6 = "239.1.1.3", "239.1.1.4", "ff0e::1"
 EVERY_TENTH = "udp dport 5000 numgen inc mod 10 == 3 counter drop"
