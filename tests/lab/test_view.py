@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import secrets
 import subprocess
 from contextlib import closing, contextmanager
@@ -99,6 +100,23 @@ def test_even_with_the_token_no_user_gets_in_but_the_one_who_called_sudo(viewed,
     script = r'exec 3<>/dev/tcp/127.0.0.1/$0; printf "GET $1 HTTP/1.0\r\nHost: localhost\r\n\r\n" >&3; cat <&3'
     argv = ["bash", "--norc", "-c", script, str(address.port), address.path]
     assert subprocess.check_output(argv, user=user, cwd="/", text=True).split()[1] == status
+
+
+def test_another_users_connections_do_not_end_the_view(viewed):
+    name, _, _ = viewed
+    # More than it may have descriptors.
+    script = "for _ in {1..100}; do exec {fd}<>/dev/tcp/127.0.0.1/$0; done; echo held; read -r"
+    with running("view", name, stdout=subprocess.PIPE) as view:
+        url = view.stdout.readline().strip()
+        resource.prlimit(view.pid, resource.RLIMIT_NOFILE, (40, 40))
+        argv = ["bash", "--norc", "-c", script, str(urlsplit(url).port)]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen(argv, user=NOBODY, cwd="/", **pipes) as stranger:
+            assert stranger.stdout.readline() == b"held\n"
+            first = ask(f"{url}snapshot.json")[:2]
+            assert first[0] == 200
+            wait_for(lambda: (later := ask(f"{url}snapshot.json")[:2]) != first and later[0] == 200)
+        assert (ask(url)[0], view.poll()) == (200, None)
 
 
 def test_a_port_that_cannot_be_had_is_bad_input(viewed):

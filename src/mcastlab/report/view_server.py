@@ -27,6 +27,8 @@ _PAUSE_S, _OVERDUE_S = 1.0, 10.0
 _PAUSE_PER_READING = 4
 # In a row. Meanwhile open pages learn that the lab has gone, and one that was only busy may answer.
 _MOST_FAILURES = 3
+# Connections of other users that are told why they are refused. Any more are closed at once.
+_MOST_STRANGERS = 8
 _FILES = {
     "view.js": "text/javascript",
     "style.css": "text/css",
@@ -80,7 +82,7 @@ class _Handler(BaseHTTPRequestHandler):
         return not (is_own or self.headers.get("Sec-Fetch-Dest") == "document")
 
     def _refusal(self, token: str) -> str | None:
-        if peer_uid(self.connection) not in _own_uids():
+        if self.connection in self.server.strangers:
             return "This view is only for the user who started it."
         if self._is_from_another_origin():
             return "This view is closed to other origins."
@@ -112,6 +114,7 @@ class ViewServer(ThreadingHTTPServer):
 
     def __init__(self, page: ViewPage, first: Snapshot, port: int) -> None:
         self.token, self._page = secrets.token_urlsafe(24), page
+        self.strangers: set[object] = set()
         self.show(first, _PAUSE_S)
         try:
             super().__init__((_ADDRESS, port), _Handler)
@@ -123,6 +126,17 @@ class ViewServer(ThreadingHTTPServer):
     def server_bind(self) -> None:
         # HTTPServer's own would ask DNS for this machine's name.
         TCPServer.server_bind(self)
+
+    def verify_request(self, request: Any, client_address: Any) -> bool:
+        """Keeps other users from taking the threads and descriptors that the view needs."""
+        if peer_uid(request) not in _own_uids():
+            self.strangers.add(request)
+            return len(self.strangers) <= _MOST_STRANGERS
+        return True
+
+    def close_request(self, request: Any) -> None:
+        self.strangers.discard(request)
+        super().close_request(request)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         # A browser that closes a tab may leave in mid-answer.

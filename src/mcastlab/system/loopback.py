@@ -14,7 +14,11 @@ def _as_printed(address: tuple[str, int]) -> str:
 
 def peer_uid(connection: socket.socket) -> int | None:
     """The owner of the other socket of an IPv4 connection. `None` if this kernel does not hold it."""
-    ends = _as_printed(connection.getpeername()), _as_printed(connection.getsockname())
+    try:
+        ends = _as_printed(connection.getpeername()), _as_printed(connection.getsockname())
+    except OSError:
+        # It has been reset.
+        return None
     for row in map(str.split, Path("/proc/self/net/tcp").read_text().splitlines()[1:]):
         # A socket that has been closed has no inode, and is listed as root's.
         if (row[_LOCAL], row[_REMOTE]) == ends and row[_INODE] != "0":
