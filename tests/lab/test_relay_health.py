@@ -12,8 +12,10 @@ from helpers import planted, relay_status, wait_for
 from prometheus_client.parser import text_string_to_metric_families
 from relays import GROUP, assert_carried, at, log_until, wait_for_stream
 from sockets import joined, say
+from squatting import squatting
 
 from mcastlab import Lab, Topology
+from mcastlab.system.relay_status import ask_status
 
 METRICS = ("127.0.0.1", 9702)
 
@@ -104,3 +106,35 @@ def test_a_program_of_the_first_release_is_told_of_no_drop_that_it_cannot_read(l
             answer.read(4)
             drops = json.loads(answer.readline())["status"]["drops"]
     assert relay_status(lab["a"])["drops"].keys() - drops.keys() == {"unrecovered", "link_local"}
+
+
+@pytest.mark.parametrize("backlog", [0, 100])
+def test_another_users_sockets_neither_stop_a_relay_nor_pass_for_one(lab, start, backlog):
+    names = ("mcastrelay/mc0", "mcastrelay/mc0/0", "mcastrelay/mc0/ff", "mcastrelay/lo")
+    with squatting(*names, popen=lab["a"].popen, backlog=backlog):
+        relay = start("a", "--metrics", "127.0.0.1:9702")
+        assert relay_status(lab["a"])["name"] == "a"
+        assert fetch(lab["a"], "GET /health")[0] == 200
+        assert lab["a"].in_network(lambda: ask_status("mc0"))["name"] == "a"
+        if backlog:
+            relay.kill()
+            relay.wait()
+            done = lab["a"].run(["mcastrelay", "status", "--check"])
+            assert (done.returncode, "another user's program" in done.stderr) == (3, True)
+            assert lab["a"].in_network(lambda: ask_status("mc0")) is None
+
+
+def test_root_reaches_a_relay_that_runs_as_a_user_with_only_the_capability(lab):
+    # The second capability lets it reach the program and /dev/net/tun on any machine.
+    kept = "+net_admin,+dac_override"
+    as_service = ["setpriv", "--reuid=4321", f"--inh-caps={kept}", f"--ambient-caps={kept}"]
+    argv = ["mcastrelay", "--tap", "mc0", "--listen", at(lab, "a"), "--name", "own", "--no-auth"]
+    with (
+        squatting("mcastrelay/mc0", popen=lab["a"].popen),
+        lab["a"].popen([*as_service, *argv], stderr=-1, text=True) as relay,
+    ):
+        try:
+            log_until(relay, "is listening")
+            assert relay_status(lab["a"])["name"] == "own"
+        finally:
+            relay.kill()

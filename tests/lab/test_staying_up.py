@@ -4,19 +4,22 @@ import json
 import os
 import pickle
 import signal
-import socket
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 import staying
 from helpers import BIN, call, causes, cli, losses, stored, tagged_processes, wait_for
+from squatting import squatting
 from staying import arrived, client, listed, new_name, ok, up, wait_for_stream
 from traces import host_state
 from unprivileged import UID, run_as_user
 
 from mcastlab import InputError, Lab, LabError
+from mcastlab.control import address
 from mcastlab.report.scenarios import pair_sections
 
 FAILING = """
@@ -228,16 +231,47 @@ def test_only_the_owner_is_served(lab):
         "try: s.sendall(bytes.fromhex(sys.argv[2])); print(len(s.recv(99)))\n"
         "except ConnectionError: print(0)"
     )
-    knocking = [sys.executable, "-c", knock, f"mcastlab/0/{lab.name}"]
+    knocking = [sys.executable, "-c", knock, address.find(lab.name).address]
     knocking.append(pickle.dumps(("describe", {})).hex())
     assert (int(call(*knocking)) > 0, run_as_user(*knocking).stdout) == (True, "0\n")
     refused = run_as_user(BIN / "mcastlab", "exec", lab.name, "tx", "--", "true")
     assert (refused.returncode, "is root's" in refused.stderr) == (2, True)
-    with socket.socket(socket.AF_UNIX) as impostor:
-        impostor.bind(f"\0mcastlab/{UID}/{(name := new_name())}")
-        impostor.listen()
-        refused = run_as_user(BIN / "mcastlab", "down", name)
-    assert (refused.returncode, "is not your lab" in refused.stderr) == (2, True)
+
+
+def test_another_users_sockets_take_no_name_and_break_no_command(lab):
+    real, name = address.find(lab.name), new_name()
+
+    def named(pid, descriptor):
+        return f"mcastlab/0/{name}/{pid}/{descriptor}/".ljust(len(real.address), "0")
+
+    # They point to the stranger's own socket, and to the real lab's, also by a row of their own.
+    forged_row = (
+        f"\n0: 2 0 00010000 1 1 {real.inode} @mcastlab/0/{name}/{real.pid}/{real.descriptor}/0"
+    )
+    addresses = [named("PID", "FD"), named(real.pid, real.descriptor), forged_row]
+    with squatting(*addresses, f"mcastlab/0/{name}", f"mcastlab/0/{lab.name}"):
+        assert (listed(name), listed(lab.name)["problem"]) == (None, None)
+        refused = cli("down", name)
+        assert (refused.returncode, "you have no lab" in refused.stderr) == (2, True)
+        with up("run", "chain:1", name=name):
+            assert ok("exec", name, "rx1", "--", "cat", "/proc/sys/kernel/hostname") == "rx1\n"
+
+
+def test_of_claims_to_one_name_at_one_time_exactly_one_succeeds():
+    start = threading.Barrier(4)
+
+    def claim(name):
+        start.wait()
+        with suppress(InputError):
+            return address.claim(name)
+        return None
+
+    with ThreadPoolExecutor(start.parties) as pool:
+        for _ in range(10):
+            claims = list(filter(None, pool.map(claim, [new_name()] * start.parties)))
+            for claimed in claims:
+                claimed.close()
+            assert len(claims) == 1
 
 
 def test_an_ordinary_user_keeps_a_lab_up():

@@ -1,21 +1,19 @@
 //! How programs talk to the relay in their network namespace.
 //!
-//! Its socket is abstract, so none is left behind. Each frame on it is a length of four bytes, a
-//! line of JSON, and the bytes of a message if it has one.
+//! Each frame on its socket is a length of four bytes, a line of JSON, and the bytes of a message if
+//! it has one.
+
+pub mod socket;
 
 use crate::{Event, Name, Status};
 use anyhow::{Context, bail};
-use mcastsys::refuse;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixStream};
+use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-const PREFIX: &str = "mcastrelay/";
 const IO_TIMEOUT: Duration = Duration::from_secs(10);
 pub const MAX_REPLY_BYTES: usize = 64 << 20;
 
@@ -45,10 +43,6 @@ pub enum Reply {
     Error(String),
 }
 
-pub fn address(tap: &str) -> io::Result<SocketAddr> {
-    SocketAddr::from_abstract_name(format!("{PREFIX}{tap}"))
-}
-
 /// Returns a frame's content: `head` as a line of JSON, then `bytes`.
 pub fn join(head: &impl Serialize, bytes: &[u8]) -> Vec<u8> {
     let mut content = serde_json::to_vec(head).expect("our maps have text for keys");
@@ -65,27 +59,12 @@ pub fn split<T: DeserializeOwned>(content: &[u8]) -> serde_json::Result<(T, &[u8
     ))
 }
 
-fn only_tap() -> anyhow::Result<String> {
-    let sockets =
-        std::fs::read("/proc/net/unix").context("cannot list the sockets; name a --tap")?;
-    let (sockets, mark) = (String::from_utf8_lossy(&sockets), format!(" @{PREFIX}"));
-    let taps: BTreeSet<_> =
-        sockets.lines().filter_map(|line| Some(line.split_once(&mark)?.1)).collect();
-    match Vec::from_iter(taps)[..] {
-        [] => bail!("no relay is running in this network namespace"),
-        [tap] => Ok(tap.into()),
-        ref taps => refuse!("relays are running on {}; name one with --tap", taps.join(", ")),
-    }
-}
-
 pub struct Client(UnixStream);
 
 impl Client {
     /// Connects to the relay on that TAP, or to the only one there is.
     pub fn connect(tap: Option<&str>) -> anyhow::Result<Self> {
-        let tap = tap.map_or_else(only_tap, |tap| Ok(tap.into()))?;
-        let stream = address(&tap).and_then(|address| UnixStream::connect_addr(&address));
-        let stream = stream.with_context(|| format!("no relay is running on {tap}"))?;
+        let stream = socket::connect(tap, IO_TIMEOUT)?;
         stream.set_read_timeout(Some(IO_TIMEOUT))?;
         stream.set_write_timeout(Some(IO_TIMEOUT))?;
         Ok(Self(stream))

@@ -24,7 +24,7 @@ def completing(action: argparse.Action, words: Callable[[Any], Iterable[str]]) -
 def add_lab_name(parser: argparse.ArgumentParser) -> None:
     action = parser.add_argument("lab", metavar="LAB", help="its name, as mcastlab ls shows it")
     # Root's too, since the line may begin with sudo.
-    completing(action, lambda _: {*address.names(), *address.names(0)})
+    completing(action, lambda _: {*address.names(), *address.names_of_root()})
 
 
 def _nodes(typed: argparse.Namespace) -> Iterable[str]:

@@ -44,6 +44,6 @@ def execute(arguments: argparse.Namespace) -> int:
     terminal.print(table if found else "You have no lab that is up.")
     for lab in (lab for lab in found if lab["problem"]):
         terminal.notice(f"{lab['name']}: {lab['problem']}")
-    if os.geteuid() and address.names(0):
+    if os.geteuid() and address.names_of_root():
         terminal.print("For root's labs: sudo mcastlab ls")
     return 0

@@ -72,16 +72,15 @@ def _order(job: Job, name: str, terminal: Terminal) -> keeper.Order:
     )
 
 
-def _start(order: keeper.Order, claimed: socket.socket, terminal: Terminal) -> None:
+def _start(order: keeper.Order, name: str, terminal: Terminal) -> None:
     ours, theirs = socket.socketpair()
     with theirs, RunFolder(order.folder).open(_LOG_NAME) as log:
-        passed = claimed.fileno(), theirs.fileno()
         process = subprocess.Popen(
-            [*keeper.command(keeper.on_host), *map(str, passed)],
+            [*keeper.command(keeper.on_host), name, str(theirs.fileno())],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
-            pass_fds=passed,
+            pass_fds=[theirs.fileno()],
             start_new_session=True,
         )
     try:
@@ -103,9 +102,10 @@ def execute(arguments: argparse.Namespace) -> int:
     name = (
         arguments.name or "-".join(re.findall(r"[A-Za-z0-9][\w.]*", plan.topology, re.ASCII))[:40]
     )
-    with address.claim(name := name or "lab") as claimed:
+    # Until the lab's own process holds the name.
+    with address.claim(name := name or "lab"):
         order = _order(job, name, terminal)
-        _start(order, claimed, terminal)
+        _start(order, name, terminal)
     terminal.print(
         f"{name} is up: {plan.topology} in {plan.mode} mode. A probe has reached every receiver.",
         "bold",

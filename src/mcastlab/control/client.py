@@ -28,19 +28,17 @@ class Remote:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        connection, self.pid = address.connect(name, _ANSWER_S)
-        connection.close()
+        self._socket = address.find(name)
+        self.pid = self._socket.pid
 
     def _has_ended(self) -> LabError:
         return LabError(f"the lab {self.name} has ended.")
 
     def _connect(self, timeout_s: float | None) -> socket.socket:
-        with suppress(InputError):
-            connection, pid = address.connect(self.name, timeout_s)
-            if pid == self.pid:
-                return connection
-            connection.close()
-        raise self._has_ended()
+        try:
+            return self._socket.connect(timeout_s)
+        except ConnectionError:
+            raise self._has_ended() from None
 
     @contextmanager
     def asking(
@@ -80,9 +78,10 @@ class Remote:
 
     def end(self) -> None:
         """Returns once the lab's process has drawn its report, and is gone."""
-        with suppress(ProcessLookupError, LabError), os.fdopen(os.pidfd_open(self.pid)) as process:
+        with suppress(ProcessLookupError), os.fdopen(os.pidfd_open(self.pid)) as process:
             # The pid is known to be the lab's only while it holds the name.
-            self._connect(_ANSWER_S).close()
+            if not self._socket.is_ours():
+                return
             for number in (signal.SIGTERM, signal.SIGCONT):
                 signal.pidfd_send_signal(process.fileno(), number)
             ending = select.poll()

@@ -172,10 +172,9 @@ def _keep_guest(order: Order, door: _Door) -> None:
 
 
 def on_host() -> None:
-    """Its arguments are two descriptors: the socket that holds the lab's name, and its starter's."""
-    claimed, connection = (socket.socket(fileno=int(word)) for word in sys.argv[1:])
-    for inherited in (claimed, connection):
-        inherited.set_inheritable(False)
+    """Its arguments are the lab's name, which its starter has claimed, and that starter's socket."""
+    claimed, connection = address.bind(sys.argv[1]), socket.socket(fileno=int(sys.argv[2]))
+    connection.set_inheritable(False)
     _stop_once()
     starter = Line(connection)
     order: Order = starter.receive()[1]

@@ -65,7 +65,7 @@ impl Program {
 
 impl Programs {
     pub fn new(tap: &str, poller: &Poller) -> io::Result<Self> {
-        let listener = UnixListener::bind_addr(&client::address(tap)?)?;
+        let listener = client::socket::listen(tap)?;
         listener.set_nonblocking(true)?;
         poller.watch(&listener, Owner::Programs)?;
         Ok(Self { listener, connected: BTreeMap::new() })
@@ -76,7 +76,7 @@ impl Programs {
         // An abstract socket has no permissions of its own.
         let uid = getsockopt(&stream, sockopt::PeerCredentials)?.uid();
         let refusal = match uid == 0 || uid == geteuid().as_raw() {
-            false => Some("only root, and the user that the relay runs as, may talk to it".into()),
+            false => Some(client::socket::ONLY_ITS_USER.into()),
             true if self.connected.len() < MAX_PROGRAMS => None,
             true => Some(format!("the relay is serving its limit of {MAX_PROGRAMS} programs")),
         };

@@ -111,8 +111,8 @@ class LiveNode(RunsByPopen, NodeHandle):
         return self.in_network(partial(socket.socket, family))
 
     def relay_status(self) -> Any:
-        relay = self.planned.relay
-        return ask_status(relay.tap, self._socket) if relay else None
+        relay, table = self.planned.relay, Path(f"/proc/{self.pid}/net/unix")
+        return ask_status(relay.tap, self._socket, table.read_bytes) if relay else None
 
     def ask_vty(self, path: str, commands: Sequence[str]) -> list[str] | None:
         return ask_vty(str(self.path(path)), list(commands))
