@@ -61,17 +61,6 @@ from mcastlab.spec.variant import Variant, check_name
 from mcastlab.system import environment, programs
 
 
-class _DefaultTrue(int):
-    """A default that reads as `True`, and can be told from a caller's own."""
-
-    def __repr__(self) -> str:
-        return "True"
-
-
-# The kernel's data path goes without what is on by default, but refuses what a caller asks for.
-_ON_IF_POSSIBLE = cast(bool, _DefaultTrue(1))
-
-
 def new_seed() -> int:
     return secrets.randbelow(1 << 31)
 
@@ -109,8 +98,8 @@ class Lab(PairCalls):
         tree: str | TreeRule | None = None,
         fanout: int | None = None,
         tunnel: str = "udp",
-        packing: bool = _ON_IF_POSSIBLE,
-        auth: bool = _ON_IF_POSSIBLE,
+        packing: bool | None = None,
+        auth: bool | None = None,
         recover: str | None = None,
         datapath: str = "user",
         forwarder: Forwarder | str | None = None,
@@ -135,9 +124,7 @@ class Lab(PairCalls):
             "tree": tree,
         }
         options |= {"rendezvous": rendezvous, "fanout": fanout, "tunnel": tunnel}
-        switches = {"packing": packing, "auth": auth}
-        options |= {name: on for name, on in switches.items() if on is not _ON_IF_POSSIBLE}
-        options |= {"recover": recover, "datapath": datapath}
+        options |= {"packing": packing, "auth": auth, "recover": recover, "datapath": datapath}
         options |= {"routing": routing, "reroute": reroute, "timers": timers}
         name = None if variant is None else check_name(variant)
         self._variant = Variant(mode, options | impairments, name)
@@ -213,6 +200,7 @@ class Lab(PairCalls):
 
     def _start(self, resources: ExitStack) -> LiveNetwork:
         self._recorder = self._open_recorder(resources)
+        self._recorder.results.retries = self._retries
         live = LiveNetwork(
             self._backend,
             self._blueprint,

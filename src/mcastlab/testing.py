@@ -1,126 +1,131 @@
-"""Assertions on a trial, for your own tests. A failure says where the packets stopped, and why."""
+"""Assertions on trials, for your own tests. A failure says where the packets stopped, and why."""
 
-import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from typing import Protocol
 
 from mcastlab.errors import InputError, choose
-from mcastlab.results import Latency, Receiver, Trial
+from mcastlab.results import Latency, Trial
+from mcastlab.results.checks import verdict_of
 from mcastlab.spec import units
+from mcastlab.verdict import criteria
+from mcastlab.verdict.bounds import Bound, in_unit
+from mcastlab.verdict.checking import Judgement, judge
 
+
+class _Watch(Protocol):
+    @property
+    def trials(self) -> Sequence[Trial]: ...
+
+
+Trials = Trial | Sequence[Trial] | _Watch
 Names = Iterable[object] | None
 
 
-def _receivers(trial: Trial, names: Names) -> list[Receiver]:
-    known = [receiver.name for receiver in trial.receivers]
-    wanted = known if names is None else names if isinstance(names, list | tuple | set) else [names]
-    return [trial.receiver(choose("each receiver", str(name), known)) for name in wanted]
+def _listed(given: Trials) -> Sequence[Trial]:
+    if isinstance(given, Trial):
+        return [given]
+    trials = getattr(given, "trials", given)
+    if not (isinstance(trials, Sequence) and all(isinstance(each, Trial) for each in trials)):
+        raise InputError("an assertion takes a multicast trial, a list of them, or a watch.")
+    return trials
 
 
-def _conclude(trial: Trial, faults: dict[str, str], *, needs_timing: bool = False) -> None:
-    """A figure that is not valid meets no assertion."""
+def _chosen(names: Names, known: Collection[str], what: str) -> list[str] | None:
+    if names is None:
+        return None
+    several = names if isinstance(names, list | tuple | set | frozenset) else [names]
+    if not several:
+        raise InputError(f"no {what} is named, so there is nothing to check.")
+    return [choose(f"each {what}", str(name), known) for name in several]
+
+
+def _explain(trial: Trial, faults: Sequence[Judgement]) -> list[str]:
+    heading = f"trial {trial.id} ({trial.topology}, {trial.mode} by {trial.forwarder})"
+    is_void = faults[0].bound.doubt(trial) is not None
+    subjects = {fault.subject for fault in faults}
+    return [
+        heading + (" is not valid:" if is_void else ":"),
+        *(f"  {fault.subject}: {fault.words}" for fault in faults),
+        *(
+            f"  diagnosis: {finding.message}"
+            for finding in trial.diagnosis
+            if subjects & set(finding.receivers) or not finding.receivers
+        ),
+        *(f"  warning: {warning.message}" for warning in trial.warnings),
+    ]
+
+
+def _assert(trials: Sequence[Trial], bound: Bound) -> None:
     __tracebackhide__ = True
-    is_sound = trial.valid and (trial.timing_valid or not needs_timing)
-    if is_sound and not faults:
+    judgements = judge(trials, [bound])
+    if verdict_of([each.outcome for each in judgements], is_complete=True) == "passed":
         return
-    lines = [
-        f"trial {trial.id} ({trial.topology}, {trial.mode} by {trial.forwarder})"
-        + (" is not valid" if not is_sound else "")
-        + ":"
-    ]
-    lines += [f"{name}: {fault}" for name, fault in faults.items()]
-    lines += [
-        f"diagnosis: {finding.message}"
-        for finding in trial.diagnosis
-        if faults.keys() & set(finding.receivers) or not finding.receivers
-    ]
-    lines += [f"warning: {warning.message}" for warning in trial.warnings]
-    raise AssertionError("\n  ".join(lines))
+    faults = [each for each in judgements if each.outcome != "met"]
+    lines = [fault.words for fault in faults if fault.trial is None]
+    for trial in trials:
+        if own := [fault for fault in faults if fault.trial is trial]:
+            lines += _explain(trial, own)
+    raise AssertionError("\n".join(lines))
 
 
-def assert_delivered(trial: Trial, receivers: Names = None) -> None:
+def _assert_at_receivers(given: Trials, bound: Bound, names: Names) -> None:
+    """Without names, each receiver that has not crashed must have been owed a packet."""
+    __tracebackhide__ = True
+    trials = _listed(given)
+    known = list(dict.fromkeys(each.name for trial in trials for each in trial.receivers))
+    crashed = {event.node for trial in trials for event in trial.events if event.kind == "crash"}
+    only = _chosen(names, known, "receiver") if trials else None
+    required = only or [name for name in known if name not in crashed]
+    _assert(trials, replace(bound, only=only, required=required))
+
+
+def _seconds(time: str | None, per_second: float = 1) -> float | None:
+    return None if time is None else in_unit(units.seconds(time), per_second)
+
+
+def assert_delivered(trial: Trials, receivers: Names = None) -> None:
     """Every packet came, once and intact."""
     __tracebackhide__ = True
-    counted = ("lost", "duplicates", "corrupt")
-    crashed = {event.node for event in trial.events if event.kind == "crash"}
-    faults = {
-        receiver.name: ", ".join(
-            f"{getattr(receiver, name):,} {name}" for name in counted if getattr(receiver, name)
-        )
-        + f" of {receiver.sent:,}"
-        for receiver in _receivers(trial, receivers)
-        if (not receiver.sent and receiver.name not in crashed)
-        or any(getattr(receiver, name) for name in counted)
-    }
-    _conclude(trial, faults)
+    _assert_at_receivers(trial, Bound(criteria.DELIVERY, most=0), receivers)
 
 
 def assert_loss(
-    trial: Trial, *, at_most: str = "100%", at_least: str = "0%", receivers: Names = None
+    trial: Trials, *, at_most: str = "100%", at_least: str = "0%", receivers: Names = None
 ) -> None:
     __tracebackhide__ = True
-    least, most = units.fraction(at_least), units.fraction(at_most)
-    faults = {
-        receiver.name: f"lost {units.show_share(receiver.loss)}, not from {at_least} to {at_most}"
-        for receiver in _receivers(trial, receivers)
-        if receiver.loss is None or not least <= receiver.loss <= most
-    }
-    _conclude(trial, faults)
+    bound = Bound(criteria.LOSS, units.fraction(at_most), units.fraction(at_least))
+    _assert_at_receivers(trial, bound, receivers)
 
 
 def assert_latency(
-    trial: Trial,
+    trial: Trials,
     *,
-    at_most: str = "24h",
+    at_most: str | None = None,
     at_least: str = "0s",
     of: str = "p99",
     receivers: Names = None,
 ) -> None:
     """`of` is a field of `latency_us`, such as "p50" or "max"."""
     __tracebackhide__ = True
-    least, most = units.seconds(at_least) * 1e6, units.seconds(at_most) * 1e6
-    values = {
-        receiver.name: getattr(receiver.latency_us, choose("of", of, Latency.model_fields))
-        for receiver in _receivers(trial, receivers)
-    }
-    faults = {
-        name: f"{of} latency is {units.show_number(value, 1)} µs, not from {at_least} to {at_most}"
-        for name, value in values.items()
-        if value is None or not least <= value <= most
-    }
-    _conclude(trial, faults, needs_timing=True)
+    criterion = criteria.latency(choose("of", of, Latency.model_fields))
+    bound = Bound(criterion, _seconds(at_most, 1e6), _seconds(at_least, 1e6))
+    _assert_at_receivers(trial, bound, receivers)
 
 
 def assert_outage(
-    trial: Trial, *, at_most: str | None = None, at_least: str = "0s", receivers: Names = None
+    trial: Trials, *, at_most: str | None = None, at_least: str = "0s", receivers: Names = None
 ) -> None:
-    """Bounds each receiver's longest outage, which is 0 s if it never lost three packets in a row."""
+    """Bounds each receiver's longest outage."""
     __tracebackhide__ = True
-    least, most = units.seconds(at_least), math.inf if at_most is None else units.seconds(at_most)
-    wanted = f"{at_least} or more" if at_most is None else f"from {at_least} to {at_most}"
-    faults = {}
-    for receiver in _receivers(trial, receivers):
-        if not least <= (outage_s := trial.longest_outage_s(receiver)) <= most:
-            faults[receiver.name] = (
-                f"its longest outage is {units.show_time(outage_s)}, not {wanted}"
-            )
-        elif at_most is not None and trial.ended_in_an_outage(receiver):
-            faults[receiver.name] = "its outage had not ended with the trial"
-    _conclude(trial, faults)
+    bound = Bound(criteria.OUTAGE, _seconds(at_most), _seconds(at_least))
+    _assert_at_receivers(trial, bound, receivers)
 
 
-def assert_unwanted(trial: Trial, *, at_most: int = 0, hosts: Names = None) -> None:
+def assert_unwanted(trial: Trials, *, at_most: int = 0, hosts: Names = None) -> None:
     """Bounds the packets that reached each end host while it was no member."""
     __tracebackhide__ = True
-    if trial.bystanders is None:
-        raise InputError(f"trial {trial.id} is from a release that counted no unwanted packets.")
-    counts = trial.unwanted()
-    wanted = (
-        counts if hosts is None else hosts if isinstance(hosts, list | tuple | set) else [hosts]
-    )
-    names = [choose("each host with a count", str(name), counts) for name in wanted]
-    faults = {
-        name: f"{counts[name]:,} unwanted packets, not at most {at_most:,}"
-        for name in names
-        if counts[name] > at_most
-    }
-    _conclude(trial, faults)
+    trials = _listed(trial)
+    known = {figure.subject for each in trials for figure in criteria.UNWANTED.read(each) or ()}
+    only = _chosen(hosts, sorted(known), "end host") if trials else None
+    _assert(trials, Bound(criteria.UNWANTED, at_most, only=only))

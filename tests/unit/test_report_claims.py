@@ -7,10 +7,10 @@ import pandas
 import pytest
 from browsing import show
 from helpers import FROZEN, cli
+from mcastlab.measure.thresholds import check_thresholds
 from planting import made_up, run_of
 
 from mcastlab import Results
-from mcastlab.measure.thresholds import check_thresholds
 from mcastlab.report import thesis
 from mcastlab.report.cases import across
 from mcastlab.report.conclusions import answer, conclusions

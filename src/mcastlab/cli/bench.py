@@ -7,11 +7,11 @@ from mcastlab.cli import network_options
 from mcastlab.cli.job import carry_out
 from mcastlab.cli.job_options import add_job_arguments, read_job_settings
 from mcastlab.errors import InputError, Problems, choose
+from mcastlab.experiment.checkable import check_thresholds_fit_benchmarks
 from mcastlab.experiment.model import Benchmarks
 from mcastlab.experiment.one_network import on_one_network
 from mcastlab.measure.rfc3918.groups import consecutive
 from mcastlab.measure.rfc3918.suite import KINDS
-from mcastlab.measure.thresholds import limits_of
 from mcastlab.spec import limits, units
 from mcastlab.spec.benchmark import BenchmarkSettings
 from mcastlab.spec.topology import plain_copy
@@ -83,13 +83,6 @@ def execute(arguments: argparse.Namespace) -> int:
         BenchmarkSettings.of(**(keywords := _keywords(arguments)))
     network = network_options.make_network(arguments, problems)
     settings = read_job_settings(arguments, problems)
-    for quantity in limits_of(settings.thresholds):
-        if quantity.benchmark is None:
-            problems.add(f"a threshold on {quantity.title} is for run and study.")
-        elif kinds and quantity.benchmark not in kinds:
-            problems.add(
-                f"a threshold on {quantity.title} needs the benchmark {quantity.benchmark}."
-            )
     problems.raise_if_any()
     topology = arguments.topology = plain_copy(network.topology)
     topology.events = []
@@ -104,6 +97,13 @@ def execute(arguments: argparse.Namespace) -> int:
     problems.raise_if_any()
     work = [Benchmarks(tuple(dict.fromkeys(kinds)), keywords)]
     name = f"{topology.name}-bench"
-    return carry_out(
-        on_one_network(name, topology, network.planned, work, settings.repeats), settings
+    experiment = on_one_network(name, topology, network.planned, work, settings.repeats)
+    check_thresholds_fit_benchmarks(
+        settings.thresholds,
+        kinds,
+        BenchmarkSettings.of(**keywords),
+        experiment.blueprints,
+        problems,
     )
+    problems.raise_if_any()
+    return carry_out(experiment, settings)

@@ -21,12 +21,14 @@ from mcastlab.backends.hosts.host_config import host_config
 from mcastlab.backends.hosts.inventory import place_nodes
 from mcastlab.backends.network import Blueprint
 from mcastlab.cli import options
+from mcastlab.cli.outcome import writing_junit
 from mcastlab.errors import InputError, LabError, choose
 from mcastlab.experiment.bundle import make_bundle
 from mcastlab.experiment.running import run_batch
 from mcastlab.lab import new_seed
 from mcastlab.measure.recorder import Recorder
 from mcastlab.plan.model import MODES
+from mcastlab.report.check_words import faults
 from mcastlab.results import FILE_NAME, Results
 from mcastlab.results.folder import RunFolder, check_unused
 from mcastlab.system.environment import is_emulated_cpu
@@ -121,7 +123,11 @@ def _measure(given: Any) -> Any:
     (request, command), out = _request(given["variables"]), Path(given["out"])
     settings, earlier = request.settings, _earlier_run(out)
     handovers = {host: Handover.model_validate(how) for host, how in given["handovers"].items()}
-    with ExitStack() as resources:
+    results: Results | None = None
+    with (
+        writing_junit(settings.junit, request.experiment.name, lambda: results),
+        ExitStack() as resources,
+    ):
         job = Assignment.model_validate_json(given["assignment"])
         hosts = backend.ProvisionedHosts(job, backend.connect(handovers, resources))
         recorder = Recorder(
@@ -131,14 +137,12 @@ def _measure(given: Any) -> Any:
             draws=given["draws"],
             earlier=earlier,
         )
-        resources.enter_context(recorder)
-        recorder.results.digest, recorder.results.retries = None, settings.retries
+        results = resources.enter_context(recorder).results
+        results.digest = None
         lab_options = {"backend": hosts, "capture": settings.capture, "retries": settings.retries}
         for batch in request.experiment.still_to_run((), 0, is_emulated=is_emulated_cpu()):
             list(run_batch(batch, recorder, lab_options | {"announce": lambda message: None}))
-    return {
-        "missed": [check.message for check in recorder.results.checks if check.outcome != "met"]
-    }
+    return {"missed": faults(recorder.results)}
 
 
 def _bundle(given: Any) -> None:

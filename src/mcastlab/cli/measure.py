@@ -13,6 +13,7 @@ from mcastlab.cli.outcome import tell_outcome, writing_junit
 from mcastlab.cli.work_options import add_work_arguments, read_work
 from mcastlab.control.client import Remote, working_folder
 from mcastlab.errors import LabError, Problems
+from mcastlab.experiment.checkable import check_thresholds_fit
 from mcastlab.measure.recorder import Recorder
 from mcastlab.report.terminal import trial_line
 from mcastlab.results import Results, StoredTrial
@@ -67,6 +68,8 @@ def execute(arguments: argparse.Namespace) -> int:
             check_unused(arguments.out)
     problems.raise_if_any()
     work, source = asked.work(plan, is_emulated=facts["emulated_cpu"]), Path(facts["folder"])
+    check_thresholds_fit(thresholds, work, [plan], problems)
+    problems.raise_if_any()
     environment, ids = remote.ask("get", what="environment"), set[str]()
 
     def show(trial: StoredTrial) -> None:

@@ -7,6 +7,7 @@ from mcastlab.cli.job_options import JobSettings, add_job_arguments, read_job_se
 from mcastlab.cli.network_options import Network, add_network_arguments, make_network
 from mcastlab.cli.work_options import add_work_arguments, read_work
 from mcastlab.errors import Problems
+from mcastlab.experiment.checkable import check_thresholds_fit
 from mcastlab.experiment.model import Experiment, Programs
 from mcastlab.experiment.one_network import on_one_network
 from mcastlab.spec.app import App
@@ -46,11 +47,14 @@ def make_request(arguments: argparse.Namespace) -> Request:
     asked = read_work(arguments, plans, declared, problems)
     settings = read_job_settings(arguments, problems)
     problems.raise_if_any()
+    work = asked.work(plans[0], is_emulated=False)
+    check_thresholds_fit(settings.thresholds, work, plans, problems)
+    problems.raise_if_any()
     experiment = on_one_network(
         topology.name,
         topology,
         network.planned,
-        asked.work(plans[0], is_emulated=False),
+        work,
         settings.repeats,
         asked.work(plans[0], is_emulated=True),
     )

@@ -7,13 +7,14 @@ from pathlib import Path
 
 from mcastlab.cli.console import Terminal
 from mcastlab.errors import InputError
+from mcastlab.report.check_words import faults, verdict_line
 from mcastlab.report.junit import junit_xml
 from mcastlab.report.terminal import summary
 from mcastlab.results import Results
 from mcastlab.results.folder import REPORT_NAME, make_folders, write_atomically
 
 THRESHOLD_MISSED = 1
-_MOST_CHECKS_SHOWN = 40
+_MOST_FAULTS_SHOWN = 40
 
 
 def point_to(folder: Path, terminal: Terminal) -> None:
@@ -26,20 +27,16 @@ def tell_outcome(results: Results, folder: Path | None, terminal: Terminal) -> i
     """Returns the exit status."""
     for part in summary(results) if results.trials else ():
         terminal.print(part)
-    failed = [check for check in results.checks if check.outcome != "met"]
-    for check in failed[:_MOST_CHECKS_SHOWN]:
-        terminal.print(check.message, "bold red")
-    if len(failed) > _MOST_CHECKS_SHOWN:
-        terminal.print(f"In all, {len(failed):,} checks were not met.", "bold red")
-    if results.checks and not failed:
-        terminal.print(
-            f"All {len(results.checks):,} threshold checks were met."
-            if results.checks[1:]
-            else "The threshold was met."
-        )
+    unmet, has_passed = faults(results), results.verdict in (None, "passed")
+    for message in unmet[:_MOST_FAULTS_SHOWN]:
+        terminal.print(message, "bold red")
+    if len(unmet) > _MOST_FAULTS_SHOWN:
+        terminal.print(f"results.json has {len(unmet) - _MOST_FAULTS_SHOWN:,} more.", "bold red")
+    if line := verdict_line(results):
+        terminal.print(line, "bold" if has_passed else "bold red")
     if folder:
         point_to(folder, terminal)
-    return THRESHOLD_MISSED if failed else 0
+    return 0 if has_passed else THRESHOLD_MISSED
 
 
 @contextmanager

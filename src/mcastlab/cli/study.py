@@ -7,6 +7,7 @@ from mcastlab.cli import network_options
 from mcastlab.cli.job import carry_out
 from mcastlab.cli.job_options import add_job_arguments, read_job_settings
 from mcastlab.errors import Problems
+from mcastlab.experiment.checkable import check_thresholds_fit
 from mcastlab.experiment.studies import expand
 from mcastlab.spec import units
 from mcastlab.spec.catalog import load_study, shipped
@@ -55,6 +56,16 @@ def execute(arguments: argparse.Namespace) -> int:
         kept = {key: part for key, part in whole.parts.items() if key != "variants"}
         study.origin = replace(study.origin, whole=whole.holding(kept))
     experiment = expand(study, allow_python=arguments.allow_python)
+    flagged = {
+        name: limit for name, limit in vars(settings.thresholds).items() if limit is not None
+    }
+    thresholds = replace(settings.thresholds, **(parse_thresholds(study.thresholds) | flagged))
+    work, plans = (
+        {cell.work for cell in experiment.cells},
+        [each.plan for each in experiment.blueprints],
+    )
+    check_thresholds_fit(thresholds, work, plans, problems)
+    problems.raise_if_any()
     if arguments.dry_run:
         traffic_s = sum(cell.duration_s for cell in experiment.cells)
         length = f"{traffic_s:.3g} s" if traffic_s < 60 else f"{traffic_s / 60:,.1f} min"
@@ -64,9 +75,5 @@ def execute(arguments: argparse.Namespace) -> int:
             f"networks, with {length} of traffic."
         )
         return 0
-    flagged = {
-        name: limit for name, limit in vars(settings.thresholds).items() if limit is not None
-    }
-    thresholds = replace(settings.thresholds, **(parse_thresholds(study.thresholds) | flagged))
     # For a study, --out resumes too.
     return carry_out(experiment, replace(settings, thresholds=thresholds, may_resume=True))

@@ -8,7 +8,6 @@ from mcastlab.cli.job_options import THRESHOLD_FLAGS
 from mcastlab.errors import InputError, Problems
 from mcastlab.experiment.model import Multicast, Programs, Together, Work
 from mcastlab.plan import Plan
-from mcastlab.plan.events import channels
 from mcastlab.plan.workload import (
     check_apps,
     check_pair_test,
@@ -174,7 +173,4 @@ def read_work(
             tests.append(PairTest.parse(text))
             for plan in plans[:1]:
                 check_pair_test(tests[-1], plan)
-    may_change = not arguments.join or all(channels(plan.events) for plan in plans)
-    if arguments.max_channel_change and not may_change:
-        problems.add("--max-channel-change needs a topology whose receivers change channels.")
     return Asked(trials, trials_if_emulated, tests, programs, arguments.together)

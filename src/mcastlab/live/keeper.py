@@ -70,7 +70,6 @@ def _keep(order: Order, server: Server, tell: Tell) -> None:
     environment.substitutes += order.substitutes
     # The host draws a guest's report, many times faster than an emulated CPU.
     with Recorder(environment, RunFolder(order.folder), draws=not order.needs_guest) as recorder:
-        recorder.results.retries = order.keywords["retries"]
         wiring: dict[str, Any] = {"progress": server.progress, "announce": server.announce}
         with Lab(
             order.topology, out=recorder, backend=order.backend, **wiring, **order.keywords

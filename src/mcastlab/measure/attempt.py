@@ -10,6 +10,7 @@ from mcastlab.backends.node import COMMAND_TIMEOUT_S
 from mcastlab.backends.pipes import Conversation
 from mcastlab.measure import channels, second_cpu
 from mcastlab.measure.feeds import compare_feeds
+from mcastlab.measure.idle_events import events_without_traffic
 from mcastlab.measure.leg import Leg
 from mcastlab.measure.observation import Observation
 from mcastlab.measure.paths_seen import PATHS_EVERY_S, now_and_then
@@ -197,6 +198,10 @@ class Attempt:
         """Fills in what rests on several of the streams."""
         for trial in trials:
             trial.together = [other.id for other in trials if other is not trial]
+            sending = [(0.0, trial.duration_s)]
+            trial.warnings += events_without_traffic(
+                trial.events, trial.interventions, trial.group, sending
+            )
         if has_records and self._feeds:
             compare_feeds(trials, [leg.deliveries for leg in self._legs])
         elif has_records and trials[1:]:

@@ -13,6 +13,7 @@ from mcastlab.measure.recorder import Recorder
 from mcastlab.measure.rfc3918.suite import Suite
 from mcastlab.measure.runner import Runner
 from mcastlab.measure.stream import Flow
+from mcastlab.measure.watching.sockets import bound_ports
 from mcastlab.results import Substitute
 from mcastlab.spec.variant import Variant
 
@@ -73,6 +74,10 @@ class LiveNetwork:
             # Relays time their requests by the least round trip that they have seen for a while.
             self.links.apply_planned_delays()
         self.runner.converge()
+        for name in plan.named("sender"):
+            if plan.nodes[name].relay:
+                # Now, before a user's program can have opened any.
+                self.rig.tunnel_ports.update(bound_ports(self.network.nodes[name]))
         self.suite, self.observer = Suite(self.runner, main_flow), Observer(self.rig)
 
     def announce_impairer(self) -> None:

@@ -45,6 +45,8 @@ class Rig:
     background: list[str] = field(default_factory=list)
     # The groups that are being watched.
     watched: list[str] = field(default_factory=list)
+    # Those of the overlay's tunnels, where a sender is a peer.
+    tunnel_ports: set[int] = field(default_factory=set)
     # Another thread sets it to give up the measurement under way.
     abandoned: threading.Event = field(default_factory=threading.Event)
     # When each capture that came and went beside the trials has ended, on the monotonic clock.

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import IO, Self
 
 from mcastlab.errors import InputError, LabError
-from mcastlab.measure.thresholds import check_thresholds
 from mcastlab.plan.model import Plan
 from mcastlab.report.summary_csv import SUMMARY_HEADER, summary_rows
 from mcastlab.results import (
@@ -24,6 +23,8 @@ from mcastlab.results import (
 )
 from mcastlab.results.folder import RunFolder, write_atomically
 from mcastlab.spec.thresholds import Thresholds
+from mcastlab.verdict.bounds import bounds_of
+from mcastlab.verdict.checking import early_checks, final_checks
 
 
 def timestamp() -> str:
@@ -46,7 +47,12 @@ class Recorder:
         self.results = earlier or Results(started=timestamp(), environment=environment)
         self.results.status, self.results.error = "running", None
         self.folder = folder
-        self._thresholds = thresholds or Thresholds()
+        self._bounds = bounds_of(thresholds or Thresholds())
+        # An earlier run's trials keep the checks of its own thresholds, until `check_again`.
+        self._earlier_trials, self._earlier_checks = (
+            len(self.results.trials),
+            self.results.checks[:],
+        )
         self._draws = draws
         self._ids = count(self._first_free_id())
         self._labels: dict[str, object] = {}
@@ -134,7 +140,7 @@ class Recorder:
         if "repeat" not in self._labels:
             trial.repeat = self._repeats[same]
         self._repeats[same] += 1
-        self.results.checks += check_thresholds(trial, self._thresholds)
+        self.results.checks += early_checks(trial, self._bounds)
         self.results.trials.append(trial)
         if self.folder:
             self._json.append(trial_json(trial))
@@ -180,12 +186,20 @@ class Recorder:
 
     def check_again(self) -> None:
         """Holds the trials of an earlier run against this one's thresholds."""
-        trials = self.results.trials
+        self._earlier_trials, self._earlier_checks = 0, []
         self.results.checks = [
-            check for trial in trials for check in check_thresholds(trial, self._thresholds)
+            check for trial in self.results.trials for check in early_checks(trial, self._bounds)
         ]
 
+    def _conclude_checks(self) -> None:
+        checks = final_checks(self.results.trials[self._earlier_trials :], self._bounds)
+        if self.results.status != "complete":
+            # The trial that has a threshold's figure may be among those that never ran.
+            checks = [check for check in checks if check.trial]
+        self.results.checks = self._earlier_checks + checks
+
     def save(self) -> None:
+        self.results.set_verdict(has_thresholds=bool(self._bounds))
         if self.folder:
             write_atomically(
                 self.folder.path / FILE_NAME,
@@ -211,6 +225,7 @@ class Recorder:
             is_foreseen = isinstance(error, InputError | LabError | OSError)
             self.results.status = "failed"
             self.results.error = str(error) if is_foreseen else repr(error)
+        self._conclude_checks()
         self.save()
         if self.folder and self._draws:
             draw_report(self.results, self.folder.path)

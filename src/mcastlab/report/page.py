@@ -12,6 +12,7 @@ from jinja2 import Environment
 from mcastlab.report import page_parts, tables, templating, thesis, words
 from mcastlab.report.benchmark_tables import benchmark_tables
 from mcastlab.report.charts import Chart, looks_for
+from mcastlab.report.check_words import faults, verdict_line
 from mcastlab.report.chosen_figures import ChapterCharts, chapter_charts, overview_charts
 from mcastlab.report.conclusions import answer
 from mcastlab.report.csv_text import csv_text
@@ -176,6 +177,8 @@ def write_report(
                 if trial.is_channel
             },
             runs=runs,
+            verdict_line=verdict_line,
+            faults=faults,
             answers={name: answer(run) for name, run in runs.items()},
             findings={
                 name: (verdicts, thesis.what_differs(runs[name]))

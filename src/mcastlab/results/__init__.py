@@ -1,6 +1,7 @@
 """results.json. docs/results.md explains every field; unknown is `None`, never 0."""
 
 from mcastlab.results.benchmarks import BenchmarkTrial, Metric
+from mcastlab.results.checks import Check
 from mcastlab.results.multicast import (
     OUTAGE_PACKETS,
     Bystander,
@@ -42,7 +43,6 @@ from mcastlab.results.parts import (
 )
 from mcastlab.results.run import (
     FILE_NAME,
-    Check,
     Environment,
     Results,
     StoredTrial,

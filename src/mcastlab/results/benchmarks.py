@@ -18,6 +18,8 @@ class Metric(Model):
     at_least: bool = False
     # Why there is no value, or why it is only a bound.
     reason: str | None = None
+    # Whether that reason lies in the machine, and not in the network or the settings.
+    by_machine: bool = False
 
 
 class BenchmarkTrial(AnyTrial):

@@ -221,8 +221,10 @@ class Trial(AnyTrial):
         slices = zip(reversed(receiver.bins.sent), reversed(receiver.bins.received), strict=True)
         silence = sum(sent for sent, _ in takewhile(lambda each: not each[1], slices))
         is_owed_still = any(receiver.bins.sent[-1:])
-        return bool(longest and self.ended_during(longest)) or (
-            is_owed_still and silence >= OUTAGE_PACKETS
+        return (
+            bool(longest and self.ended_during(longest))
+            or (is_owed_still and silence >= OUTAGE_PACKETS)
+            or (receiver.sent > 0 and not receiver.received)
         )
 
     def unwanted(self) -> dict[str, int]:

@@ -7,14 +7,19 @@ from typing import Self
 
 from mcastlab.plan.model import Mode
 from mcastlab.spec.impairment import Impairment
-from mcastlab.spec.model import Model
+from mcastlab.spec.model import Model, unless_set
 
-# The warnings that change neither verdict.
+# The remarks that tell of something that the user named and the lab did not measure.
+UNMEASURED = (
+    *("silent_group", "silent_sender", "idle_receiver", "flow_limit", "not_udp"),
+    *("data_by_unicast", "events_not_reached", "event_without_traffic"),
+)
+# The warnings that leave a trial valid.
 REMARKS = (
     *("tree_changed", "tree_differs", "slow_route", "routes_changed", "reroute_model"),
     *("unrouted_group", "capture", "no_relay_on_path"),
     *("slow_program", "low_ttl", "ambiguous", "no_member", "other_source", "unwatched"),
-    "events_not_reached",
+    *("unicast", "source_silent", *UNMEASURED),
     "no_second_cpu",
     "unequal_buffers",
 )
@@ -23,6 +28,8 @@ REMARKS = (
 class Notice(Model):
     code: str
     message: str
+    # Of a remark in `UNMEASURED`: the group or the node that it is about.
+    subject: str | None = unless_set(None)
 
 
 class Latency(Model):

@@ -11,6 +11,7 @@ from pydantic import Field, ValidationError
 from mcastlab.errors import InputError
 from mcastlab.plan.model import Plan
 from mcastlab.results.benchmarks import BenchmarkTrial
+from mcastlab.results.checks import Check, Verdict, verdict_of
 from mcastlab.results.multicast import Trial
 from mcastlab.results.pairs import (
     Iperf3Trial,
@@ -28,9 +29,6 @@ FORMAT = 1
 FILE_NAME = "results.json"
 
 Status = Literal["running", "complete", "interrupted", "failed"]
-CheckedMetric = Literal[
-    "loss", "p99_us", "pps", "join_delay_ms", "outage_s", "unwanted", "channel_change_ms"
-]
 StoredTrial = (
     Trial
     | WatchedTrial
@@ -82,18 +80,6 @@ class Environment(Model):
     substitutes: list[Substitute] = []
 
 
-class Check(Model):
-    """One threshold held against one receiver of one trial, or against one figure of a benchmark."""
-
-    trial: str
-    receiver: str
-    metric: CheckedMetric
-    limit: float
-    value: float | None
-    outcome: Literal["met", "missed", "not_valid"]
-    message: str
-
-
 class StudyFacts(Model):
     name: str
     # Of all that it measures, so that only the same study can resume it.
@@ -114,6 +100,8 @@ class Results(Model):
     format: int = FORMAT
     status: Status = "running"
     error: str | None = None
+    # `None` without thresholds.
+    verdict: Verdict | None = None
     started: str
     environment: Environment
     # Where several machines took part: each, by its name in the inventory.
@@ -147,6 +135,11 @@ class Results(Model):
     @property
     def pair_trials(self) -> list[PairTrial]:
         return [trial for trial in self.trials if isinstance(trial, PairTrial)]
+
+    def set_verdict(self, *, has_thresholds: bool = False) -> None:
+        outcomes, is_complete = {check.outcome for check in self.checks}, self.status == "complete"
+        is_judged = has_thresholds or outcomes
+        self.verdict = verdict_of(outcomes, is_complete=is_complete) if is_judged else None
 
     def name_variants(self) -> bool:
         """Names the variant of each trial for which the user has not. Says whether any changed."""
@@ -195,4 +188,6 @@ class Results(Model):
             if trial.plan not in results.plans:
                 raise InputError(f"{path} is damaged: the plan of trial {trial.id} is missing.")
         results.name_variants()
+        if "verdict" not in stored:
+            results.set_verdict()
         return results

@@ -50,6 +50,13 @@ class Content(Model):
     content_warnings: list[Notice] = []
 
 
+class Silence(Model):
+    """A time in which the source sent nothing, from the flow's first packet."""
+
+    start_s: float
+    duration_s: float
+
+
 class WatchedReceiver(Receiver, Content):
     """Its `receiver_drops` are those of the program's socket. They were delivered, and are not lost."""
 
@@ -77,6 +84,8 @@ class WatchedTrial(Trial, Content):
     joined: bool
     # When the middle packet of each of a receiver's `bins` left.
     bin_times_s: list[float]
+    # The 100 longest. `None` in what an older release stored.
+    silences: list[Silence] | None = None
     # The file of its departures.
     records: str | None = None
     receivers: list[WatchedReceiver] = Field(min_length=1)  # type: ignore[assignment]

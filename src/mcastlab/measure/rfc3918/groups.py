@@ -42,6 +42,7 @@ def _forwarding(
             unit=unit,
             value=value if is_sound else None,
             reason=None if is_sound else trial.doubts[0].message,
+            by_machine=not is_sound,
         )
         for name, unit, value, is_sound in figures
     ]

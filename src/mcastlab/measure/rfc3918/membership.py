@@ -90,6 +90,7 @@ class MembershipTest:
                 unit="ms",
                 value=value,
                 reason=reason if value is None else None,
+                by_machine=clock_was_set,
             )
 
         metrics = []

@@ -49,7 +49,14 @@ def _latency_metrics(trial: Trial, subject: str, suffix: str) -> list[Metric]:
             max(latency.p99 or 0 for latency in latencies),
         ]
     return [
-        Metric(name=name + suffix, subject=subject, unit="µs", value=value, reason=reason)
+        Metric(
+            name=name + suffix,
+            subject=subject,
+            unit="µs",
+            value=value,
+            reason=reason,
+            by_machine=not trial.is_sound,
+        )
         for name, value in zip(names, values, strict=True)
     ]
 

@@ -125,6 +125,7 @@ def rate_metrics(found: Found, payload: int) -> list[Metric]:
             value=found.best and round(found.best * factor, 3),
             at_least=at_least,
             reason=reason,
+            by_machine=bool(found.failure and found.failure.is_the_machines),
         )
         for name, unit, factor in (("rate", "packets/s", 1), ("goodput", "Mbit/s", payload * 8e-6))
     ]

@@ -1,13 +1,12 @@
 """Makes the trial of one watched flow."""
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any, cast
 
-from mcastlab.measure import channels
 from mcastlab.measure.assembly import StreamConditions, assemble
 from mcastlab.measure.diagnosis.counters import Reading
 from mcastlab.measure.outages import UnpacedAnalysis
@@ -22,12 +21,12 @@ from mcastlab.measure.watching.matching import (
     read_departures_s,
 )
 from mcastlab.measure.watching.memberships import Memberships
+from mcastlab.measure.watching.silences import find_silences, silence_notices
 from mcastlab.measure.watching.sockets import SocketDrops
 from mcastlab.measure.watching.taps import Tap
 from mcastlab.results import (
     OUTAGE_PACKETS,
     Bystander,
-    ChannelChange,
     Clock,
     Content,
     Event,
@@ -56,7 +55,6 @@ class Findings:
     fields: Mapping[str, Any]
     seen: Circumstances
     reroutes: Sequence[Reroute]
-    notices: Sequence[Notice]
 
 
 def _content(tally: Any) -> dict[str, Any]:
@@ -98,7 +96,7 @@ class FlowTrial:
             plan.parents(),
             self._departures_s,
         )
-        self._channel_changes: list[ChannelChange] = []
+        self._silences = find_silences(self._departures_s, findings.duration_s - self._began_s)
 
     def _membership_events(self) -> tuple[frozenset[str], list[Event]]:
         """The receivers that began outside the group, and the events from the first packet's time."""
@@ -146,22 +144,6 @@ class FlowTrial:
             if not is_member
         )
 
-    def _joins(self, name: str, arrivals_s: Sequence[float]) -> Iterator[ChannelChange]:
-        changes, memberships = self._own_changes(name), self._findings.memberships[name]
-        for join, then in zip(changes, [*changes[1:], None], strict=False):
-            is_in_flow = join.kind == "join" and 0 <= join.at_s < self._departures_s[-1]
-            if is_in_flow and (left := memberships.left_for(self._key, join.at_s + self._began_s)):
-                first_s = next(iter(arrivals_s[bisect_left(arrivals_s, join.at_s) :][:1]), None)
-                has_come = first_s is not None and (then is None or first_s < then.at_s)
-                time_ms = round(1e3 * ((first_s or 0) - join.at_s), 6) if has_come else None
-                yield ChannelChange(
-                    receiver=name,
-                    at_s=join.at_s,
-                    left=left,
-                    joined=self._key.group,
-                    time_ms=time_ms,
-                )
-
     def _go_through(
         self, name: str, heard: Mapping[str, Any], records: Sequence[Record]
     ) -> dict[str, Any]:
@@ -175,7 +157,6 @@ class FlowTrial:
         else:
             arrivals_s = sorted((record.received_ns - self._start_ns) / 1e9 for record in records)
             figures["unwanted"] = self._came_unwanted(name, arrivals_s)
-            self._channel_changes += self._joins(name, arrivals_s)
         return (
             figures
             if self._reports_outages
@@ -286,7 +267,7 @@ class FlowTrial:
                 list(filter(self._has_another_member, heard)),
             ),
             *notices.of_the_sockets(drops, on_port),
-            *findings.notices,
+            *silence_notices(self._sender, self._silences),
         ]
 
     def _as_sent(self, bins: Sequence[int]) -> dict[str, Any]:
@@ -334,7 +315,7 @@ class FlowTrial:
             "routing": course.paths.routing(findings.reroutes, self._began_s),
             "bystanders": self._bystanders(),
             "delivery_spread_us": spread,
-            "channel_changes": channels.summarise(self._channel_changes),
+            "silences": self._silences,
             "warnings": self._notices(heard, drops),
         }
         made = assemble(

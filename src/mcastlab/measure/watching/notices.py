@@ -32,6 +32,7 @@ def unwatched(
             if (tap.name, key) not in measured:
                 counts[key.group] += tally["packets"]
         told: dict[str, list[str]] = {}
+        past_limit = f"That is past a watch's limit of {limits.MAX_WATCHED_FLOWS} flows"
         for group, count in counts.most_common():
             if not _is_routable(group):
                 why = "No router forwards a link-local group"
@@ -42,10 +43,14 @@ def unwatched(
             elif plan.nodes[tap.name].role != "sender":
                 why = "That is not measured, because it is none of the topology's senders"
             else:
-                why = f"That is past a watch's limit of {limits.MAX_WATCHED_FLOWS} flows"
+                why = past_limit
             told.setdefault(why, []).append(f"{count:,} packets to {group}")
         for why, what in told.items():
-            yield Notice(code="unwatched", message=f"{tap.name} sent {listing(what, 4)}. {why}.")
+            message = f"{tap.name} sent {listing(what, 4)}. {why}."
+            if why == past_limit:
+                yield Notice(code="flow_limit", subject=tap.name, message=message)
+            else:
+                yield Notice(code="unwatched", message=message)
 
 
 def _naming(code: str, words: str, counts: Mapping[str, int | None]) -> Iterator[Notice]:

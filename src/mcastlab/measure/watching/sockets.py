@@ -33,6 +33,12 @@ def udp_sockets(node: NodeHandle) -> Iterator[tuple[str, _Socket]]:
             yield row[9], _Socket(ip_address(packed), int(port, 16), 0, int(row[-1]))
 
 
+def bound_ports(node: NodeHandle) -> set[int]:
+    """The local ports of all its UDP and TCP sockets."""
+    tables = (node.read_net(name).splitlines()[1:] for name in ("udp", "udp6", "tcp", "tcp6"))
+    return {int(row.split()[1].rpartition(":")[2], 16) for rows in tables for row in rows}
+
+
 class SocketDrops:
     """A socket takes its counter with it, so they are sampled, and held against the node's sum."""
 
@@ -59,6 +65,10 @@ class SocketDrops:
         self.sample()
         seen = sum(each.drops - each.drops_before for each in self._sockets.values())
         self._unseen = max(0, overflows - seen)
+
+    def takes(self, key: FlowKey) -> bool:
+        """Whether any socket that was seen would take that flow."""
+        return any(each.takes(key) for each in self._sockets.values())
 
     def on_port(self, port: int) -> int:
         """The drops of all sockets there, as far as they were seen."""

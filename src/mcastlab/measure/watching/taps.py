@@ -17,6 +17,7 @@ from mcastlab.spec import limits
 from mcastlab.spec.topology import END_HOSTS
 
 _LARGE_RING, _SMALL_RING, _ALL_RINGS = 32 << 20, 2 << 20, 512 << 20
+_LAB_PORTS = range(7700, 7721)
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,28 @@ class Tap:
         }
         return [{"device": device, "source": source} for device, source in wanted]
 
-    def start(self, plan: Plan, groups: Iterable[str], *, is_impaired: bool) -> None:
+    def _unicast(self, plan: Plan, tunnel_ports: Iterable[int]) -> dict[str, Any]:
+        """What a sender's programs send to receivers is counted, so that it can be told of."""
+        own = plan.nodes[self.name]
+        hosts = (
+            {
+                address: node.name
+                for node in map(plan.nodes.__getitem__, plan.named("receiver"))
+                for addresses in (node.addresses, *(port.addresses for port in node.interfaces))
+                for address in (addresses.each() if addresses else ())
+            }
+            if own.role == "sender"
+            else {}
+        )
+        return {
+            "devices": [port.name for port in own.interfaces] if hosts else [],
+            "hosts": hosts,
+            "ignored_ports": [*_LAB_PORTS, *tunnel_ports],
+        }
+
+    def start(
+        self, plan: Plan, groups: Iterable[str], tunnel_ports: Iterable[int], *, is_impaired: bool
+    ) -> None:
         self._outputs.prepare(is_impaired=is_impaired)
         hosts = sum(node.role in END_HOSTS for node in plan.nodes.values())
         role = plan.nodes[self.name].role
@@ -73,6 +95,7 @@ class Tap:
                 ),
             ],
             "groups": {group: self._memberships(plan, group) for group in groups},
+            "unicast": self._unicast(plan, tunnel_ports),
             "file": str(self._node.outlet(self.file)),
             "most_packets": min(
                 limits.MAX_RECORDS_WITH_EVENTS, limits.MAX_SCRATCH_RECORDS // hosts

@@ -17,13 +17,15 @@ from mcastlab.measure.runner import Runner
 from mcastlab.measure.schedule import PRUNING_S, Audience, Schedule
 from mcastlab.measure.stream import Flow
 from mcastlab.measure.waiting import WAIT_S
-from mcastlab.measure.watching import notices
+from mcastlab.measure.watching import notices, unmeasured
 from mcastlab.measure.watching.course import Course
 from mcastlab.measure.watching.flow_trial import Findings, FlowTrial
 from mcastlab.measure.watching.matching import FlowFiles, match
 from mcastlab.measure.watching.memberships import Memberships, read_filter
 from mcastlab.measure.watching.sockets import SocketDrops
 from mcastlab.measure.watching.taps import FlowKey, HeldMembership, Tap, ask_all
+from mcastlab.measure.watching.unmeasured import ProgramNodes
+from mcastlab.measure.watching.zapping import MeasuredFlow, note_channel_changes
 from mcastlab.results import Notice, WatchedTrial
 from mcastlab.spec import limits
 from mcastlab.spec.event import TimedEvent
@@ -50,7 +52,7 @@ class Watch:
         self._scope, self._is_ending = ExitStack(), threading.Event()
         self._waiting_events, self._events_from_s = list[TimedEvent](), float("inf")
         self._convergence_s: dict[Flow, float] = {}
-        self._is_undone = False
+        self._is_undone, self._programs = False, ProgramNodes()
 
     def __enter__(self) -> Self:
         self._rig.check_not_watching()
@@ -77,8 +79,9 @@ class Watch:
             with suppress(LabError) if error else nullcontext():
                 self._runner.restore()
 
-    def start_events(self) -> None:
-        self._events_from_s = time.monotonic()
+    def start_events(self, programs: ProgramNodes) -> None:
+        """Call it once the programs have started."""
+        self._events_from_s, self._programs = time.monotonic(), programs
 
     def check(self) -> None:
         """Raises if an event has failed, or a daemon has died."""
@@ -120,7 +123,9 @@ class Watch:
 
         def start(name: str) -> None:
             if name in taps:
-                taps[name].start(plan, self.groups, is_impaired=name in impaired)
+                taps[name].start(
+                    plan, self.groups, self._rig.tunnel_ports, is_impaired=name in impaired
+                )
 
         self._network.on_each_node(start)
         links.before_impairing.append(self._before_impairing)
@@ -173,7 +178,7 @@ class Watch:
         ask_all(self._others, "begin")
         ask_all(self._senders, "begin")
         if not self._on_cue:
-            self.start_events()
+            self.start_events(ProgramNodes())
         thread = scope.enter_context(ThreadPoolExecutor(1, "watch"))
         scope.callback(self._is_ending.set)
         self._timekeeper: Future[None] = thread.submit(self._keep_time)
@@ -233,7 +238,6 @@ class Watch:
             self._courses[flow].read_counters(dead, members[flow.group])
         # The notices say more than this would, and it is said only once.
         self._runner.survey.newly_unrouted()
-        self.notices = list(self._notices(measured))
         findings = Findings(
             taps=self._taps,
             sockets=self._sockets,
@@ -256,15 +260,13 @@ class Watch:
                 each.model_copy(update={"at_s": each.at_s - observation.start})
                 for each, _ in history
             ],
-            notices=self.notices,
         )
         # Clocks are compared over links that work.
         self._undo_events()
-        for tap in self._senders:
-            self.trials += self._trials(
-                findings, tap, [key for sender, key in measured if sender == tap.name]
-            )
+        self.trials += self._make_trials(findings, measured)
+        self.notices = list(self._notices(findings, measured))
         for trial in self.trials:
+            trial.warnings += self.notices
             trial.together = [other.id for other in self.trials if other is not trial]
             trial.diagnosis += switches.floods(self._network, trial.unwanted(), dead)
             rig.recorder.add_trial(trial)
@@ -282,24 +284,31 @@ class Watch:
         kept = sorted(packets, key=packets.__getitem__, reverse=True)[: limits.MAX_WATCHED_FLOWS]
         return sorted(kept, key=lambda flow: (self.groups.index(flow[1].group), flow[1].port))
 
-    def _notices(self, measured: list[tuple[str, FlowKey]]) -> Iterator[Notice]:
-        yield from notices.unwatched(
-            self._plan, list(self._taps.values()), self.groups, set(measured)
-        )
+    def _notices(self, findings: Findings, measured: list[tuple[str, FlowKey]]) -> Iterator[Notice]:
+        senders, groups, trials = self._senders, self.groups, self.trials
+        yield from notices.unwatched(self._plan, list(self._taps.values()), groups, set(measured))
+        yield from unmeasured.not_udp(senders, groups)
+        for tap in senders:
+            yield from unmeasured.by_unicast(tap, trials)
         if left := self._waiting_events:
-            more = f" and {len(left) - 1:,} more" if left[1:] else ""
+            more = f" and {len(left) - 1:,} more" if len(left) > 1 else ""
             yield Notice(
                 code="events_not_reached",
+                subject="the timed events",
                 message=f"The watch ended before the event {left[0]}{more}.",
             )
-        if not measured:
-            yield from (fault for tap in self._senders for fault in tap.faults())
-            senders, groups = (
-                ", ".join(names) for names in (self._plan.named("sender"), self.groups)
-            )
+        if trials:
+            yield from unmeasured.silent_groups(senders, groups)
+            yield from unmeasured.silent_senders(senders, groups, self._programs)
+            yield from unmeasured.idle_receivers(findings, trials, self._programs)
+            yield from unmeasured.idle_events(findings, trials)
+        else:
+            yield from (fault for tap in senders for fault in tap.faults())
+            what = "No UDP" if any(unmeasured.not_udp(senders, groups)) else "Nothing"
+            names = ", ".join(tap.name for tap in senders)
             yield Notice(
                 code="nothing_sent",
-                message=f"Nothing left {senders} for {groups} during the watch.",
+                message=f"{what} left {names} for {', '.join(groups)} during the watch.",
             )
 
     def _files(self, sender: str, key: FlowKey, scope: ExitStack) -> FlowFiles:
@@ -319,30 +328,41 @@ class Watch:
             scope.callback(path.unlink, missing_ok=True)
         return FlowFiles(key, trial_id, paths)
 
-    def _trials(
-        self, findings: Findings, sender: Tap, keys: list[FlowKey]
-    ) -> Iterator[WatchedTrial]:
+    def _match(
+        self, findings: Findings, sender: Tap, keys: list[FlowKey], scope: ExitStack
+    ) -> Iterator[MeasuredFlow]:
+        """Makes a trial of each flow. Their files last as long as `scope`."""
         if not keys:
             return
         self._rig.progress(f"matching the packets of {sender.name}")
         clocks, folder = self._clocks[sender.name](), self._rig.recorder.folder
-        with ExitStack() as scope:
-            for group in dict.fromkeys(key.group for key in keys):
-                course = self._courses[Flow(sender.name, group)]
-                flows = [self._files(sender.name, key, scope) for key in keys if key.group == group]
-                ports = course.ports(
-                    self._taps, [flow.key for flow in flows], findings.fields["events"]
+        for group in dict.fromkeys(key.group for key in keys):
+            course = self._courses[Flow(sender.name, group)]
+            flows = [self._files(sender.name, key, scope) for key in keys if key.group == group]
+            ports = course.ports(
+                self._taps, [flow.key for flow in flows], findings.fields["events"]
+            )
+            for files, matched in zip(flows, match(sender, flows, ports, clocks), strict=True):
+                trial = FlowTrial(findings, course, files, matched).make(
+                    clocks, self._convergence_s[course.flow]
                 )
-                for files, matched in zip(flows, match(sender, flows, ports, clocks), strict=True):
-                    trial = FlowTrial(findings, course, files, matched).make(
-                        clocks, self._convergence_s[course.flow]
-                    )
-                    if folder:
-                        stored = {
-                            name: str(path.relative_to(folder.path))
-                            for name, path in files.paths.items()
-                        }
-                        trial.records = stored[sender.name]
-                        for receiver in trial.receivers:
-                            receiver.records = stored[receiver.name]
-                    yield trial
+                if folder:
+                    stored = {
+                        name: str(path.relative_to(folder.path))
+                        for name, path in files.paths.items()
+                    }
+                    trial.records = stored[sender.name]
+                    for receiver in trial.receivers:
+                        receiver.records = stored[receiver.name]
+                yield trial, files
+
+    def _make_trials(
+        self, findings: Findings, measured: list[tuple[str, FlowKey]]
+    ) -> list[WatchedTrial]:
+        with ExitStack() as scope:
+            flows: list[MeasuredFlow] = []
+            for tap in self._senders:
+                keys = [key for sender, key in measured if sender == tap.name]
+                flows += self._match(findings, tap, keys, scope)
+            note_channel_changes(findings, flows)
+        return [trial for trial, _ in flows]

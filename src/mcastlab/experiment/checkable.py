@@ -1,0 +1,95 @@
+"""Refuses, before anything runs, a threshold that could never be checked."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from mcastlab.backends.network import Blueprint
+from mcastlab.errors import Problems
+from mcastlab.experiment.model import Multicast, Programs, Together, Work
+from mcastlab.forwarders.choice import wanted_forwarder
+from mcastlab.measure.channels import groups_left
+from mcastlab.plan import Plan
+from mcastlab.plan.workload import check_watch
+from mcastlab.spec import iperf3_options
+from mcastlab.spec.benchmark import BenchmarkSettings
+from mcastlab.spec.pair_test import PairTest
+from mcastlab.spec.thresholds import Thresholds
+from mcastlab.verdict import criteria
+from mcastlab.verdict.bounds import bounds_of
+
+
+def _can_change_channels(work: Work, plan: Plan) -> bool:
+    changes = groups_left(plan.events, plan.groups[0])
+    if not isinstance(work, Programs):
+        return isinstance(work, Multicast) and bool(changes)
+    watched = set(check_watch(work.groups, plan, join=work.join))
+    if not work.join:
+        return len(watched) > 1
+    return any(
+        {left, joined or plan.groups[0]} <= watched for (*_, joined), left in changes.items()
+    )
+
+
+def _lacks_in_tests(thresholds: Thresholds, tests: Sequence[PairTest]) -> Iterator[str]:
+    for test in tests:
+        if thresholds.max_p99_s is not None and test.kind in ("stream", "iperf3"):
+            yield f"{test} measures no latency, so it cannot meet a threshold on that."
+        is_iperf3_over_tcp = test.kind == "iperf3" and "udp" not in iperf3_options.parse(
+            test.options
+        )
+        if thresholds.max_loss is not None and is_iperf3_over_tcp:
+            yield f"{test} counts loss only with --udp, so it cannot meet a threshold on that."
+
+
+def _lacks_without_multicast(thresholds: Thresholds, plans: Sequence[Plan]) -> Iterator[str]:
+    for bound in bounds_of(thresholds):
+        if bound.criterion not in (criteria.LOSS, criteria.P99):
+            yield f"a threshold on {bound.criterion.title} needs multicast, and --test sends none."
+        elif any(plan.events for plan in plans):
+            yield (
+                "timed events do not run during a --test, so no threshold could see their effect. "
+                "Measure multicast too, or take the events out."
+            )
+
+
+def check_thresholds_fit(
+    thresholds: Thresholds, work: Collection[Work], plans: Sequence[Plan], problems: Problems
+) -> None:
+    """For `run`, `study` and `measure`, once their work has passed its own checks."""
+    found = list(_lacks_in_tests(thresholds, [each for each in work if isinstance(each, PairTest)]))
+    multicast = [each for each in work if isinstance(each, Multicast | Together | Programs)]
+    if not multicast:
+        found += _lacks_without_multicast(thresholds, plans)
+    elif thresholds.max_channel_change_s is not None and not any(
+        _can_change_channels(each, plan) for plan in plans for each in multicast
+    ):
+        found.append(
+            "a threshold on channel changes needs receivers that leave one measured group for "
+            "another: by timed events and without --together, or by their own programs with --no-join."
+        )
+    for problem in dict.fromkeys(found):
+        problems.add(problem)
+
+
+def check_thresholds_fit_benchmarks(
+    thresholds: Thresholds,
+    kinds: Collection[str],
+    settings: BenchmarkSettings,
+    blueprints: Sequence[Blueprint],
+    problems: Problems,
+) -> None:
+    for criterion in (bound.criterion for bound in bounds_of(thresholds)):
+        if criterion.benchmark is None:
+            problems.add(f"a threshold on {criterion.title} is for run and study.")
+        elif criterion.benchmark not in kinds:
+            needed = criterion.benchmark
+            problems.add(f"a threshold on {criterion.title} needs the benchmark {needed}.")
+    if (thresholds.min_pps or 0) > settings.max_pps:
+        problems.add(f"the search stops at --max-pps {settings.max_pps:,.0f}, below --min-pps.")
+    if thresholds.max_loss is not None and any(each.plan.mode == "unicast" for each in blueprints):
+        problems.add("--max-loss is for the benchmark groups, and unicast has no groups.")
+    if thresholds.max_join_delay_s is not None:
+        forwarders = [wanted_forwarder(each.plan, each.forwarder) for each in blueprints]
+        for name in dict.fromkeys(each.name for each in forwarders if not each.follows_joins):
+            problems.add(
+                f"--max-join-delay needs a forwarder that follows joins, and {name} does not."
+            )

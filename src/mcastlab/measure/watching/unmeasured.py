@@ -1,0 +1,114 @@
+"""What the user named for a watch, and what it did not measure. No threshold is met beside these."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from mcastlab.measure.idle_events import events_without_traffic
+from mcastlab.measure.watching.flow_trial import Findings
+from mcastlab.measure.watching.silences import sending_times
+from mcastlab.measure.watching.taps import Tap
+from mcastlab.report.words import listing
+from mcastlab.results import Notice, WatchedTrial
+
+# Fewer of a DDS writer's samples are what any late reader is sent of its history.
+_LEAST_SAMPLES = 10
+_PROTOCOLS = {1: "ICMP", 58: "ICMPv6", 113: "PGM", 136: "UDP-Lite"}
+
+
+@dataclass(frozen=True)
+class ProgramNodes:
+    """The nodes on which the lab has started a user's program, and those where it opened UDP."""
+
+    started: Collection[str] = ()
+    with_socket: Collection[str] = ()
+
+
+def not_udp(senders: Sequence[Tap], groups: Collection[str]) -> Iterator[Notice]:
+    for tap in senders:
+        for group, number, packets in tap.report["not_udp"]:
+            if group in groups:
+                protocol = _PROTOCOLS.get(number, f"IP protocol {number}")
+                yield Notice(
+                    code="not_udp",
+                    subject=group,
+                    message=f"{tap.name} sent {packets:,} packets of {protocol} to {group}. "
+                    "Only UDP is measured.",
+                )
+
+
+def by_unicast(sender: Tap, trials: Sequence[WatchedTrial]) -> Iterator[Notice]:
+    """Some unicast goes with many programs. It fails a threshold where it carries their data."""
+    multicast_bytes = sum(
+        trial.sent * trial.payload_bytes for trial in trials if trial.sender == sender.name
+    )
+    least_samples = _LEAST_SAMPLES if sender.report["multicast_samples"] else 1
+    data, rest = list[str](), list[str]()
+    for name, sent in sender.report["unicast"].items():
+        has_data = sent["payload_bytes"] > multicast_bytes or any(
+            alone > to_all and alone >= least_samples for alone, to_all in sent["samples"]
+        )
+        packets = sent["packets"] + sum(alone for alone, _ in sent["samples"])
+        (data if has_data else rest).append(f"{packets:,} packets to {name}")
+    if data:
+        is_dds = any(sent["samples"] for sent in sender.report["unicast"].values())
+        hint = " DDS sends by multicast only to two readers or more." if is_dds else ""
+        yield Notice(
+            code="data_by_unicast",
+            subject=sender.name,
+            message=f"{sender.name} sent its data by unicast, which is not measured: "
+            f"{listing(data, 4)}.{hint}",
+        )
+    if rest:
+        yield Notice(
+            code="unicast",
+            message=f"{sender.name} also sent {listing(rest, 4)} by unicast. That is not measured.",
+        )
+
+
+def silent_groups(senders: Sequence[Tap], groups: Sequence[str]) -> Iterator[Notice]:
+    sent_to = {key.group for tap in senders for key in tap.departures()}
+    sent_to |= {group for tap in senders for group, _, _ in tap.report["not_udp"]}
+    for group in groups:
+        if group not in sent_to:
+            message = f"No sender sent to {group}, which is one of the watched groups."
+            yield Notice(code="silent_group", subject=group, message=message)
+
+
+def silent_senders(
+    senders: Sequence[Tap], groups: Collection[str], programs: ProgramNodes
+) -> Iterator[Notice]:
+    for tap in senders:
+        has_sent = any(key.group in groups for key in tap.departures())
+        if tap.name in programs.started and not has_sent:
+            message = f"The program on {tap.name} sent nothing to a watched group."
+            yield Notice(code="silent_sender", subject=tap.name, message=message)
+
+
+def idle_receivers(
+    findings: Findings, trials: Sequence[WatchedTrial], programs: ProgramNodes
+) -> Iterator[Notice]:
+    for name, sockets in findings.sockets.items():
+        if name not in programs.started:
+            continue
+        own = [trial.receiver(name) for trial in trials]
+        arrived = findings.taps[name].arrived()
+        if not any(receiver.sent or receiver.uncountable for receiver in own):
+            why = "its host was a member of no watched group while that was sent"
+        elif name in programs.with_socket and arrived and not any(map(sockets.takes, arrived)):
+            why = "none of its sockets is bound to the group and port of a watched flow"
+        else:
+            continue
+        message = f"The program on {name} got no packet: {why}."
+        yield Notice(code="idle_receiver", subject=name, message=message)
+
+
+def idle_events(findings: Findings, trials: Sequence[WatchedTrial]) -> Iterator[Notice]:
+    """Only each sender's largest flow to a group counts: RTCP may go on while the picture stands."""
+    fields = findings.fields
+    largest = {
+        (trial.group, trial.sender): trial for trial in sorted(trials, key=lambda each: each.sent)
+    }
+    for group in dict.fromkeys(trial.group for trial in trials):
+        own = [trial for trial in largest.values() if trial.group == group]
+        sending = [span for trial in own for span in sending_times(trial)]
+        yield from events_without_traffic(fields["events"], fields["interventions"], group, sending)

@@ -1,0 +1,1 @@
+"""Holds trials against thresholds, for every command and for the assertions alike."""
