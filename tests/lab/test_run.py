@@ -142,10 +142,8 @@ def test_junit_has_a_case_for_each_threshold_and_tells_why_one_failed():
     )
     (suite,) = ElementTree.parse("ci/junit.xml").getroot()
     assert (done.returncode, suite.get("tests"), suite.get("errors")) == (1, "3", "0")
-    assert (
-        "p1→p3: configured loss"
-        in suite.find("testcase[@name='trial 0001: loss at rx3']/failure").text
-    )
+    name = "trial 0001, tx to 224.1.2.3, 512 B at 1,000 packets/s: loss at rx3"
+    assert "p1→p3: configured loss" in suite.find(f"testcase[@name='{name}']/failure").text
 
 
 def test_junit_tells_of_a_lab_that_could_not_run():

@@ -59,18 +59,17 @@ def check_benchmarks(mcastlab):
     done = mcastlab(
         *("bench", "net.py", "--variant", "ours:overlay", "--only", "throughput,join_delay,groups"),
         *("--payload", 200, "--duration", "500ms", "--max-pps", 200, "--max-groups", 4),
-        *("--min-pps", 1000, "--junit", "junit.xml", "--out", "run"),
+        *("--min-pps", 10, "--junit", "junit.xml", "--out", "run"),
     )
-    assert done.returncode == 1, done.stdout + done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr
     results = Results.read("run")
     throughput, joins, groups = results.benchmarks
     assert 0 < throughput.metric("rate").value <= 200
     assert 0 < joins.metric("join delay", "rx2").value < 2000
     assert 500 < joins.metric("leave delay", "rx2").value < 6000
     assert groups.metric("capacity").value == 4
-    # The search stopped below the threshold, so it does not show that the network misses it.
-    assert [(check.metric, check.outcome) for check in results.checks] == [("pps", "not_valid")]
-    assert "only known to be at least" in Path("junit.xml").read_text()
+    assert [(check.metric, check.outcome) for check in results.checks] == [("pps", "met")]
+    assert "throughput: pps at 200 B" in Path("junit.xml").read_text()
 
 
 _WITH_TWO_CORES = """

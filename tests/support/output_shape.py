@@ -14,6 +14,8 @@ from mcastlab.results.parts import REMARKS
 _FIGURE = re.compile(r"(?<!\S)/\S+|\S*\d\S*|\b(?:µs|ms|s|[kMG]?bit/s|about)\b|[^\w\s]")
 # What differs from kernel to kernel.
 _SUBSTITUTE = " is the substitute for "
+# A program that the machine holds up falls silent.
+_ON_ANY_MACHINE = set(REMARKS) - {"source_silent"}
 # A sentence of this many words may differ in a few, as it says "higher" or "lower" by its figures.
 _LONG, _LEAST_ALIKE = 12, 0.7
 
@@ -28,7 +30,7 @@ def _on_a_quiet_machine(results):
     results = results.model_copy(deep=True)
     for trial in results.trials:
         trial.timing_valid = True
-        trial.warnings = [warning for warning in trial.warnings if warning.code in REMARKS]
+        trial.warnings = [warning for warning in trial.warnings if warning.code in _ON_ANY_MACHINE]
     console = Console(file=io.StringIO(), width=100, markup=False, emoji=False)
     for part in (*map(trial_line, results.trials), *summary(results)):
         console.print(part, soft_wrap=isinstance(part, str | Text))

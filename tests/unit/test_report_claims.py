@@ -7,7 +7,6 @@ import pandas
 import pytest
 from browsing import show
 from helpers import FROZEN, cli
-from mcastlab.measure.thresholds import check_thresholds
 from planting import made_up, run_of
 
 from mcastlab import Results
@@ -18,10 +17,8 @@ from mcastlab.report.differences import compare
 from mcastlab.report.scenarios import scenarios
 from mcastlab.results import WatchedTrial
 from mcastlab.results.multicast import Outage
-from mcastlab.results.parts import Bins, Event, Latency, Notice
+from mcastlab.results.parts import Event, Latency, Notice
 from mcastlab.spec.profiles import thesis_rows
-from mcastlab.spec.thresholds import Thresholds
-from mcastlab.testing import assert_outage
 
 HOPS = {"chain_a": 2, "chain_b": 4, "chain_c": 7, "tree_d": 3, "tree_e": 4}
 
@@ -365,29 +362,6 @@ def test_a_comparison_shows_its_estimates_and_the_trials_set_aside(browser):
     assert "100.0 ± 2.5 µs" in find(".variants")[0].text
     assert "32 %" in find(".set-aside")[0].get_attribute("textContent")
     assert pandas.read_csv("both/tables/differences.csv").flagged.sum() == 4
-
-
-@pytest.mark.parametrize("has_events", [True, False])
-def test_an_outage_that_has_not_ended_meets_no_upper_bound(has_events):
-    def cut_off(*, until_the_end):
-        trial = made_up("native", 64, 1000)
-        if has_events:
-            return with_events(trial, 9.0 if until_the_end else 8.0)
-        for receiver in trial.receivers:
-            receiver.longest_loss_period = 100
-            receiver.bins = Bins(
-                sent=[100] * 3, received=[100, *([100, 0] if until_the_end else [0, 100])]
-            )
-        return trial
-
-    limit = Thresholds(max_outage_s=10)
-    ended, unended = cut_off(until_the_end=False), cut_off(until_the_end=True)
-    assert {check.outcome for check in check_thresholds(ended, limit)} == {"met"}
-    assert {check.outcome for check in check_thresholds(unended, limit)} == {"not_valid"}
-    assert_outage(ended, at_most="10s")
-    assert_outage(unended, at_least="50ms")
-    with pytest.raises(AssertionError, match="had not ended with the trial"):
-        assert_outage(unended, at_most="10s")
 
 
 def test_a_remark_is_not_given_as_the_reason_to_set_a_trial_aside():

@@ -44,7 +44,7 @@ def _lacks_without_multicast(thresholds: Thresholds, plans: Sequence[Plan]) -> I
     for bound in bounds_of(thresholds):
         if bound.criterion not in (criteria.LOSS, criteria.P99):
             yield f"a threshold on {bound.criterion.title} needs multicast, and --test sends none."
-        elif any(plan.events for plan in plans):
+        elif any(plan.has_events for plan in plans):
             yield (
                 "timed events do not run during a --test, so no threshold could see their effect. "
                 "Measure multicast too, or take the events out."
