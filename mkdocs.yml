@@ -65,6 +65,7 @@ nav:
       - docs/impairments.md
   - "Reference: results":
       - docs/metrics.md
+      - docs/thresholds.md
       - docs/report.md
       - docs/results.md
       - docs/benchmarks.md

@@ -354,10 +354,10 @@ def test_chronys_bound_is_read_and_a_false_claim_is_not_believed(tmp_path):
                 "Normal" in hosts["right"].run(["/usr/local/sbin/chronyc", "-n", "tracking"]).stdout
             )
         )
-        done = hosts.playbook(
-            "run", topology="chain_a", mode="unicast", options="--count 100", out="run"
-        )
+        options = "--count 100 --max-loss 0% --junit junit.xml"
+        done = hosts.playbook("run", topology="chain_a", mode="unicast", options=options, out="run")
     assert changes(done)
+    assert "loss at rx2" in Path("junit.xml").read_text()
     for node in ("tx", "rx2"):
         assert "ns, by chrony" in Path(f"run/logs/unicast/{node}.log").read_text()
     clock = Results.read("run").trials[0].receivers[0].clock

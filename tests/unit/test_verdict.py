@@ -107,7 +107,7 @@ CASES = [
     (
         "outage",
         trial_with({"longest_loss_period": 2}, intended_pps=1, diagnosis=IN_A_FAILURE),
-        "missed",
+        "not_measured",
     ),
     ("unwanted", trial_with({"unwanted": 1}), "missed"),
     ("unwanted", trial_with({"unwanted": None}), "not_measured"),

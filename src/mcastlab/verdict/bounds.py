@@ -54,6 +54,8 @@ class Bound:
         stated = f"{title} {show(value)} is"
         if self.most is not None and value > self.most:
             return "missed", figure.fault or f"{stated} over the limit of {show(self.most)}"
+        if self.most is not None and figure.perhaps_up_to > self.most:
+            return unknown, f"{title} may be {show(figure.perhaps_up_to)} ({figure.reason})"
         is_under = self.least is not None and value < self.least
         if figure.is_at_least and (is_under or self.most is not None):
             return unknown, f"{title} is only known to be at least {show(value)} ({figure.reason})"

@@ -21,6 +21,7 @@ class SubjectFigure:
     # Why there is no value, or why the true one may be larger.
     reason: str = ""
     is_at_least: bool = False
+    perhaps_up_to: float = 0
     # Whether the machine is to blame for that.
     by_machine: bool = False
     # What to say of a miss, where the value alone would not do.
@@ -104,7 +105,9 @@ def _outage(trial: Trial, receiver: Receiver) -> SubjectFigure:
     has_failed = any(each.cause in _FAILURES and name in each.receivers for each in trial.diagnosis)
     if has_failed and not longest_s:
         # Too few packets for an outage, but in a slow stream they stand for a long time.
-        return SubjectFigure(name, round(receiver.longest_loss_period / trial.intended_pps, 6))
+        reason = "the stream is too slow to time this failure"
+        lost_s = receiver.longest_loss_period / trial.intended_pps
+        return SubjectFigure(name, longest_s, reason, perhaps_up_to=lost_s)
     return SubjectFigure(name, longest_s)
 
 
