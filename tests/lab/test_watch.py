@@ -378,7 +378,7 @@ def test_an_outage_lasts_as_long_as_the_program_took_over_it(native):
         send(native, GROUP, count=100, pps=5000)
     (trial,) = watch.trials
     assert losses(trial) == {"rx2": 5}
-    assert trial.longest_outage_s(trial.receivers[0]) > 1
+    assert trial.receivers[0].longest_outage_s > 1
 
 
 @pytest.mark.parametrize("groups", [(GROUP, OTHER), (GROUP6, "ff0e::2")], ids=["igmp", "mld"])

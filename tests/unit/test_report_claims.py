@@ -182,6 +182,7 @@ def with_events(trial, outage_s):
     outage = Outage(start_s=1.0, duration_s=outage_s, lost=round(1000 * outage_s), repair_s=None)
     for receiver in trial.receivers:
         receiver.outages = [outage] if outage_s else []
+        receiver.longest_outage_s = outage_s
     return trial
 
 

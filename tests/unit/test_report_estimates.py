@@ -81,6 +81,4 @@ def test_a_quantity_is_read_from_its_field_and_is_unknown_without_it():
     assert values["latency_p999_us"] == trial.receiver("rx7").latency_us.p999
     assert values["link_copies_total"] == sum(link.copies for link in trial.link_stress)
     assert CPU.value(trial) == trial.cpu.per_packet_us > 0
-    assert (
-        show_value(values["ts_delay_factor_ms"]) == show_value(values["longest_outage_s"]) == "n/a"
-    )
+    assert show_value(values["ts_delay_factor_ms"]) == "n/a"

@@ -1,9 +1,11 @@
 """One verdict for commands, JUnit and assertions: only a figure that was measured meets a threshold."""
 
+import csv
 import json
 from pathlib import Path
 from xml.etree import ElementTree
 
+import pandas
 import pytest
 from helpers import FROZEN, cli
 from planting import TEMPLATE, made_up
@@ -14,6 +16,7 @@ from mcastlab.measure.recorder import Recorder
 from mcastlab.measure.watching.silences import find_silences
 from mcastlab.report.check_words import verdict_line
 from mcastlab.report.junit import junit_xml
+from mcastlab.report.summary_csv import SUMMARY_HEADER, summary_rows
 from mcastlab.results import (
     Bystander,
     ChannelChange,
@@ -48,7 +51,7 @@ def trial_with(each=None, **fields):
     trial = made_up("native", 64, 1000)
     trial.bystanders, trial.duration_s, trial.sent = [], 10.0, 10_000
     for receiver in trial.receivers:
-        receiver.longest_loss_period = receiver.unwanted = 0
+        receiver.longest_loss_period = receiver.longest_outage_s = receiver.unwanted = 0
         receiver.bins = Bins(sent=[100] * 3, received=[100] * 3)
     trial.receivers = [receiver.model_copy(update=each) for receiver in trial.receivers]
     return trial.model_copy(update=fields)
@@ -72,7 +75,8 @@ def remark(code, subject=None):
 
 
 def outage(start_s, duration_s, repair_s):
-    return {"outages": [Outage(start_s=start_s, duration_s=duration_s, lost=9, repair_s=repair_s)]}
+    one = Outage(start_s=start_s, duration_s=duration_s, lost=9, repair_s=repair_s)
+    return {"outages": [one], "longest_outage_s": duration_s}
 
 
 NOTHING_CAME = {"received": 0, "lost": 2, "sent": 2, "latency_us": Latency()}
@@ -223,6 +227,27 @@ def test_a_least_outage_is_met_by_one_that_has_not_ended():
     assert_outage(trial_with(outage(9.5, 0.5, None)), at_least="400ms")
     with pytest.raises(AssertionError, match="only known to be at least 500 ms"):
         assert_outage(trial_with(outage(9.5, 0.5, None)), at_least="600ms")
+
+
+def test_tables_and_thresholds_have_one_longest_outage_also_without_events():
+    stored = json.loads((FROZEN / "results.json").read_text())
+    trial = stored["trials"][0]
+    trial |= {"valid": True, "intended_pps": 100}
+    trial["receivers"][0] |= {"longest_loss_period": 7, "outages": None}
+    Path("results.json").write_text(json.dumps(stored | {"trials": [trial]}))
+    assert cli("report", ".").returncode == 0
+    name = trial["receivers"][0]["name"]
+    (trial,) = Results.read(".").trials
+    row = next(
+        csv.DictReader(
+            [SUMMARY_HEADER, *summary_rows(trial, TEMPLATE.plans[trial.plan]).splitlines()]
+        )
+    )
+    (mean,) = pandas.read_csv("tables/means.csv").query(
+        f"quantity == 'longest_outage_s' and receiver == '{name}'"
+    )["mean"]
+    check = recorded([trial], Thresholds(max_outage_s=1)).checks[0]
+    assert float(row["longest_outage_s"]) == mean == check.value == 0.07
 
 
 def test_a_run_from_before_verdicts_gets_that_of_its_checks():

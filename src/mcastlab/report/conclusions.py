@@ -160,16 +160,9 @@ def _loss_cost(base: str, other: str, cases: Sequence[Case]) -> Iterator[str]:
 
 
 def _outages(run: VariantTrials) -> Iterator[str]:
-    longest_s = {
-        name: [WORST_OUTAGE.value(trial) for trial in trials] for name, trials in run.trials.items()
-    }
-    if not any(value for values in longest_s.values() for value in values):
-        with_events = [
-            trial
-            for trial in run.all_trials
-            if trial.valid and WORST_OUTAGE.value(trial) is not None
-        ]
-        if with_events:
+    with_events = [trial for trial in run.all_trials if trial.has_outage_lists]
+    if not any(map(WORST_OUTAGE.value, with_events)):
+        if with_events := [trial for trial in with_events if trial.valid]:
             shortest_s = OUTAGE_PACKETS / min(trial.intended_pps for trial in with_events)
             yield (
                 f"In trials with events, no receiver lost {OUTAGE_PACKETS} packets in a row while it "

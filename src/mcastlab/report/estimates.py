@@ -274,12 +274,6 @@ def _stretches(trial: Trial) -> list[float | None]:
     return [receiver.delay_stretch for receiver in trial.receivers]
 
 
-def _longest_outage_s(receiver: Receiver) -> float | None:
-    if receiver.outages is None:
-        return None
-    return max((outage.duration_s for outage in receiver.outages), default=0.0)
-
-
 LOSS = _Loss("loss_percent", "Loss", "%", False, lambda each: each.loss and 100 * each.loss)
 GOODPUT = Quantity(
     "goodput_mbps",
@@ -296,9 +290,9 @@ TAIL = _timing("latency_p99_us", "p99 latency", "latency_us.p99")
 JITTER = _timing("jitter_mean_us", "Jitter")
 STRESS = _count("link_stress", "Link stress")
 STRETCH = _count("delay_stretch", "Delay stretch")
-# These three are known only in a trial with events.
+LONGEST_OUTAGE = _at_receiver("longest_outage_s", "Longest outage", "s", timing=False)
+# These two are known only in a trial with events.
 OUTAGE = _at_receiver("outage_s", "Outages together", "s", timing=False)
-LONGEST_OUTAGE = Quantity("longest_outage_s", "Longest outage", "s", False, _longest_outage_s)
 REPAIR = _at_receiver("repair_s", "Repair", "s", timing=False)
 
 CPU = _in_trial("cpu_per_packet_us", "CPU time per packet", "µs", "cpu.per_packet_us", timing=True)
@@ -333,7 +327,7 @@ WORST_OUTAGE = _over(
     "Longest outage at any receiver",
     "s",
     max,
-    lambda trial: map(_longest_outage_s, trial.receivers),
+    lambda trial: (receiver.longest_outage_s for receiver in trial.receivers),
 )
 UNWANTED = _over(
     "unwanted_total",

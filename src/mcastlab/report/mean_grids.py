@@ -125,11 +125,16 @@ def _grid_of_all(found: list[Scenario], figures: Sequence[Field[_Repeats]]) -> G
     return grid_of([*_places(rows), _VARIANT, *_validity(rows), *figures], bodies)
 
 
+def _outage(found: list[Scenario]) -> list[Quantity]:
+    is_shown = any(section.shows_outages for scenario in found for section in scenario.sections)
+    return [estimates.LONGEST_OUTAGE] if is_shown else []
+
+
 def delivery_grid(found: list[Scenario]) -> Grid:
     """Loss, latency and outages, with a row for each traffic and variant of each scenario."""
     has_groups = any(len(scenario.receivers) > 1 for scenario in found)
     figures = [_total("Owed", "sent"), _total("Lost", "lost")]
-    for quantity in (LOSS, MEDIAN, TAIL, estimates.LONGEST_OUTAGE):
+    for quantity in (LOSS, MEDIAN, TAIL, *_outage(found)):
         if has_groups:
             figures += [_mean("Mean", quantity, quantity.title), _worst(quantity, quantity.title)]
         else:
@@ -198,9 +203,6 @@ def receiver_means_grid(scenario: Scenario) -> Grid:
         *_validity(rows),
         _mean(LOSS.title, LOSS),
         *(_mean(each.title, each) for each in (estimates.STRESS, estimates.STRETCH) if has_detours),
-        *(
-            _mean(each.title, each)
-            for each in (estimates.LONGEST_OUTAGE, *estimates.QUANTITIES[1:])
-        ),
+        *(_mean(each.title, each) for each in (*_outage([scenario]), *estimates.QUANTITIES[1:])),
     ]
     return grid_of(fields, bodies)

@@ -154,7 +154,7 @@ def _loss_clause(run: VariantTrials) -> str:
 
 def _clauses(run: VariantTrials) -> Iterator[str]:
     valid = [trial for trial in run.all_trials if trial.valid]
-    if any(WORST_OUTAGE.values(valid)):
+    if any(WORST_OUTAGE.values([trial for trial in valid if trial.has_outage_lists])):
         # That is what such a run is about. The table has its latency.
         yield _figure_clause(run, "the longest outage", WORST_OUTAGE)
     else:

@@ -89,11 +89,13 @@ class StreamSection(Section[Trial]):
 
     @property
     def has_events(self) -> bool:
-        return any(
-            receiver.outages is not None
-            for column in self.columns
-            for receiver in column.trial.receivers
-        )
+        return any(column.trial.has_outage_lists for column in self.columns)
+
+    @property
+    def shows_outages(self) -> bool:
+        """Without events, a column of zeros would say nothing."""
+        receivers = (receiver for column in self.columns for receiver in column.trial.receivers)
+        return self.has_events or any(receiver.longest_outage_s for receiver in receivers)
 
     @property
     def has_feeds(self) -> bool:

@@ -101,7 +101,7 @@ def _rows(trial: AnyTrial, plan: Plan) -> Iterator[dict[str, object]]:
         if expected := getattr(receiver, "expected", None):
             row |= {"expected_delay_us": expected.delay_us, "expected_loss": expected.loss}
         if isinstance(trial, Trial) and receiver:
-            row["longest_outage_s"] = trial.longest_outage_s(receiver)
+            row["longest_outage_s"] = receiver.longest_outage_s
             for part, names in _OF_CONTENT.items():
                 content = getattr(receiver, part, None)
                 row |= {f"{part}_{name}": getattr(content, name, None) for name in names}

@@ -73,10 +73,9 @@ def summed_up(cases: Sequence[Case], quantity: Quantity) -> str:
     if all(estimate.is_bound for estimate in estimates):
         return quantity.show(max(estimates, key=lambda estimate: estimate.high or 0))
     is_open = quantity is WORST_OUTAGE and any(
-        trial.ended_during(outage)
+        trial.ended_in_an_outage(receiver)
         for trial in flattened(coverage.kept)
         for receiver in trial.receivers
-        for outage in receiver.outages or ()
     )
     means = [estimate.mean for estimate in estimates]
     if is_open:

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from itertools import takewhile
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from mcastlab.plan.model import Datapath, Routing, Tunnel
 from mcastlab.results.parts import AnyTrial, Figures, PacingError, Reception, Spread
@@ -39,6 +39,8 @@ class Receiver(Reception):
     path: list[str]
     expected: Expected | None = None
     records: str | None = None
+    # With or without events. `None` if it was owed nothing.
+    longest_outage_s: float | None = None
     # In a trial with events: its outages, their sum, and the repair of the longest.
     outages: list[Outage] | None = None
     outage_s: float | None = None
@@ -205,11 +207,24 @@ class Trial(AnyTrial):
     draw: Draw | None = None
     receivers: list[Receiver] = Field(min_length=1)
 
-    def longest_outage_s(self, receiver: Receiver) -> float:
+    @model_validator(mode="after")
+    def _find_longest_outages(self) -> Self:
+        for receiver in self.receivers:
+            if receiver.longest_outage_s is None and receiver.sent:
+                receiver.longest_outage_s = self._longest_outage_s(receiver)
+        return self
+
+    def _longest_outage_s(self, receiver: Receiver) -> float:
         if receiver.outages is not None:
             return max((outage.duration_s for outage in receiver.outages), default=0.0)
+        # Nobody has gone through its packets, but they left at even gaps.
         is_outage = receiver.longest_loss_period >= OUTAGE_PACKETS
         return round(receiver.longest_loss_period / self.intended_pps, 6) if is_outage else 0.0
+
+    @property
+    def has_outage_lists(self) -> bool:
+        """Only a trial with events, planned or a user's, lists each outage."""
+        return any(receiver.outages is not None for receiver in self.receivers)
 
     def ended_during(self, outage: Outage) -> bool:
         last_s = min(self.duration_s, (self.sent - 1) / self.intended_pps)

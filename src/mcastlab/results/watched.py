@@ -64,7 +64,6 @@ class WatchedReceiver(Receiver, Content):
     ambiguous: int
     # Packets of which it is not even known whether they came. They are not among `sent`.
     uncountable: int
-    longest_outage_s: float
 
 
 class WatchedTrial(Trial, Content):
@@ -92,9 +91,6 @@ class WatchedTrial(Trial, Content):
 
     def receiver(self, name: object) -> WatchedReceiver:
         return {receiver.name: receiver for receiver in self.receivers}[str(name)]
-
-    def longest_outage_s(self, receiver: Receiver) -> float:
-        return self.receiver(receiver.name).longest_outage_s
 
     def rename_files(self, rename: Callable[[str], str]) -> None:
         super().rename_files(rename)

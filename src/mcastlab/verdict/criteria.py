@@ -99,7 +99,7 @@ def _faulty_packets(trial: AnyTrial) -> Figures:
 
 
 def _outage(trial: Trial, receiver: Receiver) -> SubjectFigure:
-    name, longest_s = receiver.name, trial.longest_outage_s(receiver)
+    name, longest_s = receiver.name, receiver.longest_outage_s
     if trial.ended_in_an_outage(receiver):
         return SubjectFigure(name, longest_s, "it had not ended with the trial", is_at_least=True)
     has_failed = any(each.cause in _FAILURES and name in each.receivers for each in trial.diagnosis)

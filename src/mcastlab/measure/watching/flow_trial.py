@@ -149,9 +149,9 @@ class FlowTrial:
     ) -> dict[str, Any]:
         """The figures that rest on single packets."""
         figures = self._analysis.account(name, heard, records)
-        figures["longest_outage_s"] = max(
-            (each.duration_s for each in figures["outages"]), default=0
-        )
+        if figures["sent"]:
+            durations_s = (each.duration_s for each in figures["outages"])
+            figures["longest_outage_s"] = max(durations_s, default=0)
         if heard["clock"] is None or clock_was_set(heard):
             figures["unwanted"] = None if self._own_changes(name) or name in self._absent else 0
         else:
@@ -171,7 +171,7 @@ class FlowTrial:
         heard["checksum_errors"] = None if damaged and self._departed["is_clipped"] else damaged
         # Nobody has sorted or rounded these records, and the trial itself warns of a clock's error.
         heard["warnings"] = [each for each in heard["warnings"] if each["code"] == "clock_step"]
-        figures = heard | {"longest_outage_s": 0, "unwanted": 0}
+        figures = heard | {"unwanted": 0}
         if (
             self._reports_outages
             or name in self._absent
