@@ -1,8 +1,7 @@
-"""Spreads a study's batches over the machines of an inventory, and merges what they measured."""
+"""Spreads a study's batches over the machines of an inventory."""
 
 import pickle
 import shutil
-import tarfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -12,9 +11,10 @@ from threading import Event
 from mcastlab.backends.hosts import ansible
 from mcastlab.errors import LabError
 from mcastlab.experiment.dispatch import MachineLost, dispatch
+from mcastlab.experiment.merging import merge
 from mcastlab.experiment.model import Batch
 from mcastlab.measure.recorder import Recorder
-from mcastlab.results import FILE_NAME, Results, StoredTrial, Trial
+from mcastlab.results import Results, Trial
 from mcastlab.results.folder import RunFolder, make_folders
 
 
@@ -50,56 +50,6 @@ class Machine:
         return self.folder / "exchange/run.tar"
 
 
-def _merge(machine: str, archive: Path, recorder: Recorder, folder: RunFolder) -> list[Trial]:
-    """Files are read by name, so that no archive can say where they go."""
-    with tarfile.open(archive) as packed:
-
-        def copy(name: str, relative: str) -> None:
-            with folder.open(relative) as target:
-                shutil.copyfileobj(packed.extractfile(f"./{name}") or target, target)
-
-        stored = packed.extractfile(f"./{FILE_NAME}")
-        part = Results.model_validate_json(stored.read() if stored else b"")
-        recorder.results.machines[machine] = part.environment.model_copy(
-            update={"machine": machine}
-        )
-        known = recorder.results.environment.substitutes
-        known += [
-            substitute for substitute in part.environment.substitutes if substitute not in known
-        ]
-        named = {
-            trial.plan: trial.variant
-            for trial in part.trials
-            if trial.variant in part.named_variants
-        }
-        names = {
-            name: recorder.add_plan(plan, named.get(name)) for name, plan in part.plans.items()
-        }
-        for name, plan in part.plans.items():
-            for node in plan.nodes:
-                copy(f"logs/{name}/{node}.log", f"logs/{names[name]}/{Path(node).name}.log")
-
-        def adopt(trial: StoredTrial, new_id: str) -> StoredTrial:
-            def bring(source: str) -> str:
-                relative = f"records/{new_id}-{Path(source).name.partition('-')[2]}"
-                folder.create(relative)
-                copy(source, relative)
-                return relative
-
-            trial.id, trial.machine, trial.plan = new_id, machine, names[trial.plan]
-            trial.rename_files(bring)
-            return trial
-
-        for trial in part.multicast_trials:
-            old_id, new_id = trial.id, recorder.next_id()
-            for attempt in [each for each in part.superseded if each.id.startswith(f"{old_id}.")]:
-                part.superseded.remove(attempt)
-                recorder.add_superseded(adopt(attempt, new_id + attempt.id.removeprefix(old_id)))
-            with recorder.labelling(repeat=trial.repeat):
-                recorder.add_trial(adopt(trial, new_id))
-    return part.multicast_trials
-
-
 def _clean_up(machine: Machine, announce: Callable[[str], None]) -> None:
     shutil.rmtree(machine.folder / "exchange", ignore_errors=True)
     try:
@@ -130,7 +80,7 @@ def spread(
     pool = ThreadPoolExecutor(len(machines))
     try:
         for name, archive in dispatch(batches, list(machines), run, pool, announce):
-            yield from _merge(name, archive, recorder, folder)
+            yield from merge(name, archive, recorder, folder)
     finally:
         for machine in machines.values():
             machine.stop.set()
