@@ -7,10 +7,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from mcastlab.errors import InputError
+from mcastlab.experiment.forwarder_digests import forwarder_digests
 from mcastlab.experiment.model import Batch, Experiment
+from mcastlab.forwarders import forwarders
+from mcastlab.forwarders.base import Forwarder
 from mcastlab.measure.recorder import Recorder
 from mcastlab.results import FILE_NAME, Environment, Results, StudyFacts
 from mcastlab.results.folder import check_unused
+from mcastlab.results.run import ForwarderDigests
+from mcastlab.system import environment
 
 
 @contextmanager
@@ -44,7 +49,44 @@ def earlier_run(folder: Path, experiment: Experiment, *, has_inventory: bool) ->
         raise InputError(
             f"{folder} was measured {'without' if has_inventory else 'with'} an inventory. Resume it the same way."
         )
+    if change := next(_forwarder_changes(earlier, experiment), None):
+        raise InputError(f"{folder} was measured {change}. Choose another folder.")
     return earlier
+
+
+def _version_changes(name: str, earlier: Results) -> Iterator[str]:
+    """These also cover a daemon that only a script starts, as FRR's are."""
+    then = earlier.environment
+    # Elsewhere the programs are an image's, or another machine's.
+    if then.runtime == "netns" and not earlier.machines and name in forwarders():
+        for program in forwarders()[name].programs:
+            before, now = then.versions.get(program), environment.program_version(program)
+            if before and before != now:
+                yield f"with {program} {before}, not {now}"
+
+
+def _digest_changes(name: str, then: ForwarderDigests, now: ForwarderDigests) -> Iterator[str]:
+    if then.setup != now.setup:
+        yield f"with other commands or files for the forwarder {name}"
+    # A file that has appeared since is one that the forwarder writes.
+    for part, digest in then.contents.items():
+        if now.contents.get(part) != digest:
+            yield f"before a change to {part}, which the forwarder {name} uses"
+
+
+def _forwarder_changes(earlier: Results, experiment: Experiment) -> Iterator[str]:
+    """Words for each way in which a forwarder is no longer what the stored trials measured."""
+    used = {trial.forwarder for trial in earlier.trials}
+    asked = (blueprint.forwarder for blueprint in experiment.blueprints)
+    users_own = {forwarder.name for forwarder in asked if isinstance(forwarder, Forwarder)}
+    for name, now in forwarder_digests(experiment.blueprints).items():
+        if name not in used:
+            continue
+        yield from _version_changes(name, earlier)
+        if then := earlier.forwarders.get(name):
+            yield from _digest_changes(name, then, now)
+        elif name in users_own:
+            yield f"by a release that did not store what {name} ran, which may have changed since"
 
 
 def check_same_machine(then: Environment, now: Environment, folder: Path) -> None:
@@ -67,6 +109,9 @@ def begin(experiment: Experiment, recorder: Recorder, *, is_emulated: bool) -> l
     done = {trial.cell for trial in results.trials}
     batches = experiment.still_to_run(done, results.environment.seed, is_emulated=is_emulated)
     results.digest, results.named_variants = experiment.digest, list(experiment.named_variants)
+    used = {trial.forwarder for trial in results.trials}
+    kept = {name: digests for name, digests in results.forwarders.items() if name in used}
+    results.forwarders = forwarder_digests(experiment.blueprints) | kept
     if experiment.is_study:
         cells = len(done) + sum(len(batch.cells) for batch in batches)
         results.study = StudyFacts(name=experiment.name, digest=experiment.digest, cells=cells)

@@ -65,14 +65,22 @@ def _describe(results: Results, job: Assignment) -> None:
     machine.hosts, results.machines = hosts, job.machines
 
 
-def _note_versions(machine: Environment, network: HostsNetwork) -> None:
-    plan, forwarder = network.plan, network.forwarder
+def _note_versions(results: Results, network: HostsNetwork) -> None:
+    plan, forwarder, machine = network.plan, network.forwarder, results.environment
+    is_continued = any(trial.forwarder == forwarder.name for trial in results.trials)
     if node := next(
         (node for node in network.nodes.values() if forwarder.service(plan, node.planned)), None
     ):
         for program in forwarder.programs:
             done = node.run(environment.version_command(program))
-            machine.versions[program] = environment.version_in(done.stdout + done.stderr)
+            now = environment.version_in(done.stdout + done.stderr)
+            # A host's own program is not among the controller's files, which resuming compares.
+            if is_continued and (before := machine.versions.get(program)) not in (None, now):
+                raise InputError(
+                    f"the run in that folder was with {program} {before}, not {now}. "
+                    "Choose another folder."
+                )
+            machine.versions[program] = now
 
 
 def _trim(
@@ -124,7 +132,7 @@ class ProvisionedHosts:
         _describe(context.results, self.job)
         network = HostsNetwork(self.job, self.agents)
         network.attach(context, _logs_folder(context).parent)
-        _note_versions(machine, network)
+        _note_versions(context.results, network)
         impairer = (
             NetemImpairer() if self.job.impairer == "netem" else UserspaceImpairer(machine.seed)
         )
