@@ -14,6 +14,7 @@ from typing import Any
 from ansible.module_utils import mcastlab_clock as clock
 from ansible.module_utils import mcastlab_host as host
 from ansible.module_utils import mcastlab_netlink as netlink
+from ansible.module_utils.mcastlab_buffers import grow_buffers
 from ansible.module_utils.mcastlab_cpu import CpuWatch
 from ansible.module_utils.mcastlab_host import NODES, HostError, inside, on_node
 from ansible.module_utils.mcastlab_port_counter import PortCounter
@@ -120,6 +121,9 @@ class Calls:
     def relay_status(self, node: str, tap: str) -> Any:
         with inside(node):
             return ask_status(tap)
+
+    def grow_buffers(self, pid: int, size: int) -> Any:
+        return grow_buffers(pid, size)
 
     def ask_vty(self, node: str, path: str, commands: list[str]) -> Any:
         return ask_vty(str(host.own_path(node, path)), commands)

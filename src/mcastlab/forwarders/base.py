@@ -49,6 +49,8 @@ class ServiceDaemon:
     name: str | None = None
     # Whether the event `kill` ends it. Those that it spares come first.
     forwards: bool = True
+    # The UDP buffers that it asks for. The lab takes them past the kernel's limit, as mcastrelay does.
+    socket_bytes: int | None = None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """An overlay that is not ours: tinc 1.0 as a switch, on the same tree and bridges as mcastrelay."""
 
-from mcastlab.forwarders.base import CONFIG_FOLDER, Forwarder, Setup
+from mcastlab.forwarders.base import CONFIG_FOLDER, Forwarder, Service, ServiceDaemon
 from mcastlab.plan.frames import ETHERNET, fragments
 from mcastlab.plan.model import MTU, Node, Plan
 
@@ -18,7 +18,7 @@ def _config(settings: dict[str, object]) -> str:
     return "".join(f"{name} = {value}\n" for name, value in settings.items())
 
 
-def _setup(plan: Plan, node: Node) -> Setup | None:
+def _setup(plan: Plan, node: Node) -> Service | None:
     if (relay := node.relay) is None or (overlay := plan.overlay) is None:
         return None
     name = _tinc_name(plan, node.name)
@@ -48,11 +48,12 @@ def _setup(plan: Plan, node: Node) -> Setup | None:
         files[f"hosts/{parent}"] = _config({"Address": plan.address(relay.parent)} | tunnel)
     files["tinc.conf"] = _config(own)
     tincd = ["tincd", "--config", CONFIG_FOLDER]
-    return Setup(
+    daemon = [*tincd, "--no-detach", "--bypass-security", "--pidfile", "/run/tinc.pid"]
+    return Service(
         files={f"{CONFIG_FOLDER}/{path}": text for path, text in files.items()},
         # tincd does not start without a key, although these peers do not check each other's.
         commands=[[*tincd, "--generate-keys=1024"]],
-        daemon=[*tincd, "--no-detach", "--bypass-security", "--pidfile", "/run/tinc.pid"],
+        daemons=[ServiceDaemon(daemon, socket_bytes=_SOCKET_BYTES)],
     )
 
 

@@ -1,7 +1,7 @@
 """Whether a trial shows the network, or only the limits of the machine that emulates it."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 
 from mcastlab.measure.cost import SlowRoute
 from mcastlab.report.words import listing
@@ -71,6 +71,8 @@ class Circumstances:
     lacks_second_cpu: bool = False
     # The limit on socket buffers, where the lab had no root to go past that.
     most_buffer_bytes: int | None = None
+    # By node: its forwarder's socket buffers, where they are below those that a relay gets there.
+    short_buffers: Mapping[str, int] = field(default_factory=dict)
     # Receivers that an overlay reaches without passing a relay.
     unrelayed: tuple[str, ...] = ()
     slow_routes: tuple[SlowRoute, ...] = ()
@@ -150,6 +152,14 @@ def _buffer_words(seen: Circumstances) -> str:
     return f"Without root, net.core.rmem_max and wmem_max hold sockets to {seen.most_buffer_bytes:,} bytes."
 
 
+def _short_buffer_words(trial: AnyTrial, seen: Circumstances) -> str:
+    return (
+        f"On {listing(seen.short_buffers)}, {trial.forwarder} had socket buffers of only "
+        f"{min(seen.short_buffers.values()):,} bytes, where mcastrelay has {RELAY_BUFFER_BYTES:,}. "
+        "Raise net.core.rmem_max and wmem_max to compare the two."
+    )
+
+
 def _has_outgrown_a_small_buffer(trial: AnyTrial, seen: Circumstances) -> bool:
     if seen.most_buffer_bytes is None or seen.most_buffer_bytes >= RELAY_BUFFER_BYTES:
         return False
@@ -184,6 +194,8 @@ def _against_counts(trial: AnyTrial, seen: Circumstances) -> Iterator[tuple[str,
         yield "recovery_starved", f"Recovery had less than its time: {lateness}."
     if not _has_unexplained_loss(trial, seen):
         return
+    if seen.short_buffers and isinstance(trial, Trial):
+        yield "small_buffers", f"{trial.forwarder} may have lost packets for want of room."
     if starvation := _starvation(trial, seen):
         yield (
             "loss_under_saturation",
@@ -309,6 +321,8 @@ def _remarks(trial: AnyTrial, seen: Circumstances) -> Iterator[tuple[str, str]]:
         )
     if seen.unrouted:
         yield "unrouted_group", unrouted_words(seen.unrouted)
+    if seen.short_buffers:
+        yield "unequal_buffers", _short_buffer_words(trial, seen)
     if seen.lacks_second_cpu:
         yield (
             "no_second_cpu",

@@ -21,6 +21,7 @@ from mcastlab.system import netlink
 from mcastlab.system.namespace_setup import mount_empty, write_for_root, write_sysctls
 from mcastlab.system.port_counter import PortCounter
 from mcastlab.system.relay_status import ask_status
+from mcastlab.system.socket_buffers import grow_buffers
 from mcastlab.system.vty import ask_vty
 
 T = TypeVar("T")
@@ -113,6 +114,9 @@ class LiveNode(RunsByPopen, NodeHandle):
     def relay_status(self) -> Any:
         relay, table = self.planned.relay, Path(f"/proc/{self.pid}/net/unix")
         return ask_status(relay.tap, self._socket, table.read_bytes) if relay else None
+
+    def grow_buffers(self, pid: int, size: int) -> tuple[int, int] | None:
+        return grow_buffers(pid, size)
 
     def ask_vty(self, path: str, commands: Sequence[str]) -> list[str] | None:
         return ask_vty(str(self.path(path)), list(commands))

@@ -91,6 +91,10 @@ class HostNode(NodeHandle):
     def relay_status(self) -> Any:
         return self._call("relay_status", self.planned.relay.tap) if self.planned.relay else None
 
+    def grow_buffers(self, pid: int, size: int) -> tuple[int, int] | None:
+        sizes = self.agent.call("grow_buffers", pid, size)
+        return (sizes[0], sizes[1]) if sizes else None
+
     def ask_vty(self, path: str, commands: Sequence[str]) -> list[str] | None:
         answers: list[str] | None = self._call("ask_vty", path, list(commands))
         return answers

@@ -1,0 +1,1 @@
+../../../src/mcastlab/system/socket_buffers.py
