@@ -14,6 +14,7 @@ from mcastlab.measure.rfc3918.suite import Suite
 from mcastlab.measure.runner import Runner
 from mcastlab.measure.stream import Flow
 from mcastlab.measure.watching.sockets import bound_ports
+from mcastlab.plan import linux
 from mcastlab.results import Substitute
 from mcastlab.spec.variant import Variant
 
@@ -39,6 +40,8 @@ class LiveNetwork:
         told = {note for known in recorder.results.plans.values() for note in known.notes}
         for note in (note for note in plan.notes if note not in told):
             announce(f"{plan.topology}: {note}")
+        for kind, settings in linux.settings_by_kind(plan).items():
+            recorder.results.environment.lab_settings.setdefault(kind, {}).update(settings)
         plan_name = recorder.add_plan(plan, variant.name)
         context = BuildContext(
             recorder.results,

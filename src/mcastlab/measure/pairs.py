@@ -20,6 +20,7 @@ from mcastlab.errors import InputError
 from mcastlab.measure import iperf3, validity
 from mcastlab.measure.observation import Observation, Rig
 from mcastlab.measure.pair_commands import IPERF3_PORT, commands
+from mcastlab.measure.reassembly import reassembling
 from mcastlab.measure.routes import unicast_graph
 from mcastlab.measure.waiting import longest_hold_s
 from mcastlab.plan.graph import Graph
@@ -131,6 +132,8 @@ def _run_once(rig: Rig, test: PairTest, trial_id: str) -> list[AnyPairTrial]:
         if folder:
             running.callback(folder.adopt, f"records/{trial_id}-")
             running.callback(node.collect, folder.path / f"records/{trial_id}-")
+        if test.kind not in ("tcp", "http"):
+            running.enter_context(reassembling(rig, [test.client, *test.servers]))
         counter = _count_datagrams(rig, test, running)
         for name in dict.fromkeys(test.servers) if how.server else ():
             start_server(rig.network.nodes[name], how.server or [], how.port, running)

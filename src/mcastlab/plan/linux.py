@@ -1,30 +1,46 @@
 """A planned node as Linux settings: sysctls, and scripts for `ip -batch` and `bridge -batch`."""
 
+from collections.abc import Mapping
+
 from mcastlab.plan import switches
 from mcastlab.plan.model import MTU, Interface, Node, Plan, is_ipv6
 
 # Enough to ride out a pause of half a second at the quick profile's rates.
 TAP_QUEUE = 4096
-FRAGMENT_BYTES = str(256 << 20)
+_FRAGMENT_BYTES = str(256 << 20)
+# Or fragments that jitter has parted, or that follow many lost ones, would be dropped too.
+REASSEMBLY = {
+    "net/ipv4/ipfrag_max_dist": "0",
+    "net/ipv4/ipfrag_high_thresh": _FRAGMENT_BYTES,
+    "net/ipv6/ip6frag_high_thresh": _FRAGMENT_BYTES,
+}
+_LINUX_TTL = 64
+
+
+def is_end_host(node: Node) -> bool:
+    return node.role not in ("router", "lan")
 
 
 def sysctls(plan: Plan, node: Node) -> dict[str, str]:
-    """Paths below /proc/sys, all private to a network namespace. Set them before adding links."""
+    """Paths below /proc/sys, all private to a network namespace. Set them before adding links.
+
+    An end host keeps Linux's own limits, so that a user's program meets them as it would elsewhere.
+    """
     forwards = str(int(node.role == "router"))
     settings = {
         "net/ipv4/ip_forward": forwards,
-        "net/ipv4/ip_default_ttl": "255",
-        "net/ipv4/igmp_max_memberships": "1024",
         # Or a TCP connection would start with the window and round trip that an earlier test left.
         "net/ipv4/tcp_no_metrics_save": "1",
-        # Or fragments that jitter has parted, or that follow many lost ones, would be dropped too.
-        "net/ipv4/ipfrag_max_dist": "0",
-        "net/ipv4/ipfrag_high_thresh": FRAGMENT_BYTES,
-        "net/ipv6/ip6frag_high_thresh": FRAGMENT_BYTES,
         # Where Docker has loaded br_netfilter, each bridged frame would pay for a firewall.
         "net/bridge/bridge-nf-call-iptables": "0",
         "net/bridge/bridge-nf-call-ip6tables": "0",
     }
+    if not is_end_host(node):
+        # A routing daemon joins its protocol's groups on every interface, with one socket.
+        settings |= {"net/ipv4/igmp_max_memberships": "1024", **REASSEMBLY}
+    raises_ttl = not is_end_host(node) or len(plan.named("router")) >= _LINUX_TTL
+    if raises_ttl:
+        settings["net/ipv4/ip_default_ttl"] = "255"
     for scope in ("all", "default"):
         # A new namespace inherits rp_filter, which drops multicast that comes by TAP or pimreg.
         for name in ("rp_filter", "send_redirects", "accept_redirects"):
@@ -34,12 +50,27 @@ def sysctls(plan: Plan, node: Node) -> dict[str, str]:
             ipv6 = {
                 "disable_ipv6": "0",
                 "forwarding": forwards,
-                "hop_limit": "255",
                 "keep_addr_on_down": "1",
             }
             ipv6 |= dict.fromkeys(("accept_dad", "accept_ra", "router_solicitations"), "0")
+            ipv6 |= {"hop_limit": "255"} if raises_ttl else {}
         settings |= {f"net/ipv6/conf/{scope}/{name}": value for name, value in ipv6.items()}
     return settings
+
+
+def by_dotted_names(settings: Mapping[str, str]) -> dict[str, str]:
+    return {path.replace("/", "."): value for path, value in settings.items()}
+
+
+def settings_by_kind(plan: Plan) -> dict[str, dict[str, str]]:
+    """All that the lab sets on a plan's nodes in place of Linux's own values, as results store it."""
+    found: dict[str, dict[str, str]] = {}
+    for node in plan.nodes.values():
+        kind = "end_hosts" if is_end_host(node) else "switches" if node.role == "lan" else "routers"
+        found.setdefault(kind, {}).update(by_dotted_names(sysctls(plan, node)))
+        if node.relay:
+            found["peers"] = {"txqueuelen": str(TAP_QUEUE)}
+    return found
 
 
 def _address_commands(interface: Interface) -> list[str]:

@@ -93,7 +93,8 @@ class Emulator:
 
     def build(self, blueprint: Blueprint, context: BuildContext) -> Built:
         plan, parts = blueprint.plan, self._choose(blueprint, context.progress)
-        context.resources.enter_context(open_files.allowing(plan, parts.descriptors))
+        if limit := context.resources.enter_context(open_files.allowing(plan, parts.descriptors)):
+            context.results.environment.lab_settings["processes"] = {"open_files": str(limit)}
         context.progress(f"building {len(plan.nodes)} nodes and {len(plan.links)} links")
         network = EmulatedNetwork(plan, parts.forwarder, context.open_log)
         context.resources.callback(network.close)

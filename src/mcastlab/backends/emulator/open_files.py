@@ -5,6 +5,7 @@ import resource
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 from mcastlab.errors import LabError
 from mcastlab.plan.events import channels
@@ -14,9 +15,24 @@ from mcastlab.plan.model import Plan
 _PER_NODE, _PER_PROGRAM = 3, 2
 # For the commands that run on several nodes at once.
 _SPARE = 160
-# A user's own programs and later impairments take more, so the soft limit is raised by this much.
+# A user's own programs and later impairments take more, so the soft limit must leave this much.
 _ROOM_PER_NODE = 10
+_ROOM_FOR_CALLER = 256
+
+
+@dataclass(eq=False)
+class _Claim:
+    wanted: int
+    raised_by: int = 0
+
+
+# Those of the labs that run in this process.
+_claims: list[_Claim] = []
 _limit_lock = threading.Lock()
+
+
+def _open_now() -> int:
+    return len(os.listdir("/proc/self/fd"))  # noqa: PTH208
 
 
 def needed(plan: Plan, *, follows_joins: bool, containers: int, captures: bool, wires: bool) -> int:
@@ -33,7 +49,7 @@ def needed(plan: Plan, *, follows_joins: bool, containers: int, captures: bool, 
 
 def check(plan: Plan, count: int) -> None:
     """Refuses a lab for whose `count` descriptors the hard limit has no room."""
-    total = count + len(os.listdir("/proc/self/fd"))  # noqa: PTH208
+    total = count + _open_now()
     if total > (hard := resource.getrlimit(resource.RLIMIT_NOFILE)[1]):
         ample = max(2 * total, _ROOM_PER_NODE * len(plan.nodes))
         raise LabError(
@@ -44,18 +60,29 @@ def check(plan: Plan, count: int) -> None:
 
 
 @contextmanager
-def allowing(plan: Plan, count: int) -> Iterator[None]:
-    """Raises the caller's soft limit for a while. Labs that overlap each undo their own share."""
+def allowing(plan: Plan, count: int) -> Iterator[int | None]:
+    """Raises the caller's soft limit for a while, if it has too little room for the lab.
 
-    def shift(by: int) -> int:
-        with _limit_lock:
-            soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-            by = min(by, hard - soft)
-            resource.setrlimit(resource.RLIMIT_NOFILE, (soft + by, hard))
-            return by
-
-    granted = shift(count + _ROOM_PER_NODE * len(plan.nodes))
+    Programs on the nodes inherit the limit. Yields it, if it is now above the caller's own.
+    Of labs that overlap, the last to end restores it.
+    """
+    claim = _Claim(wanted=count + _ROOM_PER_NODE * len(plan.nodes))
+    with _limit_lock:
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        # Other labs may not have opened theirs yet.
+        total = _open_now() + sum(each.wanted for each in (claim, *_claims)) + _ROOM_FOR_CALLER
+        claim.raised_by = min(claim.wanted, hard - soft) if total > soft else 0
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft + claim.raised_by, hard))
+        _claims.append(claim)
+        is_raised = any(each.raised_by for each in _claims)
     try:
-        yield
+        yield soft + claim.raised_by if is_raised else None
     finally:
-        shift(-granted)
+        with _limit_lock:
+            _claims.remove(claim)
+            # A lab that began meanwhile may count on this share, and then undoes it in its turn.
+            if _claims:
+                _claims[-1].raised_by += claim.raised_by
+            else:
+                soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+                resource.setrlimit(resource.RLIMIT_NOFILE, (soft - claim.raised_by, hard))

@@ -1,0 +1,47 @@
+"""Room for fragments on end hosts, for as long as the lab's own tester sends some."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+
+from mcastlab.backends.node import COMMAND_TIMEOUT_S, NodeHandle
+from mcastlab.errors import LabError
+from mcastlab.measure.observation import Rig
+from mcastlab.plan import linux
+
+# More than the headers of IPv6 and UDP, inside those of any tunnel.
+_MOST_HEADER_BYTES = 200
+_SETTINGS_FOLDER = "/proc/sys/"
+
+
+def _present_values(node: NodeHandle) -> dict[str, str]:
+    paths = [_SETTINGS_FOLDER + name for name in linux.REASSEMBLY]
+    rows = node.outside.run(["grep", "-sH", "", *paths], timeout=COMMAND_TIMEOUT_S).stdout.split()
+    return dict(row.removeprefix(_SETTINGS_FOLDER).split(":") for row in rows)
+
+
+def _restore(node: NodeHandle, values: dict[str, str]) -> None:
+    # A node that has died has failed the trial already, with a better message.
+    with suppress(LabError, OSError):
+        node.set_sysctls(values)
+
+
+@contextmanager
+def reassembling(rig: Rig, names: Iterable[str]) -> Iterator[None]:
+    """Keeps those nodes from dropping whole datagrams because others have lost a fragment."""
+    nodes = (rig.network.nodes[name] for name in dict.fromkeys(names))
+    with ExitStack() as scope:
+        for node in (node for node in nodes if linux.is_end_host(node.planned)):
+            scope.callback(_restore, node, _present_values(node))
+            node.set_sysctls(linux.REASSEMBLY)
+            stored = rig.recorder.results.environment.lab_settings
+            stored["end_hosts_during_tests"] = linux.by_dotted_names(linux.REASSEMBLY)
+        yield
+
+
+def reassembling_stream(rig: Rig, payload_bytes: int) -> AbstractContextManager[None]:
+    """Does so on receivers and peers, if a link or a tunnel can cut packets of that size."""
+    plan = rig.network.plan
+    if payload_bytes + _MOST_HEADER_BYTES <= plan.mtus[0]:
+        return reassembling(rig, [])
+    peers = [name for name, node in plan.nodes.items() if node.relay]
+    return reassembling(rig, [*plan.named("receiver"), *peers])
