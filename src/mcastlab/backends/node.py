@@ -23,7 +23,7 @@ COMMAND_TIMEOUT_S = 120
 # Of a process that is not our child. No real status is this high.
 UNKNOWN_STATUS = 256
 _LOG_TAIL_LINES = 12
-_READINESS_PAUSE_S = 0.05
+_READINESS_PAUSE_S, _SOCKET_PAUSE_S = 0.05, 0.005
 
 
 def describe_exit(status: int) -> str:
@@ -82,6 +82,8 @@ class NodeHandle(ABC):
         self.forwarding: list[Daemon] = []
         # Those of its service that go on when the forwarder is killed.
         self.routing: list[Daemon] = []
+        # The size of its forwarder's socket buffers, if a relay would get larger ones here.
+        self.short_buffer_bytes: int | None = None
 
     # What each kind of node does in its own way.
 
@@ -120,6 +122,10 @@ class NodeHandle(ABC):
     @abstractmethod
     def relay_status(self) -> Any:
         """What the node's mcastrelay says of itself. `None` if none answers."""
+
+    @abstractmethod
+    def grow_buffers(self, pid: int, size: int) -> tuple[int, int] | None:
+        """`system.socket_buffers.grow_buffers` on the node's machine."""
 
     @abstractmethod
     def ask_vty(self, path: str, commands: Sequence[str]) -> list[str] | None:
@@ -222,8 +228,22 @@ class NodeHandle(ABC):
             (self.forwarding if declared.forwards else self.routing).append(daemon)
             if declared.ready:
                 self._wait_until_ready(daemon, declared.ready, declared.ready_within_s)
+            if declared.socket_bytes:
+                self._give_buffers(daemon, declared.socket_bytes, declared.ready_within_s)
             for command in declared.then:
                 self._run_beside_daemons(command)
+
+    def _give_buffers(self, daemon: Daemon, size: int, timeout_s: float) -> None:
+        """Waits for the daemon's UDP socket, and grows its buffers."""
+        deadline = time.monotonic() + timeout_s
+        while not (sizes := daemon.pids and self.grow_buffers(daemon.pids[0], size)):
+            daemon.check()
+            if time.monotonic() > deadline:
+                raise self.failure(f"{daemon.name} has no UDP socket after {timeout_s:g} s")
+            time.sleep(_SOCKET_PAUSE_S)
+        granted, of_a_relay = sizes
+        self.note(f"# {daemon.name} has socket buffers of {granted} bytes")
+        self.short_buffer_bytes = granted if granted < of_a_relay else None
 
     def _run_beside_daemons(self, argv: Sequence[str]) -> None:
         """Unlike `must`, it runs in a container if the daemons do."""

@@ -14,6 +14,7 @@ from mcastlab.measure.idle_events import events_without_traffic
 from mcastlab.measure.leg import Leg
 from mcastlab.measure.observation import Observation
 from mcastlab.measure.paths_seen import PATHS_EVERY_S, now_and_then
+from mcastlab.measure.reassembly import reassembling_stream
 from mcastlab.measure.schedule import Schedule
 from mcastlab.measure.stream import FURTHER_PORT, TRIAL_PORT, Flow
 from mcastlab.measure.survey import Survey
@@ -119,6 +120,7 @@ class Attempt:
         has_room = bool(rig.recorder.folder) or records <= limits.MAX_SCRATCH_RECORDS
         has_spread = has_room and not is_step and len(legs[0].conditions.paths) > 1
         with ExitStack() as scope:
+            scope.enter_context(reassembling_stream(rig, self._traffic.payload_bytes))
             pin = None
             if self._is_heavy:
                 heavy = legs[0].conditions

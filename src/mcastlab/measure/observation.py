@@ -171,6 +171,11 @@ class Observation:
         return Circumstances(
             emulated_cpu=environment.emulated_cpu,
             most_buffer_bytes=least if environment.root is False else None,
+            short_buffers={
+                name: node.short_buffer_bytes
+                for name, node in self._rig.network.nodes.items()
+                if node.short_buffer_bytes
+            },
             duration_s=self._duration_s,
             backlog_drops=machine.backlog_drops,
             clock_step_s=machine.clock_step_s,
