@@ -42,10 +42,10 @@ def _bound_udp_descriptors(pid: int) -> list[int]:
             rows = Path(f"/proc/{pid}/net/{table}").read_text().splitlines()[1:]
             bound |= {f"socket:[{row.split()[_INODE_COLUMN]}]" for row in rows}
     # The process may end, or close a descriptor, meanwhile.
-    with suppress(OSError):
+    with suppress(FileNotFoundError, ProcessLookupError):
         for path in Path(f"/proc/{pid}/fd").iterdir():
-            with suppress(OSError):
-                found += [int(path.name)] if os.readlink(path) in bound else []
+            if os.readlink(path) in bound:  # noqa: PTH115
+                found.append(int(path.name))
     return found
 
 
@@ -72,11 +72,11 @@ def grow_buffers(pid: int, size: int) -> tuple[int, int] | None:
     `None` while it has no UDP socket that is bound.
     """
     sizes = []
-    for descriptor in _bound_udp_descriptors(pid):
-        try:
+    try:
+        for descriptor in _bound_udp_descriptors(pid):
             with _borrow(pid, descriptor) as udp:
                 sizes.append(_resize(udp, size, forces=True))
-        except OSError:
-            # Linux before 5.6, or a security policy, lends no descriptor.
-            sizes.append(_granted_here(size, forces=False))
+    except OSError:
+        # Linux before 5.6, or a security policy, lends no descriptor.
+        sizes.append(_granted_here(size, forces=False))
     return (min(sizes), _granted_here(size, forces=True)) if sizes else None
