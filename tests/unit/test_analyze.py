@@ -16,7 +16,7 @@ RECORDS = "seq,sent_ns,received_ns,bytes\n1,1000,3000,100\n3,3000,9000,100\n2,20
         RECORDS.encode(),
         gzip.compress(RECORDS.encode()),
         RECORDS.replace("\n", "\r\n").replace(",", ";").encode("utf-8-sig"),
-        f"A title\n\n{RECORDS.upper()},,,\n".replace(",", "\t").encode("utf-16"),
+        f"A title\n\n{RECORDS.upper()},,,\n".replace(",", "\t").encode(),
         RECORDS.replace("\n", "\r").replace(",", " , ").encode(),
     ],
 )
@@ -52,6 +52,12 @@ def test_analyze_refuses_what_it_cannot_trust(tmp_path, row, words):
     assert (done.returncode, words in done.stderr, "line 6" in done.stderr) == (2, True, True), (
         done.stderr
     )
+
+
+def test_analyze_refuses_a_file_that_is_not_utf_8(tmp_path):
+    (tmp_path / "r.csv").write_text(RECORDS, "utf-16")
+    done = analyze("r.csv", "--sent", "5")
+    assert (done.returncode, "line 1 is not UTF-8" in done.stderr) == (2, True), done.stderr
 
 
 EPOCH = 1_766_744_000_123_456_789

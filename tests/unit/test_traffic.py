@@ -73,17 +73,24 @@ def test_bad_options_name_their_cause(arguments, words):
         ),
         (
             "My profile\n\ncount\tpps\tpayload_bytes\tnote\n8000\t119.24\t32\té\n130 000\t82440.5\t1024.0\n",
-            "utf-16",
+            "utf-8",
         ),
         (
             'sep=,\r"payload_bytes", "pps", "count"\r# slow\r32,119.24,8e3\r"1,024","82,440.50",130000\r',
-            "cp1252",
+            "ascii",
         ),
     ],
 )
 def test_a_profile_reads_the_same_however_it_was_saved(tmp_path, text, encoding):
     (tmp_path / "p.csv").write_bytes(text.encode(encoding))
     assert read_profile(tmp_path / "p.csv") == WANTED
+
+
+@pytest.mark.parametrize(("encoding", "line"), [("utf-16", 1), ("cp1252", 2)])
+def test_a_profile_that_is_not_utf_8_is_refused(tmp_path, encoding, line):
+    (tmp_path / "p.csv").write_text("payload,pps,count,note\n32,100,100,é\n", encoding)
+    with pytest.raises(InputError, match=f"p.csv, line {line}: this is not UTF-8"):
+        read_profile(tmp_path / "p.csv")
 
 
 @pytest.mark.parametrize(

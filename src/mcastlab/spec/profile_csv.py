@@ -1,6 +1,5 @@
 """Reads a profile's CSV file, however a spreadsheet or a person saved it."""
 
-import codecs
 import csv
 import io
 import re
@@ -8,6 +7,7 @@ import warnings
 from pathlib import Path
 
 from mcastlab.errors import InputError, InputWarning, Problems
+from mcastlab.spec import files
 from mcastlab.spec.limits import MAX_PROFILE_ROWS
 from mcastlab.spec.traffic import Traffic
 
@@ -46,16 +46,12 @@ def read_profile(path: Path) -> list[Traffic]:
 
 def _text(path: Path) -> str:
     try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+        content = files.read_bytes(path, MAX_BYTES)
     except OSError as error:
         raise InputError(
             f"profile {path}: {error.strerror}. Give quick, thesis or a CSV file."
         ) from error
-    if len(data) > MAX_BYTES:
-        raise InputError(f"{path} is past a profile's limit of 1 MiB.")
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace").rstrip("\x1a")
+    return files.as_text(path, content).rstrip("\x1a")
 
 
 def _table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:

@@ -1,8 +1,7 @@
-//! Finds out how a CSV file was saved: its compression, encoding, separator, header and comments.
+//! Finds out how a CSV file was saved: its compression, separator, header and comments.
 
 use crate::clock;
 use crate::datagram::records::{COLUMNS, TWO_CLOCKS};
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 use mcastsys::{BadInput, refuse};
 use std::fs::File;
@@ -21,7 +20,7 @@ pub fn open_text(path: &Path) -> io::Result<impl BufRead + use<>> {
     let is_gzip = file.fill_buf()?.starts_with(&[0x1f, 0x8b]);
     let bytes: Box<dyn Read> =
         if is_gzip { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
-    Ok(BufReader::new(DecodeReaderBytesBuilder::new().strip_bom(true).build(bytes)))
+    Ok(BufReader::new(bytes))
 }
 
 pub struct Layout {
@@ -36,6 +35,7 @@ pub struct Layout {
 
 impl Layout {
     fn of_header(line: &str) -> Option<Self> {
+        let line = line.trim_start_matches('\u{feff}');
         b",;\t|".iter().find_map(|&separator| {
             let names: Vec<String> = line
                 .split(char::from(separator))
@@ -64,13 +64,17 @@ pub fn find_header(text: &mut impl BufRead) -> anyhow::Result<(Layout, u64)> {
     while let Some(byte) = bytes.next().transpose().map_err(unreadable)? {
         if byte != b'\n' && byte != b'\r' {
             line.push(byte);
-        } else if let Some(layout) = Layout::of_header(&String::from_utf8_lossy(&line)) {
+            continue;
+        }
+        let Ok(words) = std::str::from_utf8(&line) else {
+            refuse!("line {} is not UTF-8; save the file as UTF-8", lines + 1)
+        };
+        if let Some(layout) = Layout::of_header(words) {
             // After a '\r' the '\n' is still to come, and the CSV reader counts that line.
             return Ok((layout, lines + u64::from(byte == b'\n')));
-        } else {
-            lines += u64::from(byte == b'\n');
-            line.clear();
         }
+        lines += u64::from(byte == b'\n');
+        line.clear();
     }
     refuse!("no header with the columns {} was found", COLUMNS.join(","))
 }

@@ -32,16 +32,9 @@ impl Key {
         Self { shared: hmac::Key::new(hmac::HMAC_SHA256, b""), is_secret: false }
     }
 
-    /// Makes a key from a file's content, whatever line ends and encoding an editor gave it.
+    /// Makes a key from a file's bytes, without the blanks or UTF-8 mark that an editor adds.
     pub fn of_file(content: &[u8]) -> Result<Self, String> {
-        let narrowed: Vec<u8> = content.iter().skip(2).copied().filter(|byte| *byte != 0).collect();
-        let text = match content {
-            [0xef, 0xbb, 0xbf, text @ ..] => text,
-            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] if narrowed.len() * 2 + 2 == content.len() => {
-                &narrowed
-            }
-            _ => content,
-        };
+        let text = content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(content);
         match text.trim_ascii() {
             secret if secret.len() < MIN_KEY_BYTES => Err(format!(
                 "a key has at least {MIN_KEY_BYTES} bytes, and this has {}",
@@ -187,10 +180,9 @@ mod tests {
     }
 
     #[test]
-    fn a_key_is_the_same_however_it_was_saved() {
+    fn a_key_is_the_same_with_blanks_or_a_mark_around_it() {
         let windows = format!("\u{feff}{TEXT}\r\n");
-        let wide: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
-        for content in [format!(" {TEXT}\n").as_bytes(), windows.as_bytes(), &wide] {
+        for content in [format!(" {TEXT}\n").as_bytes(), windows.as_bytes()] {
             assert_eq!(fingerprint(content), fingerprint(TEXT.as_bytes()));
         }
         assert_ne!(fingerprint(TEXT.to_uppercase().as_bytes()), fingerprint(TEXT.as_bytes()));

@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from mcastlab.errors import InputError, Problems
-from mcastlab.spec import limits
+from mcastlab.spec import files, limits
 from mcastlab.spec.origin import Place
 
 _PLAIN_TAGS = {
@@ -122,10 +122,7 @@ def _syntax_error(file: str, content: bytes, error: yaml.MarkedYAMLError) -> Inp
 
 def read_document(path: Path, faults: Problems) -> Place | None:
     """Returns the file's one document, or `None` if it is empty. Raises if it is not YAML."""
-    with path.open("rb") as file:
-        content = file.read(limits.MAX_YAML_BYTES + 1)
-    if len(content) > limits.MAX_YAML_BYTES:
-        raise InputError(f"{path} is past the limit of {limits.MAX_YAML_BYTES >> 20} MiB.")
+    content = files.read_bytes(path, limits.MAX_YAML_BYTES)
     # libyaml's parser, since PyYAML's own refuses tabs where YAML allows them.
     events = yaml.parse(content, Loader=yaml.CBaseLoader)
     try:
