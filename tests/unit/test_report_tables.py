@@ -198,7 +198,7 @@ def test_the_releases_means_keep_their_columns_and_values():
     folder = FROZEN.with_name("format_1_study")
     old = pandas.read_csv(folder / "tables/means.csv")
     new = means_of(scenarios({folder.name: Results.read(folder)}))
-    assert list(new.columns[: len(old.columns)]) == list(old.columns)
+    assert set(old.columns) <= set(new.columns)
     keys = [name for name in old.columns if name not in ("conditions", "mean", "ci95_margin")]
     both = old.merge(new, on=keys)
     assert len(both) == len(old)

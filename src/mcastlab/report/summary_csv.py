@@ -10,52 +10,46 @@ from mcastlab.report.words import describe_links
 from mcastlab.results import AnyTrial, Latency, PairTrial, Trial
 
 _OF_TRIAL = (
-    *("kind", "repeat", "topology", "mode", "forwarder", "sender", "group", "payload_bytes"),
-    *("intended_pps", "offered_pps", "failed_sends", "valid", "timing_valid"),
-    *("machine", "plan", "groups", "step_of"),
+    *("kind", "repeat", "topology", "variant", "mode", "forwarder", "valid", "timing_valid"),
+    *("machine", "plan", "step_of"),
+)
+_OF_TRAFFIC = (
+    *("sender", "source", "group", "groups", "port", "payload_bytes"),
+    *("intended_pps", "offered_pps", "failed_sends"),
 )
 _OF_RECEIVER = (
-    *("hops", "sent", "received", "lost", "loss", "late", "duplicates", "reordered", "corrupt"),
-    *("foreign", "receiver_drops", "checksum_errors", "loss_periods", "goodput_bps", "jitter_us"),
-    *("jitter_mean_us", "link_stress", "delay_stretch", "outage_s", "repair_s"),
+    *("label", "hops", "sent", "received", "lost", "loss", "join_lost", "lost_on_all", "late"),
+    *("duplicates", "reordered", "corrupt", "foreign", "unwanted", "ambiguous", "uncountable"),
+    *("receiver_drops", "checksum_errors", "loss_periods", "outage_s", "longest_outage_s"),
+    *("repair_s", "goodput_bps", "peak_1ms_bps", "peak_100ms_bps", "link_stress", "delay_stretch"),
+    *("jitter_us", "jitter_mean_us"),
 )
-_ADDED_OF_RECEIVER = ("label", "unwanted", "join_lost", "lost_on_all")
-_OF_WATCHED = ("ambiguous", "uncountable", "peak_1ms_bps", "peak_100ms_bps")
 _OF_CONTENT = {
     "rtp": ("lost", "duplicates", "reordered", "jitter_us"),
     "ts": ("continuity_errors", "delay_factor_ms", "media_loss_rate"),
 }
-_OF_OVERLAY = ("tunnel", "packing", "packets_per_datagram", "control_bps")
-_ADDED_OF_OVERLAY = ("datapath", "recover_s")
+_OF_OVERLAY = ("tunnel", "packing", "datapath", "recover_s", "packets_per_datagram", "control_bps")
 _OF_RECOVERY = ("resent", "recovered", "unrecovered")
-_OF_AXES = (
-    *(axes.GROUP_SIZE, axes.HOPS, *axes.LINK_AXES.values(), axes.LOAD),
-    *(
-        axis
-        for axis in axes.OPTIONS
-        if axis.name in ("tree", "fanout", "auth", "timers", "rendezvous")
-    ),
+_OF_NETWORK = (axes.GROUP_SIZE, axes.HOPS, *axes.LINK_AXES.values())
+_OF_OPTIONS = tuple(
+    axis for axis in axes.OPTIONS if axis.name in ("tree", "fanout", "auth", "timers", "rendezvous")
 )
+_OF_AXES = (axes.LOAD, *_OF_NETWORK, *_OF_OPTIONS)
 _HEADER = (
-    *("trial", *_OF_TRIAL, "receiver", *_OF_RECEIVER),
-    *(f"latency_{name}_us" for name in Latency.model_fields),
-    *("expected_delay_us", "expected_loss", "cpu_mean", "cpu_peak", "cpu_per_packet_us"),
-    *(
-        *_OF_OVERLAY,
-        "impairments",
-        "background",
-        "test",
-        *(f"rtt_{name}_us" for name in Latency.model_fields),
-        "warnings",
-        "variant",
-        *_ADDED_OF_RECEIVER,
-        *("longest_outage_s", "skew_p50_us", "skew_p99_us", "routing", "reroute_s", "together"),
-        *("delivery_spread_p50_us", "delivery_spread_p99_us", "source", "port"),
-        *_OF_WATCHED,
-        *(f"{part}_{name}" for part, names in _OF_CONTENT.items() for name in names),
-        *(*_ADDED_OF_OVERLAY, *_OF_RECOVERY),
-        *(axis.name for axis in _OF_AXES),
-    ),
+    # Which measurement a row is, and what was sent.
+    *("trial", "receiver", *_OF_TRIAL, "test", *_OF_TRAFFIC, axes.LOAD.name, "together"),
+    # What arrived.
+    *_OF_RECEIVER,
+    *(f"{kind}_{name}_us" for kind in ("latency", "rtt") for name in Latency.model_fields),
+    *("skew_p50_us", "skew_p99_us", "delivery_spread_p50_us", "delivery_spread_p99_us"),
+    *(f"{part}_{name}" for part, names in _OF_CONTENT.items() for name in names),
+    *("expected_delay_us", "expected_loss"),
+    # The network, the forwarder and the machine.
+    *(axis.name for axis in _OF_NETWORK),
+    *("impairments", "background", "routing", "reroute_s"),
+    *(axis.name for axis in _OF_OPTIONS),
+    *(*_OF_OVERLAY, *_OF_RECOVERY),
+    *("cpu_mean", "cpu_peak", "cpu_per_packet_us", "warnings"),
 )
 
 
@@ -64,17 +58,16 @@ SUMMARY_HEADER = csv_text(_HEADER, [])
 
 def _rows(trial: AnyTrial, plan: Plan) -> Iterator[dict[str, object]]:
     """A column that a kind of trial does not have stays empty."""
-    common = {name: getattr(trial, name, None) for name in (*_OF_TRIAL, "source", "port")}
+    common = {name: getattr(trial, name, None) for name in (*_OF_TRIAL, *_OF_TRAFFIC)}
     common |= axes.values_of(trial, plan, _OF_AXES)
     if isinstance(trial, Trial) and (overlay := trial.overlay):
-        common |= {name: getattr(overlay, name) for name in (*_OF_OVERLAY, *_ADDED_OF_OVERLAY)}
+        common |= {name: getattr(overlay, name) for name in _OF_OVERLAY}
         common |= {name: getattr(overlay.recovery, name, None) for name in _OF_RECOVERY}
     common |= {
         f"cpu_{name}": getattr(trial.cpu, name) for name in ("mean", "peak", "per_packet_us")
     }
     common |= {
         "trial": trial.id,
-        "variant": trial.variant,
         "warnings": " ".join(warning.code for warning in trial.warnings),
     }
     common |= {
@@ -87,10 +80,7 @@ def _rows(trial: AnyTrial, plan: Plan) -> Iterator[dict[str, object]]:
         common |= {"routing": trial.routing.method, "reroute_s": trial.routing.reroute_s}
         common |= {"together": " ".join(trial.together)}
     for figures, receiver in zip_longest(trial.figures(), getattr(trial, "receivers", [])):
-        row = common | {
-            name: getattr(receiver, name, None)
-            for name in (*_OF_RECEIVER, *_ADDED_OF_RECEIVER, *_OF_WATCHED)
-        }
+        row = common | {name: getattr(receiver, name, None) for name in _OF_RECEIVER}
         row |= {
             "receiver": figures.subject,
             "loss": figures.loss,

@@ -9,11 +9,10 @@ from mcastlab.report.scenarios import Column, Scenario, columns_of, columns_of_k
 from mcastlab.results import BenchmarkTrial, Results, Trial
 
 Row = dict[str, object]
-# Columns keep their places, and new ones go after these.
+# What a row is of, and its estimate. The conditions' own columns follow.
 _FIRST_OF_MEANS = (
-    *("run", "topology", "sender", "conditions", "mode", "forwarder", "payload_bytes"),
-    *("intended_pps", "receiver", "hops", "quantity", "trials", "valid_trials", "mean"),
-    *("ci95_margin", "variant", "ci95_low", "ci95_high", "is_bound"),
+    *("run", "topology", "conditions", "variant", "receiver", "hops", "quantity"),
+    *("mean", "ci95_low", "ci95_high", "ci95_margin", "is_bound", "trials", "valid_trials"),
 )
 _OF_BENCHMARKS = (*axes.LINK_AXES.values(), *axes.OPTIONS)
 
@@ -84,26 +83,23 @@ def link_rows(runs: Mapping[str, Results]) -> Iterator[Row]:
 def benchmark_rows(runs: Mapping[str, Results]) -> Iterator[Row]:
     for column in columns_of_kind(runs, BenchmarkTrial):
         trial = column.trial
-        before = {"run": column.run, "trial": trial.id} | trial.model_dump(
-            include={"kind", "topology", "mode", "forwarder", "timing_valid"}
+        common = {"run": column.run, "trial": trial.id, "conditions": column.conditions_name}
+        common |= trial.model_dump(
+            include={"kind", "topology", "variant", "mode", "forwarder", "timing_valid"}
         )
-        after: Row = {"variant": trial.variant, "conditions": column.conditions_name}
-        after |= axes.values_of(trial, column.plan, _OF_BENCHMARKS)
-        yield from (before | metric.model_dump() | after for metric in trial.metrics)
+        settings = axes.values_of(trial, column.plan, _OF_BENCHMARKS)
+        yield from (common | metric.model_dump() | settings for metric in trial.metrics)
 
 
 def outage_rows(runs: Mapping[str, Results]) -> Iterator[Row]:
     for name, run in runs.items():
         for trial in run.multicast_trials:
             common = {"run": name, "trial": trial.id} | trial.model_dump(
-                include={"topology", "mode", "valid"}
+                include={"topology", "variant", "mode", "valid"}
             )
             for receiver in trial.receivers:
                 yield from (
-                    common
-                    | {"receiver": receiver.name}
-                    | outage.model_dump()
-                    | {"variant": trial.variant}
+                    common | {"receiver": receiver.name} | outage.model_dump()
                     for outage in receiver.outages or []
                 )
 
@@ -132,6 +128,8 @@ def difference_row(difference: Difference) -> Row:
     return {
         **{name: getattr(difference, name) for name in ("scenario", "traffic", "mode", "receiver")},
         "quantity": difference.quantity.name,
+        "first_variant": difference.variants[0],
+        "other_variant": difference.variants[1],
         **dict(
             zip(
                 ("first_run", "other_run", "first", "other"),
@@ -141,6 +139,4 @@ def difference_row(difference: Difference) -> Row:
         ),
         "noise": difference.noise,
         "flagged": difference.is_flagged,
-        "first_variant": difference.variants[0],
-        "other_variant": difference.variants[1],
     }
