@@ -61,7 +61,7 @@ def shipped(folder: str) -> dict[str, Path]:
 
 
 def is_graph_file(source: object) -> bool:
-    return Path(str(source)).suffix.lower() in (".graphml", ".gml", ".json", ".xml")
+    return Path(str(source)).suffix.lower() in (".graphml", ".gml", ".json", ".xml", ".txt")
 
 
 def load(
