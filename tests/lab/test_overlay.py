@@ -103,9 +103,9 @@ def test_any_member_may_send_to_many_groups(lab):
     with ExitStack() as sockets:
         member = sockets.enter_context(udp(lab["rx1"], port=PORT))
         # A socket's own memberships are few, but it hears those of the others.
-        for start in range(0, 600, 100):
+        for start in range(0, 600, 20):
             joiner = sockets.enter_context(udp(lab["rx1"]))
-            for group in groups[start : start + 100]:
+            for group in groups[start : start + 20]:
                 ask(joiner, JOIN, group)
         wait_for(
             lambda: (
