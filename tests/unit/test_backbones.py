@@ -159,7 +159,7 @@ def test_each_format_gives_the_same_network():
     Path("net.gml").write_bytes(
         b"\xef\xbb\xbf" + Path("net.gml").read_bytes().replace(b"\n", b"\r\n")
     )
-    Path("net.json").write_text(json.dumps(nx.node_link_data(graph, edges="links")), "utf-16")
+    Path("net.json").write_text(json.dumps(nx.node_link_data(graph, edges="links")), "utf-8-sig")
     sources = [
         graph,
         nx.node_link_data(graph, edges="edges"),

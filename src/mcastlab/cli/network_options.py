@@ -56,7 +56,7 @@ def add_variant_argument(group: argparse._ActionsContainer, replaces: str) -> No
 def add_topology_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "topology",
-        help="a built-in name, chain:N, tree:DEPTH,FANOUT, or a file: Python, YAML, GraphML, GML or JSON",
+        help="a built-in name, chain:N, tree:DEPTH,FANOUT, or a file: Python, YAML, GraphML, GML, JSON or SNDlib",
     )
     group = parser.add_argument_group("a graph's file", "its nodes become routers")
     group.add_argument("--sender", metavar="NODE", help="where the stream begins")

@@ -78,7 +78,10 @@ def check_links(
             elif one == other:
                 own.add(f"{where} joins a node to itself.")
             elif frozenset((one, other)) in links:
-                own.add(f"{where} is there twice.")
+                own.add(
+                    f"{where} is there twice. For a second link between two routers, "
+                    "put a LAN of its own between them."
+                )
             else:
                 links[frozenset((one, other))] = (one, other)
     return list(links.values())

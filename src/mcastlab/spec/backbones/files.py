@@ -1,17 +1,22 @@
-"""Reads GraphML, GML and node-link JSON, through NetworkX."""
+"""Reads a graph's file: GraphML, GML, node-link JSON, or SNDlib's XML or text."""
 
 import json
 import re
-import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import networkx as nx
 
 from mcastlab.errors import InputError
+from mcastlab.spec import files
+from mcastlab.spec.backbones.graphml import from_graphml
+from mcastlab.spec.backbones.sndlib import from_sndlib_text, from_sndlib_xml
 from mcastlab.spec.limits import MAX_GRAPH_BYTES
+
+_GML_STRING_OR_POWER = re.compile(r'"[^"]*"|(?<=\s)([-+]?\d+)([eE][-+]?\d+)\b')
 
 
 def _from_node_link(data: Any) -> Any:
@@ -28,26 +33,33 @@ def _from_node_link(data: Any) -> Any:
     return graph
 
 
-def _from_gml(content: bytes) -> Any:
+def _from_gml(text: str) -> Any:
     # GML is ASCII with entities, but editors save UTF-8.
-    text = content.decode("utf-8-sig").encode("ascii", "xmlcharrefreplace").decode()
+    text = text.encode("ascii", "xmlcharrefreplace").decode()
+    # NetworkX would read 1e-05 as 1, and then an attribute e of -5.
+    text = _GML_STRING_OR_POWER.sub(
+        lambda found: f"{found[1]}.0{found[2]}" if found[1] else found[0], text
+    )
     # Topology Zoo has parallel links in files that do not say so, and labels that recur.
-    text = re.sub(r"(?m)^\s*graph\s*\[", r"\g<0> multigraph 1 ", text, count=1)
+    text = re.sub(r"(?m)^[ \t]*graph\s*\[", r"\g<0> multigraph 1 ", text, count=1)
     return nx.parse_gml(text, label=None)
 
 
-def _from_graphml(content: bytes) -> Any:
-    with warnings.catch_warnings():
-        # It warns of drawing details that it skips.
-        warnings.simplefilter("ignore")
-        return nx.parse_graphml(content, force_multigraph=True)
+def _from_xml(content: bytes) -> Any:
+    # XML declares its own encoding.
+    root = ElementTree.fromstring(content)
+    readers = {"graphml": from_graphml, "network": from_sndlib_xml}
+    if (tag := root.tag.rpartition("}")[2]) not in readers:
+        raise ValueError(f"it begins with <{tag}>, and not with <graphml> or <network>")
+    return readers[tag](root)
 
 
-_READERS = {
-    ".graphml": ("GraphML", _from_graphml),
-    ".xml": ("GraphML", _from_graphml),
+_READERS: dict[str, tuple[str, Callable[[Any], Any]]] = {
+    ".graphml": ("GraphML", _from_xml),
+    ".xml": ("GraphML or SNDlib's XML", _from_xml),
     ".gml": ("GML", _from_gml),
-    ".json": ("node-link JSON", lambda content: _from_node_link(json.loads(content))),
+    ".json": ("node-link JSON", lambda text: _from_node_link(json.loads(text))),
+    ".txt": ("SNDlib's native text", from_sndlib_text),
 }
 
 
@@ -56,13 +68,12 @@ def _read_file(path: Path) -> Any:
         raise InputError(f"{path}: a graph's file ends in {', '.join(_READERS)}.")
     title, read = _READERS[path.suffix.lower()]
     try:
-        if path.stat().st_size > MAX_GRAPH_BYTES:
-            raise InputError(f"{path} is past the limit of {MAX_GRAPH_BYTES >> 20} MiB.")
-        content = path.read_bytes()
+        content = files.read_bytes(path, MAX_GRAPH_BYTES)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from error
+    source = content if read is _from_xml else files.as_text(path, content)
     try:
-        return read(content)
+        return read(source)
     # NetworkX lets through whatever a damaged file makes its parsers raise.
     except Exception as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")

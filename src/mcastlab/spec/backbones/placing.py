@@ -1,7 +1,6 @@
 """Makes a topology of a graph: its routers and links, and the hosts and peers on it."""
 
 import random
-from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
@@ -9,19 +8,11 @@ import networkx as nx
 
 from mcastlab.errors import InputError, Problems
 from mcastlab.spec import limits, units
-from mcastlab.spec.backbones import geography
+from mcastlab.spec.backbones.delays import Ends, LinkDelays
 from mcastlab.spec.backbones.files import read_graph
-from mcastlab.spec.backbones.naming import RECEIVER_PREFIX, SENDER, Names
+from mcastlab.spec.backbones.geography import Coordinates
+from mcastlab.spec.backbones.naming import RECEIVER_PREFIX, SENDER, Names, some
 from mcastlab.spec.topology import Site, Topology
-
-Ends = tuple[Hashable, Hashable]
-_MOST_NAMED = 6
-
-
-def _some(names: Iterable[str]) -> str:
-    listed = list(names)
-    more = f" and {len(listed) - _MOST_NAMED:,} more" if listed[_MOST_NAMED:] else ""
-    return ", ".join(listed[:_MOST_NAMED]) + more
 
 
 class _Backbone:
@@ -35,51 +26,15 @@ class _Backbone:
         reached = nx.node_connected_component(simple, self.origin)
         self.nodes = [node for node in graph if node in reached]
         if apart := [self.names.of[node] for node in graph if node not in reached]:
-            self.notes.append(f"Left out, as no link leads there from the sender: {_some(apart)}.")
-        known = geography.positions(graph)
-        self.positions = {node: known[node] for node in self.nodes if node in known}
-        self.delays_s = self._delays(graph, geography.with_guesses(simple, self.positions))
-
-    def _delays(self, graph: Any, placed: dict[Hashable, geography.Position]) -> dict[Ends, float]:
-        """The delay of each direction that the graph lists."""
-        problems, unit, kept = Problems(), graph.graph.get("delay_unit", "ms"), set(self.nodes)
-        delays_s: dict[Ends, float] = {}
-        listed, guessed, unknown = Counter[Ends](), dict[str, None](), list[str]()
-        for one, other, attributes in graph.edges(data=True):
-            if one == other or one not in kept:
-                continue
-            title = f"{self.names.of[one]}-{self.names.of[other]}"
-            with problems.catching(f"link {title}"):
-                delay_s = geography.stated_delay_s(attributes, unit)
-                if delay_s is None and placed:
-                    distance_km = geography.great_circle_km(placed[one], placed[other])
-                    delay_s = distance_km / geography.KM_PER_S
-                    lacking = (end for end in (one, other) if end not in self.positions)
-                    guessed |= dict.fromkeys(self.names.of[end] for end in lacking)
-                if delay_s is None:
-                    unknown.append(title)
-                listed[one, other] += 1
-                delays_s[one, other] = min(delay_s or 0, delays_s.get((one, other), delay_s or 0))
-        if 0 < len(unknown) < listed.total():
-            problems.add(
-                f"other links have a delay or a dist, but not {_some(unknown)}, "
-                "and there are no coordinates to work one out from."
-            )
-        problems.raise_if_any()
-        if unknown:
-            self.notes.append(
-                "The graph has no delays, lengths or coordinates, so links have none."
-            )
-        if guessed:
-            self.notes.append(
-                f"Put amid their neighbours, for want of coordinates: {_some(guessed)}. "
-                "The delays of their links are guesses."
-            )
-        if parallel := listed.total() - len(listed):
-            self.notes.append(
-                f"Of parallel links only the quickest is kept, and {parallel:,} are not."
-            )
-        return delays_s
+            self.notes.append(f"Left out, as no link leads there from the sender: {some(apart)}.")
+        simple.remove_nodes_from(graph.nodes - reached)
+        coordinates = Coordinates.of(graph)
+        self.positions = {
+            node: coordinates.on_earth[node] for node in self.nodes if node in coordinates.on_earth
+        }
+        delays = LinkDelays(graph, simple, self.names, coordinates)
+        self.delays_s = delays.seconds
+        self.notes += delays.notes()
 
     def choose(self, what: str, asked: Any, among: Sequence[Hashable], seed: int) -> list[Hashable]:
         """The nodes that a list names, or a sample. One seed's smaller samples lie in its larger."""

@@ -163,7 +163,9 @@ _SOME_NODES = Either(list, ListOf(_TEXT), CountOrText())
 GRAPH = Record(
     {
         "file": Key(
-            Text("a path"), "GraphML, GML or node-link JSON, relative to this file", is_basis=True
+            Text("a path"),
+            "GraphML, GML, node-link JSON or a network of SNDlib, relative to this file",
+            is_basis=True,
         ),
         "nodes": Key(ListOf(or_just("id", _GRAPH_NODE)), "With edges, in place of a file"),
         "edges": Key(ListOf(_GRAPH_EDGE), "With nodes, in place of a file"),
