@@ -12,7 +12,9 @@ from mcastlab.spec.model import Model
 
 class Rtp(Model):
     packets: int
+    expected: int | None = None
     lost: int | None
+    repaired: int | None = None
     duplicates: int
     reordered: int
     restarts: int
@@ -32,8 +34,10 @@ class Pid(Model):
 
 
 class TransportStream(Model):
+    packet_bytes: int = 188
     continuity_errors: int | None
     transport_errors: int | None
+    sync_errors: int | None = None
     pids: list[Pid] | None
     delay_factor_ms: float | None
     media_loss_rate: float | None

@@ -1,8 +1,9 @@
 //! What any program's UDP flow shows by itself: its rates, and its RTP and MPEG-TS figures.
 
+mod continuity;
 mod rates;
 mod rtp;
-mod rtp_sequence;
+pub mod spells;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -16,10 +17,11 @@ use serde::Serialize;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
-const MAX_FLOWS: usize = 100_000;
+pub const MAX_FLOWS: usize = 100_000;
 const SECOND_NS: i64 = 1_000_000_000;
 /// A flow is RTP or MPEG-TS if this share of its datagrams are.
 const CLEAR_SHARE: f64 = 0.9;
+const MP2T_PAYLOAD_TYPE: u8 = 33;
 /// Captures on several CPUs are out of order by less than this.
 const DISORDER_NS: i64 = 1_000_000;
 
@@ -63,6 +65,22 @@ impl Payload<'_> {
     fn is_whole(&self) -> bool {
         self.bytes.len() == self.length
     }
+
+    /// Returns a quick hash of its length and, if it is whole, of a few of its bytes.
+    pub fn digest(&self) -> u32 {
+        let mut mixed = self.length as u64;
+        if self.is_whole() {
+            let last = self.length.saturating_sub(8);
+            for start in [0, last / 2, last] {
+                let word = match self.bytes[start..].first_chunk() {
+                    Some(word) => u64::from_le_bytes(*word),
+                    None => self.bytes.iter().fold(0, |word, byte| word << 8 | u64::from(*byte)),
+                };
+                mixed = (mixed ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
+            }
+        }
+        (mixed ^ mixed >> 32) as u32
+    }
 }
 
 #[derive(Serialize)]
@@ -80,6 +98,7 @@ pub struct FlowFigures {
     warnings: Vec<Warning>,
 }
 
+#[derive(Clone)]
 pub struct Flow {
     packets: u64,
     bytes: u64,
@@ -92,7 +111,9 @@ pub struct Flow {
     rtp: rtp::Analysis,
     // Until the end it is open whether there is RTP: bare MPEG-TS can begin with any byte.
     bare_ts: ts::Analysis,
-    ts_in_rtp: ts::Analysis,
+    /// By payload type, since FEC and resends may share the port.
+    ts_in_rtp: Vec<(u8, ts::Analysis)>,
+    media_rate: Option<f64>,
 }
 
 impl Flow {
@@ -106,9 +127,10 @@ impl Flow {
             last_ns: first.at_ns,
             has_gone_back: false,
             peaks: [Peak::new(SECOND_NS / 1000), Peak::new(SECOND_NS / 10)],
-            rtp: rtp::Analysis::new(hints.clock_rate),
+            rtp: rtp::Analysis::new(hints.clock_rate, first.at_ns),
             bare_ts: ts::Analysis::new(hints.media_rate),
-            ts_in_rtp: ts::Analysis::new(hints.media_rate),
+            ts_in_rtp: Vec::new(),
+            media_rate: hints.media_rate,
         }
     }
 
@@ -120,18 +142,44 @@ impl Flow {
         self.bytes += payload.length as u64;
         self.cut += u64::from(!payload.is_whole());
         self.peaks.iter_mut().for_each(|peak| peak.take(payload.at_ns, payload.length));
-        if let Some((inner, missed)) = self.rtp.take(payload) {
-            self.ts_in_rtp.take(inner, Some(missed));
+        if let Some(rtp::Carried { payload_type, content }) = self.rtp.take(payload) {
+            let known = self.ts_in_rtp.iter().position(|(own, _)| *own == payload_type);
+            let place = known.unwrap_or_else(|| {
+                self.ts_in_rtp.push((payload_type, ts::Analysis::new(self.media_rate)));
+                self.ts_in_rtp.len() - 1
+            });
+            self.ts_in_rtp[place].1.take(content);
         }
         if !self.rtp.is_certain() {
-            self.bare_ts.take(payload, None);
+            self.bare_ts.take(payload);
         }
+    }
+
+    /// Ends a spell of listening. What is sent until the next packet is neither lost nor delayed.
+    pub fn interrupt(&mut self) {
+        self.rtp.interrupt();
+        self.bare_ts.interrupt();
+        self.ts_in_rtp.iter_mut().for_each(|(_, ts)| ts.interrupt());
     }
 
     pub fn figures(self, id: FlowId, has_true_times: bool) -> FlowFigures {
         let mut warnings = Vec::new();
         let rtp = self.rtp.figures(&mut warnings);
-        let mut ts = if rtp.is_some() { self.ts_in_rtp } else { self.bare_ts }.figures();
+        let mut ts = match &rtp {
+            Some(rtp) => {
+                let mut by_type = self.ts_in_rtp;
+                by_type.sort_by_key(|(_, ts)| std::cmp::Reverse(ts.datagrams_in_sync()));
+                by_type.into_iter().find_map(|(_, ts)| ts.figures(Some(rtp.skipped)))
+            }
+            None => self.bare_ts.figures(None),
+        };
+        let claims_ts =
+            rtp.as_ref().is_some_and(|rtp| rtp.payload_types.contains(&MP2T_PAYLOAD_TYPE));
+        if claims_ts && ts.is_none() && self.cut == 0 {
+            let message =
+                "Its payload type is MPEG-TS, but it does not hold packets of 188 or 204 bytes.";
+            warnings.push(Warning::new("ts_unread", message));
+        }
         if let (Some(ts), Some(rtp::Figures { lost: None, .. })) = (&mut ts, &rtp) {
             (ts.media_loss_rate, ts.media_loss_rate_max) = (None, None);
         }

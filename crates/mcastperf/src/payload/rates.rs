@@ -4,6 +4,7 @@ use super::{SECOND_NS, seconds};
 use std::collections::VecDeque;
 
 /// The most bytes in any window of one length, wherever it begins.
+#[derive(Clone)]
 pub struct Peak {
     window_ns: i64,
     inside: VecDeque<(i64, usize)>,
@@ -34,6 +35,7 @@ impl Peak {
 }
 
 /// RFC 4445's delay factor: the span of a buffer that arrivals fill and the media's rate drains.
+#[derive(Clone, Default)]
 pub struct DelayFactor {
     nominal_bps: Option<f64>,
     /// An interval begins just after the last packet of the one before.
@@ -45,6 +47,12 @@ pub struct DelayFactor {
 impl DelayFactor {
     pub fn new(nominal_bps: Option<f64>) -> Self {
         Self { nominal_bps, start_ns: None, arrivals: Vec::new(), longest_s: None }
+    }
+
+    /// Drops the interval that has begun, so that the silence after it is not taken for a delay.
+    pub fn interrupt(&mut self) {
+        self.start_ns = None;
+        self.arrivals.clear();
     }
 
     pub fn take(&mut self, at_ns: i64, length: usize) {
@@ -73,7 +81,7 @@ impl DelayFactor {
 }
 
 /// A count in all, and in its worst whole second from the start.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct PerSecond {
     second: i64,
     current: f64,
@@ -82,6 +90,19 @@ pub struct PerSecond {
 }
 
 impl PerSecond {
+    /// Adds up the totals. The worst second is that of any one of them.
+    pub fn of_all<'a>(counts: impl Iterator<Item = &'a Self>) -> Self {
+        counts.fold(Self::default(), |all, count| Self {
+            most: all.most.max(count.most),
+            total: all.total + count.total,
+            ..all
+        })
+    }
+
+    pub fn times(self, factor: f64) -> Self {
+        Self { most: self.most * factor, total: self.total * factor, ..self }
+    }
+
     pub fn add(&mut self, since_start_ns: i64, count: f64) {
         if since_start_ns / SECOND_NS != self.second {
             (self.second, self.current) = (since_start_ns / SECOND_NS, 0.0);

@@ -58,10 +58,39 @@ fn a_long_outage_is_loss_and_not_a_restart() {
 }
 
 #[test]
-fn an_outage_in_which_the_numbers_may_have_wrapped_has_no_count() {
-    for back in [42_000, 2000 + 65_536 + 5, 2000 + 65_536 - 50] {
+fn an_outage_that_wraps_the_numbers_is_counted_by_the_rate() {
+    for back in [42_000, 2000 + 65_536 + 5, 2000 + 65_536 - 50, 2000 + 3 * 65_536] {
         let flow = of((0..2000).chain(back..back + 100).map(paced));
-        assert_eq!((counts(&flow), codes(&flow)), ((None, 0, 0, 0), vec!["rtp_wrap"]));
+        assert_eq!((counts(&flow), codes(&flow)), ((Some(back as u64 - 2000), 0, 0, 0), vec![]));
+    }
+}
+
+#[test]
+fn a_long_outage_of_an_uneven_stream_has_no_count() {
+    let uneven = |n: i64| {
+        let ms = n + (n % 1000).min(1000 - n % 1000) / 2;
+        (ms * MS, rtp_packet(0, n, 8 * ms, b""))
+    };
+    let flow = of((0..2000).chain(70_000..70_100).map(uneven));
+    assert_eq!((counts(&flow), codes(&flow)), ((None, 0, 0, 0), vec!["rtp_wrap"]));
+}
+
+#[test]
+fn a_jump_that_the_silence_could_hold_and_does_not_fill_has_no_count() {
+    let later = (12_000..12_100).map(|n| (n * MS, rtp_packet(0, 60_000 + n, 8 * n - 4000, b"")));
+    let flow = of((0..2000).map(paced).chain(later));
+    assert_eq!((counts(&flow), codes(&flow)), ((None, 0, 0, 0), vec!["rtp_jump"]));
+}
+
+#[test]
+fn missing_frames_of_uncompressed_video_are_loss() {
+    // The second outage wraps the numbers, and only their upper half in the payload tells.
+    for (missing, frames) in [(3..4, 6), (17..47, 48)] {
+        let came = (0..frames * 4320).filter(|n| !missing.contains(&(n / 4320)));
+        let flow = of(came.map(|n| {
+            (n * SECOND_NS / 216_000, rtp_packet(96, n, 1800 * (n / 4320), &[0, (n >> 16) as u8]))
+        }));
+        assert_eq!(counts(&flow), (Some(4320 * missing.count() as u64), 0, 0, 0));
     }
 }
 

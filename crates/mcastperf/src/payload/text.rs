@@ -1,5 +1,6 @@
 //! Flows' figures as text.
 
+use super::continuity::PidFigures;
 use super::{FlowFigures, Place, Report, rtp, ts};
 use crate::output::{or_unknown, write_warnings};
 use std::fmt;
@@ -46,8 +47,14 @@ impl fmt::Display for FlowFigures {
 
 impl fmt::Display for rtp::Figures {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { duplicates, reordered, restarts, strays, .. } = self;
-        let (lost, sources) = (or_unknown(self.lost, 0), self.ssrcs.len());
+        let Self { repaired, duplicates, reordered, restarts, strays, .. } = self;
+        let (mut lost, sources) = (or_unknown(self.lost, 0), self.ssrcs.len());
+        if let Some(expected) = self.expected {
+            lost += &format!(" of {expected}");
+        }
+        if *repaired > 0 {
+            lost += &format!(", repaired {repaired}");
+        }
         let [last, mean, most] = [self.jitter_us, self.jitter_mean_us, self.jitter_max_us]
             .map(|jitter| or_unknown(jitter, 1));
         writeln!(
@@ -61,11 +68,15 @@ impl fmt::Display for rtp::Figures {
 
 impl fmt::Display for ts::Figures {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let [continuity, transport] =
-            [self.continuity_errors, self.transport_errors].map(|count| or_unknown(count, 0));
-        writeln!(f, "MPEG-TS     continuity errors {continuity}, transport errors {transport}")?;
+        let [continuity, transport, sync] =
+            [self.continuity_errors, self.transport_errors, self.sync_errors]
+                .map(|count| or_unknown(count, 0));
+        writeln!(
+            f,
+            "MPEG-TS     continuity errors {continuity}, transport errors {transport}, sync errors {sync}"
+        )?;
         for pid in self.pids.iter().flatten().filter(|pid| pid.continuity_errors > 0) {
-            let ts::PidFigures { pid, packets, continuity_errors } = pid;
+            let PidFigures { pid, packets, continuity_errors } = pid;
             writeln!(f, "  PID {pid:<5} {continuity_errors} in {packets} packets")?;
         }
         writeln!(

@@ -1,172 +1,149 @@
-//! MPEG-TS: continuity by PID, and RFC 4445's media delivery index.
+//! MPEG-TS: finds its packets in datagrams, and gives RFC 4445's media delivery index.
 
+use super::continuity::{Continuity, PACKET_BYTES, PidFigures, SYNC};
 use super::rates::{DelayFactor, PerSecond};
 use super::{CLEAR_SHARE, Payload, seconds, to_thousandths};
 use serde::Serialize;
-use std::collections::BTreeMap;
 
-const PACKET_BYTES: usize = 188;
-const SYNC: u8 = 0x47;
-const STUFFING_PID: u16 = 0x1fff;
-/// A repeated packet may differ in its clock reference, which ends here.
-const AFTER_PCR: usize = 12;
+/// Without and with DVB's 16 bytes for Reed-Solomon.
+const SIZES: [usize; 2] = [PACKET_BYTES, PACKET_BYTES + 16];
 /// A flow with no MPEG-TS in this many first datagrams is not searched any further.
 const SEARCHED: u64 = 256;
 
-#[derive(Serialize, Clone, Copy, Default, PartialEq, Debug)]
-pub struct PidFigures {
-    pub pid: u16,
-    pub packets: u64,
-    pub continuity_errors: u64,
-}
-
 #[derive(Serialize)]
 pub struct Figures {
+    pub packet_bytes: usize,
     pub continuity_errors: Option<u64>,
     pub transport_errors: Option<u64>,
+    pub sync_errors: Option<u64>,
     pub pids: Option<Vec<PidFigures>>,
     pub delay_factor_ms: Option<f64>,
     pub media_loss_rate: Option<f64>,
     pub media_loss_rate_max: Option<f64>,
 }
 
-fn has_sync_from(bytes: &[u8], start: usize) -> bool {
-    bytes.iter().skip(start).step_by(PACKET_BYTES).all(|byte| *byte == SYNC)
-}
-
-/// Says whether it is a whole number of packets, as far as it can be seen.
-pub fn is_aligned(payload: &Payload) -> bool {
-    !payload.bytes.is_empty()
-        && payload.length % PACKET_BYTES == 0
-        && has_sync_from(payload.bytes, 0)
-}
-
-#[derive(Default)]
-struct Pid {
-    figures: PidFigures,
-    counter: u8,
-    content: Vec<u8>,
-    was_repeated: bool,
-}
-
-#[derive(Default)]
-struct Continuity {
-    pids: BTreeMap<u16, Pid>,
-    transport_errors: u64,
-    /// All but stuffing.
-    media_packets: u64,
-}
-
-impl Continuity {
-    /// Returns how many packets the counter has skipped, which it knows only modulo 16.
-    fn take(&mut self, packet: &[u8]) -> u64 {
-        let &[_, high, low, control, adaptation_bytes, flags, ..] = packet else { return 0 };
-        let (has_adaptation, has_payload) = (control & 0x20 != 0, control & 0x10 != 0);
-        if high & 0x80 != 0 {
-            self.transport_errors += 1;
-            return 0;
-        } else if !(has_adaptation || has_payload) {
-            return 0;
-        }
-        let number = u16::from_be_bytes([high & 0x1f, low]);
-        let pid = self.pids.entry(number).or_default();
-        pid.figures.pid = number;
-        pid.figures.packets += 1;
-        if number == STUFFING_PID {
-            return 0;
-        }
-        self.media_packets += 1;
-        let counter = control & 0x0f;
-        let content = &packet[AFTER_PCR..];
-        let is_repeated = has_payload && counter == pid.counter && content == pid.content;
-        let skipped = counter.wrapping_sub(pid.counter + u8::from(has_payload)) & 0x0f;
-        let is_announced = has_adaptation && adaptation_bytes > 0 && flags & 0x80 != 0;
-        // The standard lets a packet be sent twice, and not three times.
-        let is_error = pid.figures.packets > 1
-            && !is_announced
-            && if is_repeated { pid.was_repeated } else { skipped != 0 };
-        (pid.counter, pid.was_repeated) = (counter, is_repeated);
-        if has_payload {
-            content.clone_into(&mut pid.content);
-        }
-        pid.figures.continuity_errors += u64::from(is_error);
-        if is_error && !is_repeated { skipped.into() } else { 0 }
+/// Returns how many sync bytes are right and how many wrong, if packets begin at `start`.
+fn count_syncs(bytes: &[u8], mut start: usize, size: usize) -> (usize, usize) {
+    let (mut right, mut wrong) = (0, 0);
+    while let Some(byte) = bytes.get(start) {
+        *if *byte == SYNC { &mut right } else { &mut wrong } += 1;
+        start += size;
     }
+    (right, wrong)
 }
 
+/// Returns the size of its packets, if it is a whole number of them and most begin as they should.
+fn aligned_size(payload: &Payload) -> Option<usize> {
+    SIZES.into_iter().find(|size| {
+        payload.length % size == 0 && {
+            let (right, wrong) = count_syncs(payload.bytes, 0, *size);
+            right > wrong
+        }
+    })
+}
+
+pub fn is_aligned(payload: &Payload) -> bool {
+    aligned_size(payload).is_some()
+}
+
+/// Where the first new packet in a datagram begins.
+enum Start {
+    /// At its first byte, or where the packet from the datagram before ends.
+    Expected(usize),
+    /// After a loss, or after a header.
+    Found(usize),
+    /// Packets should begin at its first byte, and most have a wrong sync byte.
+    Spoiled,
+}
+
+#[derive(Clone, Default)]
 pub struct Analysis {
     datagrams: u64,
+    /// Datagrams with MPEG-TS, and those of them that had it where it was expected.
     in_sync: u64,
+    as_expected: u64,
     cut: u64,
-    first_ns: i64,
-    last_ns: i64,
+    packet_bytes: usize,
+    was_aligned: bool,
+    /// How long the stream has been listened to, and the time of its latest datagram.
+    span_ns: i64,
+    last_ns: Option<i64>,
     /// The start of a packet that goes on in the next datagram, as ffmpeg sends them by default.
     unfinished: Vec<u8>,
     continuity: Continuity,
     delay_factor: DelayFactor,
-    loss: PerSecond,
+    skipped_by_counters: PerSecond,
 }
 
 impl Analysis {
     pub fn new(media_rate_bps: Option<f64>) -> Self {
-        let (datagrams, in_sync, cut, first_ns, last_ns, unfinished, continuity, loss) =
-            Default::default();
-        let delay_factor = DelayFactor::new(media_rate_bps);
-        Self {
-            datagrams,
-            in_sync,
-            cut,
-            first_ns,
-            last_ns,
-            unfinished,
-            continuity,
-            delay_factor,
-            loss,
-        }
+        Self { delay_factor: DelayFactor::new(media_rate_bps), ..Self::default() }
     }
 
-    /// Returns where the first new packet begins, and drops an unfinished one that does not go on.
-    fn find_start(&mut self, payload: &Payload) -> Option<usize> {
-        let (bytes, rest) = (payload.bytes, PACKET_BYTES - self.unfinished.len());
-        if !self.unfinished.is_empty() && has_sync_from(bytes, rest) {
-            return Some(rest.min(bytes.len()));
+    pub fn datagrams_in_sync(&self) -> u64 {
+        self.in_sync
+    }
+
+    /// Also drops an unfinished packet that does not go on.
+    fn find_start(&mut self, payload: &Payload) -> Option<Start> {
+        let bytes = payload.bytes;
+        if !self.unfinished.is_empty() {
+            let rest = self.packet_bytes - self.unfinished.len();
+            let (right, wrong) = count_syncs(bytes, rest, self.packet_bytes);
+            if wrong == 0 || right > wrong {
+                return Some(Start::Expected(rest.min(bytes.len())));
+            }
+            self.unfinished.clear();
         }
-        self.unfinished.clear();
-        if is_aligned(payload) {
-            return Some(0);
+        let was_aligned = std::mem::replace(&mut self.was_aligned, true);
+        if let Some(size) = aligned_size(payload) {
+            self.packet_bytes = size;
+            return Some(Start::Expected(0));
+        } else if was_aligned && payload.length % self.packet_bytes == 0 {
+            return Some(Start::Spoiled);
         }
-        // One sync byte alone could be any byte.
-        let starts = 0..PACKET_BYTES.min(bytes.len().saturating_sub(PACKET_BYTES));
-        starts.into_iter().find(|start| has_sync_from(bytes, *start))
+        self.was_aligned = false;
+        let (size, start) = SIZES.into_iter().find_map(|size| {
+            // One sync byte alone could be any byte.
+            let mut starts = 0..size.min(bytes.len().saturating_sub(size));
+            let is_start =
+                |start: &usize| bytes[*start] == SYNC && count_syncs(bytes, *start, size).1 == 0;
+            Some((size, starts.find(is_start)?))
+        })?;
+        self.packet_bytes = size;
+        Some(if start == 0 { Start::Expected(0) } else { Start::Found(start) })
     }
 
     fn take_packets(&mut self, bytes: &[u8], start: usize) -> u64 {
         let mut skipped = 0;
         if !self.unfinished.is_empty() {
             self.unfinished.extend(&bytes[..start]);
-            if self.unfinished.len() < PACKET_BYTES {
+            if self.unfinished.len() < self.packet_bytes {
                 return 0;
             }
             skipped += self.continuity.take(&self.unfinished);
             self.unfinished.clear();
         }
-        let packets = bytes[start..].chunks_exact(PACKET_BYTES);
+        let packets = bytes[start..].chunks_exact(self.packet_bytes);
         self.unfinished.extend(packets.remainder());
         skipped + packets.map(|packet| self.continuity.take(packet)).sum::<u64>()
     }
 
-    /// `missed` are the datagrams just before this one, where RTP tells.
-    pub fn take(&mut self, payload: Payload, missed: Option<u64>) {
+    pub fn take(&mut self, payload: Payload) {
         self.datagrams += 1;
         if self.in_sync == 0 && self.datagrams > SEARCHED {
             return;
         }
         let Some(start) = self.find_start(&payload) else { return };
-        if self.in_sync == 0 {
-            self.first_ns = payload.at_ns;
-        }
-        self.in_sync += 1;
-        self.last_ns = payload.at_ns;
+        let (start, is_in_sync, is_expected) = match start {
+            Start::Expected(start) => (start, true, true),
+            Start::Found(start) => (start, true, false),
+            Start::Spoiled => (0, false, false),
+        };
+        self.in_sync += u64::from(is_in_sync);
+        self.as_expected += u64::from(is_expected);
+        self.span_ns +=
+            payload.at_ns - self.last_ns.replace(payload.at_ns).unwrap_or(payload.at_ns);
         self.delay_factor.take(payload.at_ns, payload.length);
         if !payload.is_whole() {
             self.cut += 1;
@@ -174,27 +151,43 @@ impl Analysis {
             return;
         }
         let skipped = self.take_packets(payload.bytes, start);
-        let in_each = self.continuity.media_packets as f64 / self.in_sync as f64;
-        let lost = missed.map_or(skipped as f64, |missed| missed as f64 * in_each);
-        self.loss.add(payload.at_ns - self.first_ns, lost);
+        if skipped > 0 {
+            self.skipped_by_counters.add(self.span_ns, skipped as f64);
+        }
     }
 
-    /// Returns `None` unless the flow is MPEG-TS.
-    pub fn figures(self) -> Option<Figures> {
-        let pids: Vec<_> = self.continuity.pids.values().map(|pid| pid.figures).collect();
+    /// Notes that nobody listens for a while, so that what is sent meanwhile is not missed.
+    pub fn interrupt(&mut self) {
+        self.last_ns = None;
+        self.unfinished.clear();
+        self.continuity.interrupt();
+        self.delay_factor.interrupt();
+    }
+
+    /// Returns `None` unless the flow is MPEG-TS. In RTP, pass the datagrams that it has skipped.
+    pub fn figures(self, skipped_by_rtp: Option<PerSecond>) -> Option<Figures> {
+        let pids = self.continuity.by_pid();
         let evidence = self.cut + pids.iter().map(|pid| pid.packets).sum::<u64>();
-        if evidence < 2 || (self.in_sync as f64) < CLEAR_SHARE * self.datagrams as f64 {
+        // FEC has a header of its own, and then the sync bytes of an odd number of packets.
+        let is_parity = skipped_by_rtp.is_some() && 4 * self.as_expected < self.in_sync;
+        if evidence < 2 || is_parity || (self.in_sync as f64) < CLEAR_SHARE * self.datagrams as f64
+        {
             return None;
         }
-        let (is_whole, span_s) = (self.cut == 0, seconds(self.last_ns - self.first_ns));
+        let in_each = self.continuity.media_packets as f64 / self.in_sync as f64;
+        let loss =
+            skipped_by_rtp.map_or(self.skipped_by_counters, |skipped| skipped.times(in_each));
+        let (is_whole, span_s) = (self.cut == 0, seconds(self.span_ns));
         let has_a_rate = is_whole && span_s >= 1.0;
         Some(Figures {
+            packet_bytes: self.packet_bytes,
             continuity_errors: is_whole.then(|| pids.iter().map(|pid| pid.continuity_errors).sum()),
             transport_errors: is_whole.then_some(self.continuity.transport_errors),
+            sync_errors: is_whole.then_some(self.continuity.sync_errors),
             pids: is_whole.then_some(pids),
             delay_factor_ms: self.delay_factor.longest_s.map(|time_s| to_thousandths(time_s * 1e3)),
-            media_loss_rate: has_a_rate.then(|| to_thousandths(self.loss.total / span_s)),
-            media_loss_rate_max: has_a_rate.then(|| self.loss.most.round()),
+            media_loss_rate: has_a_rate.then(|| to_thousandths(loss.total / span_s)),
+            media_loss_rate_max: has_a_rate.then(|| loss.most.round()),
         })
     }
 }

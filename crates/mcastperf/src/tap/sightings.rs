@@ -4,7 +4,8 @@ use super::Order;
 use super::unmeasured::{self, Unmeasured};
 use crate::capture::{self, Headers, Unpacker};
 use crate::clock;
-use crate::payload::{Flow, FlowFigures, FlowId, Hints, Payload};
+use crate::payload::spells::{Change, Memberships, Viewer};
+use crate::payload::{FlowFigures, FlowId, Payload};
 use anyhow::Context;
 use etherparse::{Ipv4HeaderSlice, UdpHeader};
 use mcastrelay::packets::{ETHERNET_BYTES, Packet, Verb};
@@ -58,16 +59,7 @@ struct Tally {
     is_clipped: bool,
     content: Option<FlowFigures>,
     #[serde(skip)]
-    analysis: Option<(FlowId, Box<Flow>)>,
-}
-
-/// A host's IGMP or MLD report. Without a source it is about all.
-#[derive(Serialize)]
-struct Change {
-    at_ns: i64,
-    group: IpAddr,
-    source: Option<IpAddr>,
-    joins: bool,
+    viewer: Option<Box<Viewer>>,
 }
 
 #[derive(Serialize)]
@@ -88,6 +80,7 @@ struct Log {
     room: u64,
     over_limit: u64,
     tallies: BTreeMap<Key, Tally>,
+    memberships: Memberships,
 }
 
 struct Port {
@@ -101,7 +94,6 @@ pub struct Sightings {
     ports: Vec<Port>,
     phases_ns: Vec<i64>,
     log: Log,
-    changes: Vec<Change>,
     unmeasured: Unmeasured,
 }
 
@@ -134,7 +126,7 @@ fn has_damaged_header(frame: &[u8]) -> bool {
 impl Log {
     fn take(
         &mut self,
-        (device, phase, is_trusted): (usize, u8, bool),
+        (device, phase, outgoing, is_trusted): (usize, u8, bool, bool),
         id: FlowId,
         payload: Payload,
         headers: Headers,
@@ -155,10 +147,10 @@ impl Log {
             checksum_errors: 0,
             is_clipped: false,
             content: None,
-            analysis: None,
+            viewer: None,
         });
         tally.is_clipped |= phase != DURING;
-        if !(is_trusted || has_right_checksum(&id, headers.checksum, payload.bytes)) {
+        if !(outgoing || is_trusted || has_right_checksum(&id, headers.checksum, payload.bytes)) {
             tally.checksum_errors += u64::from(phase == DURING);
             return Ok(());
         }
@@ -167,8 +159,13 @@ impl Log {
             return Ok(());
         }
         if phase == DURING {
-            let begin = || (id, Box::new(Flow::new(&payload, Hints::default())));
-            tally.analysis.get_or_insert_with(begin).1.take(payload);
+            let viewer =
+                tally.viewer.get_or_insert_with(|| Box::new(Viewer::new(id, &self.memberships)));
+            if outgoing {
+                viewer.take_anyway(payload)
+            } else {
+                viewer.take(payload, &self.memberships)
+            }
         }
         let seed = u64::from(headers.number) << 16 | u64::from(id.source.port());
         let sighting = Sighting {
@@ -197,8 +194,8 @@ impl Sightings {
                 room: order.most_packets,
                 over_limit: 0,
                 tallies: BTreeMap::new(),
+                memberships: Memberships::default(),
             },
-            changes: Vec::new(),
             unmeasured: Unmeasured::new(order.unicast.clone()),
         })
     }
@@ -207,6 +204,18 @@ impl Sightings {
     pub fn next_phase(&mut self, at_ns: i64) -> i64 {
         self.phases_ns.push(at_ns);
         at_ns
+    }
+
+    pub fn memberships(&mut self) -> &mut Memberships {
+        &mut self.log.memberships
+    }
+
+    /// Notes that every report up to that time has been taken. With `is_all`, none is left to read.
+    pub fn know_reports_until(&mut self, until_ns: i64, is_all: bool) {
+        self.log.memberships.reports_known_until_ns = until_ns;
+        for viewer in self.log.tallies.values_mut().filter_map(|tally| tally.viewer.as_mut()) {
+            viewer.catch_up(if is_all { i64::MAX } else { until_ns }, &self.log.memberships);
+        }
     }
 
     fn note_reports(&mut self, at_ns: i64, frame: &[u8]) {
@@ -221,12 +230,13 @@ impl Sightings {
                 Verb::Block => (None, false),
             };
             let change = |source, joins| Change { at_ns, group: report.group, source, joins };
-            if self.changes.len() >= MAX_CHANGES {
+            let changes = &mut self.log.memberships.reported;
+            if changes.len() >= MAX_CHANGES {
                 self.log.over_limit += 1;
                 return;
             }
-            self.changes.extend(all.map(|joins| change(None, joins)));
-            self.changes.extend(report.sources.iter().map(|source| change(Some(*source), listed)));
+            changes.extend(all.map(|joins| change(None, joins)));
+            changes.extend(report.sources.iter().map(|source| change(Some(*source), listed)));
         }
     }
 
@@ -238,7 +248,7 @@ impl Sightings {
         if !port.outgoing && has_damaged_header(frame.bytes) {
             return Ok(());
         }
-        let circumstances = (device, port.phase as u8, port.outgoing || frame.is_trusted);
+        let circumstances = (device, port.phase as u8, port.outgoing, frame.is_trusted);
         let is_departure = port.outgoing && port.phase == usize::from(DURING);
         let (bytes, mut is_udp) = (frame.bytes, false);
         let whole = capture::Frame { at_ns, link_type: Linktype::ETHERNET, interface: None, bytes };
@@ -273,10 +283,13 @@ impl Sightings {
         self.log.file.flush().context("cannot write the watcher's records")?;
         let mut flows: Vec<_> = self.log.tallies.into_values().collect();
         for tally in &mut flows {
-            tally.content =
-                tally.analysis.take().map(|(id, flow)| flow.figures(id, !clock_was_set));
+            tally.content = tally
+                .viewer
+                .take()
+                .and_then(|viewer| viewer.figures(&self.log.memberships, !clock_was_set));
         }
-        let (changes, over_limit, clock) = (self.changes, self.log.over_limit, clock::identity());
+        let (changes, over_limit, clock) =
+            (self.log.memberships.reported, self.log.over_limit, clock::identity());
         let unmeasured = self.unmeasured.report();
         Ok(Report { flows, changes, unmeasured, dropped, over_limit, clock_was_set, clock })
     }
