@@ -103,6 +103,16 @@ fn drain(feeds: &mut [Feed], sightings: &mut Sightings) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Drains the first port, whose reports say which of the other ports' packets were wanted.
+fn drain_output(first: &mut [Feed], sightings: &mut Sightings) -> anyhow::Result<()> {
+    let now_ns = clock::wall_ns();
+    drain(first, sightings)?;
+    let is_all = first[0].ring.waiting_and_dropped()?.0 == 0;
+    let until_ns = if is_all { now_ns } else { clock::of_kernel(first[0].last_ns) };
+    sightings.know_reports_until(until_ns, is_all);
+    Ok(())
+}
+
 fn drain_unicast(rings: &mut [Ring], sightings: &mut Sightings) -> anyhow::Result<()> {
     rings.iter_mut().try_for_each(|ring| {
         ring.drain(|frame| {
@@ -128,9 +138,10 @@ fn finish(feeds: &mut [Feed], sightings: &mut Sightings) -> anyhow::Result<u64> 
     }
 }
 
-/// After the order come "join GROUP" and "leave GROUP", which have no answer, and "wait", "begin",
-/// "end" and "move DEVICE", whose answer is the time. "move" is for the first port, whose frames
-/// that device gets just before it. The answer to "stop" is all that has been seen.
+/// After the order come "join GROUP", "leave GROUP", "members JSON" (what programs have joined so
+/// far) and "crashed", which have no answer, and "wait", "begin", "end" and "move DEVICE", whose
+/// answer is the time. "move" is for the first port, whose frames that device gets just before it.
+/// The answer to "stop" is all that has been seen.
 pub fn run() -> anyhow::Result<()> {
     let (sender, lines) = mpsc::channel();
     std::thread::spawn(move || {
@@ -148,7 +159,8 @@ pub fn run() -> anyhow::Result<()> {
     let (mut joined, mut dropped) = (HashMap::new(), 0);
     line(&clock::wall_ns().to_string())?;
     loop {
-        drain(&mut feeds, &mut sightings)?;
+        drain_output(&mut feeds[..1], &mut sightings)?;
+        drain(&mut feeds[1..], &mut sightings)?;
         drain_unicast(&mut unicast, &mut sightings)?;
         clock.has_stepped();
         let said = match lines.recv_timeout(DRAINING_EVERY) {
@@ -160,9 +172,18 @@ pub fn run() -> anyhow::Result<()> {
             ("join", group) => {
                 let group = group.parse()?;
                 let memberships = order.groups.get(&group).context("no such group")?;
+                sightings.memberships().hold(clock::wall_ns(), group, true);
                 joined.insert(group, join(group, memberships)?);
             }
-            ("leave", group) => drop(joined.remove(&group.parse()?)),
+            ("leave", group) => {
+                let group = group.parse()?;
+                sightings.memberships().hold(clock::wall_ns(), group, false);
+                joined.remove(&group);
+            }
+            ("members", changes) => {
+                sightings.memberships().at_first = serde_json::from_str(changes)?
+            }
+            ("crashed", _) => sightings.memberships().crashes_ns.push(clock::wall_ns()),
             ("begin" | "end", _) => line(&sightings.next_phase(clock::wall_ns()).to_string())?,
             ("move", device) => {
                 let next = Feed::open(0, &order.ports[0], device)?;

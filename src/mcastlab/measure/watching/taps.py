@@ -2,7 +2,7 @@
 
 import json
 import subprocess
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any
@@ -114,6 +114,16 @@ class Tap:
             self._outputs.mirror()
             self.tell(f"move {self._outputs.watched}")
             self.answer()
+
+    def note_memberships(self, filters: Mapping[str, Mapping[str | None, bool]]) -> None:
+        """Tells it which sources of each group are wanted now. Payloads count only for a member."""
+        changes = [
+            {"at_ns": 0, "group": group, "source": source, "joins": wanted[source]}
+            for group, wanted in filters.items()
+            # `None` stands for all other sources, so it goes first.
+            for source in sorted(wanted, key=bool)
+        ]
+        self.tell(f"members {json.dumps(changes)}")
 
     def tell(self, line: str) -> None:
         self._talk.say(line)

@@ -165,6 +165,8 @@ class Watch:
             name: {group: read_filter(nodes[name], group) for group in self.groups}
             for name in self._taps
         }
+        for tap in self._others:
+            tap.note_memberships(self._filters[tap.name])
         # So that all which arrives during the watch has been seen to leave.
         time.sleep(self._hold_s(has_changed=False))
         rig.links.reseed(rig.recorder.seed_for(f"watch {len(rig.recorder.results.trials)}"))
@@ -199,7 +201,10 @@ class Watch:
         events, left_s = self._waiting_events, 0.0
         while not self._is_ending.wait(left_s):
             while events and self._events_from_s + events[0].at_s <= time.monotonic():
-                self._schedule.apply(events.pop(0))
+                event = events.pop(0)
+                self._schedule.apply(event)
+                if event.action == "crash" and event.nodes[0] in self._taps:
+                    self._taps[event.nodes[0]].tell("crashed")
             for chore in chores:
                 chore()
             due_s = self._events_from_s + events[0].at_s if events else float("inf")
