@@ -2,6 +2,7 @@
 
 import math
 import re
+import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -153,17 +154,18 @@ def read_stated(
 ) -> Stated:
     """The unit is the value's own, else the name's, else one that the link or the graph declares."""
     value, is_length = link[name], meant.kind == "length"
+    shown = reprlib.repr(value)
     found = _AMOUNT.fullmatch(str(value).strip().lower())
     try:
         number = float(found["number"]) if found else math.nan
     except ValueError:
         number = math.nan
     if not (found and 0 <= number < math.inf):
-        raise InputError(f"its {name} {value!r} is not a number from 0 up.")
+        raise InputError(f"its {name} {shown} is not a number from 0 up.")
     unit = found["unit"] or meant.unit or _declared_unit(name, meant.kind, link, graph)
     factor = _units(meant.kind).get((unit or ("km" if is_length else "ms")).lower())
     if factor is None:
         wanted = "a length in m, km or mi" if is_length else "a time in ns, us, ms or s"
-        shown = repr(value) if found["unit"] else f"{value!r}, in the unit {unit!r},"
+        shown = shown if found["unit"] else f"{shown}, in the unit {unit!r},"
         raise InputError(f"its {name} {shown} is not {wanted}.")
     return Stated(name, meant.kind, number * factor, is_bare=unit is None)

@@ -191,6 +191,9 @@ class LinkDelays:
         if not self._known:
             yield "The graph has no delays, lengths or coordinates, so links have none."
             return
+        if len(self._unstated) < len(self._links):
+            lacking = some(self._title(link.ends) for link in self._unstated)
+            yield f"Given the great circle's delay, as unlike other links they state none: {lacking}."
         ends = dict.fromkeys(end for link in self._unstated for end in link.ends)
         if guessed := [named[end] for end in ends if end not in self._known]:
             yield (

@@ -24,6 +24,9 @@ def _from_node_link(data: Any) -> Any:
         raise ValueError('it needs a list of "nodes", and one of "edges" or "links"')
     # Whatever it says of itself, or of two parallel links the later would hide the other.
     whole = {**data, "multigraph": True}
+    if not isinstance(data.get("graph"), Mapping):
+        # Older NetworkX wrote a list of pairs.
+        whole["graph"] = dict(data.get("graph") or ())
     links = "edges" if "edges" in data else "links"
     graph = nx.node_link_graph(whole, edges=links)
     # NetworkX makes a new node of a misspelt one.
