@@ -12,7 +12,7 @@ from statistics import median
 
 from mcastlab import Lab, Topology, load
 from mcastlab.backends.emulator.holder import Holder
-from mcastlab.plan.model import MODES
+from mcastlab.spec.modes import MODES
 
 ROUNDS = 3
 GRAPHS = ["tree_e", "chain:25", "chain:100", "chain:250", "tree:5,2", "tree:8,2", "backbone"]

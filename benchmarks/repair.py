@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 
 from mcastlab import Lab, Topology
-from mcastlab.plan.model import Tree
+from mcastlab.spec.modes import Tree
 
 PEERS, PPS, ROUNDS = 12, 200, 3
 

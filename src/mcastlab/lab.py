@@ -31,7 +31,6 @@ from mcastlab.measure.validity import unrouted_words
 from mcastlab.measure.watching.apps import run_apps
 from mcastlab.measure.watching.watch import Watch
 from mcastlab.plan.groups import check_group
-from mcastlab.plan.model import Mode
 from mcastlab.plan.workload import (
     check_apps,
     check_together,
@@ -53,6 +52,7 @@ from mcastlab.spec.app import App
 from mcastlab.spec.benchmark import BenchmarkSettings
 from mcastlab.spec.catalog import load
 from mcastlab.spec.limits import MAX_TTL, check_retries
+from mcastlab.spec.modes import Mode
 from mcastlab.spec.pair_test import PairTest
 from mcastlab.spec.topology import Node, Topology
 from mcastlab.spec.traffic import Traffic

@@ -27,10 +27,10 @@ from mcastlab.experiment.bundle import make_bundle
 from mcastlab.experiment.running import run_batch
 from mcastlab.lab import new_seed
 from mcastlab.measure.recorder import Recorder
-from mcastlab.plan.model import MODES
 from mcastlab.report.check_words import faults
 from mcastlab.results import FILE_NAME, Results
 from mcastlab.results.folder import RunFolder, check_unused
+from mcastlab.spec.modes import MODES
 from mcastlab.system.environment import is_emulated_cpu
 
 # The shell's status for a file that it may not run, which says nothing of the program.

@@ -11,11 +11,18 @@ from mcastlab.forwarders.choice import (
     routers,
 )
 from mcastlab.plan import Plan
-from mcastlab.plan.model import MODES, TREES, TUNNELS
 from mcastlab.spec import units
 from mcastlab.spec.catalog import is_graph_file, load
 from mcastlab.spec.impairment import SETTINGS
-from mcastlab.spec.modes import DATAPATHS, OVERLAY_OPTIONS, ROUTING_OPTIONS, ROUTINGS
+from mcastlab.spec.modes import (
+    DATAPATHS,
+    MODES,
+    OVERLAY_OPTIONS,
+    ROUTING_OPTIONS,
+    ROUTINGS,
+    TREES,
+    TUNNELS,
+)
 from mcastlab.spec.topology import Topology
 from mcastlab.spec.variant import Variant, parse_variants
 

@@ -28,7 +28,6 @@ from mcastlab.forwarders.choice import (
     routers,
 )
 from mcastlab.plan import Plan
-from mcastlab.plan.model import MODES
 from mcastlab.plan.workload import (
     check_background,
     check_traffic,
@@ -36,7 +35,7 @@ from mcastlab.plan.workload import (
 from mcastlab.spec import limits, units
 from mcastlab.spec.catalog import load
 from mcastlab.spec.impairment import parse_settings
-from mcastlab.spec.modes import OVERLAY_OPTIONS
+from mcastlab.spec.modes import MODES, OVERLAY_OPTIONS
 from mcastlab.spec.origin import Place
 from mcastlab.spec.pair_test import PairTest
 from mcastlab.spec.profiles import load_profile

@@ -5,7 +5,7 @@ from functools import cache
 from importlib import import_module
 
 from mcastlab.forwarders.base import Forwarder
-from mcastlab.plan.model import Mode
+from mcastlab.spec.modes import Mode
 
 
 @cache

@@ -9,7 +9,8 @@ from pathlib import PurePosixPath
 from typing import Any, Protocol
 
 from mcastlab.errors import InputError
-from mcastlab.plan.model import Mode, Node, Plan
+from mcastlab.plan.model import Node, Plan
+from mcastlab.spec.modes import Mode
 
 # Each node has a /run of its own.
 CONFIG_FOLDER = "/run/mcastlab"

@@ -9,12 +9,12 @@ from mcastlab.plan.events import check_events, check_named_groups
 from mcastlab.plan.graph import Graph
 from mcastlab.plan.groups import check_group, check_groups
 from mcastlab.plan.metrics import link_metrics
-from mcastlab.plan.model import MODES, Mode, Node, Plan, is_ipv6
+from mcastlab.plan.model import Node, Plan, is_ipv6
 from mcastlab.plan.multicast import add_multicast_routes, place_rendezvous
 from mcastlab.plan.paths import stream_path
 from mcastlab.plan.routing import check_router_lines, check_routing, with_interfaces
 from mcastlab.plan.tree_rules import RULES
-from mcastlab.spec.modes import ROUTING_OPTIONS
+from mcastlab.spec.modes import MODES, ROUTING_OPTIONS, Mode
 from mcastlab.spec.topology import Topology
 
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from mcastlab.plan.model import Link, Routing
+from mcastlab.plan.model import Link
 from mcastlab.spec.limits import MAX_COST
+from mcastlab.spec.modes import Routing
 
 
 def _milliseconds(link: Link) -> float:

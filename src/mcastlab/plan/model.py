@@ -14,14 +14,7 @@ from mcastlab.spec.container import Container
 from mcastlab.spec.event import TimedEvent
 from mcastlab.spec.impairment import Impairment
 from mcastlab.spec.model import Model, unless_set
-from mcastlab.spec.modes import MODES as MODES
-from mcastlab.spec.modes import TREES as TREES
-from mcastlab.spec.modes import TUNNELS as TUNNELS
-from mcastlab.spec.modes import Datapath as Datapath
-from mcastlab.spec.modes import Mode as Mode
-from mcastlab.spec.modes import Routing as Routing
-from mcastlab.spec.modes import Tree as Tree
-from mcastlab.spec.modes import Tunnel as Tunnel
+from mcastlab.spec.modes import Datapath, Mode, Routing, Tree, Tunnel
 from mcastlab.spec.random_schedules import RandomSchedule
 from mcastlab.spec.topology import Role
 

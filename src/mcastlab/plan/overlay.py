@@ -6,11 +6,11 @@ from typing import Any
 
 from mcastlab.errors import InputError, Problems, choose
 from mcastlab.plan.graph import Graph
-from mcastlab.plan.model import TREES, TUNNELS, Node, Overlay, Path, Relay
+from mcastlab.plan.model import Node, Overlay, Path, Relay
 from mcastlab.plan.trees import below_root, function_name
 from mcastlab.spec import units
 from mcastlab.spec.limits import MAX_NODES, RECOVER_S
-from mcastlab.spec.modes import DATAPATHS, TREES_WITH_FANOUT
+from mcastlab.spec.modes import DATAPATHS, TREES, TREES_WITH_FANOUT, TUNNELS
 from mcastlab.spec.origin import Place
 from mcastlab.spec.topology import END_HOSTS
 from mcastlab.spec.trees import PlannedTree

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Mapping
 
 from mcastlab.plan import addressing
 from mcastlab.plan.graph import Graph
-from mcastlab.plan.model import Mode, Path, Plan
+from mcastlab.plan.model import Path, Plan
 from mcastlab.plan.multicast import add_multicast_routes
 from mcastlab.plan.overlay import is_one_tree, overlay_path
+from mcastlab.spec.modes import Mode
 
 
 def stream_path(

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from mcastlab.errors import InputError, InputWarning, Problems, choose, suggestion
 from mcastlab.plan.graph import Graph
-from mcastlab.plan.model import Node, Routing, Timers
+from mcastlab.plan.model import Node, Timers
 from mcastlab.spec import units
-from mcastlab.spec.modes import ROUTINGS
+from mcastlab.spec.modes import ROUTINGS, Routing
 from mcastlab.spec.topology import Topology
 
 _MAX_REROUTE_S, _MAX_SILENCE_S = 60, 120

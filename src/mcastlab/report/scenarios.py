@@ -8,11 +8,12 @@ from itertools import groupby
 from operator import attrgetter
 from typing import Generic, TypeVar, cast
 
-from mcastlab.plan.model import MODES, Plan
+from mcastlab.plan.model import Plan
 from mcastlab.report.conditions import UNIMPAIRED, Conditions, conditions_of, name_conditions
 from mcastlab.report.words import traffic_of
 from mcastlab.results import AnyTrial, PairTrial, Results, Trial, WatchedTrial
 from mcastlab.results.variants import variant_names
+from mcastlab.spec.modes import MODES
 
 T = TypeVar("T", bound=AnyTrial)
 

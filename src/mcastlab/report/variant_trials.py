@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from functools import cached_property
 
-from mcastlab.plan.model import MODES
 from mcastlab.report.cases import Case, Repeat, cases_of, paired_cases
 from mcastlab.report.costs import Cost
 from mcastlab.report.scenarios import scenarios, variant_ranks
 from mcastlab.report.words import traffic_of
 from mcastlab.results import Results, Trial, WatchedTrial
+from mcastlab.spec.modes import MODES
 
 _FEW_PACKETS = 20
 

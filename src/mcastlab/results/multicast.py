@@ -6,9 +6,9 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from mcastlab.plan.model import Datapath, Routing, Tunnel
 from mcastlab.results.parts import AnyTrial, Figures, PacingError, Reception, Spread
 from mcastlab.spec.model import Model
+from mcastlab.spec.modes import Datapath, Routing, Tunnel
 
 # Fewer lost packets in a row are as likely to be a lossy link's.
 OUTAGE_PACKETS = 3

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Self
 
-from mcastlab.plan.model import Mode
 from mcastlab.spec.impairment import Impairment
 from mcastlab.spec.model import Model, unless_set
+from mcastlab.spec.modes import Mode
 
 # The remarks that tell of something that the user named and the lab did not measure.
 UNMEASURED = (
