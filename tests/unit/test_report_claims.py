@@ -280,6 +280,15 @@ def test_the_thesiss_findings_follow_the_data():
     assert verdicts(thesis_trials()) == "ynynnynnyn?yyy"
 
 
+def test_a_finding_is_confirmed_only_in_the_cases_whose_bound_lies_under_its_limit():
+    trials = thesis_trials()
+    for trial in (trial for trial in trials if trial.topology == "tree_e"):
+        for receiver in trial.receivers:
+            receiver.sent = receiver.received = 1000
+    assert findings(trials)[2].verdict == "confirmed in 60 of 75 cases"
+    assert "under 0.30 % in each case. 15 of them have too few" in findings(trials)[2].ours
+
+
 def test_medians_off_the_line_refute_it_only_if_the_least_latencies_are_off_it_too():
     trials = thesis_trials()
     for trial in trials:

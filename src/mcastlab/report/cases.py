@@ -1,12 +1,15 @@
 """What a claim covers. A case is one network, under one set of conditions, with one traffic."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
+from typing import NamedTuple
 
-from mcastlab.report.estimates import Estimate, Quantity, show_value
+from mcastlab.report.counting import loss_range
+from mcastlab.report.estimates import LOSS, Estimate, Quantity, show_value
+from mcastlab.report.placements import placements
 from mcastlab.report.scenarios import Scenario, StreamSection, twins
 from mcastlab.report.words import listing, traffic_of
 from mcastlab.results import Trial, WatchedTrial
@@ -35,12 +38,16 @@ class Case:
     pps: float | None
     # Empty if it was never run.
     repeats: Sequence[Repeat]
+    # Where its topology is one of several samples: the number of that draw.
+    placement: int | None = None
 
     @classmethod
-    def of(cls, place: str, repeats: Sequence[Repeat]) -> "Case":
+    def of(cls, place: str, repeats: Sequence[Repeat], placement: int | None) -> "Case":
         trial = repeats[0][0]
         pps = None if isinstance(trial, WatchedTrial) else trial.intended_pps
-        return cls(trial.topology, place, traffic_of(trial), trial.payload_bytes, pps, repeats)
+        return cls(
+            trial.topology, place, traffic_of(trial), trial.payload_bytes, pps, repeats, placement
+        )
 
     @property
     def key(self) -> tuple[str, str]:
@@ -51,26 +58,33 @@ class Case:
     def trials(self) -> list[Trial]:
         return [trial for repeat in self.repeats for trial in repeat]
 
+    @property
+    def company(self) -> str:
+        """The same for the feeds or channels that ran together, and so share their noise."""
+        first = self.repeats[0][0]
+        return min([first.id, *first.together])
+
     def kept(self, quantity: Quantity) -> list[Repeat]:
         return [repeat for repeat in self.repeats if all(map(quantity.holds_in, repeat))]
 
 
 def _cases(
-    found: Iterable[Scenario], repeats_in: Callable[[StreamSection], Iterable[Repeat]]
+    found: Sequence[Scenario], repeats_in: Callable[[StreamSection], Iterable[Repeat]]
 ) -> list[Case]:
+    drawn = placements(found)
     return [
-        Case.of(scenario.title, repeats)
+        Case.of(scenario.title, repeats, drawn.get(scenario.topology))
         for scenario in found
         for section in scenario.sections
         if (repeats := list(repeats_in(section)))
     ]
 
 
-def cases_of(found: Iterable[Scenario], variant: str) -> list[Case]:
+def cases_of(found: Sequence[Scenario], variant: str) -> list[Case]:
     return _cases(found, lambda section: zip(section.variants.get(variant, [])))
 
 
-def paired_cases(found: Iterable[Scenario], base: str, other: str) -> list[Case]:
+def paired_cases(found: Sequence[Scenario], base: str, other: str) -> list[Case]:
     return _cases(found, lambda section: twins(section, base, other))
 
 
@@ -186,25 +200,89 @@ def range_words(trials: Sequence[Trial]) -> str:
     return f"{topology_words(trial.topology for trial in trials)}, with {and_list(traffic)}"
 
 
-def across(by_case: Iterable[Sequence[float]]) -> Estimate | None:
+class _Variance(NamedTuple):
+    """Of the sum of some cases' means."""
+
+    value: float
+    freedom: float
+
+
+def _between(groups: Iterable[Sequence[Estimate]]) -> _Variance | None:
+    """By the jackknife over groups of cases. For groups of one size that is Student's over them."""
+    totals = [(math.fsum(each.mean for each in group), len(group)) for group in groups]
+    if (count := len(totals)) < 2:
+        return None
+    cases = sum(size for _, size in totals)
+    mean = math.fsum(total for total, _ in totals) / cases
+    squares = sum(((total - size * mean) / (1 - size / cases)) ** 2 for total, size in totals)
+    return _Variance(squares * (count - 1) / count, count - 1)
+
+
+def _within(companies: Sequence[Sequence[Estimate]]) -> list[_Variance]:
+    """From the repeats, for each company. Empty unless most cases have some."""
+    estimates = [each for company in companies for each in company]
+    repeated = [
+        (each.error**2 * each.count, each.count) for each in estimates if each.error is not None
+    ]
+    if 2 * len(repeated) <= len(estimates):
+        return []
+    # A case with one trial is taken to vary as much as the most varying one.
+    widest, its_count = max(repeated)
+    return [
+        _Variance(
+            sum(math.sqrt(widest) if each.error is None else each.error for each in company) ** 2,
+            min(its_count if each.error is None else each.count for each in company) - 1,
+        )
+        for company in companies
+    ]
+
+
+def across(by_case: Iterable[Sequence[float]], cases: Sequence[Case] = ()) -> Estimate | None:
     """The mean of the cases' means, so that each case weighs the same however many trials it kept.
 
-    Where most cases have repeats, the interval comes from those (Welch and Satterthwaite). Otherwise
-    it comes from the spread of the cases, which holds their real differences too, and so errs wide.
+    Sampled placements add the spread between them, which their repeats do not shrink. The other
+    cases add that of their repeats (Welch and Satterthwaite). Where most have none, the interval
+    comes from the spread of the cases, which holds their real differences too, and so errs wide.
+    Without `cases`, each list of values is of an independent case.
     """
-    estimates = [estimate for values in by_case if (estimate := Estimate.of(values))]
-    means, count = [each.mean for each in estimates], sum(each.count for each in estimates)
-    repeated = [(each.error**2, each.count) for each in estimates if each.error is not None]
-    if 2 * len(repeated) <= len(estimates):
-        spread = Estimate.of(means)
-        return spread and replace(spread, count=count)
-    # A case with one trial is taken to vary as much as the most varying one.
-    widest = max((variance * trials, trials) for variance, trials in repeated)
-    parts = repeated + [widest] * (len(estimates) - len(repeated))
-    total = sum(variance for variance, _ in parts)
-    weights = sum(variance**2 / (trials - 1) for variance, trials in parts)
+    placed: dict[Hashable, list[Estimate]] = {}
+    fixed: dict[Hashable, list[Estimate]] = {}
+    for number, values in enumerate(by_case):
+        if not (estimate := Estimate.of(values)):
+            continue
+        if cases and cases[number].placement is not None:
+            placed.setdefault(cases[number].placement, []).append(estimate)
+        else:
+            fixed.setdefault(cases[number].company if cases else number, []).append(estimate)
+    groups = [*placed.values(), *fixed.values()]
+    if not (estimates := [each for group in groups for each in group]):
+        return None
+    mean, count = fmean(each.mean for each in estimates), sum(each.count for each in estimates)
+    parts = _within(list(fixed.values())) if len(placed) != 1 else []
+    spread = _between(placed.values() if parts else groups)
+    if not (parts := [*parts, spread] if spread else parts):
+        return Estimate(mean, count, None)
+    total = sum(part.value for part in parts)
+    weights = sum(part.value**2 / part.freedom for part in parts)
     freedom = round(total**2 / weights, 6) if weights else 1
-    return Estimate.around(fmean(means), count, math.sqrt(total) / len(estimates), freedom)
+    return Estimate.around(mean, count, math.sqrt(total) / len(estimates), freedom)
+
+
+def with_counted_loss(estimate: Estimate, cases: Sequence[Case], signs: Sequence[int]) -> Estimate:
+    """Widens a mean over cases of loss, or of a difference in it, to what their packets allow.
+
+    `signs` has 1 or -1 for each trial of a repeat. The distances to the ends of the cases' own
+    ranges add in squares, as in Newcombe's interval of a difference.
+    """
+    below, above, count = 0.0, 0.0, 0
+    for case in cases:
+        kept = [each for each in case.kept(LOSS) if len(LOSS.values(each)) == len(each)]
+        count += bool(kept)
+        for sign, trials in zip(signs, zip(*kept, strict=True), strict=False):
+            percent = fmean(LOSS.values(trials))
+            down, up = sorted(sign * (end - percent) for end in loss_range(percent, trials, None))
+            below, above = math.hypot(below, down), math.hypot(above, up)
+    return estimate.at_least(estimate.mean - below / count, estimate.mean + above / count)
 
 
 def worst_loss(trials: Iterable[Trial]) -> float:

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from mcastlab.report.benchmark_opening import lossless_rates
-from mcastlab.report.cases import Case, Coverage, across, flattened, span
+from mcastlab.report.cases import Case, Coverage, across, flattened, span, worst_loss
 from mcastlab.report.costs import Cost, show_latency
+from mcastlab.report.counting import packets_owed
 from mcastlab.report.estimates import (
     CONTROL_KBPS,
     CPU,
@@ -13,7 +14,6 @@ from mcastlab.report.estimates import (
     MOST_STRESS,
     MOST_STRETCH,
     WORST_OUTAGE,
-    packets_owed,
     show_value,
 )
 from mcastlab.report.load_effects import latency_fall, loss_onset
@@ -91,7 +91,7 @@ def _control(variant: str, cases: Sequence[Case]) -> Iterator[str]:
         if all(trial.id < other for trial in case.trials[:1] for other in trial.together)
     ]
     coverage = Coverage(cases, CONTROL_KBPS)
-    kbps = across(CONTROL_KBPS.values(case.trials) for case in cases)
+    kbps = across((CONTROL_KBPS.values(case.trials) for case in cases), cases)
     if kbps and coverage.is_enough:
         yield sentence(
             f"{variant} sent {kbps.within(0).show('kbit/s')} of control traffic{_in_valid(cases)}."
@@ -152,7 +152,7 @@ def _delivery(variant: str, cases: Sequence[Case]) -> Iterator[str]:
 def _loss_cost(base: str, other: str, cases: Sequence[Case]) -> Iterator[str]:
     cost = Cost(cases, LOSS)
     difference = cost.difference
-    if difference and difference.margin:
+    if difference and difference.margin and worst_loss(flattened(cost.coverage.kept)):
         yield (
             f"Against {base}, {other} changed loss by "
             f"{difference.show('percentage points', signed=True)}, in {cost.coverage.share('pairs')}."

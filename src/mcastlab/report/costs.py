@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 
-from mcastlab.report.cases import MANY_US, Case, Coverage, Repeat, across
-from mcastlab.report.estimates import MEDIAN, Estimate, Quantity
+from mcastlab.report.cases import MANY_US, Case, Coverage, Repeat, across, with_counted_loss
+from mcastlab.report.estimates import LOSS, MEDIAN, Estimate, Quantity
 
 
 def _mapped(estimate: Estimate, convert: Callable[[float], float]) -> Estimate:
@@ -24,13 +24,6 @@ def show_latency(estimate: Estimate, *, signed: bool = False) -> str:
 def negated(estimate: Estimate) -> Estimate:
     flipped = _mapped(estimate, lambda value: -value)
     return replace(flipped, low=flipped.high, high=flipped.low)
-
-
-def excludes(estimate: Estimate, value: float) -> bool:
-    """Whether the interval leaves the value out. One trial has only its mean to go by."""
-    if estimate.low is None or estimate.high is None:
-        return estimate.mean != value
-    return not estimate.low <= value <= estimate.high
 
 
 @dataclass(frozen=True)
@@ -69,7 +62,7 @@ class Cost:
 
     @cached_property
     def _by_case(self) -> list[list[tuple[float, float]]]:
-        return [found for case in self.cases if (found := self.figures(case.kept(self.quantity)))]
+        return [self.figures(case.kept(self.quantity)) for case in self.cases]
 
     @cached_property
     def _logs(self) -> list[list[float]]:
@@ -80,20 +73,36 @@ class Cost:
 
     @cached_property
     def difference(self) -> Estimate | None:
-        """`None` where too few pairs are valid."""
-        if not self.coverage.is_enough:
+        """`None` where too few pairs are valid.
+
+        A timing's verdict follows from the factor. A difference whose interval would tell another
+        verdict has none.
+        """
+        changes = ([other - base for base, other in case] for case in self._by_case)
+        if not (self.coverage.is_enough and (mean := across(changes, self.cases))):
             return None
-        return across([other - base for base, other in case] for case in self._by_case)
+        difference = replace(mean, neutral=0)
+        if self.quantity is LOSS:
+            return with_counted_loss(difference, self.cases, (-1, 1)).within(-100, 100)
+        if self.factor and self.factor.direction != difference.direction:
+            return replace(difference, error=None, low=None, high=None)
+        return difference
 
     @cached_property
     def factor(self) -> Estimate | None:
         """The geometric mean. `None` where too few pairs are valid."""
-        logs = across(self._logs) if self.coverage.is_enough else None
-        return logs and _mapped(logs, math.exp)
+        logs = across(self._logs, self.cases) if self.coverage.is_enough else None
+        return logs and replace(_mapped(logs, math.exp), neutral=1)
+
+    @property
+    def needs_factor(self) -> bool:
+        """Whether only the factor has an interval, so that a verdict has to show the factor."""
+        factor, difference = self.factor, self.difference
+        return bool(factor and factor.margin and difference and difference.margin is None)
 
     @property
     def factors_by_case(self) -> list[float]:
-        return [math.exp(fmean(logs)) for logs in self._logs]
+        return [math.exp(fmean(logs)) for logs in self._logs if logs]
 
     @property
     def factors_set_aside(self) -> list[float]:

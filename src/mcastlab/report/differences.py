@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from statistics import stdev
 
 from mcastlab.report.cases import is_enough
+from mcastlab.report.clumping import Clumping
+from mcastlab.report.counting import independent_packets
 from mcastlab.report.estimates import (
     CONTROL,
     CPU,
@@ -63,16 +65,14 @@ class Difference:
         return abs(self.means[1] - self.means[0]) > self.noise + _ROUNDING
 
 
-def _loss_error(trials: Sequence[Trial], receiver: str) -> float:
+def _loss_error(trials: Sequence[Trial], receiver: str, percent: float) -> float:
     """The standard error of a loss, in percent."""
-    heard = [trial.receiver(receiver) for trial in trials]
-    sent, lost, periods = (
-        sum(getattr(receiver, name) for receiver in heard)
-        for name in ("sent", "lost", "loss_periods")
-    )
-    share, burst = max(1, min(lost, sent - 1)) / sent, lost / periods if 0 < lost < sent else 1
-    # The variance of a two-state chain whose runs of losses have that mean length.
-    return 100 * math.sqrt(share * (1 - share) * max(1, 2 * burst * (1 - share) - 1) / sent)
+    clumping = Clumping.of(trials, receiver)
+    packets = independent_packets(trials, receiver, clumping)
+    # Seeing no loss, or nothing but loss, does not make that certain.
+    least = min(0.5, 1 / packets)
+    share = min(max(least, clumping.by_chance * percent / 100), 1 - least)
+    return 100 * math.sqrt(share * (1 - share) / packets)
 
 
 def _latency_error(trials: Sequence[Trial], receiver: str, mean: float) -> float:
@@ -113,7 +113,9 @@ def _noise(
     means = [(side, estimate.mean) for side, estimate in zip(sides, estimates, strict=True)]
     counting = 0.0
     if quantity is LOSS:
-        counting = certain * math.hypot(*(_loss_error(side, receiver) for side in sides))
+        counting = certain * math.hypot(
+            *(_loss_error(side, receiver, mean) for side, mean in means)
+        )
     elif quantity is CONTROL:
         counting = certain * math.hypot(*(_control_error(side, mean) for side, mean in means))
     if all(estimate.error is not None for estimate in estimates):

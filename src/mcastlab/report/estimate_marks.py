@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from mcastlab.report.charts import Look, Scale, Series, Spans, heights, known, scale_of
-from mcastlab.report.estimates import LOSS, Estimate, Quantity
+from mcastlab.report.estimates import LOSS, Quantity
 from mcastlab.results import Trial
 
 # Losses that span more than this ratio get a logarithmic axis.
@@ -23,21 +23,9 @@ class Line(NamedTuple):
     is_joined: bool = True
 
 
-def _estimate(quantity: Quantity, trials: Sequence[Trial], receiver: str | None) -> Estimate | None:
-    samples: dict[str, list[Trial]] = {}
-    for trial in trials:
-        samples.setdefault(trial.topology, []).append(trial)
-    if len(samples) in (1, len(trials)):
-        return quantity.estimate(trials, receiver)
-    # Repeats on one sample of receivers say nothing of another, so each sample counts once.
-    each = (quantity.estimate(sample, receiver) for sample in samples.values())
-    overall = Estimate.of([estimate.mean for estimate in each if estimate])
-    return overall and overall.within(0)
-
-
 def marks_of(line: Line, quantity: Quantity, receiver: str | None) -> Iterator[Series | Spans]:
     """Means of valid trials, with their intervals. The other trials stand apart, hollow."""
-    found = [(place, _estimate(quantity, trials, receiver)) for place, trials in line.points]
+    found = [(place, quantity.estimate(trials, receiver)) for place, trials in line.points]
     means = known(estimate.mean if estimate else None for _, estimate in found)
     places = [place for place, _ in found]
     yield Series(line.look, places, means, "line" if line.is_joined else "points")

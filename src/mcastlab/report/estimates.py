@@ -16,13 +16,23 @@ from dataclasses import dataclass, replace
 from statistics import NormalDist, fmean
 from typing import Any
 
+from mcastlab.report.clumping import chosen_receivers
+from mcastlab.report.counting import (
+    Range,
+    Tally,
+    chances_of_loss,
+    is_left_to_chance,
+    loss_range,
+    no_loss_bound,
+)
 from mcastlab.results import Receiver, Trial
 
 BOUND_ASSUMES = (
-    "Where no packet was lost, “under” gives the exact one-sided 95 % bound. It assumes that packets "
-    "are lost independently, so it does not rule out a rare burst."
+    "Where no packet was lost, “under” gives the exact one-sided 95 % bound. It allows for the "
+    "links' bursts and for churn, and otherwise assumes that packets are lost independently."
 )
 _ROUNDING = 1e-9
+_MOST_FURTHER_DIGITS = 6
 # Student's t for 1 to 4 degrees of freedom, where the series below is too rough.
 _SMALL_T = {0.95: (12.706, 4.303, 3.182, 2.776), 0.99: (63.657, 9.925, 5.841, 4.604)}
 
@@ -55,6 +65,8 @@ class Estimate:
     high: float | None = None
     # No packet was lost, so `high` is all that is known. See `BOUND_ASSUMES`.
     is_bound: bool = False
+    # For a comparison: the value that means no change, 0 for a difference and 1 for a factor.
+    neutral: float | None = None
 
     @classmethod
     def of(cls, values: Sequence[float]) -> "Estimate | None":
@@ -73,9 +85,8 @@ class Estimate:
         return cls(mean, count, error, mean - margin, mean + margin)
 
     @classmethod
-    def of_no_loss(cls, packets: int, count: int = 1) -> "Estimate":
-        """The exact one-sided bound, in percent: 0 of 200 is under 1.5."""
-        high = -100 * math.expm1(math.log(0.05) / packets)
+    def of_no_loss(cls, chances: float, count: int = 1) -> "Estimate":
+        high = no_loss_bound(chances)
         return cls(0.0, count, 0.0 if count > 1 else None, 0.0, high, is_bound=True)
 
     @property
@@ -84,6 +95,25 @@ class Estimate:
         if self.low is None or self.high is None:
             return None
         return max(self.mean - self.low, self.high - self.mean)
+
+    @property
+    def direction(self) -> int:
+        """A comparison's verdict: 1 for higher, -1 for lower, and 0 for no clear change.
+
+        Without an interval there is only the mean to go by.
+        """
+        if self.low is None or self.high is None:
+            return self._side_of(self.mean, self.mean)
+        return self._side_of(self.low, self.high)
+
+    def _side_of(self, low: float, high: float) -> int:
+        return 0 if self.neutral is None else (low > self.neutral) - (high < self.neutral)
+
+    def at_least(self, low: float, high: float) -> "Estimate":
+        """Widens the interval, if there is one, to take in that range."""
+        if self.low is None or self.high is None:
+            return self
+        return replace(self, low=min(self.low, low), high=max(self.high, high))
 
     def within(self, least: float, most: float = math.inf) -> "Estimate":
         """Cuts off the part of the interval that the quantity cannot reach."""
@@ -107,8 +137,16 @@ class Estimate:
             # Some loss is never rounded to none. A difference may be, if it is tiny beside its margin.
             least = _decimals(self.mean, 1)
             decimals = max(decimals, min(least, decimals + 1) if signed else least)
+        is_even = math.isclose(self.mean - self.low, self.high - self.mean, rel_tol=1e-6)
+        # Rounding must not make the interval tell another verdict.
+        fewest = decimals
+        for decimals in range(fewest, fewest + _MOST_FURTHER_DIGITS + 1):
+            middle, half = round(self.mean, decimals), round(margin, decimals)
+            ends = (middle - half, middle + half) if is_even else (self.low, self.high)
+            if self._side_of(*(round(end, decimals) for end in ends)) == self.direction:
+                break
         mean = _fixed(self.mean, decimals, sign)
-        if math.isclose(self.mean - self.low, self.high - self.mean, rel_tol=1e-6):
+        if is_even:
             return f"{mean} ± {_fixed(margin, decimals)}{unit}"
         low, high = (_fixed(end, decimals, sign) for end in (self.low, self.high))
         return f"{mean} ({low} to {high}){unit}"
@@ -147,6 +185,8 @@ class Quantity:
     read: Callable[[Receiver], float | None] = lambda _: None
     # Set in place of `read`, for a figure of the whole network.
     of_trial: Callable[[Trial], float | None] | None = None
+    # What its interval takes in however well the repeats agree, by their mean, trials and receiver.
+    least_range: Callable[[float, Sequence[Trial], str | None], Range] | None = None
 
     @property
     def title(self) -> str:
@@ -160,7 +200,7 @@ class Quantity:
         """In one trial, valid or not."""
         if self.of_trial:
             return self.of_trial(trial)
-        found = map(self.read, _chosen(trial, receiver))
+        found = map(self.read, chosen_receivers(trial, receiver))
         known = [value for value in found if value is not None]
         return fmean(known) if known else None
 
@@ -172,54 +212,52 @@ class Quantity:
         return [value for value in found if value is not None]
 
     def estimate(self, trials: Iterable[Trial], receiver: str | None = None) -> Estimate | None:
-        """Over trials that repeat each other."""
-        values = self.values(trials, receiver)
-        estimate = Estimate.of(values)
-        return estimate.within(0) if estimate and min(values) >= 0 else estimate
+        """Over trials that repeat each other. Of several samples of a network, each counts once."""
+        samples: dict[str, list[float]] = {}
+        counted = []
+        for trial in trials:
+            values = samples.setdefault(trial.topology, [])
+            if self.holds_in(trial) and (value := self.value(trial, receiver)) is not None:
+                values.append(value)
+                counted.append(trial)
+        units = [value for values in samples.values() for value in values]
+        if len(samples) > 1:
+            units = [fmean(values) for values in samples.values() if values]
+        if not (estimate := Estimate.of(units)):
+            return None
+        estimate = self._widened(replace(estimate, count=len(counted)), counted, receiver)
+        return estimate.within(0) if min(units) >= 0 else estimate
+
+    def _widened(self, estimate: Estimate, trials: list[Trial], receiver: str | None) -> Estimate:
+        if self.least_range is None or estimate.margin is None:
+            return estimate
+        return estimate.at_least(*self.least_range(estimate.mean, trials, receiver))
 
     def show(self, estimate: Estimate | None) -> str:
         """With its unit. Under a heading that has the unit, use `estimate.show()`."""
         return estimate.show(self.unit) if estimate else "n/a"
 
 
-def _chosen(trial: Trial, receiver: str | None) -> list[Receiver]:
-    return [each for each in trial.receivers if receiver in (None, each.name)]
-
-
-def packets_owed(trials: Iterable[Trial], receiver: str | None = None) -> int:
-    """Each packet counts once, however many receivers it was for: they share links, and so losses."""
-    return sum(max((each.sent for each in _chosen(trial, receiver)), default=0) for trial in trials)
-
-
 class _Loss(Quantity):
     def value(self, trial: Trial, receiver: str | None = None) -> float | None:
         """Of all packets owed, so a receiver that was a member for a moment weighs little."""
-        chosen = _chosen(trial, receiver)
+        chosen = chosen_receivers(trial, receiver)
         sent = sum(each.sent for each in chosen)
         return 100 * sum(each.lost for each in chosen) / sent if sent else None
 
-    def estimate(self, trials: Iterable[Trial], receiver: str | None = None) -> Estimate | None:
-        valid = [trial for trial in trials if self.holds_in(trial)]
-        if not (estimate := super().estimate(valid, receiver)):
-            return None
-        packets = packets_owed(valid, receiver)
-        if not estimate.mean:
-            return Estimate.of_no_loss(packets, estimate.count)
-        if estimate.low is None or estimate.high is None:
-            return estimate
-        # A few trials may lose the same number by chance, which does not make that number certain.
-        low, high = _wilson(estimate.mean / 100, packets)
-        widened = replace(
-            estimate, low=min(estimate.low, 100 * low), high=max(estimate.high, 100 * high)
-        )
-        return widened.within(0, 100)
+    def _widened(self, estimate: Estimate, trials: list[Trial], receiver: str | None) -> Estimate:
+        if estimate.mean:
+            return super()._widened(estimate, trials, receiver).within(0, 100)
+        return Estimate.of_no_loss(chances_of_loss(trials, receiver), estimate.count)
 
 
-def _wilson(share: float, packets: int) -> tuple[float, float]:
-    """Wilson's 95 % interval of a share of independent packets."""
-    weight = NormalDist().inv_cdf(0.975) ** 2 / packets
-    half = math.sqrt(weight * share * (1 - share) + weight**2 / 4)
-    return (share + weight / 2 - half) / (1 + weight), (share + weight / 2 + half) / (1 + weight)
+def _goodput_range(mbps: float, trials: Sequence[Trial], receiver: str | None) -> Range:
+    """What is delivered is as uncertain as what is lost at random."""
+    loss = LOSS.estimate(trials, receiver) if is_left_to_chance(trials, receiver) else None
+    if not loss or loss.low is None or loss.high is None or loss.mean >= 100:
+        return mbps, mbps
+    per_percent = mbps / (100 - loss.mean)
+    return per_percent * (100 - loss.high), per_percent * (100 - loss.low)
 
 
 def _field(path: str) -> Callable[[object], float | None]:
@@ -242,8 +280,8 @@ def _timing(name: str, label: str, path: str = "") -> Quantity:
     return _at_receiver(name, label, "µs", path, timing=True)
 
 
-def _count(name: str, label: str, path: str = "") -> Quantity:
-    return _at_receiver(name, label, "", path, timing=False)
+def _count(name: str, label: str, path: str = "", tally: Tally | None = None) -> Quantity:
+    return replace(_at_receiver(name, label, "", path, timing=False), least_range=tally)
 
 
 def _in_trial(name: str, label: str, unit: str, path: str = "", *, timing: bool) -> Quantity:
@@ -256,6 +294,7 @@ def _over(
     unit: str,
     combine: Callable[[list[float]], float],
     read: Callable[[Trial], Iterable[float | None]],
+    tally: Tally | None = None,
 ) -> Quantity:
     """A count of the whole trial, made of those of its links, receivers or hosts."""
 
@@ -263,7 +302,12 @@ def _over(
         known = [value for value in read(trial) if value is not None]
         return combine(known) if known else None
 
-    return Quantity(name, label, unit, False, of_trial=of_trial)
+    return Quantity(name, label, unit, False, of_trial=of_trial, least_range=tally)
+
+
+def _of_recovery(name: str, label: str) -> Quantity:
+    read = _field(f"overlay.recovery.{name}")
+    return Quantity(name, label, "", False, of_trial=read, least_range=_LOST_PACKETS)
 
 
 def _copies(trial: Trial) -> list[int]:
@@ -274,13 +318,24 @@ def _stretches(trial: Trial) -> list[float | None]:
     return [receiver.delay_stretch for receiver in trial.receivers]
 
 
-LOSS = _Loss("loss_percent", "Loss", "%", False, lambda each: each.loss and 100 * each.loss)
+_LOSSES, _LOST_PACKETS, _LOST_TIME = Tally("occurrences"), Tally("packets"), Tally("seconds")
+_DAMAGE = Tally("occurrences", ["corrupt"])
+
+LOSS = _Loss(
+    "loss_percent",
+    "Loss",
+    "%",
+    False,
+    lambda each: each.loss and 100 * each.loss,
+    least_range=loss_range,
+)
 GOODPUT = Quantity(
     "goodput_mbps",
     "Delivered",
     "Mbit/s",
     False,
     lambda receiver: receiver.goodput_bps and receiver.goodput_bps / 1e6,
+    least_range=_goodput_range,
 )
 MEDIAN = _timing("latency_p50_us", "Median latency", "latency_us.p50")
 TRIMMED = _timing(
@@ -290,9 +345,18 @@ TAIL = _timing("latency_p99_us", "p99 latency", "latency_us.p99")
 JITTER = _timing("jitter_mean_us", "Jitter")
 STRESS = _count("link_stress", "Link stress")
 STRETCH = _count("delay_stretch", "Delay stretch")
-LONGEST_OUTAGE = _at_receiver("longest_outage_s", "Longest outage", "s", timing=False)
+LONGEST_OUTAGE = Quantity(
+    "longest_outage_s",
+    "Longest outage",
+    "s",
+    False,
+    _field("longest_outage_s"),
+    least_range=_LOST_TIME,
+)
 # These two are known only in a trial with events.
-OUTAGE = _at_receiver("outage_s", "Outages together", "s", timing=False)
+OUTAGE = Quantity(
+    "outage_s", "Outages together", "s", False, _field("outage_s"), least_range=_LOST_TIME
+)
 REPAIR = _at_receiver("repair_s", "Repair", "s", timing=False)
 
 CPU = _in_trial("cpu_per_packet_us", "CPU time per packet", "µs", "cpu.per_packet_us", timing=True)
@@ -328,6 +392,7 @@ WORST_OUTAGE = _over(
     "s",
     max,
     lambda trial: (receiver.longest_outage_s for receiver in trial.receivers),
+    _LOST_TIME,
 )
 UNWANTED = _over(
     "unwanted_total",
@@ -355,18 +420,18 @@ OF_RECEIVERS = (
     _timing("rtp_jitter_mean_us", "RTP jitter", "rtp.jitter_mean_us"),
     _at_receiver("ts_delay_factor_ms", "Delay factor", "ms", "ts.delay_factor_ms", timing=True),
     _count("late", "Late packets"),
-    _count("duplicates", "Duplicates"),
-    _count("reordered", "Reordered packets"),
-    _count("corrupt", "Corrupt packets"),
-    _count("checksum_errors", "Checksum errors"),
+    _count("duplicates", "Duplicates", tally=Tally("occurrences", ["duplicate"])),
+    _count("reordered", "Reordered packets", tally=Tally("occurrences", ["reorder", "jitter_s"])),
+    _count("corrupt", "Corrupt packets", tally=_DAMAGE),
+    _count("checksum_errors", "Checksum errors", tally=_DAMAGE),
     _count("receiver_drops", "Drops at the receiver's socket"),
-    _count("loss_periods", "Runs of lost packets"),
-    _count("longest_loss_period", "Longest run of lost packets"),
-    _count("join_lost", "Packets missed while joining"),
-    _count("lost_on_all", "Packets lost on all feeds"),
+    _count("loss_periods", "Runs of lost packets", tally=_LOSSES),
+    _count("longest_loss_period", "Longest run of lost packets", tally=_LOST_PACKETS),
+    _count("join_lost", "Packets missed while joining", tally=_LOST_PACKETS),
+    _count("lost_on_all", "Packets lost on all feeds", tally=_LOST_PACKETS),
     _count("unwanted", "Unwanted packets"),
-    _count("rtp_lost", "RTP packets lost", "rtp.lost"),
-    _count("ts_continuity_errors", "Continuity errors", "ts.continuity_errors"),
+    _count("rtp_lost", "RTP packets lost", "rtp.lost", _LOST_PACKETS),
+    _count("ts_continuity_errors", "Continuity errors", "ts.continuity_errors", _LOSSES),
     _count("ts_media_loss_rate", "Media loss per second", "ts.media_loss_rate"),
 )
 OF_TRIALS = (
@@ -374,9 +439,7 @@ OF_TRIALS = (
     *(MOST_STRESS, MEAN_STRETCH, MOST_STRETCH, WORST_OUTAGE, UNWANTED),
     _in_trial("offered_pps", "Offered rate", "packets/s", timing=False),
     _in_trial("convergence_s", "First probe everywhere after", "s", timing=True),
-    _in_trial("resent", "Datagrams resent", "", "overlay.recovery.resent", timing=False),
-    _in_trial("recovered", "Datagrams recovered", "", "overlay.recovery.recovered", timing=False),
-    _in_trial(
-        "unrecovered", "Datagrams given up", "", "overlay.recovery.unrecovered", timing=False
-    ),
+    _of_recovery("resent", "Datagrams resent"),
+    _of_recovery("recovered", "Datagrams recovered"),
+    _of_recovery("unrecovered", "Datagrams given up"),
 )

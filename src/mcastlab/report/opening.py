@@ -12,13 +12,13 @@ from mcastlab.report.cases import (
     topology_words,
     worst_loss,
 )
-from mcastlab.report.costs import Cost, excludes, negated, show_latency
+from mcastlab.report.costs import Cost, negated, show_latency
+from mcastlab.report.counting import packets_owed
 from mcastlab.report.estimates import (
     LOSS,
     MEDIAN,
     WORST_OUTAGE,
     Quantity,
-    packets_owed,
 )
 from mcastlab.report.variant_table import (
     MOST_NAMED,
@@ -37,11 +37,14 @@ def _change(variant: str, cost: Cost, base: str = "") -> str:
     coverage, difference = cost.coverage, cost.difference
     if not difference:
         return f"{TOO_FEW} with {variant}"
-    if cost.factor and is_many_times(cost) and excludes(cost.factor, 1):
-        words, link = f"{cost.factor.show('times')} as high", "as"
-    elif not excludes(difference, 0):
-        words, link = f"not clearly different ({show_latency(difference, signed=True)})", "than"
-    elif difference.mean > 0:
+    factor = cost.factor
+    if not (factor or difference).direction:
+        shown = factor.show("times") if factor and cost.needs_factor else None
+        words = f"not clearly different ({shown or show_latency(difference, signed=True)})"
+        link = "than"
+    elif factor and (is_many_times(cost) or cost.needs_factor):
+        words, link = f"{factor.show('times')} as high", "as"
+    elif difference.direction > 0:
         words, link = f"{show_latency(difference)} higher", "than"
     else:
         words, link = f"{show_latency(negated(difference))} lower", "than"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from mcastlab.report.cases import (
     TOO_FEW,
@@ -12,9 +13,11 @@ from mcastlab.report.cases import (
     cases_of,
     flattened,
     paired_cases,
+    with_counted_loss,
     worst_loss,
 )
-from mcastlab.report.costs import Cost, excludes
+from mcastlab.report.costs import Cost
+from mcastlab.report.counting import loss_range
 from mcastlab.report.estimates import LOSS, MEDIAN, Estimate, Quantity, show_value
 from mcastlab.report.scenarios import scenarios, variant_ranks, variants_of
 from mcastlab.report.verdicts import Claim
@@ -112,13 +115,32 @@ def _high(estimate: Estimate) -> float:
     return estimate.high or 0
 
 
-def _loses_under(cases: Cases, limit: float) -> Claim:
-    def figures() -> str:
-        short = sum(_high(bound) > 100 * limit for bound in _bounds(cases))
-        caveat = f" {short} of them have too few packets to rule out {show_share(limit)}."
-        return _loss_figures(cases) + (caveat if short else "")
+def _rules_out(limit: float, case: Case) -> bool:
+    """Whether the case has packets enough to put each receiver's loss under the limit."""
+    trials = flattened(case.kept(LOSS))
+    names = {receiver.name for trial in trials for receiver in trial.receivers}
+    return all(
+        max(_high(loss), loss_range(loss.mean, trials, name)[1]) < 100 * limit
+        for name in names
+        if (loss := LOSS.estimate(trials, name))
+    )
 
-    return Claim(cases, LOSS, lambda some: _worst(some) < limit, figures, final=False)
+
+def _loss_against(cases: Cases, limit: float) -> str:
+    short = sum(not _rules_out(limit, case) for case in cases) if _worst(cases) < limit else 0
+    caveat = f" {short} of them have too few packets to rule out {show_share(limit)}."
+    return _loss_figures(cases) + (caveat if short else "")
+
+
+def _loses_under(cases: Cases, limit: float) -> Claim:
+    return Claim(
+        cases,
+        LOSS,
+        lambda some: _worst(some) < limit,
+        lambda: _loss_against(cases, limit),
+        final=False,
+        can_confirm=partial(_rules_out, limit),
+    )
 
 
 def _loss_reaches(cases: Cases, least: float) -> Claim:
@@ -136,10 +158,12 @@ def _is_acceptable(cases: Cases) -> Claim:
         MEDIAN,
         lambda some: _worst(some) < _ACCEPTABLE_LOSS and slowest_us(some) < _ACCEPTABLE_US,
         lambda: (
-            f"{_loss_figures(cases)} Median latency up to {show_value(slowest_us(cases), 'µs')}. "
+            f"{_loss_against(cases, _ACCEPTABLE_LOSS)} "
+            f"Median latency up to {show_value(slowest_us(cases), 'µs')}. "
             "We take under 1 % and 10 ms as acceptable."
         ),
         final=False,
+        can_confirm=partial(_rules_out, _ACCEPTABLE_LOSS),
     )
 
 
@@ -154,7 +178,7 @@ def _is_slower(native: Trial, overlay: Trial) -> bool:
 def _overlay_is_slower(cases: Cases) -> Claim:
     def holds(some: Cases) -> bool:
         pairs, factor = _kept(some, MEDIAN), Cost(some).factor
-        is_clear = bool(factor and factor.mean > 1 and excludes(factor, 1))
+        is_clear = bool(factor and factor.direction > 0)
         return is_clear and _count(pairs, _is_slower) >= _MOST * len(pairs)
 
     def figures() -> str:
@@ -172,7 +196,7 @@ def _loses_more(native: Trial, overlay: Trial) -> bool:
 def _overlay_loses_more(cases: Cases) -> Claim:
     def holds(some: Cases) -> bool:
         pairs, more = _kept(some, LOSS), Cost(some, LOSS).difference
-        is_clear = bool(more and more.mean > 0 and excludes(more, 0))
+        is_clear = bool(more and more.direction > 0)
         return is_clear and _count(pairs, _loses_more) >= (1 - _MOST) * len(pairs)
 
     def figures() -> str:
@@ -206,8 +230,10 @@ def _native_is_better(cases: Cases) -> Claim:
 
 def _loss_is_higher(higher: Cases, lower: Cases, words: tuple[str, str]) -> Claim:
     def mean_loss(side: Cases) -> Estimate | None:
-        estimate = across(LOSS.values(case.trials) for case in side)
-        return estimate.within(0, 100) if estimate and Coverage(side, LOSS).is_enough else None
+        estimate = across((LOSS.values(case.trials) for case in side), side)
+        if not (estimate and Coverage(side, LOSS).is_enough):
+            return None
+        return with_counted_loss(estimate, side, [1]).within(0, 100)
 
     def holds(some: Cases) -> bool | None:
         one, other = (
@@ -220,7 +246,8 @@ def _loss_is_higher(higher: Cases, lower: Cases, words: tuple[str, str]) -> Clai
     def side_words(side: Cases) -> str:
         if not (estimate := mean_loss(side)):
             return TOO_FEW
-        return LOSS.show(estimate) if estimate.mean else "none"
+        is_bound = not estimate.mean and estimate.high is not None
+        return LOSS.show(replace(estimate, is_bound=is_bound))
 
     def figures() -> str:
         if not _worst([*higher, *lower]):

@@ -113,7 +113,7 @@ def _cost_cell(cost: Cost | None) -> Cell:
         return Cell(TOO_FEW)
     share = f"in {cost.coverage.share('pairs')}" if cost.coverage.set_aside else ""
     difference = show_latency(cost.difference, signed=True)
-    if cost.factor and is_many_times(cost):
+    if cost.factor and (is_many_times(cost) or cost.needs_factor):
         return Cell(cost.factor.show("times"), ", ".join(filter(None, [difference, share])))
     return Cell(difference, share)
 
@@ -170,9 +170,18 @@ def table_caption(run: VariantTrials, columns: dict[str, dict[str, Cell]]) -> st
         )
         if any(cost.difference for cost in run.latency_costs.values()):
             said.append("A difference is the mean over them, and a factor the geometric mean.")
-    if has_repeats:
+    drawn = {case.placement for cases in run.cases.values() for case in cases} - {None}
+    if len(drawn) > 1:
+        said.append(
+            f"Intervals are at 95 %. In one over cases, each of the {len(drawn):,} sampled "
+            "placements counts once, however often it was repeated."
+        )
+    elif has_repeats:
         said.append("Intervals are at 95 %, over trials.")
-    elif any(cost.difference and cost.difference.margin for cost in run.latency_costs.values()):
+    elif any(
+        cost.needs_factor or (cost.difference and cost.difference.margin)
+        for cost in run.latency_costs.values()
+    ):
         said.append(
             "No case was repeated, so the 95 % intervals come from the spread of the cases."
         )

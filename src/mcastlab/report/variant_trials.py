@@ -63,7 +63,7 @@ class VariantTrials:
                 if all(group in side for side in sides):
                     by_group.setdefault(group, []).append(tuple(side[group] for side in sides))
         for group, repeats in by_group.items():
-            yield Case.of(f"{case.place}, channel {group}", repeats)
+            yield Case.of(f"{case.place}, channel {group}", repeats, case.placement)
 
     def _channels_beside(self, trial: Trial) -> dict[str, Trial]:
         found = (self._channels[other] for other in trial.together if other in self._channels)

@@ -30,12 +30,18 @@ class Claim:
     figures: Callable[[], str]
     # The outcome that no further case could overturn: one loss refutes "it never loses".
     final: bool | None = None
+    # Whether a case's interval is narrow enough to bear the statement out.
+    can_confirm: Callable[[Case], bool] = lambda case: True
 
     def verdict(self) -> str:
         coverage = Coverage(self.cases, self.quantity)
         outcome = self.holds(self.cases) if coverage.is_enough else None
         if outcome is None:
             return TOO_FEW
+        if outcome and not all(map(self.can_confirm, coverage.measured)):
+            telling, total = sum(map(self.can_confirm, coverage.measured)), len(self.cases)
+            is_told = is_enough(telling, total)
+            return f"confirmed in {telling} of {total} cases" if is_told else TOO_FEW
         word = "confirmed" if outcome else "not confirmed"
         if coverage.is_complete or outcome == self.final:
             return word

@@ -1,0 +1,201 @@
+"""How many packets are lost at a time, by what the links were set to and by what was seen.
+
+Losses that come in clumps tell less than as many single ones. A clump's size is given as the mean
+length of a burst in Gilbert's model, so 1 stands for independent losses.
+"""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+from mcastlab.results import Receiver, Trial
+from mcastlab.spec.impairment import Impairment
+
+# The settings that lose packets at random.
+LOSING = ("loss", "corrupt")
+# Outages that begin this close to the same time in every repeat are taken for the same one.
+_SAME_TIME_S = 0.1
+# Fewer outages than this do not show how long the next may be.
+_TELLING_OUTAGES = 5
+# Independent losses seldom show a larger dispersion in a trial's 50 slices.
+_SLICES_BY_CHANCE = 1.5
+
+Direction = tuple[str, str]
+
+
+def chosen_receivers(trial: Trial, name: str | None) -> list[Receiver]:
+    """The receiver of that name, or all."""
+    return [receiver for receiver in trial.receivers if name in (None, receiver.name)]
+
+
+def _directions(receiver: Receiver) -> set[Direction]:
+    return {ends for path in (receiver.path, *receiver.later_paths) for ends in pairwise(path)}
+
+
+def links_with(
+    settings: Sequence[str], trial: Trial, name: str | None
+) -> list[tuple[Direction, Impairment]]:
+    """The links on the way to that receiver, or to any, which had one of those settings at any time."""
+    if not (trial.impairments or trial.events):
+        return []
+    crossed = set[Direction]().union(*map(_directions, chosen_receivers(trial, name)))
+    found = [
+        (ends, link.impairment)
+        for link in trial.impairments
+        if (ends := (link.source, link.target)) in crossed
+    ]
+    found += [
+        (event.link, event.impairment)
+        for event in trial.events
+        if event.impairment and event.link and event.link in crossed
+    ]
+    return [each for each in found if any(getattr(each[1], setting) for setting in settings)]
+
+
+def _configured_burst(trial: Trial, name: str | None) -> float:
+    links = links_with(LOSING, trial, name)
+    if not links:
+        return 1
+    # A tunnel's datagram takes all the packets in it along.
+    packing = (trial.overlay and trial.overlay.packets_per_datagram) or 1
+    return max(1, packing) * max(1, *((each.burst or 1) * (1 - each.loss) for _, each in links))
+
+
+def _relay_downtime_packets(trial: Trial, name: str | None) -> float:
+    """What is sent during the mean absence of a peer that crashes at random and relays to them."""
+    if not (trial.draw and (downtimes_s := trial.draw.mean_downtime_s)):
+        return 1
+    passed = (node for receiver in chosen_receivers(trial, name) for node in receiver.path[1:-1])
+    return trial.intended_pps * max((downtimes_s.get(node, 0) for node in passed), default=0)
+
+
+class _Run(NamedTuple):
+    """Packets lost in a row."""
+
+    lost: int
+    start_s: float | None
+
+
+def _long_runs(trial: Trial, receiver: Receiver) -> list[_Run]:
+    """Its outages. A trial without events stores only the longest run, which its slices locate."""
+    if receiver.outages is not None:
+        return [_Run(outage.lost, outage.start_s) for outage in receiver.outages]
+    if not (longest := min(receiver.longest_loss_period, receiver.lost)):
+        return []
+    sent_before = 0
+    for sent, received in zip(receiver.bins.sent, receiver.bins.received, strict=True):
+        if sent and not received:
+            return [_Run(longest, sent_before / trial.intended_pps)]
+        sent_before += sent
+    return [_Run(longest, None)]
+
+
+def _recurs(run: _Run, starts_by_repeat: Sequence[Sequence[float]]) -> bool:
+    """Whether every repeat had an outage then. Each repeat's starts are in order of time."""
+    if run.start_s is None or len(starts_by_repeat) < 2:
+        return False
+    earliest_s, latest_s = run.start_s - _SAME_TIME_S, run.start_s + _SAME_TIME_S
+    return all(
+        bisect_left(starts_s, earliest_s) < bisect_left(starts_s, latest_s)
+        for starts_s in starts_by_repeat
+    )
+
+
+def _dispersion_of_slices(receivers: Iterable[Receiver]) -> float:
+    """How many times more than independent losses these vary from one slice to the next.
+
+    It goes by neighbouring slices, so that a trend, as of a queue that fills, adds nothing.
+    """
+    seen = independent = 0.0
+    for receiver in (receiver for receiver in receivers if receiver.lost > 1):
+        bins = receiver.bins
+        slices = [each for each in zip(bins.sent, bins.received, strict=True) if each[0]]
+        for (sent, got), (next_sent, next_got) in pairwise(slices):
+            kept = (got + next_got) / (sent + next_sent)
+            seen += (got / sent - next_got / next_sent) ** 2 / (1 / sent + 1 / next_sent)
+            independent += kept * (1 - kept)
+    return seen / independent if seen > _SLICES_BY_CHANCE * independent > 0 else 1
+
+
+class _Seen(NamedTuple):
+    """One receiver's losses in all repeats, without the outages that every repeat had."""
+
+    lost: int
+    burst: float
+    outages: int
+
+
+def _seen(repeats: Sequence[tuple[Trial, Receiver]]) -> _Seen:
+    runs = [_long_runs(*repeat) for repeat in repeats]
+    starts_s = [[run.start_s for run in each if run.start_s is not None] for each in runs]
+    every = [run for each in runs for run in each]
+    by_chance = [run.lost for run in every if not _recurs(run, starts_s)]
+    planned = sum(run.lost for run in every) - sum(by_chance)
+    sent, lost, periods = (
+        sum(getattr(receiver, count) for _, receiver in repeats)
+        for count in ("sent", "lost", "loss_periods")
+    )
+    sent, lost, periods = sent - planned, lost - planned, periods - len(every) + len(by_chance)
+    if not 0 < lost < sent:
+        return _Seen(lost, 1, len(by_chance))
+    kept = 1 - lost / sent
+    # One long outage among many single losses barely moves their mean length.
+    dispersion = kept * sum(length**2 for length in by_chance) / lost
+    if not (planned or any(trial.events for trial, _ in repeats)):
+        # A full queue drops packets close together, and not all in a row.
+        dispersion = max(dispersion, _dispersion_of_slices(receiver for _, receiver in repeats))
+    by_runs = kept * lost / periods if periods > 0 else 1
+    return _Seen(lost, max(1, by_runs, (dispersion + 1) / 2), len(by_chance))
+
+
+def _widest_reach(trial: Trial) -> float:
+    """The largest share of its receivers that one loss hits. It is 1 unless links explain all loss."""
+    if trial.events or trial.draw or trial.background or links_with(["rate_bps"], trial, None):
+        return 1
+    lossy, behind = dict(links_with(LOSING, trial, None)), Counter[Direction]()
+    for receiver in trial.receivers:
+        crossed = _directions(receiver) & lossy.keys()
+        if receiver.lost and not crossed:
+            return 1
+        behind.update(crossed)
+    return max(behind.values(), default=len(trial.receivers)) / len(trial.receivers)
+
+
+@dataclass(frozen=True)
+class Clumping:
+    """Of the losses at one receiver, or at all, in trials that repeat each other."""
+
+    # The mean number of packets lost at a time.
+    burst: float
+    # The share of the losses that fell at random: all but the outages that every repeat had.
+    by_chance: float
+    # The share of the receivers that one loss may hit.
+    reach: float
+
+    @classmethod
+    def of(cls, trials: Sequence[Trial], name: str | None) -> "Clumping":
+        by_name: dict[str, list[tuple[Trial, Receiver]]] = {}
+        for trial in trials:
+            for receiver in chosen_receivers(trial, name):
+                by_name.setdefault(receiver.name, []).append((trial, receiver))
+        lost = sum(receiver.lost for repeats in by_name.values() for _, receiver in repeats)
+        seen = list(map(_seen, by_name.values())) if lost else []
+        bursts = [_configured_burst(trial, name) for trial in trials]
+        if by_chance := sum(each.lost for each in seen):
+            bursts.append(sum(each.burst * each.lost for each in seen) / by_chance)
+        if max((each.outages for each in seen), default=0) < _TELLING_OUTAGES:
+            bursts += (_relay_downtime_packets(trial, name) for trial in trials)
+        if not lost:
+            # In another draw, what befell the others may befall this one.
+            others = (each for trial in trials if trial.draw for each in trial.receivers)
+            bursts += (receiver.longest_loss_period for receiver in others)
+        reach = max(map(_widest_reach, trials)) if lost and name is None else 1
+        return cls(max(bursts), by_chance / lost if lost else 1, reach)
+
+    @property
+    def dispersion(self) -> float:
+        """How many times the variance of the loss is that of independent packets."""
+        return 2 * self.burst - 1
