@@ -4,13 +4,14 @@ use crate::output::Warning;
 use flate2::read::MultiGzDecoder;
 use mcastsys::refuse;
 use pcap_parser::traits::PcapNGPacketBlock;
-use pcap_parser::{Block, Linktype, PcapBlockOwned, PcapError};
+use pcap_parser::{Block, EnhancedPacketBlock, Linktype, PcapBlockOwned, PcapError};
 use std::io::{Cursor, Read};
 
 /// No block can be longer. Tests fill a small one many times over.
 const BUFFER_BYTES: usize = if cfg!(test) { 1 << 10 } else { 1 << 20 };
 const HEAD_BYTES: u64 = 64 << 10;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+const FLAGS_OPTION: u16 = 2;
 /// The year 2116. Differences of such times cannot overflow.
 const LATEST_NS: i128 = 1 << 62;
 
@@ -19,6 +20,7 @@ pub struct Frame<'a> {
     pub link_type: Linktype,
     /// Set from the file's second interface on.
     pub interface: Option<u32>,
+    pub outgoing: Option<bool>,
     pub bytes: &'a [u8],
 }
 
@@ -38,6 +40,15 @@ impl Interface {
             _ => i128::from(ticks) * 1_000_000_000 / i128::from(rate),
         } + i128::from(self.offset_s) * 1_000_000_000;
         (0..LATEST_NS).contains(&time_ns).then_some(time_ns as i64)
+    }
+}
+
+fn is_outgoing(packet: &EnhancedPacketBlock) -> Option<bool> {
+    let flags = packet.options.iter().find(|option| option.code.0 == FLAGS_OPTION)?;
+    match flags.value().get(if packet.big_endian() { 3 } else { 0 })? & 3 {
+        1 => Some(false),
+        2 => Some(true),
+        _ => None,
     }
 }
 
@@ -63,7 +74,13 @@ impl Reading {
         self.frames += 1;
         let frame = self.interfaces.get(number as usize).and_then(|interface| {
             let (at_ns, link_type) = (interface.time_ns(ticks)?, interface.link_type);
-            Some(Frame { at_ns, link_type, interface: (number > 0).then_some(number), bytes })
+            Some(Frame {
+                at_ns,
+                link_type,
+                interface: (number > 0).then_some(number),
+                outgoing: None,
+                bytes,
+            })
         });
         self.without_time += u64::from(frame.is_none());
         frame
@@ -93,7 +110,8 @@ impl Reading {
             }
             PcapBlockOwned::NG(Block::EnhancedPacket(packet)) => {
                 let ticks = u64::from(packet.ts_high) << 32 | u64::from(packet.ts_low);
-                return self.frame(packet.if_id, ticks, packet.packet_data());
+                let frame = self.frame(packet.if_id, ticks, packet.packet_data())?;
+                return Some(Frame { outgoing: is_outgoing(packet), ..frame });
             }
             PcapBlockOwned::NG(Block::SimplePacket(_)) => self.without_time += 1,
             PcapBlockOwned::NG(Block::InterfaceStatistics(counts)) => {

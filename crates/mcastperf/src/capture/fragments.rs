@@ -8,11 +8,13 @@ use std::net::IpAddr;
 const MOST_SINCE: usize = 4096;
 const LONGEST_WAIT_NS: i64 = 30_000_000_000;
 const MAX_FRAGMENTS: usize = 256;
+const MAX_COPIES: usize = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct DatagramId {
     pub source: IpAddr,
     pub destination: IpAddr,
+    pub protocol: u8,
     pub number: u32,
     pub place: Place,
 }
@@ -27,8 +29,9 @@ pub struct Fragment {
 
 #[derive(Default)]
 pub struct Reassembly {
-    /// With the number of its beginning. Fragments are in the order of their offsets.
-    waiting: HashMap<DatagramId, (u64, Vec<Fragment>)>,
+    keeps_copies: bool,
+    /// The number of its beginning, and each copy's fragments in the order of their offsets.
+    waiting: HashMap<DatagramId, (u64, Vec<Vec<Fragment>>)>,
     /// The latest beginnings, with their times.
     begun: VecDeque<(DatagramId, u64, i64)>,
     beginnings: u64,
@@ -49,6 +52,11 @@ fn joined(parts: &[Fragment]) -> Option<(Vec<u8>, usize)> {
 }
 
 impl Reassembly {
+    /// A fragment that it has already begins another copy, as a capture from two places needs.
+    pub fn with_copies() -> Self {
+        Self { keeps_copies: true, ..Self::default() }
+    }
+
     fn give_up_old(&mut self, now_ns: i64) {
         while let Some(&(id, beginning, at_ns)) = self.begun.front() {
             if self.begun.len() <= MOST_SINCE && now_ns - at_ns < LONGEST_WAIT_NS {
@@ -64,19 +72,30 @@ impl Reassembly {
     /// Returns the datagram that this fragment completes: its captured bytes, and its length.
     pub fn take(&mut self, id: DatagramId, at_ns: i64, new: Fragment) -> Option<(Vec<u8>, usize)> {
         self.give_up_old(at_ns);
-        let (_, parts) = self.waiting.entry(id).or_insert_with(|| {
+        let (_, copies) = self.waiting.entry(id).or_insert_with(|| {
             self.beginnings += 1;
             self.begun.push_back((id, self.beginnings, at_ns));
-            (self.beginnings, Vec::new())
+            (self.beginnings, vec![Vec::new()])
         });
-        // Like a receiving kernel, it drops a fragment that it has already.
-        let place = parts.binary_search_by_key(&new.offset, |part| part.offset).err()?;
-        if parts.len() < MAX_FRAGMENTS {
-            parts.insert(place, new);
+        let place_in =
+            |parts: &[Fragment]| parts.binary_search_by_key(&new.offset, |part| part.offset).err();
+        let lacking =
+            copies.iter().enumerate().find_map(|(copy, parts)| Some((copy, place_in(parts)?)));
+        let (copy, place) = lacking.or_else(|| {
+            (self.keeps_copies && copies.len() < MAX_COPIES).then(|| {
+                copies.push(Vec::new());
+                (copies.len() - 1, 0)
+            })
+        })?;
+        if copies[copy].len() < MAX_FRAGMENTS {
+            copies[copy].insert(place, new);
         }
-        let whole = joined(parts)?;
-        self.waiting.remove(&id);
-        self.completed += 1;
+        let whole = joined(&copies[copy])?;
+        copies.remove(copy);
+        if copies.is_empty() {
+            self.waiting.remove(&id);
+            self.completed += 1;
+        }
         Some(whole)
     }
 

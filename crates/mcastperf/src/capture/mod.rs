@@ -3,16 +3,25 @@
 mod file;
 mod fragments;
 mod frames;
+mod layers;
+#[cfg(test)]
+mod place_tests;
+mod places;
+mod repeats;
+mod routes;
+mod sides;
 #[cfg(test)]
 mod tests;
+mod tunnels;
 
 pub use file::Frame;
 pub use frames::{Headers, Unpacker};
 
 use crate::output::Warning;
-use crate::payload::{Flows, Hints, Report};
+use crate::payload::{Hints, Report};
 use anyhow::Context;
 use mcastsys::{refuse, units};
+use places::Places;
 use std::fs::File;
 use std::io::Read;
 use std::net::SocketAddr;
@@ -34,15 +43,15 @@ fn inspect(
     destination: Option<SocketAddr>,
     hints: Hints,
 ) -> anyhow::Result<Report> {
-    let (mut flows, mut unpacker) = (Flows::new(hints), Unpacker::default());
+    let (mut places, mut unpacker) = (Places::new(hints), Unpacker::of_a_capture(destination));
     let mut warnings: Vec<Warning> = file::read(input, |frame| {
-        unpacker.unpack(frame, |id, payload, _| match destination {
+        unpacker.unpack(frame, |id, payload, headers| match destination {
             Some(wanted) if wanted != id.destination => Ok(()),
-            _ => flows.take(id, payload),
+            _ => places.take(id, payload, headers),
         })
     })?;
     warnings.extend(unpacker.finish()?);
-    Ok(flows.report(warnings))
+    Ok(Report::new(places.figures(&unpacker.routes), warnings))
 }
 
 pub fn run(options: &Options) -> anyhow::Result<Report> {

@@ -23,23 +23,29 @@ fn frames() -> Vec<Vec<u8>> {
         .collect()
 }
 
-fn words(values: &[u32]) -> Vec<u8> {
+pub fn words(values: &[u32]) -> Vec<u8> {
     values.iter().flat_map(|value| value.to_le_bytes()).collect()
 }
 
+/// Each frame has its time in microseconds.
+pub fn pcap_of(link_type: u32, frames: Vec<(u32, Vec<u8>)>) -> Vec<u8> {
+    let records = frames.into_iter().flat_map(|(at_us, frame)| {
+        [words(&[1, at_us, frame.len() as u32, frame.len() as u32]), frame].concat()
+    });
+    words(&[0xa1b2_c3d4, 0x4_0002, 0, 0, 65_535, link_type]).into_iter().chain(records).collect()
+}
+
 fn pcap(frames: Vec<Vec<u8>>) -> Vec<u8> {
-    let records = frames
-        .into_iter()
-        .flat_map(|frame| [words(&[1, 0, frame.len() as u32, frame.len() as u32]), frame].concat());
-    words(&[0xa1b2_c3d4, 0x4_0002, 0, 0, 65_535, 1]).into_iter().chain(records).collect()
+    pcap_of(1, frames.into_iter().map(|frame| (0, frame)).collect())
+}
+
+pub fn block(kind: u32, mut body: Vec<u8>) -> Vec<u8> {
+    body.resize(body.len().next_multiple_of(4), 0);
+    let length = body.len() as u32 + 12;
+    [words(&[kind, length]), body, words(&[length])].concat()
 }
 
 fn pcapng() -> Vec<u8> {
-    let block = |kind, mut body: Vec<u8>| {
-        body.resize(body.len().next_multiple_of(4), 0);
-        let length = body.len() as u32 + 12;
-        [words(&[kind, length]), body, words(&[length])].concat()
-    };
     let mut blocks = vec![
         block(0x0a0d_0d0a, words(&[0x1a2b_3c4d, 1, u32::MAX, u32::MAX])),
         block(1, words(&[1, 65_535, 0x1_0009, 9, 0])),
@@ -56,14 +62,16 @@ fn text(file: &[u8]) -> anyhow::Result<String> {
 }
 
 #[test]
-fn a_packet_on_two_vlans_is_no_duplicate() {
-    let tagged = |frame: &[u8], vlan| {
-        [&frame[..12], &[0x88, 0xa8, 0, 1, 0x81, 0, 0, vlan], &frame[12..]].concat()
+fn a_packet_under_other_tags_is_no_duplicate() {
+    let tagged = |frame: &[u8], (outer, inner)| {
+        [&frame[..12], &[0x88, 0xa8, 0, outer, 0x81, 0, 0, inner], &frame[12..]].concat()
     };
-    let both = frames().into_iter().flat_map(|frame| [tagged(&frame, 10), tagged(&frame, 20)]);
-    let found = text(&pcap(both.collect())).unwrap();
-    for words in ["VLAN 10\npackets     6,", "VLAN 20\npackets     6,"] {
-        assert_eq!(found.matches(words).count(), 2, "{found}");
+    let tags = [(1, 10), (1, 20), (2, 10)];
+    let all = frames().into_iter().flat_map(|frame| tags.map(|each| tagged(&frame, each)));
+    let found = text(&pcap(all.collect())).unwrap();
+    for (outer, inner) in tags {
+        let words = format!("VLAN {outer}, VLAN {inner}\npackets     6,");
+        assert_eq!(found.matches(&words).count(), 2, "{found}");
     }
 }
 

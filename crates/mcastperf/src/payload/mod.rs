@@ -18,7 +18,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 pub const MAX_FLOWS: usize = 100_000;
-const SECOND_NS: i64 = 1_000_000_000;
+pub const SECOND_NS: i64 = 1_000_000_000;
 /// A flow is RTP or MPEG-TS if this share of its datagrams are.
 const CLEAR_SHARE: f64 = 0.9;
 const MP2T_PAYLOAD_TYPE: u8 = 33;
@@ -43,6 +43,12 @@ pub struct Place {
     pub outgoing: Option<bool>,
     /// The innermost.
     pub vlan: Option<u16>,
+    /// Stands for all its tags and tunnels, within one capture.
+    #[serde(skip)]
+    pub network: u32,
+    /// Whether `interface` is the kernel's number for it, and not the file's.
+    #[serde(skip)]
+    pub is_kernels_interface: bool,
 }
 
 #[derive(Serialize, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -87,6 +93,8 @@ impl Payload<'_> {
 pub struct FlowFigures {
     #[serde(flatten)]
     id: FlowId,
+    /// What its packets were inside, the outermost first, and what else sets it apart from a copy.
+    pub via: Vec<String>,
     packets: u64,
     bytes: u64,
     duration_s: f64,
@@ -95,7 +103,7 @@ pub struct FlowFigures {
     peak_100ms_bps: Option<f64>,
     rtp: Option<rtp::Figures>,
     ts: Option<ts::Figures>,
-    warnings: Vec<Warning>,
+    pub warnings: Vec<Warning>,
 }
 
 #[derive(Clone)]
@@ -191,6 +199,7 @@ impl Flow {
         let [peak_1ms_bps, peak_100ms_bps] = self.peaks.map(|peak| Some(peak.bps()));
         let mut figures = FlowFigures {
             id,
+            via: Vec::new(),
             packets: self.packets,
             bytes: self.bytes,
             duration_s: seconds(span_ns),
@@ -231,36 +240,57 @@ pub struct Report {
     pub warnings: Vec<Warning>,
 }
 
+impl Report {
+    pub fn new(mut flows: Vec<FlowFigures>, warnings: Vec<Warning>) -> Self {
+        flows.sort_by_key(|flow| std::cmp::Reverse(flow.packets));
+        Self { flows, warnings }
+    }
+}
+
+/// One analysis for each flow, up to the limit.
+pub struct ByFlow<T>(BTreeMap<FlowId, Box<T>>);
+
+impl<T> Default for ByFlow<T> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<T> ByFlow<T> {
+    /// `begin` makes a new flow's, and gets a number that no other flow has.
+    pub fn entry(&mut self, id: FlowId, begin: impl FnOnce(usize) -> T) -> anyhow::Result<&mut T> {
+        let count = self.0.len();
+        if count == MAX_FLOWS && !self.0.contains_key(&id) {
+            refuse!("there are more flows than the limit of {MAX_FLOWS}");
+        }
+        Ok(self.0.entry(id).or_insert_with(|| Box::new(begin(count))))
+    }
+
+    pub fn into_flows(self) -> impl Iterator<Item = (FlowId, T)> {
+        self.0.into_iter().map(|(id, analysis)| (id, *analysis))
+    }
+}
+
+/// The flows that reach one socket.
 pub struct Flows {
     hints: Hints,
-    flows: BTreeMap<FlowId, Box<Flow>>,
+    flows: ByFlow<Flow>,
     pub clock_was_set: bool,
 }
 
 impl Flows {
     pub fn new(hints: Hints) -> Self {
-        Self { hints, flows: BTreeMap::new(), clock_was_set: false }
+        Self { hints, flows: ByFlow::default(), clock_was_set: false }
     }
 
     pub fn take(&mut self, id: FlowId, payload: Payload) -> anyhow::Result<()> {
-        if self.flows.len() == MAX_FLOWS && !self.flows.contains_key(&id) {
-            refuse!("there are more flows than the limit of {MAX_FLOWS}");
-        }
-        self.flows
-            .entry(id)
-            .or_insert_with(|| Box::new(Flow::new(&payload, self.hints)))
-            .take(payload);
+        self.flows.entry(id, |_| Flow::new(&payload, self.hints))?.take(payload);
         Ok(())
     }
 
     pub fn report(self, warnings: Vec<Warning>) -> Report {
-        let mut flows: Vec<_> = self
-            .flows
-            .into_iter()
-            .map(|(id, flow)| flow.figures(id, !self.clock_was_set))
-            .collect();
-        flows.sort_by_key(|flow| std::cmp::Reverse(flow.packets));
-        Report { flows, warnings }
+        let flows = self.flows.into_flows().map(|(id, flow)| flow.figures(id, !self.clock_was_set));
+        Report::new(flows.collect(), warnings)
     }
 }
 

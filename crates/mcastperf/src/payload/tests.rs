@@ -167,6 +167,87 @@ fn a_lost_datagram_breaks_each_pid_once_whether_or_not_packets_span_datagrams() 
 }
 
 #[test]
+fn packets_of_204_bytes_are_read_whether_or_not_they_span_datagrams() {
+    let stream: Vec<_> = (0..700).flat_map(|n| [ts_packet(256, n), vec![9; 16]].concat()).collect();
+    for size in [7 * 204, 1472] {
+        let datagrams = (0..).zip(stream.chunks(size)).filter(|(n, _)| *n != 50);
+        let ts = of(datagrams.map(|(n, bytes)| (n * MS, bytes.to_vec()))).ts.unwrap();
+        assert_eq!(
+            (ts.packet_bytes, ts.continuity_errors, ts.sync_errors),
+            (204, Some(1), Some(0))
+        );
+    }
+}
+
+#[test]
+fn a_wrong_sync_byte_spoils_one_packet() {
+    for size in [188, 376, 1316, 1472] {
+        let mut datagrams = ts_datagrams(2001, size);
+        for packet in [14, 700, 703, 1000] {
+            datagrams[188 * packet / size].1[188 * packet % size] = 0x77;
+        }
+        let ts = of(datagrams).ts.unwrap();
+        let read: u64 = ts.pids.unwrap().iter().map(|pid| pid.packets).sum();
+        let counts = (ts.sync_errors, ts.media_loss_rate, read);
+        assert_eq!(counts, (Some(4), Some(2.0), 2001 * size as u64 / 188 - 4), "{size}");
+    }
+}
+
+#[test]
+fn parity_is_no_transport_stream_on_its_own_port_and_no_fault_on_the_streams() {
+    let media = ts_datagrams(1200, 1316);
+    // The headers of SMPTE 2022-1 and 2022-5, and of RFC 5109, for rows and for columns.
+    for (header_bytes, count, stride) in [(16, 5, 1), (16, 4, 1), (16, 5, 8), (14, 3, 1)] {
+        let parity = (0..200).map(|number| {
+            let first = 5 * number;
+            let mut content =
+                [&(first as u16).to_be_bytes()[..], &vec![0; header_bytes - 2 + 1316]].concat();
+            for (_, bytes) in media[first..].iter().step_by(stride).take(count) {
+                content[header_bytes..].iter_mut().zip(bytes).for_each(|(sum, byte)| *sum ^= byte);
+            }
+            let mut packet = rtp_packet(96, number as i64, 90 * first as i64, &content);
+            packet[8..12].fill(0);
+            (media[first + count * stride].0, packet)
+        });
+        let alone = of(parity.clone());
+        assert_eq!((counts(&alone), alone.ts.is_none()), ((Some(0), 0, 0, 0), true));
+        let carried = (0..).zip(&media).filter(|(n, _)| *n != 500);
+        let carried = carried.map(|(n, (at_ns, bytes))| (*at_ns, rtp_packet(33, n, 90 * n, bytes)));
+        let mut both: Vec<_> = carried.chain(parity).collect();
+        both.sort_by_key(|(at_ns, _)| *at_ns);
+        let flow = of(both);
+        assert_eq!(
+            (counts(&flow), flow.ts.unwrap().continuity_errors),
+            ((Some(1), 0, 0, 0), Some(2))
+        );
+    }
+}
+
+#[test]
+fn a_resend_repairs_the_loss_and_adds_no_continuity_error() {
+    let mut datagrams: Vec<_> = (0..)
+        .zip(ts_datagrams(2001, 1316))
+        .map(|(n, (at_ns, bytes))| {
+            let mut packet = rtp_packet(33, n, 90 * n, &bytes);
+            packet[11] = (n == 500).into();
+            (at_ns + if n == 500 { 20 * MS } else { 0 }, packet)
+        })
+        .collect();
+    datagrams.push((700 * MS, b"\x80\xc8\0\x06a report of RTCP's".to_vec()));
+    datagrams.sort_by_key(|(at_ns, _)| *at_ns);
+    let flow = of(datagrams);
+    let (rtp, ts) = (flow.rtp.unwrap(), flow.ts.unwrap());
+    assert_eq!((rtp.packets, rtp.expected, rtp.lost, rtp.repaired), (2001, Some(2001), Some(0), 1));
+    assert_eq!((ts.continuity_errors, ts.media_loss_rate), (Some(2), Some(3.5)));
+}
+
+#[test]
+fn a_transport_stream_that_cannot_be_read_is_named() {
+    let flow = of((0..100).map(|n| (n * MS, rtp_packet(33, n, 90 * n, &[0; 1344]))));
+    assert_eq!((flow.ts.is_none(), codes(&flow)), (true, vec!["ts_unread"]));
+}
+
+#[test]
 fn continuity_has_the_standards_exceptions() {
     let errors =
         |packets: &[Vec<u8>]| of([(0, packets.concat())]).ts.unwrap().continuity_errors.unwrap();
@@ -226,6 +307,29 @@ proptest! {
         let lost = *seen.last().unwrap() as u64 + 1 - seen.len() as u64;
         let flow = of(arrivals.iter().map(|(ms, number)| (ms * MS, paced(*number).1)));
         prop_assert_eq!(counts(&flow), (Some(lost), (arrivals.len() - seen.len()) as u64, reordered, 0));
+    }
+
+    #[test]
+    fn no_numbers_and_times_make_rtps_counts_disagree(
+        packets in prop::collection::vec((0..4_u8, 0..8_u8, any::<u16>(), any::<u32>(), 0..62_u32), 2..600),
+    ) {
+        let (mut at_ns, mut seq, mut timestamp) = (0_i64, 0, 0);
+        let flow = of(packets.into_iter().map(|(source, kind, step, ticks, silence)| {
+            let (step, ticks) = (i64::from(step), i64::from(ticks));
+            let (step, ticks, gap_ns) = match kind {
+                0 => (step, ticks, 1 << silence),
+                1 => (step % 40 - 20, 8 * (step % 40 - 20), 0),
+                2 => (step, 8 * step, step * MS),
+                _ => (1, 8, MS),
+            };
+            (at_ns, seq, timestamp) = ((at_ns + gap_ns).min(1 << 62), seq + step, timestamp + ticks);
+            let mut packet = rtp_packet(96 + u8::from(source == 3), seq, timestamp, &(seq as u16).to_be_bytes());
+            packet[11] = source.saturating_sub(1);
+            (at_ns, packet)
+        }));
+        if let Some(rtp::Figures { packets, expected: Some(expected), lost: Some(lost), duplicates, strays, .. }) = flow.rtp {
+            prop_assert!(expected - lost + duplicates + strays <= packets);
+        }
     }
 
     #[test]

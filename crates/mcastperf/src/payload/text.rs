@@ -24,9 +24,7 @@ impl fmt::Display for Place {
         if let Some(interface) = self.interface {
             write!(f, ", interface {interface}")?;
         }
-        if let Some(vlan) = self.vlan {
-            write!(f, ", VLAN {vlan}")?;
-        }
+
         if self.outgoing == Some(true) { write!(f, ", outgoing") } else { Ok(()) }
     }
 }
@@ -36,7 +34,9 @@ impl fmt::Display for FlowFigures {
         let Self { id, packets, bytes, duration_s, .. } = self;
         let [mean, short, long] = [self.mean_bps, self.peak_1ms_bps, self.peak_100ms_bps]
             .map(|rate| or_unknown(rate.map(|bps| bps / 1e6), 3));
-        writeln!(f, "{} → {}{}", id.source, id.destination, id.place)?;
+        write!(f, "{} → {}{}", id.source, id.destination, id.place)?;
+        self.via.iter().try_for_each(|layer| write!(f, ", {layer}"))?;
+        writeln!(f)?;
         writeln!(f, "packets     {packets}, with {bytes} bytes in {duration_s:.3} s")?;
         writeln!(f, "Mbit/s      mean {mean}, peak {short} in 1 ms and {long} in 100 ms")?;
         self.rtp.iter().try_for_each(|rtp| rtp.fmt(f))?;

@@ -174,7 +174,7 @@ impl Log {
             flow: tally.number,
             bytes: payload.length as u16,
             phase,
-            ttl: headers.ttl,
+            ttl: headers.way.ttl,
         };
         self.room -= 1;
         self.file.write_all(sighting.as_bytes()).context("cannot write the watcher's records")
@@ -251,7 +251,13 @@ impl Sightings {
         let circumstances = (device, port.phase as u8, port.outgoing, frame.is_trusted);
         let is_departure = port.outgoing && port.phase == usize::from(DURING);
         let (bytes, mut is_udp) = (frame.bytes, false);
-        let whole = capture::Frame { at_ns, link_type: Linktype::ETHERNET, interface: None, bytes };
+        let whole = capture::Frame {
+            at_ns,
+            link_type: Linktype::ETHERNET,
+            interface: None,
+            outgoing: None,
+            bytes,
+        };
         port.unpacker.unpack(whole, |id, payload, headers| {
             is_udp = true;
             if !id.destination.ip().is_multicast() {

@@ -165,11 +165,10 @@ fn analyse(arrivals: &mut [Sent]) -> (Figures, Vec<String>) {
 /// Checks that each count is the true one, or that the loss is unknown with a reason. That may be
 /// so in at most `unknown` of the stories of each medium.
 fn check(media: &[Medium], unknown: u64, tell: impl Fn(Medium, &mut Rng) -> Story) {
-    let seeds = std::env::var("SIMULATION_SEEDS").map_or(SEEDS, |count| count.parse().unwrap());
     let mut faults = Vec::new();
     for &medium in media {
         let mut untold = 0;
-        for seed in 0..seeds {
+        for seed in 0..SEEDS {
             let Story { sent, mut arrivals, restarts } = tell(medium, &mut Rng::with_seed(seed));
             let (found, codes) = analyse(&mut arrivals);
             let Some(counts) = found.expected.zip(found.lost) else {
@@ -188,8 +187,8 @@ fn check(media: &[Medium], unknown: u64, tell: impl Fn(Medium, &mut Rng) -> Stor
                 faults.push(format!("{medium:?}, seed {seed}: {counted:?} for {truth:?}"));
             }
         }
-        if untold * SEEDS > unknown * seeds {
-            faults.push(format!("{medium:?}: unknown in {untold} of {seeds}"));
+        if untold > unknown {
+            faults.push(format!("{medium:?}: unknown in {untold} of {SEEDS}"));
         }
     }
     assert!(faults.is_empty(), "((expected, lost), duplicates, restarts)\n{}", faults.join("\n"));
