@@ -33,12 +33,12 @@ pub struct Counters {
     pub corrupted: u64,
     /// Dropped at the rate limit's queue.
     pub overflowed: u64,
-    /// Dropped for want of memory, which no setting asked for.
+    /// Dropped for want of memory or of room in the socket, which no setting asked for.
     pub refused: u64,
     pub departed: u64,
     /// Departed frames that left more than 2 ms after their time.
     pub tardy: u64,
-    /// Departed frames that the interface refused.
+    /// Departed frames that the link refused, as when it is down or its own queue is full.
     pub unsent: u64,
 }
 

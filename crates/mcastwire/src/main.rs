@@ -13,7 +13,7 @@ use std::fs::File;
 use std::io::{ErrorKind, Read, Write};
 use std::os::fd::AsFd;
 use std::process::ExitCode;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// What the kernel takes our frames for until they have left, so that the filter which sends all
 /// others to the TAP can let them pass. The frames themselves are not changed.
@@ -44,9 +44,11 @@ struct Status<'a> {
     settings: &'a Settings,
     counters: &'a Counters,
     backlog_bytes: usize,
+    /// Whether frames wait in the TAP, which the backlog does not count yet.
+    has_unread: bool,
 }
 
-fn answer(link: &mut Link, request: &[u8]) -> anyhow::Result<()> {
+fn answer(link: &mut Link, tap: &File, request: &[u8]) -> anyhow::Result<()> {
     if let Ok(seed) = serde_json::from_slice(request) {
         link.reseed(seed);
     } else if !request.trim_ascii().is_empty() {
@@ -56,23 +58,41 @@ fn answer(link: &mut Link, request: &[u8]) -> anyhow::Result<()> {
         }
     }
     let (settings, backlog_bytes) = (link.settings(), link.backlog());
-    let status =
-        serde_json::to_string(&Status { settings, counters: &link.counters, backlog_bytes })?;
-    Ok(writeln!(std::io::stdout(), "{status}")?)
+    let [has_unread] = readable([Some(tap.as_fd())], Some(Duration::ZERO))?;
+    let status = Status { settings, counters: &link.counters, backlog_bytes, has_unread };
+    Ok(writeln!(std::io::stdout(), "{}", serde_json::to_string(&status)?)?)
 }
 
 /// Answers the requests that have come, and says whether more may follow.
-fn serve(link: &mut Link, input: &mut File, pending: &mut Vec<u8>) -> anyhow::Result<bool> {
+fn serve(
+    link: &mut Link,
+    tap: &File,
+    input: &mut File,
+    pending: &mut Vec<u8>,
+) -> anyhow::Result<bool> {
     let mut chunk = [0; MAX_REQUEST_BYTES];
     let length = input.read(&mut chunk)?;
     pending.extend(&chunk[..length]);
     while let Some(end) = pending.iter().position(|byte| *byte == b'\n') {
-        answer(link, &pending.drain(..=end).collect::<Vec<_>>())?;
+        answer(link, tap, &pending.drain(..=end).collect::<Vec<_>>())?;
     }
     if pending.len() > MAX_REQUEST_BYTES {
         refuse!("a line of settings has at most {MAX_REQUEST_BYTES} bytes");
     }
     Ok(length > 0)
+}
+
+fn send(out: &Socket, frame: &[u8], counters: &mut Counters) {
+    let mut outcome = out.send(frame);
+    // A socket keeps the error of a link that went down, and fails its first send once the link is back.
+    if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::NetworkDown) {
+        outcome = out.send(frame);
+    }
+    match outcome {
+        Ok(_) => {}
+        Err(error) if error.kind() == ErrorKind::WouldBlock => counters.refused += 1,
+        Err(_) => counters.unsent += 1,
+    }
 }
 
 fn run(options: &Options) -> anyhow::Result<()> {
@@ -93,7 +113,7 @@ fn run(options: &Options) -> anyhow::Result<()> {
         let timeout = link.next_due().map(|due| due.saturating_sub(start.elapsed()));
         let [stopped, has_frames, has_request] =
             readable([stop.as_fd(), tap.as_fd(), input.as_fd()].map(Some), timeout)?;
-        if stopped || (has_request && !serve(&mut link, &mut input, &mut pending)?) {
+        if stopped || (has_request && !serve(&mut link, &tap, &mut input, &mut pending)?) {
             return Ok(());
         }
         for _ in 0..if has_frames { BATCH } else { 0 } {
@@ -106,7 +126,7 @@ fn run(options: &Options) -> anyhow::Result<()> {
         let now = start.elapsed();
         while let Some((due, frame)) = link.take_due(now) {
             link.counters.note_departure(start.elapsed() - due);
-            link.counters.unsent += u64::from(out.send(&frame).is_err());
+            send(&out, &frame, &mut link.counters);
         }
     }
 }
