@@ -5,13 +5,14 @@ import signal
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Protocol, Self
 
 from mcastlab.backends.impairers.base import Impairer
 from mcastlab.backends.node import NodeHandle, Process
+from mcastlab.errors import LabError
 from mcastlab.forwarders.base import Forwarder, ServiceDaemon
 from mcastlab.plan.model import Plan
 from mcastlab.results import Clock, CpuLoad, Environment, Results, Substitute
@@ -40,6 +41,13 @@ class Watch(Protocol):
 
 # Keeps a process on a node to one CPU.
 Pin = Callable[[NodeHandle, Process], None]
+
+
+def _run_what_works(node: NodeHandle, commands: Iterable[Sequence[str]]) -> None:
+    """Takes back a change that has failed, without knowing how far it came."""
+    for command in commands:
+        with suppress(LabError, OSError):
+            node.must(command)
 
 
 class Network(ABC):
@@ -113,17 +121,29 @@ class Network(ABC):
         if node.forwarding:
             node.kill_forwarding()
         elif service := self.forwarder.service(self.plan, node.planned):
-            for command in service.undo:
-                node.must(command)
+            try:
+                for command in service.undo:
+                    node.must(command)
+            except BaseException:
+                self._killed.discard(name)
+                _run_what_works(node, service.commands)
+                raise
 
     def restart_forwarder(self, name: str, daemons: Sequence[ServiceDaemon] | None = None) -> None:
         """Starts a forwarder that was killed: as it was, or as those daemons."""
         node = self.nodes[name]
-        self._killed.discard(name)
         if service := self.forwarder.service(self.routed, self.routed.nodes[name]):
-            for command in service.commands if service.undo else ():
-                node.must(command)
-            node.start_forwarding(daemons or [each for each in service.daemons if each.forwards])
+            try:
+                for command in service.commands if service.undo else ():
+                    node.must(command)
+                node.start_forwarding(
+                    daemons or [each for each in service.daemons if each.forwards]
+                )
+            except BaseException:
+                node.kill_forwarding()
+                _run_what_works(node, service.undo)
+                raise
+        self._killed.discard(name)
 
     def reconfigure_forwarder(self, name: str, earlier: Plan) -> None:
         """Gives a node's forwarder the files for the routes in force, if they were others before."""

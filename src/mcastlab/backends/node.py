@@ -5,6 +5,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -22,8 +23,9 @@ from mcastlab.plan.model import Node
 COMMAND_TIMEOUT_S = 120
 # Of a process that is not our child. No real status is this high.
 UNKNOWN_STATUS = 256
-_LOG_TAIL_LINES = 12
 _READINESS_PAUSE_S, _SOCKET_PAUSE_S = 0.05, 0.005
+_LOG_TAIL_LINES, _LOG_TAIL_BYTES = 12, 4096
+_MOST_UNLOGGED_BYTES = 1 << 20
 
 
 def describe_exit(status: int) -> str:
@@ -62,6 +64,8 @@ class Daemon:
     node: "NodeHandle"
     name: str
     process: Process
+    # What a user can do if it has died.
+    remedy: str = ""
 
     @property
     def pids(self) -> list[int]:
@@ -69,7 +73,8 @@ class Daemon:
 
     def check(self) -> None:
         if (status := self.process.poll()) is not None:
-            raise self.node.failure(f"dead daemon: {self.name} {describe_exit(status)}")
+            what = f"dead daemon: {self.name} {describe_exit(status)}"
+            raise self.node.failure(f"{what}. {self.remedy}" if self.remedy else what)
 
 
 class NodeHandle(ABC):
@@ -77,6 +82,8 @@ class NodeHandle(ABC):
         self.planned = planned
         self.name = planned.name
         self.log = log
+        # What a full disk has kept out of the log so far.
+        self._unlogged, self._logging = b"", threading.Lock()
         self.daemons: list[Daemon] = []
         # Those of them that forward multicast, in the order of their start.
         self.forwarding: list[Daemon] = []
@@ -204,9 +211,12 @@ class NodeHandle(ABC):
         usual = {"stdin": subprocess.DEVNULL, "stdout": self.log, "stderr": self.log}
         return self._spawn(argv, **usual | streams)
 
-    def start_daemon(self, argv: Sequence[str], name: str | None = None, **streams: Any) -> Daemon:
+    def start_daemon(
+        self, argv: Sequence[str], name: str | None = None, remedy: str = "", **streams: Any
+    ) -> Daemon:
         """Starts a program whose end fails the run."""
-        self.daemons.append(Daemon(self, name or Path(argv[0]).name, self.start(argv, **streams)))
+        process = self.start(argv, **streams)
+        self.daemons.append(Daemon(self, name or Path(argv[0]).name, process, remedy))
         return self.daemons[-1]
 
     def stop_daemon(self, daemon: Daemon, grace_s: float = 0) -> None:
@@ -301,14 +311,21 @@ class NodeHandle(ABC):
                 daemon.check()
 
     def note(self, *lines: str) -> None:
-        self.log.write("".join(f"{line}\n" for line in lines).encode())
+        """Adds to the log. On a full disk the lines wait, so that no change stops half made."""
+        with self._logging:
+            text = self._unlogged + "".join(f"{line}\n" for line in lines).encode()
+            with suppress(OSError):
+                while text:
+                    text = text[self.log.write(text) :]
+            self._unlogged = text[-_MOST_UNLOGGED_BYTES:]
 
     def note_start(self, argv: Sequence[str]) -> None:
         self.note(f"$ {shlex.join(argv)} &")
 
     def log_tail(self, log: IO[bytes] | None = None) -> list[str]:
         descriptor = (log or self.log).fileno()
-        tail = os.pread(descriptor, 4096, max(0, os.fstat(descriptor).st_size - 4096))
+        start = max(0, os.fstat(descriptor).st_size - _LOG_TAIL_BYTES)
+        tail = os.pread(descriptor, _LOG_TAIL_BYTES, start) + (b"" if log else self._unlogged)
         return tail.decode(errors="replace").splitlines()[-_LOG_TAIL_LINES:]
 
     def failure(self, what: str, log: IO[bytes] | None = None) -> LabError:

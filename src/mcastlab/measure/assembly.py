@@ -12,6 +12,7 @@ from mcastlab.forwarders.base import Forwarder, RelayState
 from mcastlab.measure import cost, residue, validity
 from mcastlab.measure.diagnosis.causes import CounterEvidence
 from mcastlab.measure.diagnosis.counters import Reading
+from mcastlab.measure.diagnosis.events import EarlierChanges
 from mcastlab.measure.diagnosis.findings import diagnose
 from mcastlab.measure.diagnosis.suspects import Shortfall
 from mcastlab.measure.expectation import Predictor
@@ -54,6 +55,7 @@ class StreamConditions:
     has_company: bool = False
     # The nodes whose forwarder had been killed before it began.
     killed: Sequence[str] = ()
+    earlier_changes: EarlierChanges | None = None
 
     @classmethod
     def of_probe(
@@ -168,7 +170,7 @@ class StreamConditions:
             has_changed=has_changed,
             has_company=self.has_company,
         )
-        return diagnose(self.plan, counters, shortfalls, events, self.killed)
+        return diagnose(self.plan, counters, shortfalls, events, self.killed, self.earlier_changes)
 
     def expect(self, path: Path, relays: Mapping[str, RelayState]) -> Expected:
         states = (self.links.get(ends) for ends in path.links())

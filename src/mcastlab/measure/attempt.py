@@ -5,10 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
+from mcastlab.backends.impairers.links import Direction
 from mcastlab.backends.network import Pin
 from mcastlab.backends.node import COMMAND_TIMEOUT_S
 from mcastlab.backends.pipes import Conversation
 from mcastlab.measure import channels, second_cpu
+from mcastlab.measure.cpu import BEHIND_AN_IMPAIRER
 from mcastlab.measure.feeds import compare_feeds
 from mcastlab.measure.idle_events import events_without_traffic
 from mcastlab.measure.leg import Leg
@@ -108,7 +110,18 @@ class Attempt:
             self._legs, first.testers.results(senders, timeout_s, tick), strict=True
         ):
             leg.sent = sent
-        return observation.load(first.sent["sent"], first.sent["send_cpu_us"])
+        load = observation.load(first.sent["sent"], first.sent["send_cpu_us"])
+        if self._crosses(self._rig.links.deferring(), has_changed=bool(observation.events())):
+            load.per_packet_us, load.per_packet_note = None, BEHIND_AN_IMPAIRER
+        return load
+
+    def _crosses(self, directions: Sequence[Direction], *, has_changed: bool) -> bool:
+        """Whether the first stream may have taken one of those links, either way."""
+        plan, paths = self._survey.plan, self._legs[0].conditions.paths.values()
+        if has_changed and (plan.routes_can_change or plan.has_measured_tree):
+            return bool(directions)
+        crossed = {frozenset(ends) for path in paths for ends in path.links()}
+        return not crossed.isdisjoint(map(frozenset, directions))
 
     def run(
         self, convergence_s: Mapping[Flow, float], beside: Callable[[], object], *, is_step: bool

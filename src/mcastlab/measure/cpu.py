@@ -5,6 +5,9 @@ from mcastlab.results import CpuLoad
 
 _TOOLS = ("/tcpdump", "/mcastperf", "/iperf3")
 _NOT_FORWARDING = ("/mcastwire", *_TOOLS)
+BEHIND_AN_IMPAIRER = (
+    "Behind an impairer, the kernel's forwarding cannot be told from the impairer's own work."
+)
 
 
 def trial_load(machine: MachineLoad, sent: int, send_cpu_us: float | None) -> CpuLoad:

@@ -107,11 +107,11 @@ class Rig:
     def set_forwarder(self, name: str, *, running: bool) -> None:
         """Kills a node's forwarder or starts it again, as an event. Does nothing if that is so."""
         if running and self.network.is_killed(name):
-            self.links.note("restart", f"the forwarder on {name} was started again", name)
-            self.network.restart_forwarder(name)
+            with self.links.making("restart", f"the forwarder on {name} was started again", name):
+                self.network.restart_forwarder(name)
         elif not (running or self.network.is_killed(name)):
-            self.links.note("kill", f"the forwarder on {name} was killed", name)
-            self.network.kill_forwarder(name)
+            with self.links.making("kill", f"the forwarder on {name} was killed", name):
+                self.network.kill_forwarder(name)
 
     def rest(self) -> None:
         """Waits until nothing of earlier trials is left on the links. Background traffic stays."""

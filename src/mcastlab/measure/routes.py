@@ -111,9 +111,8 @@ def as_routed(
 
 def _awaited(rig: Rig, flow: Flow) -> Iterator[str]:
     """The neighbours that routers have yet to meet, over links that pass anything."""
-    plan, links = rig.network.plan, rig.links.states()
+    plan, closed = rig.network.plan, rig.links.closed()
     graph = rig.links.rerouter.graph
-    closed = {ends for ends, link in links.items() if link.down or link.impairment.loss == 1}
     for name, state in read_protocols(rig, flow).items():
         yield from (f"{name}'s {daemon} does not answer" for daemon in state.silent)
         for port in plan.nodes[name].interfaces:

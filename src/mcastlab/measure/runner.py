@@ -1,25 +1,27 @@
 """Probes and trials on one live network."""
 
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 
 from mcastlab.errors import LabError
-from mcastlab.measure import routes, tree
+from mcastlab.measure import routes, settling, tree
 from mcastlab.measure.assembly import StreamConditions
 from mcastlab.measure.attempt import Attempt
 from mcastlab.measure.diagnosis import switches
 from mcastlab.measure.diagnosis.counters import Reading, read_relays
+from mcastlab.measure.diagnosis.events import EarlierChanges
 from mcastlab.measure.observation import Abandoned, Rig
 from mcastlab.measure.schedule import PRUNING_S
 from mcastlab.measure.stream import PROBE_PORT, Flow, Stream
 from mcastlab.measure.survey import Survey
 from mcastlab.measure.testers import Testers
-from mcastlab.results import Trial
+from mcastlab.plan.paths import for_receivers
+from mcastlab.results import Event, Trial
 from mcastlab.spec.limits import MAX_TTL
 from mcastlab.spec.traffic import Traffic
 
-_FORMING_S, _WAKING_S, _ATTACHING_S = 60.0, 2.0, 5.0
+_FORMING_S, _WAKING_S, _ATTACHING_S, _RECONNECTING_S = 60.0, 2.0, 5.0, 10.0
 # How long PIM's paths must stay the same, and how long they may take to.
 _STEADY_S, _STEADYING_S = 0.3, 10.0
 # A timer of the bridge's may run this much over.
@@ -38,6 +40,8 @@ class Runner:
         self._members: dict[Flow, Testers] = {}
         self.convergence_s: dict[Flow, float] = {}
         self._used_at: dict[Flow, float] = {}
+        # When each flow was last waited for. Changes since then may still keep it from arriving.
+        self._awaited_at: dict[Flow, float] = {}
         self.has_run_events = False
 
     def close(self) -> None:
@@ -55,7 +59,7 @@ class Runner:
             self._links.apply_planned()
         self._network.start_forwarder()
         start = time.monotonic()
-        self.settle()
+        self._settle_paths()
         if plan.has_measured_tree or plan.timers:
             self._forming_s = time.monotonic() - start
         if not plan.has_measured_tree:
@@ -79,12 +83,83 @@ class Runner:
         self.probe(flow, is_fresh=self._network.is_new and not self.convergence_s)
 
     def settle(self) -> None:
+        """Waits until packets again reach each receiver that nothing cuts off, or raises."""
+        self._settle_paths()
+        self._await_tunnels(self._first_flows[0], until_stable=True)
+        # A watch would take the probes for a program's packets.
+        for flow in (
+            () if self.rig.watched else dict.fromkeys([*self._first_flows, *self.convergence_s])
+        ):
+            with self._awaiting(flow) as changes:
+                self._probe_after(changes, flow, is_patient=True)
+
+    @contextmanager
+    def _awaiting(self, flow: Flow) -> Iterator[list[Event]]:
+        """Yields the changes that the flow has not been waited for after. A failure leaves them so."""
+        start_s, changes = time.monotonic(), self._links.made_since(self._awaited_at.get(flow, 0))
+        yield [each for each in changes if each.kind != "impair" or self._has_soft_state]
+        self._awaited_at[flow] = start_s
+
+    @property
+    def _has_soft_state(self) -> bool:
+        """Whether forwarding rests on anything that must be learnt again once it is lost."""
+        nodes = self._network.nodes.values()
+        return self._network.follows_joins or any(node.forwarding for node in nodes)
+
+    def _await_tunnels(self, flow: Flow, *, until_stable: bool = False) -> None:
+        plan = self._network.plan
+        if plan.overlay and not plan.has_measured_tree and self._links.made_since(0):
+            timeout_s = self._time_for_handshakes_s(_RECONNECTING_S)
+            settling.wait_for_tunnels(self.rig, flow, timeout_s, until_stable=until_stable)
+
+    def _probe_after(self, changes: Sequence[Event], flow: Flow, *, is_patient: bool) -> None:
+        """Probes the receivers that nothing cuts off. Notes which have yet to get a packet."""
+        if not changes:
+            return
+        plan, has_soft_state = self.survey.plan, self._has_soft_state
+        earlier = EarlierChanges(changes, {path.receiver for path in plan.paths_from(flow.sender)})
+        if has_soft_state:
+            self.survey.earlier_changes[flow] = earlier
+        if not (reachable := settling.Connectivity(self.rig, flow).receivers(plan)):
+            return
+        try:
+            self.probe(flow, _WAKING_S * self.timeout_scale, only=reachable)
+        except LabError:
+            if not (is_patient and has_soft_state):
+                raise
+            earlier.is_overdue = True
+            self._renew_memberships(flow, earlier.unreached)
+            self.probe(flow, only=reachable)
+
+    def _renew_memberships(self, flow: Flow, names: Collection[str]) -> None:
+        """A switch or a router that has forgotten a member may not ask again for minutes."""
+        lasting = self._members[flow].receivers if flow in self._members else {}
+        for name in lasting.keys() & names:
+            lasting[name].say("leave")
+            lasting[name].say("join")
+
+    def _await_forwarding(self, flow: Flow) -> None:
+        """Waits out what changes have left behind. If nothing arrives, the trial is there to say so."""
+        self.survey.earlier_changes.pop(flow, None)
+        with self._awaiting(flow) as changes:
+            mending = list(filter(settling.may_mend, changes))
+            with suppress(LabError):
+                is_measured = self._network.plan.has_measured_tree
+                if is_measured and any(each.kind != "impair" for each in mending):
+                    self._settle_paths()
+                elif mending:
+                    self._await_tunnels(flow)
+            if flow in self.convergence_s:
+                with suppress(LabError):
+                    self._probe_after(changes, flow, is_patient=bool(mending))
+
+    def _settle_paths(self) -> None:
         """Waits until the routes fit the links, and the peers of a measured tree have their parents."""
         self._settled_at_s, flow = time.monotonic(), self._first_flows[0]
         routes.settle_routes(self.rig, flow, self.timeout_scale)
         if self._network.plan.has_measured_tree:
             timeout_s = self._time_for_handshakes_s(_FORMING_S)
-            tree.wait_until_stable(self._network, self._forwarder, timeout_s, self.rig.progress)
+            tree.wait_until_stable(self.rig, flow, timeout_s)
         if self._network.plan.has_measured_tree or self._network.plan.routes_can_change:
             self.survey.follow(
                 flow, Reading(relays=read_relays(self._network.nodes, self._forwarder))
@@ -102,9 +177,18 @@ class Runner:
                 return
             time.sleep(_STEADY_S / 3)
 
-    def probe(self, flow: Flow, timeout_s: float | None = None, *, is_fresh: bool = False) -> None:
+    def probe(
+        self,
+        flow: Flow,
+        timeout_s: float | None = None,
+        *,
+        is_fresh: bool = False,
+        only: Collection[str] | None = None,
+    ) -> None:
         """Sends until every receiver has had a packet, or raises with the hop and the cause."""
         plan, links = self.survey.plan, self._links.states()
+        is_for_all = only is None or len(only) == len(plan.paths_from(flow.sender))
+        plan = plan if only is None else for_receivers(plan, only)
         conditions = StreamConditions.of_probe(
             plan, self._forwarder, flow, links, self.timeout_scale, timeout_s
         )
@@ -128,17 +212,20 @@ class Runner:
             if self._forwarder.chooses_routes and plan.routing == "ospf" and not unreached:
                 self._wait_for_steady_paths(flow)
             sender.close()
+            if earlier := self.survey.earlier_changes.get(flow):
+                earlier.unreached -= conditions.paths.keys() - unreached
             if unreached:
                 growth = self.survey.read(flow).since(before)
                 growth.protocols = routes.read_protocols(self.rig, flow)
                 growth.forgotten = switches.forgotten_ports(self._network, flow.group, ())
                 raise conditions.probe_failure(unreached, growth)
             # Where routes follow joins, these receivers stay, or each trial would wait for its join.
-            if self._network.follows_joins and flow not in self._members:
+            if is_for_all and self._network.follows_joins and flow not in self._members:
                 self._members[flow] = testers
                 scope.pop_all()
-        self.convergence_s.setdefault(flow, round(self._forming_s + took_s, 3))
-        self._used_at[flow] = time.monotonic()
+        if is_for_all:
+            self.convergence_s.setdefault(flow, round(self._forming_s + took_s, 3))
+            self._used_at[flow] = time.monotonic()
         # Probes still under way would end up in the first trial's counters.
         time.sleep(conditions.counted_after_s)
 
@@ -170,6 +257,7 @@ class Runner:
         if plan.routes_can_change and self._links.changed_at_s > self._settled_at_s:
             self._settled_at_s = time.monotonic()
             routes.settle_routes(self.rig, flow, self.timeout_scale)
+        self._await_forwarding(flow)
         if flow not in self.convergence_s:
             self.probe(flow)
         elif (
@@ -215,6 +303,11 @@ class Runner:
                 attempt.undo_events()
                 self._recover_from_events(())
             raise
+        except (LabError, OSError):
+            # A lab that stays up must be as it was, for when the fault has been mended.
+            with suppress(LabError, OSError):
+                attempt.undo_events()
+            raise
         self._used_at |= dict.fromkeys(flows, attempt.ended_at_s)
         for trial in trials:
             self.rig.recorder.add_trial(trial)
@@ -230,18 +323,24 @@ class Runner:
             return
         self.restore()
         for flow in flows:
-            self.probe(flow)
+            with self._awaiting(flow) as changes:
+                if changes:
+                    with suppress(LabError):
+                        self._await_tunnels(flow)
+                    self._probe_after(changes, flow, is_patient=True)
+                else:
+                    self.probe(flow)
 
     def restore(self) -> None:
         """Brings back the routes and the measured tree that the last trial began with."""
         wanted, self.has_run_events = self.survey.plan, True
         if not wanted.has_measured_tree:
-            self.settle()
+            self._settle_paths()
             return
         relays = read_relays(self._network.nodes, self._forwarder)
         if {name: relay.parent for name, relay in relays.items()} == wanted.parents():
             # A peer may be about to give its parent up.
-            self.settle()
+            self._settle_paths()
             if self.survey.plan.parents() == wanted.parents():
                 return
         routes.settle_routes(self.rig, self._first_flows[0], self.timeout_scale)
@@ -249,6 +348,6 @@ class Runner:
         # On a busy machine a peer may measure its parent as slow, and move away at once.
         for _ in range(_REBUILDS):
             is_rebuilt = tree.rebuild(self._network, self._forwarder, wanted, timeout_s)
-            self.settle()
+            self._settle_paths()
             if not is_rebuilt or self.survey.plan.parents() == wanted.parents():
                 return

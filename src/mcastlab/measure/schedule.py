@@ -80,20 +80,20 @@ class Schedule:
         return [audience for audience in audiences if name not in audience.absent]
 
     def _crash(self, name: str) -> None:
-        self._rig.links.note("crash", f"{name} crashed", name)
-        self.crashed.add(name)
-        # First, so that it can say no goodbye.
-        self._rig.links.plug(name, up=False)
-        self._rig.network.kill_forwarder(name)
+        with self._rig.links.making("crash", f"{name} crashed", name):
+            self.crashed.add(name)
+            # First, so that it can say no goodbye.
+            self._rig.links.plug(name, up=False)
+            self._rig.network.kill_forwarder(name)
         for audience in self._memberships(name):
             audience.order(name, "leave")
 
     def _recover(self, name: str) -> None:
         links = self._rig.links
-        links.note("restart", f"{name} was started again", name)
-        self.crashed.remove(name)
-        links.plug(name, up=True)
-        self._rig.network.restart_forwarder(name)
+        with links.making("restart", f"{name} was started again", name):
+            self.crashed.remove(name)
+            links.plug(name, up=True)
+            self._rig.network.restart_forwarder(name)
         for group in dict.fromkeys(audience.group for audience in self._memberships(name)):
             links.note("join", f"{name} joined again", name, group=group)
         for audience in self._memberships(name):
@@ -114,8 +114,8 @@ class Schedule:
             case "link_down" | "link_up":
                 links.set_up(name, event.nodes[1], up=event.action == "link_up")
             case "impair":
-                for ends in event.directions():
-                    links.set(ends, links.impairments[ends].changed(event.fields))
+                now = links.impairments
+                links.set({ends: now[ends].changed(event.fields) for ends in event.directions()})
             case "kill":
                 self.killed.add(name)
                 self._rig.set_forwarder(name, running=False)
@@ -134,5 +134,5 @@ class Schedule:
         """Call it once the trial's own receivers have ended."""
         self._rig.links.restore(self._links_before, self._began_s)
         for name in filter(self._rig.network.is_killed, self.killed | self.crashed):
-            self._rig.network.restart_forwarder(name)
+            self._rig.set_forwarder(name, running=True)
         self._tell_lasting("join")

@@ -7,6 +7,7 @@ from mcastlab.forwarders.base import RouteState
 from mcastlab.measure import routes, tree
 from mcastlab.measure.assembly import EMULATED_SLOWDOWN, StreamConditions
 from mcastlab.measure.diagnosis.counters import Reading, read_relays
+from mcastlab.measure.diagnosis.events import EarlierChanges
 from mcastlab.measure.observation import Rig
 from mcastlab.measure.stream import Flow
 from mcastlab.plan.graph import Graph
@@ -23,6 +24,8 @@ class Survey:
         self.plan = rig.network.plan
         is_emulated = rig.recorder.results.environment.emulated_cpu
         self.timeout_scale = EMULATED_SLOWDOWN if is_emulated else 1
+        # By flow: what was changed since its last trial.
+        self.earlier_changes: dict[Flow, EarlierChanges] = {}
         self._first_parents: dict[str, str | None] | None = None
         self._told_unrouted: set[tuple[str, str]] = set()
 
@@ -56,6 +59,7 @@ class Survey:
             traffic,
             ttl,
             killed=self.rig.network.killed,
+            earlier_changes=self.earlier_changes.get(flow),
         )
 
     def moved_peers(self) -> tuple[tuple[str, str | None, str | None], ...]:

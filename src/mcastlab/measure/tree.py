@@ -1,15 +1,18 @@
 """The tree that an overlay's peers have formed."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Mapping
+from itertools import combinations, filterfalse
 
 from mcastlab.backends.network import Network
 from mcastlab.errors import LabError
 from mcastlab.forwarders.base import Forwarder, RelayState, ServiceDaemon
 from mcastlab.measure.diagnosis.counters import read_relays
+from mcastlab.measure.observation import Rig
+from mcastlab.measure.settling import Connectivity, RelayReader
+from mcastlab.measure.stream import Flow
 from mcastlab.plan.graph import Graph
 from mcastlab.plan.model import Plan
-from mcastlab.plan.overlay import is_one_tree
 from mcastlab.plan.paths import along_tree
 
 _PAUSE_S, _ATTACHING_PAUSE_S = 0.25, 0.02
@@ -21,25 +24,55 @@ def as_formed(plan: Plan, relays: dict[str, RelayState], graph: Graph) -> Plan:
     return plan if parents == plan.parents() else along_tree(plan, parents, graph) or plan
 
 
-def wait_until_stable(
-    network: Network, forwarder: Forwarder, timeout_s: float, progress: Callable[[str], None]
-) -> None:
-    """Waits until all peers are stable, and in one tree."""
-    start, peers = time.monotonic(), network.plan.parents()
+def _roots(parents: Mapping[str, str | None]) -> dict[str, str] | None:
+    """The root of each peer's tree. `None` if some peer is below one that is gone, or in a loop."""
+    roots = {name: name for name, parent in parents.items() if parent is None}
+    while len(roots) < len(parents):
+        found = {name: roots[parent] for name, parent in parents.items() if parent in roots}
+        if found.keys() <= roots.keys():
+            return None
+        roots |= found
+    return roots
+
+
+def _is_whole(parents: Mapping[str, str | None], connectivity: Connectivity) -> bool:
+    """Whether all peers that can reach each other are in one tree."""
+    if (roots := _roots(parents)) is None:
+        return False
+    return len(set(roots.values())) == 1 or not any(
+        roots[one] != roots[other] and connectivity.joins(one, other)
+        for one, other in combinations(roots, 2)
+    )
+
+
+def wait_until_stable(rig: Rig, flow: Flow, timeout_s: float) -> None:
+    """Waits until all live peers are stable, and in one tree as far as their links allow."""
+    start, reader, connectivity = time.monotonic(), RelayReader(rig), Connectivity(rig, flow)
+    peers = [name for name in rig.network.plan.parents() if name not in connectivity.dead]
+
+    def is_at_rest(name: str) -> bool:
+        if (relay := reader.relays.get(name)) is None:
+            return False
+        # A peer that is alone never stops searching.
+        is_alone = not any(connectivity.joins(name, other) for other in peers if other != name)
+        hears_all = all(reader.hears(name, other) for other in relay.neighbours)
+        return hears_all and (relay.is_stable or is_alone)
+
     while True:
-        network.check_daemons()
-        relays, waited = read_relays(network.nodes, forwarder), time.monotonic() - start
-        restless = [name for name in peers if name not in relays or not relays[name].is_stable]
-        if not restless and is_one_tree({name: relay.parent for name, relay in relays.items()}):
+        reader.read()
+        parents = {name: relay.parent for name, relay in reader.relays.items()}
+        restless, waited = list(filterfalse(is_at_rest, peers)), time.monotonic() - start
+        if not restless and _is_whole(parents, connectivity):
             return
         if waited > timeout_s:
-            roots = [name for name, relay in relays.items() if relay.parent is None]
+            roots = [name for name, parent in parents.items() if parent is None]
             raise LabError(
                 f"the overlay formed no stable tree in {waited:.0f} s. Without a parent: "
                 f"{', '.join(roots)}. Not stable: {', '.join(restless) or 'none'}. "
                 "Do the links between them lose too much? A fixed tree bears more."
             )
-        progress(f"forming the tree: {len(peers) - len(restless)} of {len(peers)} peers are stable")
+        stable = len(peers) - len(restless)
+        rig.progress(f"forming the tree: {stable} of {len(peers)} peers are stable")
         time.sleep(_PAUSE_S)
 
 

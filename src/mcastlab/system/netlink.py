@@ -1,4 +1,4 @@
-"""Just enough rtnetlink to read qdiscs, and to copy a NIC's settings out of the kernel and back in.
+"""Just enough rtnetlink for qdiscs, and to copy a NIC's settings out of the kernel and back in.
 
 Ansible also takes this file to hosts, so it suits Python 3.8 and needs no library.
 """
@@ -8,13 +8,14 @@ from __future__ import annotations
 import os
 import socket
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 # To make each kind of thing. Adding 2 asks for it.
 LINK, ADDRESS, ROUTE, NEIGHBOUR, QDISC, CLASS, FILTER = 16, 20, 24, 28, 36, 40, 44
 # The length of the fixed part that comes before each kind's attributes.
 FIXED = {LINK: 16, ADDRESS: 8, ROUTE: 12, NEIGHBOUR: 12, QDISC: 20, CLASS: 20, FILTER: 20}
-ROOT = 0xFFFFFFFF
+ROOT, _CLSACT = 0xFFFFFFFF, 0xFFFFFFF1
+_QDISC_KIND = 1
 _HEADER = struct.Struct("IHHII")
 _ERROR, _DONE = 2, 3
 _REQUEST, _ACK, _DUMP, _CREATE = 0x1, 0x4, 0x300, 0x400
@@ -51,6 +52,13 @@ def create(kind: int, body: bytes, flags: int = 0) -> None:
 def qdiscs() -> tuple[list[bytes], list[tuple[int, str]]]:
     """The qdiscs of this thread's network namespace, and its interfaces' names by index."""
     return dump(QDISC), socket.if_nameindex()
+
+
+def add_clsact(devices: Iterable[str]) -> None:
+    """Gives those devices of this thread's network namespace the qdisc that holds tc filters."""
+    for device in devices:
+        header = tc_header(socket.if_nametoindex(device), _CLSACT, _CLSACT & 0xFFFF0000)
+        create(QDISC, header + packed({_QDISC_KIND: b"clsact\0"}))
 
 
 def attributes(kind: int, message: bytes) -> dict[int, bytes]:

@@ -23,12 +23,14 @@ from mcastlab.backends.emulator.mininet_parts import (
     make_veths,
 )
 from mcastlab.backends.emulator.node import LiveNode
+from mcastlab.backends.impairers import detour
 from mcastlab.backends.network import MachineLoad, Network, Pin, Watch
 from mcastlab.backends.node import NodeHandle, Process
 from mcastlab.errors import LabError
 from mcastlab.forwarders.base import KEY_FILE, Forwarder, ServiceDaemon
 from mcastlab.plan import linux
 from mcastlab.plan.model import Interface, Plan
+from mcastlab.system import netlink
 from mcastlab.system.cpu_clocks import CpuWatch
 from mcastlab.system.namespace_setup import cover_file
 
@@ -47,6 +49,13 @@ class _LocalWatch:
 
     def read(self) -> MachineLoad:
         return MachineLoad.model_validate(self._watch.read())
+
+
+def _allow_filters(node: LiveNode, devices: list[str]) -> None:
+    """A kernel without that qdisc still runs the labs that need no filter."""
+    if devices:
+        with suppress(FileNotFoundError):
+            node.in_network(partial(netlink.add_clsact, devices))
 
 
 class EmulatedNetwork(Network):
@@ -122,7 +131,10 @@ class EmulatedNetwork(Network):
 
     def _configure(self, name: str) -> None:
         node = self.nodes[name]
+        # Linux is slow to add a qdisc to a device that is up.
+        _allow_filters(node, [port.name for port in node.planned.interfaces])
         node.must(["ip", "-batch", "-"], linux.ip_script(self.plan, node.planned))
+        _allow_filters(node, detour.watched_taps(node.planned))
         if script := linux.bridge_script(self.plan, node.planned):
             node.must(["bridge", "-batch", "-"], script)
 

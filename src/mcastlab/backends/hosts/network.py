@@ -11,6 +11,7 @@ from mcastlab.backends.hosts.assignment import Assignment
 from mcastlab.backends.hosts.host_config import node_config
 from mcastlab.backends.hosts.load import HostsWatch, shared_hosts
 from mcastlab.backends.hosts.node import HostNode
+from mcastlab.backends.impairers import detour
 from mcastlab.backends.network import BuildContext, Network, Watch
 from mcastlab.errors import LabError
 from mcastlab.results import Clock
@@ -70,7 +71,12 @@ class HostsNetwork(Network):
         """Restarts the daemons, so that they converge as they do in the emulator."""
 
         def start(name: str) -> None:
-            if service := self.forwarder.service(self.plan, self.plan.nodes[name]):
+            planned = self.plan.nodes[name]
+            devices = [*(port.name for port in planned.interfaces), *detour.watched_taps(planned)]
+            # A kernel without that qdisc still runs the labs that need no filter.
+            with suppress(LabError):
+                self.nodes[name].must(["tc", "-batch", "-"], [*map(detour.hook, devices)])
+            if service := self.forwarder.service(self.plan, planned):
                 self.nodes[name].start_forwarding(service.daemons)
 
         self._ask_all("stop_daemons")

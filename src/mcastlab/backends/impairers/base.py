@@ -38,19 +38,25 @@ class Impairer(Protocol):
     """Impairs what leaves a node by an interface."""
 
     def begin(self, node: NodeHandle, impairments: Mapping[str, Impairment]) -> None:
-        """Like `apply` for several interfaces that it has not yet touched, and maybe quicker."""
+        """Like `apply` for several interfaces that it has not yet touched, before any stream runs."""
 
     def prepare(self, node: NodeHandle, interface: str, impairment: Impairment) -> None:
-        """Gets ready for `apply` to change the present `impairment` without losing a packet."""
+        """Gets ready for `apply` to change the present `impairment` quickly."""
 
     def apply(self, node: NodeHandle, interface: str, impairment: Impairment) -> None:
-        """Sets the impairment and reads it back. Packets under way still arrive."""
+        """Sets the impairment and reads it back. That loses no packet, not even one under way."""
 
     def retire(self, node: NodeHandle, interface: str, timeout_s: float) -> None:
         """Removes itself from a link that has been cleared, if it soon can without any loss."""
 
+    def tidy(self, node: NodeHandle, interface: str, impairment: Impairment) -> None:
+        """Removes what only earlier impairments needed, as far as that loses no packet."""
+
     def trim(self, node: NodeHandle, interface: str, impairment: Impairment) -> None:
         """Removes what earlier impairments needed and the present one does not, with its packets."""
+
+    def defers(self, impairment: Impairment) -> bool:
+        """Whether frames go on outside the system call that sent them."""
 
     def reseed(self, seed: str) -> None:
         """Begins the random choices on all links anew, if they can be seeded."""

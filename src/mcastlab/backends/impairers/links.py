@@ -4,13 +4,13 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from mcastlab.backends.impairers.base import Drops, Impairer
 from mcastlab.backends.network import Network
 from mcastlab.backends.node import NodeHandle
 from mcastlab.backends.rerouting import Rerouter
-from mcastlab.errors import InputError, Problems
+from mcastlab.errors import InputError, LabError, Problems
 from mcastlab.plan import linux
 from mcastlab.results import Event, LinkState
 from mcastlab.spec.impairment import Impairment, parse_settings
@@ -37,6 +37,7 @@ class Links:
         self._changes: list[Event] = []
         # Those of them that a user made, and no topology planned.
         self.interventions: list[Event] = []
+        self._made: list[Event] = []
         self._intervening: set[int] = set()
         self.rerouter = Rerouter(network, self._lock, lambda: self._down)
         self._frame_bytes = network.plan.frame_bytes
@@ -47,12 +48,10 @@ class Links:
 
     def apply_planned(self) -> None:
         planned = self._network.plan.impairments()
-        if not any(self.impairments.values()):
-            self._begin(planned)
-            return
+        self._begin({ends: each for ends, each in planned.items() if ends not in self._worst})
         for ends, impairment in planned.items():
             if impairment != self.impairments[ends]:
-                self.set(ends, impairment)
+                self._apply(ends, impairment)
 
     def apply_planned_delays(self) -> None:
         """Begins with only the delays. `apply_planned` adds the rest."""
@@ -62,14 +61,14 @@ class Links:
     def _begin(self, planned: dict[Direction, Impairment]) -> None:
         def apply(name: str) -> None:
             node = self._network.nodes[name]
-            own = {port.name: planned[name, port.peer] for port in node.planned.interfaces}
+            own = {port.name: planned.get((name, port.peer)) for port in node.planned.interfaces}
             if impaired := {port: impairment for port, impairment in own.items() if impairment}:
                 self._impairer.begin(node, impaired)
 
         if any(planned.values()):
             self._network.on_each_node(apply)
-        self.impairments = planned
-        self._worst = {ends: impairment for ends, impairment in planned.items() if impairment}
+        self.impairments |= planned
+        self._worst |= {ends: impairment for ends, impairment in planned.items() if impairment}
 
     def _port(self, direction: Direction) -> tuple[NodeHandle, str]:
         node = self._network.nodes[direction[0]]
@@ -98,11 +97,12 @@ class Links:
                         parse_settings(settings)
                     )
             problems.raise_if_any()
-            for direction, impairment in changed.items():
-                self.set(direction, impairment)
+            self.set(changed)
             for direction, impairment in changed.items():
                 if not impairment and (worst := self._worst.get(direction)) is not None:
-                    self._impairer.retire(*self._port(direction), worst.delay_s + _RETIRING_S)
+                    # The link is clear by now. The next `rest` removes what this leaves.
+                    with suppress(LabError, OSError):
+                        self._impairer.retire(*self._port(direction), worst.delay_s + _RETIRING_S)
 
     def _note_setting(self, direction: Direction, impairment: Impairment) -> None:
         self._worst[direction] = self._worst.get(direction, impairment).at_worst(impairment)
@@ -119,23 +119,41 @@ class Links:
             self._note_setting(direction, self.impairments[direction])
             self._impairer.prepare(*self._port(direction), self.impairments[direction])
 
-    def set(self, direction: Direction, impairment: Impairment) -> None:
-        near, far = direction
-        with self._lock:
-            if impairment:
-                self._warn_of_impairer(direction)
-            self.note(
-                "impair", f"{near}→{far}: {impairment}", link=direction, impairment=impairment
-            )
-            if impairment or direction in self._worst:
-                self._note_setting(direction, impairment)
-                self._impairer.apply(*self._port(direction), impairment)
-            self.impairments[direction] = impairment
+    def set(self, wanted: Mapping[Direction, Impairment]) -> None:
+        """Changes all of those directions, or else none."""
+        with self._lock, ExitStack() as changes:
+            for ends, impairment in wanted.items():
+                if impairment:
+                    self._warn_of_impairer(ends)
+            with ExitStack() as undoing:
+                for ends, impairment in wanted.items():
+                    message = f"{'→'.join(ends)}: {impairment}"
+                    changes.enter_context(
+                        self.making("impair", message, link=ends, impairment=impairment)
+                    )
+                    undoing.callback(self._put_back, ends, self.impairments[ends])
+                    self._apply(ends, impairment)
+                undoing.pop_all()
+
+    def _apply(self, ends: Direction, impairment: Impairment) -> None:
+        if impairment or ends in self._worst:
+            self._note_setting(ends, impairment)
+            self._impairer.apply(*self._port(ends), impairment)
+        self.impairments[ends] = impairment
+
+    def _put_back(self, ends: Direction, impairment: Impairment) -> None:
+        """If even that fails, `impairments` goes on to say what the link has."""
+        with suppress(LabError, OSError):
+            self._apply(ends, impairment)
 
     def worst(self) -> dict[Direction, Impairment]:
         """For each direction, what may have held a packet back longest since the last `rest`."""
         with self._lock:
             return dict(self._worst)
+
+    def deferring(self) -> list[Direction]:
+        """Where packets may have gone on outside their sender's system call, since the last `rest`."""
+        return [ends for ends, worst in self.worst().items() if self._impairer.defers(worst)]
 
     def backlogs(self) -> dict[Direction, int]:
         """The bytes on each link that may take longer than its present delay."""
@@ -171,7 +189,7 @@ class Links:
         with self._lock:
             self._drain()
             for ends in self._changed:
-                self._impairer.trim(*self._port(ends), self.impairments[ends])
+                self._impairer.tidy(*self._port(ends), self.impairments[ends])
             self._worst = {
                 ends: impairment for ends, impairment in self.impairments.items() if impairment
             }
@@ -190,7 +208,7 @@ class Links:
             wanted = states.get(ends)
             impairment = wanted.impairment if wanted else Impairment()
             if self.impairments[ends] != impairment and ends not in impaired:
-                self.set(ends, impairment)
+                self.set({ends: impairment})
             is_down = bool(wanted and wanted.down)
             if (ends in self._down) != is_down and frozenset(ends) not in switched:
                 self.set_up(*ends, up=not is_down)
@@ -199,15 +217,28 @@ class Links:
         ends = self.direction(one, other)
         with self._lock:
             state, at_s = "up" if up else "down", time.monotonic()
-            self.note(f"link_{state}", f"{one}-{other} went {state}", link=ends)
-            self._set_ports(ends, up)
+            with self.making(f"link_{state}", f"{one}-{other} went {state}", link=ends):
+                self._switch(ends, up)
             self.rerouter.link_has_changed(*ends, at_s)
 
     def plug(self, host: str, *, up: bool) -> None:
         """Takes all of a host's links down or up, as part of an event that the caller notes."""
         with self._lock:
             for port in self._network.plan.nodes[host].interfaces:
-                self._set_ports((host, port.peer), up)
+                self._switch((host, port.peer), up)
+
+    def _switch(self, ends: Direction, up: bool) -> None:
+        """Takes both ends of a link down or up, or else leaves both as they were."""
+        try:
+            self._set_ports(ends, up)
+        except BaseException:
+            with suppress(LabError, OSError):
+                self._set_ports(ends, up=ends not in self._down)
+            raise
+        finally:
+            self.changed_at_s = time.monotonic()
+        both = {ends, ends[::-1]}
+        self._down = self._down - both if up else self._down | both
 
     def _set_ports(self, ends: Direction, up: bool) -> None:
         sides = [(self._network.nodes[near], far) for near, far in (ends, ends[::-1])]
@@ -220,9 +251,6 @@ class Links:
             node.must(["ip", "-batch", "-"], script)
         if up:
             _wait_for_carrier(sides)
-        both = {ends, ends[::-1]}
-        self._down = self._down - both if up else self._down | both
-        self.changed_at_s = time.monotonic()
 
     def note(
         self,
@@ -232,7 +260,7 @@ class Links:
         link: Direction | None = None,
         group: str | None = None,
         impairment: Impairment | None = None,
-    ) -> None:
+    ) -> Event:
         """Call it before the change, or packets could show the effect ahead of its cause."""
         event = Event(
             at_s=time.monotonic(),
@@ -246,6 +274,31 @@ class Links:
         self._changes.append(event)
         if threading.get_ident() in self._intervening:
             self.interventions.append(event)
+        return event
+
+    @contextmanager
+    def making(
+        self,
+        kind: str,
+        message: str,
+        node: str | None = None,
+        link: Direction | None = None,
+        impairment: Impairment | None = None,
+    ) -> Iterator[None]:
+        """Notes a change to a link or a forwarder, which the block makes. One that fails is none."""
+        event = self.note(kind, message, node, link, impairment=impairment)
+        try:
+            yield
+        except BaseException:
+            for events in (self._changes, self.interventions):
+                with suppress(ValueError):
+                    events.remove(event)
+            raise
+        self._made.append(event.model_copy(update={"at_s": time.monotonic()}))
+
+    def made_since(self, start_s: float) -> list[Event]:
+        """The changes to links and forwarders, each with the time at which it was complete."""
+        return [event for event in self._made if event.at_s >= start_s]
 
     @contextmanager
     def intervening(self) -> Iterator[None]:
@@ -271,6 +324,11 @@ class Links:
                 for ends, impairment in self.impairments.items()
                 if impairment or ends in self._down
             }
+
+    def closed(self) -> frozenset[Direction]:
+        """The directions that pass nothing."""
+        states = self.states().items()
+        return frozenset(ends for ends, link in states if link.down or link.impairment.loss == 1)
 
     def drops(self) -> dict[Direction, Drops]:
         """Each impairer's counters. They run on at least until the next `rest`."""

@@ -5,6 +5,9 @@ for all that can be under way, and a second below it has the rate and the queue.
 
 netem takes a TSO, GSO or GRO batch for one packet. So above both is a tbf that limits nothing, and
 is there because it cuts such batches into the frames that a wire would carry.
+
+These are the port's own qdiscs if the link is impaired from the start. A port cannot get them later
+without losing packets, so they then go on a veth pair beside it, through which its frames are led.
 """
 
 import math
@@ -12,11 +15,14 @@ import struct
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
+from mcastlab.backends.impairers import detour
 from mcastlab.backends.impairers.base import Drops
 from mcastlab.backends.node import NodeHandle
 from mcastlab.backends.qdiscs import Qdisc
 from mcastlab.plan.model import MTU
+from mcastlab.spec import limits
 from mcastlab.spec.impairment import MAX_DELAY_S, RATES_BPS, Impairment
 from mcastlab.system import netlink
 
@@ -30,6 +36,7 @@ _UNLIMITED = 1_000_000_000
 # Ethernet's, with a VLAN tag.
 _HEADER_BYTES = 18
 _SMALLEST_FRAME_BITS = 8 * 42
+_WHOLE_BATCH_BYTES = 1 << 19
 _CERTAIN = 0xFFFFFFFF
 # Attributes of a netem qdisc, from linux/pkt_sched.h.
 _REORDER, _CORRUPT, _LOSS, _RATE, _RATE64, _LATENCY64, _JITTER64 = 3, 4, 5, 6, 8, 10, 11
@@ -175,8 +182,7 @@ def mismatch(qdiscs: list[Qdisc], interface: str, wanted: Mapping[int, Netem]) -
     return None
 
 
-def count_drops(qdiscs: list[Qdisc], interface: str) -> Drops:
-    ours = _ours(qdiscs, interface)
+def count_drops(ours: Mapping[int, Qdisc]) -> Drops:
     if OUTER not in ours:
         return Drops()
     outer, total = _decode(ours[OUTER].options), ours[OUTER].drops
@@ -191,50 +197,116 @@ def count_drops(qdiscs: list[Qdisc], interface: str) -> Drops:
     return Drops(lost=total - overflowed, overflowed=overflowed)
 
 
+def _side(interface: str) -> str:
+    return detour.device_beside(interface, "netem")
+
+
+def _find(node: NodeHandle, interface: str) -> tuple[str, dict[int, Qdisc]]:
+    """The device on which a port's netems are, or will be, and those that it has."""
+    qdiscs = node.qdiscs()
+    if own := _ours(qdiscs, interface):
+        return interface, own
+    return _side(interface), _ours(qdiscs, _side(interface))
+
+
 class NetemImpairer:
-    def _set(self, node: NodeHandle, interface: str, wanted: Mapping[int, Netem]) -> None:
-        script = commands(interface, wanted, node.mtu(interface))
+    def __init__(self) -> None:
+        self._drops_of_removed: dict[tuple[str, str], Drops] = {}
+
+    def _set(self, node: NodeHandle, device: str, wanted: Mapping[int, Netem], mtu: int) -> None:
+        script = commands(device, wanted, mtu)
         node.must(["tc", "-batch", "-"], [" ".join(command[1:]) for command in script])
-        if fault := mismatch(node.qdiscs(), interface, wanted):
+        if fault := mismatch(node.qdiscs(), device, wanted):
             raise node.failure(fault)
 
     def begin(self, node: NodeHandle, impairments: Mapping[str, Impairment]) -> None:
         for interface, impairment in impairments.items():
-            self.apply(node, interface, impairment)
+            self._set(node, interface, layers(impairment), node.mtu(interface))
 
     def prepare(self, node: NodeHandle, interface: str, impairment: Impairment) -> None:
-        # While the kernel changes an interface's root qdisc, it drops all packets for some ms.
         self.apply(node, interface, impairment)
 
     def apply(self, node: NodeHandle, interface: str, impairment: Impairment) -> None:
-        present = _ours(node.qdiscs(), interface)
+        device, present = _find(node, interface)
         if INNER in present and impairment.duplicate:
-            self._drain_inner(node, interface, _decode(present.pop(INNER).options))
-        passing = {handle: _PASSING[handle] for handle in (OUTER, *present)}
-        self._set(node, interface, passing | layers(impairment))
+            # It cannot stay beside a netem that duplicates.
+            self._remove_inner(node, device, _decode(present.pop(INNER).options))
+        wanted = {handle: _PASSING[handle] for handle in (OUTER, *present)} | layers(impairment)
+        if present:
+            self._set(node, device, wanted, node.mtu(interface))
+            return
+        try:
+            self._open_detour(node, interface, wanted)
+        except BaseException:
+            detour.remove(node, interface, device)
+            raise
 
-    def _drain_inner(self, node: NodeHandle, interface: str, inner: Netem) -> None:
-        """Removes it once its queue is empty: it cannot stay beside a netem that duplicates."""
-        node.must(_replace(interface, INNER, "netem", *_PASSING[INNER].arguments()))
-        waiting_bytes = _ours(node.qdiscs(), interface)[INNER].backlog_bytes
-        time.sleep(min(MAX_DELAY_S, 8 * waiting_bytes / inner.rate_bps))
-        node.must(_delete(interface, INNER))
+    def _open_detour(self, node: NodeHandle, interface: str, wanted: Mapping[int, Netem]) -> None:
+        side, back = _side(interface), detour.device_beside(interface, "back")
+        mtu = f"mtu {limits.MTUS[1]}"
+        node.must(f"ip link add {side} {mtu} type veth peer name {back} {mtu}".split())
+        node.set_sysctls({f"net/ipv6/conf/{each}/disable_ipv6": "1" for each in (side, back)})
+        self._set(node, side, wanted, node.mtu(interface))
+        returning = [detour.hook(back), detour.redirect(back, "ingress", interface)]
+        node.must(["tc", "-batch", "-"], returning)
+        # The end that comes up last has its carrier, and so its qdiscs, at once.
+        node.must(["ip", "-batch", "-"], [f"link set dev {each} up" for each in (back, side)])
+        has_returned = f"protocol all u32 match u32 0 0 indev {back}"
+        node.must(["tc", "-batch", "-"], detour.filters(interface, side, has_returned))
+
+    def _remove_inner(self, node: NodeHandle, device: str, inner: Netem) -> None:
+        """Removes it once its queue is empty."""
+        node.must(_replace(device, INNER, "netem", *_PASSING[INNER].arguments()))
+        waiting_bytes = _ours(node.qdiscs(), device)[INNER].backlog_bytes
+        time.sleep(min(MAX_DELAY_S, 8 * waiting_bytes / (inner.rate_bps or math.inf)))
+        # Even the highest rate holds each packet for a moment.
+        node.must(_replace(device, INNER, "netem", *Netem(_UNLIMITED).arguments()))
+        detour.runs_empty(lambda: _ours(node.qdiscs(), device)[INNER].backlog_bytes, MAX_DELAY_S)
+        node.must(_delete(device, INNER))
 
     def retire(self, node: NodeHandle, interface: str, timeout_s: float) -> None:
-        """Does nothing: netem stays on its link, for the reason that `prepare` gives."""
+        """The port's own qdiscs stay, and let all pass."""
+        device, present = _find(node, interface)
+        holds_frames = partial(self.backlog_bytes, node, interface)
+        if device == interface or not (present and detour.runs_empty(holds_frames, timeout_s)):
+            return
+        detour.stop_diverting(node, interface)
+        try:
+            detour.let_out(holds_frames)
+            self._drops_of_removed[node.name, interface] = self.drops(node, interface)
+        finally:
+            detour.remove(node, interface, device)
+
+    def tidy(self, node: NodeHandle, interface: str, impairment: Impairment) -> None:
+        device, present = _find(node, interface)
+        if INNER in present and INNER not in layers(impairment):
+            self._remove_inner(node, device, _decode(present[INNER].options))
+        if impairment:
+            return
+        if device == interface:
+            # As on a link that was never impaired, batches pass whole.
+            self._set(node, device, {OUTER: _PASSING[OUTER]}, _WHOLE_BATCH_BYTES)
+        self.retire(node, interface, detour.EMPTYING_S)
 
     def trim(self, node: NodeHandle, interface: str, impairment: Impairment) -> None:
-        if spare := _ours(node.qdiscs(), interface).keys() - layers(impairment).keys():
-            node.must(_delete(interface, SEGMENTER if OUTER in spare else INNER))
+        device, present = _find(node, interface)
+        spare = present.keys() - layers(impairment).keys()
+        if OUTER in spare and device != interface:
+            detour.remove(node, interface, device)
+        elif spare:
+            node.must(_delete(device, SEGMENTER if OUTER in spare else INNER))
+
+    def defers(self, impairment: Impairment) -> bool:
+        # On a detour, too, a frame that is not held goes on within the same system call.
+        return bool(impairment.delay_s or impairment.rate_bps)
 
     def reseed(self, seed: str) -> None:
         """Does nothing: only kernels from 6.6 on let netem be seeded."""
 
     def backlog_bytes(self, node: NodeHandle, interface: str) -> int:
         # The outer qdisc counts the inner one's too, but not in every kernel.
-        return max(
-            (qdisc.backlog_bytes for qdisc in _ours(node.qdiscs(), interface).values()), default=0
-        )
+        return max((qdisc.backlog_bytes for qdisc in _find(node, interface)[1].values()), default=0)
 
     def drops(self, node: NodeHandle, interface: str) -> Drops:
-        return count_drops(node.qdiscs(), interface)
+        earlier = self._drops_of_removed.get((node.name, interface), Drops())
+        return earlier + count_drops(_find(node, interface)[1])

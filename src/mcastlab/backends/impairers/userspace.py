@@ -4,10 +4,12 @@ import hashlib
 import json
 import math
 import subprocess
-import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
+from mcastlab.backends.impairers import detour
 from mcastlab.backends.impairers.base import Drops
 from mcastlab.backends.node import Daemon, NodeHandle
 from mcastlab.backends.pipes import Conversation
@@ -17,11 +19,8 @@ from mcastlab.system import abilities
 
 # What mcastwire marks the frames with that it has impaired.
 _PASSED_PROTOCOL = "0x88b5"
-# The filters' priorities. Those of a watch's mirror come first.
-_PASSING, _DIVERTING = 3, 4
 _TAP_QUEUE = 16384
-# For frames that were turned aside just before the filter went.
-_LAST_FRAMES_S = 0.01
+_REMEDY = "To replace it, impair or clear its link again"
 
 
 def require_taps() -> None:
@@ -32,29 +31,24 @@ def require_taps() -> None:
 
 
 def _tap(interface: str) -> str:
-    return f"wire{interface.rpartition('-eth')[2]}"
-
-
-def _hook(interface: str) -> str:
-    return f"qdisc replace dev {interface} clsact"
+    return detour.device_beside(interface, "wire")
 
 
 def _filters(interface: str) -> list[str]:
-    everything = f"filter add dev {interface} egress prio {{}} protocol {{}} u32 match u32 0 0"
-    return [
-        f"{everything.format(_PASSING, _PASSED_PROTOCOL)} classid 1:1",
-        f"{everything.format(_DIVERTING, 'all')} action mirred egress redirect dev {_tap(interface)}",
-    ]
+    return detour.filters(
+        interface, _tap(interface), f"protocol {_PASSED_PROTOCOL} u32 match u32 0 0"
+    )
 
 
 class UserspaceImpairer:
     def __init__(self, seed: int) -> None:
         self._seed = str(seed)
         self._wires: dict[tuple[str, str], tuple[Daemon, Conversation]] = {}
-        # The interfaces that have the qdisc for our filters, and those that have the filters.
-        self._hooked: set[tuple[str, str]] = set()
+        # The interfaces that have the filters.
         self._diverted: set[tuple[str, str]] = set()
         self._drops_of_removed: dict[tuple[str, str], Drops] = {}
+        # As last read, so that an interface's counts do not fall when its mcastwire dies.
+        self._last_drops: dict[tuple[str, str], Drops] = {}
 
     def _seed_of(self, node: NodeHandle, interface: str) -> str:
         # Links must not share their random numbers, or they would all lose the same packets.
@@ -65,33 +59,50 @@ class UserspaceImpairer:
         self._start(node, impairments)
         for interface, impairment in impairments.items():
             self._set(node, interface, impairment)
-        script = [line for each in impairments for line in (_hook(each), *_filters(each))]
-        node.must(["tc", "-batch", "-"], script)
-        ports = {(node.name, interface) for interface in impairments}
-        self._hooked.update(ports)
-        self._diverted.update(ports)
+        self._divert(node, impairments)
 
     def prepare(self, node: NodeHandle, interface: str, impairment: Impairment) -> None:
-        """Does all but turn frames aside. While Linux adds or removes a qdisc, the link drops them."""
-        if (port := (node.name, interface)) not in self._hooked:
-            node.must(["tc", *_hook(interface).split()])
-            self._hooked.add(port)
-        if port not in self._wires:
-            self._start(node, [interface])
+        """Does all but turn frames aside."""
+        if (node.name, interface) not in self._wires:
+            with self._discarding_on_failure(node, interface):
+                self._start(node, [interface])
+                # It answers once it has its TAP.
+                self._ask(node, interface)
 
     def apply(self, node: NodeHandle, interface: str, impairment: Impairment) -> None:
-        is_diverted = (node.name, interface) in self._diverted
-        if not (impairment or is_diverted):
-            return
-        if (node.name, interface) not in self._hooked:
-            # What the new qdisc drops then falls together with the change.
-            self.begin(node, {interface: impairment})
-            return
-        self.prepare(node, interface, impairment)
-        self._set(node, interface, impairment)
-        if not is_diverted:
-            node.must(["tc", "-batch", "-"], _filters(interface))
-            self._diverted.add((node.name, interface))
+        self._discard_if_dead(node, interface)
+        if (node.name, interface) in self._diverted:
+            self._set(node, interface, impairment)
+        elif impairment:
+            self.prepare(node, interface, impairment)
+            with self._discarding_on_failure(node, interface):
+                self._set(node, interface, impairment)
+                self._divert(node, [interface])
+
+    def _divert(self, node: NodeHandle, interfaces: Collection[str]) -> None:
+        node.must(["tc", "-batch", "-"], [line for each in interfaces for line in _filters(each)])
+        self._diverted.update((node.name, interface) for interface in interfaces)
+
+    @contextmanager
+    def _discarding_on_failure(self, node: NodeHandle, interface: str) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self._discard(node, interface)
+            raise
+
+    def _discard_if_dead(self, node: NodeHandle, interface: str) -> None:
+        wire = self._wires.get((node.name, interface))
+        if wire and wire[0].process.poll() is not None:
+            self._discard(node, interface)
+
+    def _discard(self, node: NodeHandle, interface: str) -> None:
+        """Removes whatever there is of an interface's mcastwire, with the frames that it holds."""
+        if wire := self._wires.pop(port := (node.name, interface), None):
+            self._drops_of_removed[port] = self._last_drops.get(port, Drops())
+            node.stop_daemon(wire[0])
+        self._diverted.discard(port)
+        detour.remove(node, interface, _tap(interface))
 
     def _set(self, node: NodeHandle, interface: str, impairment: Impairment) -> None:
         node.note(f"# {interface}: {impairment}")
@@ -113,38 +124,39 @@ class UserspaceImpairer:
         for interface, tap in taps.items():
             argv = ["mcastwire", "--tap", tap, "--out", interface]
             argv += ["--seed", self._seed_of(node, interface)]
-            daemon = node.start_daemon(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            daemon = node.start_daemon(
+                argv, remedy=_REMEDY, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+            )
             self._wires[node.name, interface] = daemon, Conversation(node, daemon.process)
 
     def retire(self, node: NodeHandle, interface: str, timeout_s: float) -> None:
-        deadline = time.monotonic() + timeout_s
-        while self.backlog_bytes(node, interface):
-            if time.monotonic() > deadline:
+        def holds_frames() -> bool:
+            status = self._ask(node, interface)
+            return bool(status["backlog_bytes"] or status["has_unread"])
+
+        self._discard_if_dead(node, interface)
+        if (port := (node.name, interface)) not in self._wires:
+            return
+        if port in self._diverted:
+            if not detour.runs_empty(partial(self.backlog_bytes, node, interface), timeout_s):
                 return
-            time.sleep(_LAST_FRAMES_S)
-        self._remove_wire(node, interface)
+            detour.stop_diverting(node, interface)
+        try:
+            detour.let_out(holds_frames)
+            self.drops(node, interface)
+        finally:
+            self._discard(node, interface)
+
+    def tidy(self, node: NodeHandle, interface: str, impairment: Impairment) -> None:
+        if not impairment:
+            self.retire(node, interface, detour.EMPTYING_S)
 
     def trim(self, node: NodeHandle, interface: str, impairment: Impairment) -> None:
-        if impairment or (node.name, interface) not in self._hooked:
-            return
-        self._remove_wire(node, interface)
-        node.must(["tc", "qdisc", "del", "dev", interface, "clsact"])
-        self._hooked.remove((node.name, interface))
+        if not impairment and (node.name, interface) in self._wires:
+            self._discard(node, interface)
 
-    def _remove_wire(self, node: NodeHandle, interface: str) -> None:
-        if (node.name, interface) not in self._wires:
-            return
-        if (node.name, interface) in self._diverted:
-            # The one that turns frames aside goes first, or it would take those that have passed.
-            script = [
-                f"filter del dev {interface} egress prio {prio}" for prio in (_DIVERTING, _PASSING)
-            ]
-            node.must(["tc", "-batch", "-"], script)
-            self._diverted.remove((node.name, interface))
-        time.sleep(_LAST_FRAMES_S)
-        self._drops_of_removed[node.name, interface] = self.drops(node, interface)
-        node.stop_daemon(self._wires.pop((node.name, interface))[0])
-        node.must(["ip", "link", "del", _tap(interface)])
+    def defers(self, impairment: Impairment) -> bool:
+        return True
 
     def reseed(self, seed: str) -> None:
         self._seed = seed
@@ -160,7 +172,11 @@ class UserspaceImpairer:
         daemon, conversation = self._wires[node.name, interface]
         daemon.check()
         conversation.say(request)
-        return json.loads(conversation.wait_for_line())
+        try:
+            return json.loads(conversation.wait_for_line())
+        except LabError:
+            daemon.check()
+            raise
 
     def drops(self, node: NodeHandle, interface: str) -> Drops:
         earlier = self._drops_of_removed.get((node.name, interface), Drops())
@@ -169,10 +185,11 @@ class UserspaceImpairer:
         counters, tap = self._ask(node, interface)["counters"], _tap(interface)
         unread = int(node.read_device(tap, "statistics/tx_dropped"))
         unread += sum(qdisc.drops for qdisc in node.qdiscs() if qdisc.interface == tap)
-        return earlier + Drops(
+        drops = self._last_drops[node.name, interface] = earlier + Drops(
             lost=counters["lost"],
             overflowed=counters["overflowed"],
             overrun=counters["refused"] + unread,
             tardy=counters["tardy"],
             departed=counters["departed"],
         )
+        return drops

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import pairwise
 
 from mcastlab.backends.impairers.base import Drops
 from mcastlab.backends.impairers.links import Direction
@@ -132,6 +133,15 @@ class CounterEvidence:
             most += min(packed, most * (self._plan.frame_bytes // self._frames[-1]))
             likely /= min(1, relay.datagrams_per_packet)
         return replace(suspect, most=most, likely=likely)
+
+    def lost_tunnels(self, path: Path) -> list[Suspect]:
+        """The tunnels of a path at both of whose ends a neighbour has come or gone."""
+        changed = {name for name, relay in self._growth.relays.items() if relay.counters["changes"]}
+        return [
+            Suspect("no_route", far, None, f"its tunnel from {near} was down for part of the trial")
+            for near, far in pairwise(path.relays)
+            if {near, far} <= changed
+        ]
 
     def at_receiver(self, shortfall: Shortfall) -> list[Suspect]:
         """What the receiver itself counted, packet by packet."""

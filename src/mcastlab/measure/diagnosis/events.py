@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from mcastlab.measure.diagnosis.suspects import Gap, Shortfall, Suspect
 from mcastlab.plan.model import Path, Plan
@@ -21,6 +21,22 @@ _WORDS = {
 }
 
 
+@dataclass
+class EarlierChanges:
+    """Changes to links and forwarders before a stream began, the latest last."""
+
+    events: Sequence[Event]
+    # The receivers that no probe has reached since.
+    unreached: set[str]
+    # Whether the forwarder has had all the time that it takes to converge.
+    is_overdue: bool = False
+
+    def may_affect(self, shortfall: Shortfall) -> bool:
+        """A path that stays dead when it should long have recovered has some other fault."""
+        stays_dead = self.is_overdue and shortfall.lost == shortfall.sent
+        return shortfall.path.receiver in self.unreached and not stays_dead
+
+
 def forwarders(plan: Plan, path: Path) -> Sequence[str]:
     return {"native": path.nodes[1:-1], "overlay": path.relays, "unicast": []}[plan.mode]
 
@@ -34,11 +50,15 @@ def touches(plan: Plan, path: Path, event: Event) -> bool:
     return event.node in forwarders(plan, path)
 
 
+def _place(event: Event, path: Path) -> tuple[str, str | None]:
+    if not event.link:
+        return event.node or path.receiver, None
+    is_against_the_stream = event.link not in path.links() and event.link[::-1] in path.links()
+    return event.link[::-1] if is_against_the_stream else event.link
+
+
 def _suspect(event: Event, path: Path, lost: float, *, is_cut: bool) -> Suspect:
-    node, towards = event.node or path.receiver, None
-    if event.link:
-        is_against_the_stream = event.link not in path.links() and event.link[::-1] in path.links()
-        node, towards = event.link[::-1] if is_against_the_stream else event.link
+    node, towards = _place(event, path)
     words = _WORDS[event.kind] if is_cut else f"lost after the event {event.kind}"
     cause = "link_down" if is_cut and event.link else "event"
     return Suspect(cause, node, towards, f"{words} at {max(0, event.at_s):.2f} s", lost, lost)
@@ -75,6 +95,34 @@ def _may_reach(plan: Plan, event: Event) -> bool:
     return plan.routes_can_change and (node is None or node.role == "router")
 
 
+def blame_earlier(
+    plan: Plan, shortfall: Shortfall, earlier: EarlierChanges | None, *, has_lost_a_tunnel: bool
+) -> list[Suspect]:
+    """The change before the stream that the receiver's path had not yet got over, if any."""
+    if earlier is None or not (has_lost_a_tunnel or earlier.may_affect(shortfall)):
+        return []
+    path = shortfall.path
+    on_path = [event for event in earlier.events if touches(plan, path, event)]
+    possible = on_path or [event for event in earlier.events if _may_reach(plan, event)]
+    return [
+        Suspect(
+            "event",
+            *_place(event, path),
+            f"forwarding had not recovered from the event {event.kind} before the trial",
+        )
+        for event in possible[-1:]
+    ]
+
+
+def _first_ups(events: Sequence[Event]) -> list[Event]:
+    """Those that bring up a link which no event of the trial had taken down."""
+    first: dict[frozenset[str], Event] = {}
+    for event in events:
+        if event.link and event.kind != "impair":
+            first.setdefault(frozenset(event.link), event)
+    return [event for event in first.values() if event.kind == "link_up"]
+
+
 def blame(
     plan: Plan, shortfall: Shortfall, events: Sequence[Event]
 ) -> tuple[list[Suspect], list[Suspect]]:
@@ -99,6 +147,11 @@ def blame(
     ):
         gaps.remove(gap)
         cuts.append(_suspect(_nearest(joins, gap), path, gap.lost, is_cut=True))
+    for event in _first_ups(on_path):
+        if began := [gap for gap in gaps if gap.start_s < event.at_s]:
+            gaps.remove(cut := max(began, key=lambda gap: gap.lost))
+            words = f"the link had been down, and came up at {max(0, event.at_s):.2f} s"
+            cuts.append(Suspect("link_down", *_place(event, path), words, cut.lost, cut.lost))
     cutting = [event for event in on_path if event.kind in _WORDS and event.kind != "join"]
     for event in cutting:
         near = [gap for gap in gaps if _is_at_onset(gap, event)]

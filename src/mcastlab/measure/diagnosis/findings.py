@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from mcastlab.measure.diagnosis import events as by_events
 from mcastlab.measure.diagnosis.causes import CounterEvidence
+from mcastlab.measure.diagnosis.events import EarlierChanges
 from mcastlab.measure.diagnosis.suspects import Shortfall, Suspect, share_out
 from mcastlab.plan.model import Plan
 from mcastlab.results import Event, Finding
@@ -30,6 +31,7 @@ def _ranks(
     shortfall: Shortfall,
     events: Sequence[Event],
     dead: Sequence[str],
+    earlier: EarlierChanges | None,
 ) -> list[list[Suspect]]:
     """The suspects, from the surest to the least sure. Each rank takes what those before it leave."""
     cuts, aftermath = by_events.blame(plan, shortfall, events)
@@ -41,13 +43,15 @@ def _ranks(
     }
     crashed = {event.node for event in on_path if event.kind == "crash"}
     went_down |= {frozenset((link.a, link.b)) for link in plan.links if crashed & {link.a, link.b}}
+    tunnels = counters.lost_tunnels(shortfall.path)
+    unsettled = by_events.blame_earlier(plan, shortfall, earlier, has_lost_a_tunnel=bool(tunnels))
     counted, doubtful, corrupting, stops = [], [], [], []
     for suspect in counters.along(shortfall, went_down):
         if suspect.stops_everything:
             stops.append(suspect)
         elif suspect.cause == "configured_corruption":
             corrupting.append(suspect)
-        elif not ((on_path or dead) and suspect.cause in _SIDE_EFFECTS):
+        elif not ((on_path or dead or unsettled) and suspect.cause in _SIDE_EFFECTS):
             counted.append(suspect)
         elif suspect.node not in killed:
             doubtful.append(suspect)
@@ -56,7 +60,11 @@ def _ranks(
         stops = [suspect for suspect in stops if suspect.cause == "membership_expired"]
     own = counters.at_receiver(shortfall)
     silent = [Suspect("dead_daemon", name, None, "its forwarder had been killed") for name in dead]
-    return [cuts, own, counted, silent[:1], corrupting, aftermath, doubtful, stops[:1]]
+    surer = [cuts, own, counted, silent[:1], corrupting, aftermath]
+    if unsettled:
+        # What a relay dropped meanwhile is then an effect of that change.
+        return [*surer, stops[:1], unsettled]
+    return [*surer, doubtful, stops[:1], tunnels[:1]]
 
 
 def _account(
@@ -65,9 +73,10 @@ def _account(
     shortfall: Shortfall,
     events: Sequence[Event],
     dead: Sequence[str],
+    earlier: EarlierChanges | None,
 ) -> Iterator[Finding]:
     left, found = shortfall.lost, []
-    for suspects in _ranks(plan, counters, shortfall, events, dead):
+    for suspects in _ranks(plan, counters, shortfall, events, dead, earlier):
         is_estimate = len(suspects) > 1 and sum(suspect.most for suspect in suspects) > left
         for suspect, packets in zip(suspects, share_out(left, suspects), strict=True):
             left -= packets
@@ -85,6 +94,7 @@ def diagnose(
     shortfalls: list[Shortfall],
     events: Sequence[Event],
     dead: Sequence[str],
+    earlier: EarlierChanges | None,
 ) -> list[Finding]:
     """The `packets` of the findings that name a receiver add up to what it lost.
 
@@ -92,7 +102,9 @@ def diagnose(
     """
     findings: dict[str, Finding] = {}
     for shortfall in shortfalls:
-        for finding in _account(plan, counters, shortfall, events, dead) if shortfall.lost else ():
+        for finding in (
+            _account(plan, counters, shortfall, events, dead, earlier) if shortfall.lost else ()
+        ):
             key = finding.message
             # Two events of one kind, at one place and time, are still two findings.
             while shortfall.path.receiver in findings.setdefault(key, finding).receivers:

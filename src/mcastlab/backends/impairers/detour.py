@@ -1,0 +1,82 @@
+"""Turns what leaves a port aside, through an impairer's own device and back.
+
+While Linux adds, swaps or removes a qdisc of a port, the port drops every frame. A filter comes and
+goes without loss. So each port has the qdisc for filters from the start, and keeps it.
+"""
+
+import time
+from collections.abc import Callable
+
+from mcastlab.backends.node import COMMAND_TIMEOUT_S, NodeHandle
+from mcastlab.plan.model import Node
+from mcastlab.spec.topology import END_HOSTS
+
+# The filters' priorities. Those of a watch's mirror lie between the two.
+_PASSING, _DIVERTING = 5, 6
+# How long an impairer that has been cleared may take to pass on its last frames.
+EMPTYING_S = 5.0
+_PAUSE_S = 0.01
+
+
+def watched_taps(node: Node) -> list[str]:
+    """The devices besides its ports on which a watch may come to need a filter."""
+    return [node.relay.tap] if node.relay and node.role in END_HOSTS else []
+
+
+def device_beside(interface: str, prefix: str) -> str:
+    return f"{prefix}{interface.rpartition('-eth')[2]}"
+
+
+def hook(device: str) -> str:
+    """The line for `tc -batch` that gives a device its qdisc for filters, unless it has one."""
+    return f"qdisc replace dev {device} clsact"
+
+
+def redirect(device: str, side: str, target: str) -> str:
+    return (
+        f"filter add dev {device} {side} prio {_DIVERTING} protocol all u32 match u32 0 0 "
+        f"action mirred egress redirect dev {target}"
+    )
+
+
+def filters(interface: str, target: str, returning: str) -> list[str]:
+    """The lines for `tc -batch`. `returning` matches the frames that the impairer hands back."""
+    return [
+        hook(interface),
+        f"filter add dev {interface} egress prio {_PASSING} {returning} classid 1:1",
+        redirect(interface, "egress", target),
+    ]
+
+
+def _deletion(interface: str, priority: int) -> list[str]:
+    return ["tc", "filter", "del", "dev", interface, "egress", "prio", str(priority)]
+
+
+def remove(node: NodeHandle, interface: str, device: str) -> None:
+    """Removes whatever there is of a detour, with the frames that are on it."""
+    node.note(f"# {interface}: removing {device} and its filters")
+    # The filter that turns frames aside goes first, or it would take those that come back.
+    deletions = [_deletion(interface, priority) for priority in (_DIVERTING, _PASSING)]
+    for command in (*deletions, ["ip", "link", "del", device]):
+        node.outside.run(command, timeout=COMMAND_TIMEOUT_S)
+
+
+def stop_diverting(node: NodeHandle, interface: str) -> None:
+    """Frames go straight out again."""
+    node.must(_deletion(interface, _DIVERTING))
+
+
+def let_out(holds_frames: Callable[[], object]) -> None:
+    """Waits for the frames that were turned aside just before `stop_diverting`."""
+    time.sleep(_PAUSE_S)
+    runs_empty(holds_frames, EMPTYING_S)
+
+
+def runs_empty(holds_frames: Callable[[], object], timeout_s: float) -> bool:
+    """Waits until an impairer holds no frame, and says whether that came in time."""
+    deadline = time.monotonic() + timeout_s
+    while holds_frames():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(_PAUSE_S)
+    return True
