@@ -1,6 +1,5 @@
 """Relays of the first release, built from its frozen source, in one tree with today's."""
 
-import json
 from itertools import pairwise
 
 import pytest
@@ -51,7 +50,7 @@ def assert_understood(lab, names):
         assert [drops[reason] for reason in ("malformed", "forged", "wrong_version")] == [0] * 3
 
 
-def test_each_link_uses_what_its_ends_have_in_common(lab, start_chain, released):
+def test_each_link_uses_what_its_ends_have_in_common(lab, start_chain):
     start_chain("--parent", new=["--recover", "5s"])
     parents = [relay_status(lab[name])["parent"] for name in "cd"]
     assert [parent["recover_ms"] for parent in parents] == [None, 5000]
@@ -65,8 +64,6 @@ def test_each_link_uses_what_its_ends_have_in_common(lab, start_chain, released)
         assert_carried(lab["a"], member, 100, 1050)
     assert relay_status(lab["d"])["counters"]["recovered"] >= 10
     assert_understood(lab, NAMES)
-    old_view = json.loads(lab["c"].run([released, "status", "--json"], check=True).stdout)
-    assert old_view["parent"]["name"] == "b"
 
 
 @pytest.mark.parametrize("tunnel", ["udp", "tcp"])

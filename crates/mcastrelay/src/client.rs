@@ -22,16 +22,18 @@ pub const MAX_REPLY_BYTES: usize = 64 << 20;
 pub enum Request {
     Status {
         brief: bool,
-        /// Without it, `drops` has only the reasons that the first release knows.
-        #[serde(default)]
-        all_drops: bool,
     },
     /// The present situation, and every event from now on.
     Events,
     /// Every message for that port from now on.
-    Listen { port: u16 },
+    Listen {
+        port: u16,
+    },
     /// To all other peers, if to none. Only a failure is answered.
-    Send { to: Option<Name>, port: u16 },
+    Send {
+        to: Option<Name>,
+        port: u16,
+    },
 }
 
 #[derive(Serialize, Deserialize, Debug)]
@@ -103,7 +105,7 @@ impl Client {
     ///
     /// Requests are served in order, so this also shows that the earlier ones have been.
     pub fn status(&mut self, brief: bool) -> anyhow::Result<Status> {
-        self.ask(&Request::Status { brief, all_drops: true }, &[])?;
+        self.ask(&Request::Status { brief }, &[])?;
         loop {
             if let (Reply::Status(status), _) = self.reply()? {
                 return Ok(*status);

@@ -63,11 +63,6 @@ impl Reason {
             LinkLocal,
         ]
     };
-
-    /// Says whether the first release knows it. Its programs cannot read a status with any other.
-    pub fn is_original(self) -> bool {
-        self <= Self::TapFailed
-    }
 }
 
 impl fmt::Display for Reason {

@@ -47,7 +47,7 @@ def ask_status(
     For another network namespace, `make_socket` makes one there and `read_table` reads its
     /proc/net/unix.
     """
-    request = json.dumps({"status": {"brief": True, "all_drops": True}}).encode()
+    request = json.dumps({"status": {"brief": True}}).encode()
     for address in _addresses(tap, read_table):
         with suppress(OSError), make_socket(socket.AF_UNIX) as stream:
             stream.settimeout(_ANSWER_S)

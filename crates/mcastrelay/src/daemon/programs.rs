@@ -39,10 +39,8 @@ impl Program {
         status_of: &mut impl FnMut(&mut Peer, bool) -> Status,
     ) -> Result<(), String> {
         match client::split(request).map_err(|error| format!("bad request: {error}"))? {
-            (Request::Status { brief, all_drops }, _) => {
-                let mut status = status_of(peer, brief);
-                status.drops.retain(|reason, _| all_drops || reason.is_original());
-                self.tell(&Reply::Status(status.into()));
+            (Request::Status { brief }, _) => {
+                self.tell(&Reply::Status(status_of(peer, brief).into()));
             }
             (Request::Events, _) => {
                 self.wants_events = true;
