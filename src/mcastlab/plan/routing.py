@@ -100,7 +100,7 @@ def check_router_lines(
     if topology.routing == "ospf":
         # The user has asked for this network without FRR, to compare it.
         warnings.warn(message, InputWarning, stacklevel=1)
-    else:
+    elif topology.routing in ROUTINGS:
         with topology.origin.of("router_lines", 0).blamed(problems, "configure"):
             raise InputError(f"{message} Give the topology routing by ospf.")
     return {}
