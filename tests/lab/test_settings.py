@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from helpers import call, stored, warning_codes
+from helpers import call, planted, stored, warning_codes
 
 from mcastlab import Lab, Topology
 from mcastlab.forwarders import tinc
@@ -71,6 +71,19 @@ def test_the_tester_has_room_for_fragments_only_while_it_needs_it(lab):
     assert (pair.receivers[0].received, limits()) == (20, ["1", "64"])
     during = lab.results.environment.lab_settings["end_hosts_during_tests"]
     assert [during[name] for name in FRAGMENT_LIMITS] == [str(256 << 20), "0"]
+
+
+def test_a_watch_does_not_lose_to_the_fragments_that_the_tester_has_left(start_lab):
+    lab = start_lab("chain:1")
+    lab["rx1"].set_sysctls({"net/ipv4/ipfrag_time": "3"})
+    # Each datagram lacks its last fragment, and together they fill Linux's 4 MiB.
+    with planted(lab["p1"], "ip frag-off & 0x2000 == 0 ip frag-off & 0x1fff != 0 drop"):
+        assert lab.measure(payload=60000, pps=200, count=100).receiver("rx1").received == 0
+    send = f"mcastperf send {lab.plan.groups[0]}:5000 --payload 8000 --pps 200 --count 20 --ttl 9"
+    with lab.watch() as watch:
+        lab["tx"].run(send.split(), check=True)
+    (trial,) = watch.trials
+    assert (trial.receiver("rx1").received, "host_dropped" in warning_codes(trial)) == (20, False)
 
 
 @pytest.mark.parametrize(("soft", "is_raised"), [(1024, False), (128, True)])

@@ -1,7 +1,10 @@
 """Room for fragments on end hosts, for as long as the lab's own tester sends some."""
 
+import re
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from weakref import WeakKeyDictionary
 
 from mcastlab.backends.node import COMMAND_TIMEOUT_S, NodeHandle
 from mcastlab.errors import LabError
@@ -11,6 +14,17 @@ from mcastlab.plan import linux
 # More than the headers of IPv6 and UDP, inside those of any tunnel.
 _MOST_HEADER_BYTES = 200
 _SETTINGS_FOLDER = "/proc/sys/"
+# A quarter of Linux's own room for fragments, and a little more than it keeps them in IPv6.
+_MANY_BYTES, _KEPT_S = 1 << 20, 65.0
+_PAUSE_S = 0.2
+# When the tester last left many fragments on a node, on the monotonic clock.
+_littered_at_s = WeakKeyDictionary[NodeHandle, float]()
+
+
+def _holds_many_fragments(node: NodeHandle) -> bool:
+    tables = node.read_net("sockstat") + node.read_net("sockstat6")
+    sizes = re.findall(r"^FRAG6?: .* memory (\d+)", tables, re.MULTILINE)
+    return any(int(size) > _MANY_BYTES for size in sizes)
 
 
 def _present_values(node: NodeHandle) -> dict[str, str]:
@@ -23,6 +37,8 @@ def _restore(node: NodeHandle, values: dict[str, str]) -> None:
     # A node that has died has failed the trial already, with a better message.
     with suppress(LabError, OSError):
         node.set_sysctls(values)
+        if _holds_many_fragments(node):
+            _littered_at_s[node] = time.monotonic()
 
 
 @contextmanager
@@ -45,3 +61,11 @@ def reassembling_stream(rig: Rig, payload_bytes: int) -> AbstractContextManager[
         return reassembling(rig, [])
     peers = [name for name, node in plan.nodes.items() if node.relay]
     return reassembling(rig, [*plan.named("receiver"), *peers])
+
+
+def wait_for_room(rig: Rig) -> None:
+    """Waits until the fragments that the tester has left would not crowd out a user's program's."""
+    for node in (node for node in rig.network.nodes.values() if node in _littered_at_s):
+        while time.monotonic() < _littered_at_s[node] + _KEPT_S and _holds_many_fragments(node):
+            rig.show_waiting(f"waiting for an earlier trial's fragments to expire on {node.name}")
+            time.sleep(_PAUSE_S)
