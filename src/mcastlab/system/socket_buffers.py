@@ -44,7 +44,7 @@ def _bound_udp_descriptors(pid: int) -> list[int]:
     # The process may end, or close a descriptor, meanwhile.
     with suppress(FileNotFoundError, ProcessLookupError):
         for path in Path(f"/proc/{pid}/fd").iterdir():
-            if os.readlink(path) in bound:  # noqa: PTH115
+            if os.readlink(path) in bound:
                 found.append(int(path.name))
     return found
 

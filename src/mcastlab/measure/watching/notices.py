@@ -116,7 +116,10 @@ def of_the_receivers(heard: Mapping[str, Mapping[str, Any]]) -> Iterator[Notice]
 
 
 def of_the_hosts(dropped: Mapping[str, int], still_members: Sequence[str]) -> Iterator[Notice]:
-    words = "Packets reached the port and no socket, as behind a firewall or rp_filter. At least"
+    words = (
+        "Packets reached the port and no socket, as behind a firewall or rp_filter, or where "
+        "fragments found no room (net.ipv4.ipfrag_high_thresh). At least"
+    )
     yield from _naming("host_dropped", words, dropped)
     if still_members:
         yield Notice(

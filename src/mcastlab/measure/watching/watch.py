@@ -13,6 +13,7 @@ from mcastlab.errors import LabError
 from mcastlab.measure.diagnosis import switches
 from mcastlab.measure.observation import Observation
 from mcastlab.measure.paths_seen import PATHS_EVERY_S, now_and_then
+from mcastlab.measure.reassembly import wait_for_room
 from mcastlab.measure.runner import Runner
 from mcastlab.measure.schedule import PRUNING_S, Audience, Schedule
 from mcastlab.measure.stream import Flow
@@ -58,6 +59,7 @@ class Watch:
         self._rig.check_not_watching()
         if self._is_ending.is_set():
             raise LabError("a watch runs once. Make a new one.")
+        wait_for_room(self._rig)
         if not self._on_cue:
             self._rig.draw_events()
         self._waiting_events += self._rig.draws.events
