@@ -61,7 +61,7 @@ def study_of(topologies, latencies_us=None, repeats=1):
         ([sampled(0, receivers=[n, 9], name=f"own{n}") for n in (1, 2)], [0, 1]),
         ([random_graph(seed) for seed in (1, 2)], [0, 1]),
         ([random_tree(seed) for seed in (1, 2, 3)], [0, 1, 2]),
-        ([sampled(1, receivers=n) for n in (2, 4, 6)], []),
+        ([sampled(1, receivers=n) for n in (2, 4, 6)], [0, 0, 0]),
         ([sampled(0), sampled(0, peers="hosts")], []),
         (list(map(load, ["chain_a", "chain_b", "chain_c", "tree_d", "tree_e"])), []),
     ],
@@ -83,6 +83,20 @@ def test_repeats_do_not_narrow_the_interval_over_placements(repeats):
     assert "each of the 3 sampled placements counts once" in found.opening.caption
     overlay = [trial for trial in results.trials if trial.mode == "overlay"]
     assert MEDIAN.show(MEDIAN.estimate(overlay)) == "350 ± 120 µs"
+
+
+def test_a_lone_placement_has_the_interval_of_its_repeats_and_says_so():
+    opening = answer(study_of([sampled(1, receivers=3)], [(100, 130)], repeats=3)).opening
+    assert "was 30.010 ± 0.025 µs higher" in opening.sentence
+    assert "hold for this one placement" in opening.caption
+
+
+def test_placements_with_the_same_churn_are_under_the_same_conditions():
+    topologies = [sampled(seed, receivers=3) for seed in (1, 2)]
+    for net in topologies:
+        net.churn(present="1s", absent="1s", until="5s")
+    found = scenarios({"": study_of(topologies)})
+    assert [scenario.conditions for scenario in found] == ["churn by leave"] * 2
 
 
 def printed_sides(text):

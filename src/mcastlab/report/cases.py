@@ -38,7 +38,7 @@ class Case:
     pps: float | None
     # Empty if it was never run.
     repeats: Sequence[Repeat]
-    # Where its topology is one of several samples: the number of that draw.
+    # Where its topology is a sample: the number of that draw.
     placement: int | None = None
 
     @classmethod
@@ -200,6 +200,10 @@ def range_words(trials: Sequence[Trial]) -> str:
     return f"{topology_words(trial.topology for trial in trials)}, with {and_list(traffic)}"
 
 
+def placements_of(cases: Iterable[Case]) -> set[int]:
+    return {case.placement for case in cases if case.placement is not None}
+
+
 class _Variance(NamedTuple):
     """Of the sum of some cases' means."""
 
@@ -247,10 +251,12 @@ def across(by_case: Iterable[Sequence[float]], cases: Sequence[Case] = ()) -> Es
     """
     placed: dict[Hashable, list[Estimate]] = {}
     fixed: dict[Hashable, list[Estimate]] = {}
+    # A lone placement has only its repeats to go by.
+    are_several = len(placements_of(cases)) > 1
     for number, values in enumerate(by_case):
         if not (estimate := Estimate.of(values)):
             continue
-        if cases and cases[number].placement is not None:
+        if are_several and cases[number].placement is not None:
             placed.setdefault(cases[number].placement, []).append(estimate)
         else:
             fixed.setdefault(cases[number].company if cases else number, []).append(estimate)

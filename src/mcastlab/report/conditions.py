@@ -114,8 +114,15 @@ def _planned_events(plan: Plan) -> Aspect:
     briefs = [_name_events(fixed)] if fixed else []
     briefs += dict.fromkeys(map(str, plan.schedules))
     details = [describe_events(fixed)] if fixed else []
-    details += map(describe_schedule, plan.schedules)
-    identity = tuple(part.model_dump_json() for part in (*fixed, *plan.schedules))
+    # One for all receivers is the same condition in every topology.
+    schedules = [
+        each.model_copy(update={"nodes": ["every receiver"]})
+        if each.nodes == plan.named("receiver")
+        else each
+        for each in plan.schedules
+    ]
+    details += map(describe_schedule, schedules)
+    identity = tuple(part.model_dump_json() for part in (*fixed, *schedules))
     return Aspect("events", ", ".join(briefs), "; ".join(details), identity)
 
 

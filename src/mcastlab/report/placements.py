@@ -59,7 +59,7 @@ class _Network:
 
 
 def placements(found: Iterable[Scenario]) -> dict[str, int]:
-    """Numbers the draws, by each topology that is a sample. Empty unless there are several draws."""
+    """Numbers the draws, by each topology that is a sample."""
     plans: dict[str, list[Plan]] = {}
     for scenario in found:
         plans.setdefault(scenario.topology, []).extend(scenario.plans)
@@ -74,6 +74,4 @@ def placements(found: Iterable[Scenario]) -> dict[str, int]:
                 break
         else:
             draws.append([name])
-    if len(draws) < 2:
-        return {}
     return {name: number for number, draw in enumerate(draws) for name in draw}

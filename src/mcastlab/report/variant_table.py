@@ -8,6 +8,7 @@ from mcastlab.report.cases import (
     Case,
     Coverage,
     flattened,
+    placements_of,
     range_words,
     span,
     span_us,
@@ -170,7 +171,7 @@ def table_caption(run: VariantTrials, columns: dict[str, dict[str, Cell]]) -> st
         )
         if any(cost.difference for cost in run.latency_costs.values()):
             said.append("A difference is the mean over them, and a factor the geometric mean.")
-    drawn = {case.placement for cases in run.cases.values() for case in cases} - {None}
+    drawn = placements_of(case for cases in run.cases.values() for case in cases)
     if len(drawn) > 1:
         said.append(
             f"Intervals are at 95 %. In one over cases, each of the {len(drawn):,} sampled "
@@ -187,6 +188,8 @@ def table_caption(run: VariantTrials, columns: dict[str, dict[str, Cell]]) -> st
         )
     else:
         said.append("No trial was repeated, so there are no intervals.")
+    if len(drawn) == 1:
+        said.append("The figures hold for this one placement of receivers and peers on the graph.")
     if any(cell.text.startswith("under") for cell in columns[LOSS.label].values()):
         said.append(BOUND_ASSUMES)
     return " ".join(said)
