@@ -5,20 +5,25 @@ import json
 import re
 import signal
 import subprocess
+import sys
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from feeding import playing
 from helpers import BIN, planted, wait_for
 
-from mcastlab import Lab, load
+from mcastlab import Lab, Results, load
 
 GROUP, GROUP6 = "239.1.1.1", "ff0e::1"
 AUDIO, TS_IN_RTP, TS, UNALIGNED, FRAGMENTS, FRAGMENTS6 = PORTS = range(5000, 5012, 2)
+WITH_FEC, COLUMN_FEC, ROW_FEC = 5020, 5022, 5024
 LOSSY = (AUDIO, TS_IN_RTP, TS, UNALIGNED)
 _VIDEO = "-c:v mpeg2video -q:v 2 -flush_packets 0"
 _OUTPUTS = [
     f"-map 1 -c:a pcm_mulaw -f rtp rtp://{GROUP}:{AUDIO}?ttl=9",
+    f"-map 0 {_VIDEO} -f rtp_mpegts -fec prompeg=l=5:d=5 rtp://{GROUP}:{WITH_FEC}?ttl=9",
     f"-map 0 {_VIDEO} -f rtp_mpegts rtp://{GROUP}:{TS_IN_RTP}?ttl=9",
     f"-map 0 {_VIDEO} -f mpegts udp://{GROUP}:{TS}?ttl=9&pkt_size=1316",
     f"-map 0 {_VIDEO} -f mpegts udp://{GROUP}:{UNALIGNED}?ttl=9",
@@ -29,6 +34,16 @@ FFMPEG = (
     "ffmpeg -nostdin -v error -re -f lavfi -i testsrc2=size=160x120:duration=3 "
     f"-re -f lavfi -i sine=sample_rate=8000:samples_per_frame=160:duration=3 {' '.join(_OUTPUTS)}"
 )
+# Sends MPEG-TS in RTP with the numbers in its arguments.
+SEND_NUMBERS = f"""
+import socket, struct, sys, time
+sender = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+sender.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_TTL, 9)
+for number in map(int, sys.argv[1:]):
+    header = struct.pack("!BBHIIBHB", 0x80, 33, number, 90 * number, 1, 0x47, 256, 0x10 | number % 16)
+    sender.sendto(header + bytes([number % 256]) * 184, ("{GROUP}", 5000))
+    time.sleep(0.001)
+"""
 CAPTURES = {
     "ethernet": ("rx2", "-i rx2-eth0 --time-stamp-precision=nano"),
     "cooked": ("rx2", "-i any -y LINUX_SLL"),
@@ -125,6 +140,14 @@ def test_it_finds_the_planted_losses_and_no_others(recorded):
         assert (flow["ts"]["media_loss_rate"] > 0) == (port in LOSSY)
 
 
+def test_parity_streams_are_rtp_and_no_mpeg_ts(recorded):
+    flows = {port_of(flow): flow for flow in report(recorded[0] / "ethernet")["flows"]}
+    assert flows[WITH_FEC]["ts"]["continuity_errors"] == 0
+    for flow in (flows[COLUMN_FEC], flows[ROW_FEC]):
+        assert (flow["rtp"]["expected"], flow["rtp"]["lost"]) == (flow["packets"], 0)
+        assert flow["ts"] is None
+
+
 def test_it_agrees_with_tshark(recorded):
     path = recorded[0] / "ethernet"
     flows, table = by_port(report(path)), tshark(path, "-q", "-z", "rtp,streams")
@@ -209,3 +232,26 @@ def test_what_is_no_capture_is_refused(content, words):
         Path("file").write_bytes(content)
     done = inspect("file", text=True)
     assert (done.returncode, words in done.stderr) == (2, True), done.stderr
+
+
+def test_a_viewer_who_zaps_away_and_back_loses_only_what_it_was_owed():
+    net = load("chain_a")
+    net.groups = [GROUP]
+    with Lab(net, out="run") as lab, lab.watch(GROUP, join=False):
+
+        def send(*numbers):
+            lab["tx"].run([sys.executable, "-c", SEND_NUMBERS, *map(str, numbers)], check=True)
+
+        # These reach its port unasked, and one is missing.
+        send(*range(5), *range(6, 10))
+        for spell in ([*range(10, 50)], [*range(203, 220), *range(222, 250)]):
+            with playing(lab["rx2"], GROUP):
+                # Linux sends its reports some milliseconds after a join or a leave.
+                time.sleep(0.3)
+                send(*spell)
+                time.sleep(0.3)
+            time.sleep(0.3)
+    (trial,) = Results.read("run").trials
+    rtp, ts = trial.receivers[0].rtp, trial.receivers[0].ts
+    assert (rtp.packets, rtp.expected, rtp.lost, rtp.restarts) == (85, 87, 2, 0)
+    assert (ts.continuity_errors, trial.ts.continuity_errors) == (1, 3)

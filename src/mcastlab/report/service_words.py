@@ -84,6 +84,17 @@ def _worst(
         yield f"{words} up to {value:{form}} ({name}){own}" if value else f"{words} 0"
 
 
+def _unknown_rtp_loss(trial: WatchedTrial) -> list[str]:
+    """Names the receivers that the worst loss leaves out, with the reason."""
+    names_by_reason: dict[str, list[str]] = {}
+    for receiver in trial.receivers:
+        if reason := receiver.why_rtp_loss_is_unknown():
+            names_by_reason.setdefault(reason, []).append(receiver.name)
+    return [
+        f"At {listing(names, _MOST_HOSTS)}, {reason}" for reason, names in names_by_reason.items()
+    ]
+
+
 def content_words(trial: Trial) -> list[str]:
     """A watched flow's peaks, and the worst of what its payload showed."""
     if not isinstance(trial, WatchedTrial):
@@ -94,6 +105,8 @@ def content_words(trial: Trial) -> list[str]:
             f"Sent at up to {show_rate(trial.peak_1ms_bps)} in 1 ms, and {show_rate(trial.peak_100ms_bps)} in 100 ms."
         )
     rtp = [*_worst(trial, "lost", lambda at: at.rtp.lost if at.rtp else None)]
+    if any(each.rtp and each.rtp.repaired for each in trial.receivers):
+        rtp += _worst(trial, "repaired", lambda at: at.rtp.repaired if at.rtp else None)
     ts = [
         *_worst(trial, "continuity errors", lambda at: at.ts.continuity_errors if at.ts else None)
     ]
@@ -107,6 +120,7 @@ def content_words(trial: Trial) -> list[str]:
         ts += _worst(
             trial, "delay factor in ms", lambda at: at.ts.delay_factor_ms if at.ts else None, ",.1f"
         )
-    return said + [
+    said += [
         f"{name}: {'; '.join(parts)}." for name, parts in (("RTP", rtp), ("MPEG-TS", ts)) if parts
     ]
+    return said + _unknown_rtp_loss(trial)

@@ -53,6 +53,11 @@ class Content(Model):
     ts: TransportStream | None = None
     content_warnings: list[Notice] = []
 
+    def why_rtp_loss_is_unknown(self) -> str:
+        """Empty if the loss is known, or if the flow is not RTP."""
+        codes = ("rtp_wrap", "rtp_jump", "rtp_sources")
+        return " ".join(each.message for each in self.content_warnings if each.code in codes)
+
 
 class Silence(Model):
     """A time in which the source sent nothing, from the flow's first packet."""

@@ -219,6 +219,17 @@ impl Flow {
 }
 
 impl FlowFigures {
+    /// RIST may resend to another address. The numbers between its resends were never owed there.
+    fn forget_loss_of_resends(&mut self) {
+        if let Some(rtp) = &mut self.rtp {
+            (rtp.expected, rtp.lost) = (None, None);
+        }
+        self.ts = None;
+        let message =
+            "RTP's loss is unknown: by its SSRC, it holds RIST's resends for another flow.";
+        self.warnings.push(Warning::new("rtp_resends", message));
+    }
+
     fn forget_times(&mut self) {
         (self.mean_bps, self.peak_1ms_bps, self.peak_100ms_bps) = (None, None, None);
         if let Some(rtp) = &mut self.rtp {
@@ -243,6 +254,20 @@ pub struct Report {
 impl Report {
     pub fn new(mut flows: Vec<FlowFigures>, warnings: Vec<Warning>) -> Self {
         flows.sort_by_key(|flow| std::cmp::Reverse(flow.packets));
+        // The largest flow with each sender's address and SSRC.
+        let mut originals = BTreeMap::new();
+        for flow in &mut flows {
+            let Some(rtp) = &flow.rtp else { continue };
+            let (sender, ssrc, packets) = (flow.id.source.ip(), rtp.ssrcs[0], rtp.packets);
+            originals.entry((sender, ssrc)).or_insert(packets);
+            let is_sparse = rtp.lost.is_none_or(|lost| lost > packets);
+            if ssrc & 1 == 1
+                && is_sparse
+                && originals.get(&(sender, ssrc - 1)).is_some_and(|all| *all > 2 * packets)
+            {
+                flow.forget_loss_of_resends();
+            }
+        }
         Self { flows, warnings }
     }
 }

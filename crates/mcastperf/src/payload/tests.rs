@@ -242,6 +242,23 @@ fn a_resend_repairs_the_loss_and_adds_no_continuity_error() {
 }
 
 #[test]
+fn the_gaps_between_resends_to_another_address_are_no_loss() {
+    let (mut flows, source) = (Flows::new(Hints::default()), "10.0.0.1:5000".parse().unwrap());
+    let is_dropped = |number: &i64| (40..42).contains(&(number % 100));
+    for number in 0..2000 {
+        let ((at_ns, mut bytes), is_resent) = (paced(number), is_dropped(&number));
+        bytes[11] = is_resent.into();
+        let destination =
+            if is_resent { "10.0.0.2:5000" } else { "239.1.1.1:5000" }.parse().unwrap();
+        let id = FlowId { source, destination, place: Place::default() };
+        flows.take(id, Payload { at_ns, bytes: &bytes, length: bytes.len() }).unwrap();
+    }
+    let flows = flows.report(Vec::new()).flows;
+    let found: Vec<_> = flows.iter().map(|flow| (counts(flow).0, codes(flow))).collect();
+    assert_eq!(found, [(Some(40), vec![]), (None, vec!["rtp_resends"])]);
+}
+
+#[test]
 fn a_transport_stream_that_cannot_be_read_is_named() {
     let flow = of((0..100).map(|n| (n * MS, rtp_packet(33, n, 90 * n, &[0; 1344]))));
     assert_eq!((flow.ts.is_none(), codes(&flow)), (true, vec!["ts_unread"]));
