@@ -1,6 +1,7 @@
 """From made-up counters and events to findings that add up to each receiver's loss."""
 
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -9,6 +10,7 @@ from settings import quiet_counters, setting_of
 
 from mcastlab.backends.impairers.base import Drops
 from mcastlab.forwarders.base import RelayState, RouteState
+from mcastlab.measure.diagnosis.events import EarlierChanges
 from mcastlab.measure.diagnosis.suspects import Gap, Shortfall, Suspect, share_out
 from mcastlab.results import Event
 
@@ -137,4 +139,39 @@ def test_each_failure_has_its_own_outage_and_earlier_loss_is_not_laid_at_its_doo
     gaps = [Gap(1, 1.05, 5), Gap(2.01, 3.01, 100), Gap(8.01, 10, 199)]
     assert explain(setting, counter_delta, {"rx4": 304}, events, gaps=gaps) == {
         "rx4": [("link_down", "p1", 100), ("link_down", "p3", 199), ("unknown", "rx4", 5)]
+    }
+
+
+@pytest.mark.parametrize(
+    ("unreached", "is_overdue", "lost", "cause"),
+    [
+        ({"rx6"}, False, 1000, "event"),
+        ({"rx6"}, True, 700, "event"),
+        ({"rx6"}, True, 1000, "unknown"),
+        (set(), False, 700, "unknown"),
+    ],
+)
+def test_an_earlier_restart_is_blamed_only_while_its_path_may_be_recovering(
+    unreached, is_overdue, lost, cause
+):
+    changes = [event(1, "restart", "p5"), event(2, "restart", "p4")]
+    earlier = EarlierChanges(changes, unreached, is_overdue)
+    setting = replace(setting_of("tree_e", "overlay"), earlier_changes=earlier)
+    counter_delta = quiet_counters(setting.plan)
+    counter_delta.relays = relays(setting.plan)
+    ((found, node, _),) = explain(setting, counter_delta, {"rx6": lost})["rx6"]
+    assert (found, node == "p5") == (cause, cause == "event")
+
+
+def test_a_tunnel_that_went_down_is_named_or_else_the_change_that_took_it_down():
+    setting = setting_of("tree_e", "overlay")
+    counter_delta = quiet_counters(setting.plan)
+    counter_delta.relays = relays(setting.plan)
+    for name in ("p3", "p5"):
+        counter_delta.relays[name].counters["changes"] = 2
+    found = explain(setting, counter_delta, {"rx4": 5, "rx6": 300})
+    assert (found["rx6"], found["rx4"][0][0]) == ([("no_route", "p5", 300)], "unknown")
+    earlier = EarlierChanges([event(1, "link_up", link=("p5", "p3"))], set())
+    assert explain(replace(setting, earlier_changes=earlier), counter_delta, {"rx6": 300}) == {
+        "rx6": [("event", "p3", 300)]
     }

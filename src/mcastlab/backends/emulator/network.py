@@ -54,7 +54,7 @@ class _LocalWatch:
 def _allow_filters(node: LiveNode, devices: list[str]) -> None:
     """A kernel without that qdisc still runs the labs that need no filter."""
     if devices:
-        with suppress(FileNotFoundError):
+        with suppress(OSError):
             node.in_network(partial(netlink.add_clsact, devices))
 
 
