@@ -267,7 +267,8 @@ def test_link_stress_is_what_the_links_carry(mode):
     assert_perfect(trial)
     stated = {(stress.source, stress.target): stress.copies for stress in trial.link_stress}
     assert counted == {ends: stated[ends] for ends in counted}
-    assert trial.cpu.per_packet_us > 0
+    # Its links have delays.
+    assert trial.cpu.per_packet_us is None
     if mode == "overlay":
         # One copy crosses to each far site, and is shared out there.
         assert (counted["london", "boston"], counted["bern", "mumbai"]) == (1, 1)

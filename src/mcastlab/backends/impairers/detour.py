@@ -12,7 +12,7 @@ from mcastlab.plan.model import Node
 from mcastlab.spec.topology import END_HOSTS
 
 # The filters' priorities. Those of a watch's mirror lie between the two.
-_PASSING, _DIVERTING = 5, 6
+_PASSING, _DIVERTING = 1, 4
 # How long an impairer that has been cleared may take to pass on its last frames.
 EMPTYING_S = 5.0
 _PAUSE_S = 0.01

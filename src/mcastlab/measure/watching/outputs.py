@@ -9,7 +9,8 @@ from mcastlab.errors import LabError
 from mcastlab.spec import limits
 
 _MIRROR = "watch0"
-_MULTICAST = {1: "ip u32 match ip dst 224.0.0.0/4", 2: "ipv6 u32 match ip6 dst ff00::/8"}
+# By priority: after the filter that passes what an impairer has handled, and before its other one.
+_MULTICAST = {2: "ip u32 match ip dst 224.0.0.0/4", 3: "ipv6 u32 match ip6 dst ff00::/8"}
 
 
 class Outputs:
@@ -37,9 +38,6 @@ class Outputs:
         self._node.must(["ip", "-batch", "-"], [cutting(name, 1) for name in links])
         if is_impaired or [link["qdisc"] for link in links.values()] != ["noqueue"]:
             self.mirror()
-        elif self._node.planned.role == "sender":
-            # While Linux adds a qdisc, the port drops frames unseen, so a later mirror must find one.
-            self._try("tc", [f"qdisc add dev {each} clsact" for each in self.devices])
 
     def mirror(self) -> None:
         """Has a filter copy multicast to a bridge without ports, which costs each packet some µs.
