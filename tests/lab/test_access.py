@@ -44,7 +44,9 @@ def test_a_host_that_never_joined_gets_the_stream_unless_the_switch_snoops(
 def test_a_switch_that_nobody_queries_floods_and_is_named(start_lab):
     trial = start_lab(office(snooping=True, querier=False)).measure(pps=1000, count=100)
     assert (losses(trial), causes(trial)) == ({"tv": 0}, {("no_querier", "sw", None)})
-    with pytest.raises(AssertionError, match=r"(?s)laptop: 100 unwanted.*nobody queries"):
+    with pytest.raises(
+        AssertionError, match=r"(?s)laptop: the number of unwanted packets is 100,.*nobody queries"
+    ):
         assert_unwanted(trial)
 
 

@@ -37,9 +37,9 @@ def test_a_failure_shows_the_diagnosis_and_a_bad_topology_its_problems(pytester)
     )
     result.assert_outcomes(passed=2, failed=4)
     said = result.stdout.str()
-    assert "rx3: loss 100 % is over the limit of 1 %" in said
+    assert "rx3: loss is 100 %, over the limit of 1 %" in said
     assert "rx2: loss" not in said
     assert "diagnosis: p1→p3: configured loss (100 packets)." in said
-    assert re.search(r"rx2: p50 latency [\d.]+ ms is over the limit of 5 ms", said)
+    assert re.search(r"rx2: p50 latency is [\d.]+ ms, over the limit of 5 ms", said)
     assert "warning: The sender offered" in said
     assert "there is no sender" in said

@@ -51,7 +51,7 @@ class Bound:
         unknown: Outcome = "not_valid" if figure.by_machine else "not_measured"
         if value is None:
             return unknown, f"{title} is unknown ({figure.reason})"
-        stated = f"{title} {show(value)} is"
+        stated = f"{title} is {show(value)},"
         if self.most is not None and value > self.most:
             return "missed", figure.fault or f"{stated} over the limit of {show(self.most)}"
         if self.most is not None and figure.perhaps_up_to > self.most:

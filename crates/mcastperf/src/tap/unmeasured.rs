@@ -56,6 +56,13 @@ struct Packet<'a> {
     length: usize,
 }
 
+/// What a program gave a packet to carry.
+struct Content<'a> {
+    ports: Option<[u16; 2]>,
+    start: &'a [u8],
+    length: usize,
+}
+
 impl<'a> Packet<'a> {
     fn of(frame: &'a [u8]) -> Option<Self> {
         let (destination, payload, length) = match LaxSlicedPacket::from_ethernet(frame).ok()?.net?
@@ -74,9 +81,8 @@ impl<'a> Packet<'a> {
         Some(Self { destination, protocol, payload: payload.payload, length })
     }
 
-    /// Its ports, the start of what a program gave it to carry, and the length of that.
-    fn content(&self) -> Option<(Option<[u16; 2]>, &'a [u8], usize)> {
-        Some(match self.protocol {
+    fn content(&self) -> Option<Content<'a>> {
+        let (ports, start, length): (_, &[u8], _) = match self.protocol {
             IpNumber::UDP => {
                 let (header, rest) = UdpHeader::from_slice(self.payload).ok()?;
                 let length = usize::from(header.length).checked_sub(UdpHeader::LEN)?;
@@ -89,7 +95,8 @@ impl<'a> Packet<'a> {
             }
             IpNumber::ICMP | IpNumber::IPV6_ICMP => return None,
             _ => (None, &[], self.length),
-        })
+        };
+        Some(Content { ports, start, length })
     }
 
     fn is_control(&self) -> bool {
@@ -134,7 +141,7 @@ impl Unmeasured {
     pub fn take_unicast(&mut self, frame: &[u8]) {
         let is_wanted = |packet: &Packet| self.order.hosts.contains_key(&packet.destination);
         let Some(packet) = Packet::of(frame).filter(is_wanted) else { return };
-        let Some((ports, start, length)) = packet.content() else { return };
+        let Some(Content { ports, start, length }) = packet.content() else { return };
         if ports.iter().flatten().any(|port| self.order.ignored_ports.contains(port)) {
             return;
         }
