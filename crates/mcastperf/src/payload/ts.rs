@@ -7,8 +7,9 @@ use serde::Serialize;
 
 /// Without and with DVB's 16 bytes for Reed-Solomon.
 const SIZES: [usize; 2] = [PACKET_BYTES, PACKET_BYTES + 16];
-/// A flow with no MPEG-TS in this many first datagrams is not searched any further.
+/// After this many datagrams, a flow is searched no further unless over one in `BY_CHANCE` had MPEG-TS.
 const SEARCHED: u64 = 256;
+const BY_CHANCE: u64 = 32;
 
 #[derive(Serialize)]
 pub struct Figures {
@@ -131,7 +132,7 @@ impl Analysis {
 
     pub fn take(&mut self, payload: Payload) {
         self.datagrams += 1;
-        if self.in_sync == 0 && self.datagrams > SEARCHED {
+        if self.datagrams > SEARCHED && self.datagrams > BY_CHANCE * self.in_sync {
             return;
         }
         let Some(start) = self.find_start(&payload) else { return };

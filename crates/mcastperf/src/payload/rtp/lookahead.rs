@@ -43,7 +43,7 @@ pub fn explain_return(
 ) -> Return {
     let rate = run.pace.packets_per_second();
     let (mut last, mut covered) = (*first, 0);
-    let (mut followers, mut replayed, mut of_the_old, mut others) = (0, 1, 0, 0);
+    let (mut followers, mut in_order, mut replayed, mut of_the_old, mut others) = (0, 1, 1, 0, 0);
     for packet in later {
         let (fit, step) = (run.fit(&packet), packet.step_from(&last));
         let is_next_round = step < -SMALL_STEP || (step < 0 && packet.seq == first.seq);
@@ -56,8 +56,10 @@ pub fn explain_return(
         {
             (last, covered) = (packet, covered.max(packet.step_from(first)));
             followers += u32::from(step != 0);
-            replayed +=
-                u32::from((1..=IN_ORDER).contains(&step) && !matches!(fit, Fit::Vacant(1..)));
+            if (1..=IN_ORDER).contains(&step) {
+                in_order += 1;
+                replayed += u32::from(!matches!(fit, Fit::Vacant(1..)));
+            }
         } else {
             others += 1;
         }
@@ -75,7 +77,7 @@ pub fn explain_return(
         }
         _ => is_from_the_start || distance > SMALL_STEP,
     };
-    let is_a_stream = replayed >= STREAM_AFTER && 2 * replayed > followers;
+    let is_a_stream = replayed >= STREAM_AFTER && 2 * in_order > followers;
     if is_a_stream && keeps_pace && has_taken_over {
         Return::Replay
     } else {

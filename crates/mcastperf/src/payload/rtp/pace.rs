@@ -129,9 +129,12 @@ impl Pace {
         }
         let silence_ns = next.at_ns - last.at_ns;
         if silence_ns > self.longest_gap_ns {
-            let gap_ns = silence_ns / step;
+            let missing_s = (step - 1) as f64 / self.packets_per_second().max(1.0);
+            let gap_ns = silence_ns - (missing_s * SECOND_NS as f64) as i64;
             let is_pause = gap_ns > PAUSE_NS && gap_ns / 4 > self.longest_gap_ns;
-            self.longest_gap_ns = self.longest_gap_ns.max(gap_ns);
+            if step <= SMALL_STEP {
+                self.longest_gap_ns = self.longest_gap_ns.max(gap_ns);
+            }
             if is_pause {
                 self.in_frame = 0;
                 return;

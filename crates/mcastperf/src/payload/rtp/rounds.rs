@@ -17,6 +17,7 @@ pub struct Round {
     packets_per_second: f64,
     clock_rate: Option<f64>,
     largest_frame: i64,
+    longest_excess_s: f64,
 }
 
 impl Round {
@@ -28,6 +29,7 @@ impl Round {
             packets_per_second: run.pace.packets_per_second(),
             clock_rate: run.pace.clock_rate(&run.highest),
             largest_frame: run.pace.largest_frame(),
+            longest_excess_s: run.longest_excess_s,
         }
     }
 }
@@ -37,6 +39,8 @@ struct Seam {
     /// The packets that other rounds have there, and their time by the timestamps.
     absent: i64,
     absent_s: f64,
+    /// Those of them that belong to the next round.
+    head: i64,
     silence_s: f64,
     packet_s: f64,
     frame_s: f64,
@@ -54,6 +58,7 @@ impl Seam {
         let is_loop = after.origin != Origin::Unknown && first.ticks_from(last.timestamp) < 0;
         (is_loop && tail >= 0 && head >= 0 && agrees).then(|| Self {
             absent: tail + head,
+            head,
             absent_s,
             silence_s: first.seconds_from(last),
             packet_s,
@@ -69,12 +74,19 @@ fn is_one_recording(pair: &[Round]) -> bool {
         || mark(&pair[0].highest) == mark(&pair[1].highest)
 }
 
+#[derive(Default)]
+pub struct SeamLoss {
+    pub lost: u64,
+    /// Outages that may have lasted for whole rounds, which leave no trace in the numbers.
+    pub uncountable: u64,
+}
+
 /// Returns how many packets are lost at the seams: those that other rounds have, if the silence
 /// is as long as they would have taken. A sender that was stopped sooner leaves no such silence.
-pub fn lost_at_seams(rounds: &mut [Round]) -> u64 {
+pub fn lost_at_seams(rounds: &mut [Round]) -> SeamLoss {
     rounds.sort_by_key(|round| round.lowest.at_ns);
     let Some(any) = rounds.first().filter(|_| rounds.windows(2).any(is_one_recording)) else {
-        return 0;
+        return SeamLoss::default();
     };
     let start =
         rounds.iter().map(|round| &round.lowest).min_by_key(|packet| packet.step_from(&any.lowest));
@@ -82,14 +94,14 @@ pub fn lost_at_seams(rounds: &mut [Round]) -> u64 {
         .iter()
         .map(|round| &round.highest)
         .max_by_key(|packet| packet.step_from(&any.highest));
-    let Some(recording) = start.zip(end) else { return 0 };
+    let Some(recording) = start.zip(end) else { return SeamLoss::default() };
     let seams: Vec<_> =
         rounds.windows(2).filter_map(|pair| Seam::new(&pair[0], &pair[1], recording)).collect();
     let whole = seams.iter().filter(|seam| seam.absent == 0);
     let usual_silence_s = whole.map(|seam| seam.silence_s).reduce(f64::min);
     let whole_rounds =
         rounds.iter().filter(|round| recording.1.step_from(&round.highest) <= SMALL_STEP).count();
-    let is_lost = |seam: &&Seam| {
+    let is_lost = |seam: &Seam| {
         let extra_s = seam.silence_s - usual_silence_s.unwrap_or(seam.packet_s);
         // Unless rounds agree on the end, a pause may by chance be as long as one of them was cut short.
         let is_likely = seam.absent <= SMALL_STEP || whole_rounds > 1;
@@ -99,5 +111,23 @@ pub fn lost_at_seams(rounds: &mut [Round]) -> u64 {
         let is_few = seam.absent <= SMALL_STEP && (-JITTER_S..=DISORDER_S).contains(&extra_s);
         is_few || is_about(seam.absent_s) || is_about(seam.absent as f64 * seam.packet_s)
     };
-    seams.iter().filter(is_lost).map(|seam| seam.absent as u64).sum()
+    let length_s = |round: &Round| {
+        Some(recording.1.ticks_from(recording.0.timestamp) as f64 / round.clock_rate?)
+    };
+    let may_hide_a_round = |round: &&Round| {
+        length_s(round)
+            .is_some_and(|length_s| round.longest_excess_s > DISORDER_S.max(0.8 * length_s))
+    };
+    let mut found =
+        SeamLoss { lost: 0, uncountable: rounds.iter().filter(may_hide_a_round).count() as u64 };
+    for seam in &seams {
+        // However long the silence, no sender begins in the middle of its recording.
+        match seam.head {
+            _ if is_lost(seam) => found.lost += seam.absent as u64,
+            ..=SMALL_STEP if seam.absent == seam.head => found.lost += seam.head as u64,
+            0 => {}
+            _ => found.uncountable += 1,
+        }
+    }
+    found
 }

@@ -53,6 +53,8 @@ pub struct Run {
     pub origin: Origin,
     /// Numbers between the first and the highest that have not come, resent or not.
     pub missing: u64,
+    /// The most by which a silence outlasted the packets that were missing after it.
+    pub longest_excess_s: f64,
     /// Missing numbers that came under another SSRC, with that SSRC.
     pub repairs: BTreeMap<i64, u32>,
     /// The latest packets, in order.
@@ -68,6 +70,7 @@ impl Run {
             pace: Pace::default(),
             origin,
             missing: 0,
+            longest_excess_s: 0.0,
             repairs: BTreeMap::new(),
             seen: VecDeque::from([Seen::new(0, first)]),
         }
@@ -122,6 +125,11 @@ impl Run {
 
     /// Takes the new highest packet. `ticks` is `None` if the clock has jumped.
     pub fn advance(&mut self, packet: &Packet, step: i64, ticks: Option<i64>) {
+        if step > 1 && self.highest_number > SMALL_STEP {
+            let excess_s =
+                packet.seconds_from(&self.highest) - step as f64 / self.pace.packets_per_second();
+            self.longest_excess_s = self.longest_excess_s.max(excess_s);
+        }
         self.pace.take(&self.highest, packet, step, ticks);
         self.highest = *packet;
         self.highest_number += step;
@@ -135,6 +143,11 @@ impl Run {
         while self.repairs.first_key_value().is_some_and(|(number, _)| *number < oldest) {
             self.repairs.pop_first();
         }
+    }
+
+    /// A copy long after the highest packet may be from a later round of a loop.
+    pub fn note_copy(&mut self, packet: &Packet) {
+        self.longest_excess_s = self.longest_excess_s.max(packet.seconds_from(&self.highest));
     }
 
     /// Takes a late packet at its vacant number.

@@ -8,7 +8,7 @@ use super::lookahead::{self, Return};
 use super::pace::Jump;
 use super::packet::{Packet, SMALL_STEP};
 use super::resends::Resends;
-use super::rounds::{self, Round};
+use super::rounds::{self, Round, SeamLoss};
 use super::run::{Fit, Origin, Run};
 use super::trains::Trains;
 use crate::payload::SECOND_NS;
@@ -94,7 +94,8 @@ impl Sequence {
 
     pub fn finish(&mut self) {
         self.interrupt();
-        let lost = rounds::lost_at_seams(&mut self.ended);
+        let SeamLoss { lost, uncountable } = rounds::lost_at_seams(&mut self.ended);
+        self.counts.possible_restarts += uncountable;
         self.counts.missing += lost;
         self.counts.skipped.total += lost as f64;
     }
@@ -225,7 +226,11 @@ impl Sequence {
                 self.counts.distinct += 1;
                 self.counts.reordered += 1;
             }
-            _ => self.counts.duplicates += 1,
+            (_, Some(run)) => {
+                run.note_copy(packet);
+                self.counts.duplicates += 1;
+            }
+            (_, None) => {}
         }
         self.jitter.take(packet);
     }

@@ -323,6 +323,33 @@ fn a_looped_recording_begins_anew_and_may_lose_the_ends_of_a_round() {
 }
 
 #[test]
+fn an_outage_within_a_round_of_a_loop_is_loss() {
+    check(&MEDIA[..4], 0, |medium, random| {
+        let recording = stream(medium, 1500, random);
+        let mut packets = recording.clone();
+        (0..3).for_each(|_| append(&mut packets, MS, &recording));
+        let start = 1500 * random.usize(0..4) + random.usize(300..500);
+        Story {
+            sent: 6000,
+            arrivals: without(packets, start..start + random.usize(100..900)),
+            restarts: 3,
+        }
+    });
+}
+
+#[test]
+fn an_outage_that_outlasts_a_round_of_a_loop_is_not_counted_short() {
+    check(&MEDIA[..4], SEEDS, |medium, random| {
+        let recording = stream(medium, 1000, random);
+        let mut packets = recording.clone();
+        (0..5).for_each(|_| append(&mut packets, MS, &recording));
+        let start = random.usize(2200..2800);
+        let arrivals = without(packets, start..start + random.usize(1010..1990));
+        Story { sent: 6000, arrivals, restarts: 5 }
+    });
+}
+
+#[test]
 fn a_second_slower_path_brings_duplicates_and_no_restart() {
     check(&MEDIA, 0, |medium, random| {
         let (packets, delay_ns) = (stream(medium, 4000, random), random.i64(0..2500 * MS));
