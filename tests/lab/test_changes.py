@@ -1,10 +1,12 @@
 """A change to a live lab loses nothing itself, is whole or nothing, and is waited out."""
 
+import io
 import os
 import shutil
 import subprocess
 import time
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import pytest
 from helpers import (
@@ -20,6 +22,7 @@ from helpers import (
 
 from mcastlab import InputError, Lab, LabError, Topology
 from mcastlab.forwarders.base import Forwarder
+from mcastlab.live.server import Server
 
 IMPAIRERS = ["userspace", pytest.param("netem", marks=pytest.mark.real_kernel)]
 PORT = 5009
@@ -162,7 +165,7 @@ def test_a_change_that_fails_half_way_changes_nothing_and_works_later(breaking, 
 def test_a_full_disk_stops_no_change_and_its_log_catches_up(tmp_path):
     with Lab("chain:2", impairer="userspace", out="run") as lab:
         node, log = lab["p2"], lab["p2"].log
-        with open("/dev/full", "wb", buffering=0) as node.log:  # noqa: PTH123
+        with Path("/dev/full").open("wb", buffering=0) as node.log:
             lab.impair("p1", "p2", delay="30ms")
             lab.link_down("p1", "p2")
             lab.link_up("p1", "p2")
@@ -171,6 +174,14 @@ def test_a_full_disk_stops_no_change_and_its_log_catches_up(tmp_path):
         assert least_latency_ms(lab) >= 30
         lab.impair("p1", "p2", delay=None)
     assert "delay 30 ms" in (tmp_path / "run/logs/native/p2.log").read_text()
+
+
+def test_a_lab_that_stays_up_tells_its_client_what_a_full_disk_keeps_from_its_log(monkeypatch):
+    told = []
+    with Path("/dev/full").open("wb", buffering=0) as full, monkeypatch.context() as patch:
+        patch.setattr("sys.stderr", io.TextIOWrapper(full, write_through=True))
+        Server(lambda *reply: told.append(reply)).announce("a substitute")
+    assert told == [("notice", "a substitute")]
 
 
 def test_a_dead_mcastwire_is_replaced_by_the_next_change_to_its_link():

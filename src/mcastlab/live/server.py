@@ -62,7 +62,9 @@ class Server:
             tell("progress", message)
 
     def announce(self, message: str) -> None:
-        print(message, file=sys.stderr)
+        # A full disk must not fail a change that has been made.
+        with suppress(OSError):
+            print(message, file=sys.stderr)
         if tell := getattr(self._own, "tell", self._audience):
             tell("notice", message)
 
