@@ -54,7 +54,7 @@ impl Seam {
         let absent_s = ticks as f64 / before.clock_rate?;
         let packet_s = 1.0 / before.packets_per_second;
         let at_mean_rate_s = (tail + head) as f64 * packet_s;
-        let agrees = (absent_s - at_mean_rate_s).abs() <= DISORDER_S + at_mean_rate_s;
+        let agrees = (absent_s - at_mean_rate_s).abs() <= DISORDER_S + 2.0 * at_mean_rate_s;
         let is_loop = after.origin != Origin::Unknown && first.ticks_from(last.timestamp) < 0;
         (is_loop && tail >= 0 && head >= 0 && agrees).then(|| Self {
             absent: tail + head,
@@ -111,13 +111,11 @@ pub fn lost_at_seams(rounds: &mut [Round]) -> SeamLoss {
         let is_few = seam.absent <= SMALL_STEP && (-JITTER_S..=DISORDER_S).contains(&extra_s);
         is_few || is_about(seam.absent_s) || is_about(seam.absent as f64 * seam.packet_s)
     };
-    let length_s = |round: &Round| {
-        Some(recording.1.ticks_from(recording.0.timestamp) as f64 / round.clock_rate?)
-    };
-    let may_hide_a_round = |round: &&Round| {
-        length_s(round)
-            .is_some_and(|length_s| round.longest_excess_s > DISORDER_S.max(0.8 * length_s))
-    };
+    let spans_s = rounds
+        .iter()
+        .map(|round| round.highest.seconds_from(&round.lowest) - round.longest_excess_s);
+    let length_s = spans_s.fold(0.0, f64::max);
+    let may_hide_a_round = |round: &&Round| round.longest_excess_s > DISORDER_S.max(length_s / 3.0);
     let mut found =
         SeamLoss { lost: 0, uncountable: rounds.iter().filter(may_hide_a_round).count() as u64 };
     for seam in &seams {
