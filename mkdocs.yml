@@ -4,7 +4,7 @@ strict: true
 # So that the pages also open as files.
 use_directory_urls: false
 hooks: [packaging/manual_site.py]
-watch: [README.md]
+watch: [README.md, CHANGELOG.md]
 extra_css: [docs/site.css]
 
 theme:
@@ -25,6 +25,7 @@ validation:
 
 nav:
   - Overview: README.md
+  - Changelog: CHANGELOG.md
   - Tutorials:
       - docs/tutorials/first-finding.md
       - docs/tutorials/overlay-paper.md

@@ -5,7 +5,7 @@ from pathlib import Path
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 
-BESIDE_DOCS = ("README.md", "LICENSE", "reports/example/**/*")
+BESIDE_DOCS = ("README.md", "CHANGELOG.md", "LICENSE", "reports/example/**/*")
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
