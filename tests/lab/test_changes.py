@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stderr, suppress
 from pathlib import Path
 
 import pytest
@@ -176,10 +176,10 @@ def test_a_full_disk_stops_no_change_and_its_log_catches_up(tmp_path):
     assert "delay 30 ms" in (tmp_path / "run/logs/native/p2.log").read_text()
 
 
-def test_a_lab_that_stays_up_tells_its_client_what_a_full_disk_keeps_from_its_log(monkeypatch):
+def test_a_lab_that_stays_up_tells_its_client_what_a_full_disk_keeps_from_its_log():
     told = []
-    with Path("/dev/full").open("wb", buffering=0) as full, monkeypatch.context() as patch:
-        patch.setattr("sys.stderr", io.TextIOWrapper(full, write_through=True))
+    full = io.TextIOWrapper(io.FileIO("/dev/full", "w"), write_through=True)
+    with full, redirect_stderr(full):
         Server(lambda *reply: told.append(reply)).announce("a substitute")
     assert told == [("notice", "a substitute")]
 

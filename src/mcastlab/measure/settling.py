@@ -14,7 +14,7 @@ from mcastlab.measure.diagnosis.counters import read_relays
 from mcastlab.measure.diagnosis.events import forwarders
 from mcastlab.measure.observation import Rig
 from mcastlab.measure.stream import Flow
-from mcastlab.plan.model import Node, Plan
+from mcastlab.plan.model import Node, Path, Plan
 from mcastlab.plan.paths import over_routes
 from mcastlab.results import Event
 
@@ -48,12 +48,23 @@ class Connectivity:
         """Whether two peers can keep up a tunnel."""
         return self.dead.isdisjoint((peer, other)) and self._is_open(self._graph.path(peer, other))
 
+    def _paths(self, plan: Plan) -> list[Path]:
+        """Those that the stream has, or is about to have, with the routes in force."""
+        sender = self._flow.sender
+        if plan.mode == "native" and plan.routing == "ospf":
+            # PIM follows the routers' own tables.
+            return [
+                path.model_copy(update={"nodes": self._graph.routed(sender, path.receiver)})
+                for path in plan.paths_from(sender)
+            ]
+        routed = over_routes(plan, self._graph) if plan.routes_can_change else plan
+        return routed.paths_from(sender)
+
     def receivers(self, plan: Plan) -> list[str]:
         """Those whose path nothing cuts."""
-        routed = over_routes(plan, self._graph) if plan.routes_can_change else plan
         return [
             path.receiver
-            for path in routed.paths_from(self._flow.sender)
+            for path in self._paths(plan)
             if self._is_open(path.nodes) and self.dead.isdisjoint(forwarders(plan, path))
         ]
 
