@@ -4,7 +4,7 @@ strict: true
 # So that the pages also open as files.
 use_directory_urls: false
 hooks: [packaging/manual_site.py]
-watch: [README.md, CHANGELOG.md]
+watch: [README.md]
 extra_css: [docs/site.css]
 
 theme:
