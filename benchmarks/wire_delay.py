@@ -39,7 +39,7 @@ def insert_wirefilter(lab: Lab) -> None:
         lab[name].must(["ip", "link", "set", "back", "up"])
     for device, side, to in ((out, "egress", "near"), ("far", "ingress", "back")):
         turn = f"protocol ip u32 match u32 0 0 action mirred egress redirect dev {to}"
-        script = [f"qdisc add dev {device} clsact", f"filter add dev {device} {side} {turn}"]
+        script = [f"qdisc replace dev {device} clsact", f"filter add dev {device} {side} {turn}"]
         node.must(["tc", "-batch", "-"], script)
 
 
