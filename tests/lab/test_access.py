@@ -96,6 +96,7 @@ def test_a_trunk_carries_one_copy_to_the_members_behind_it(start_lab, mode):
     assert (int(sent.read_text()) - before) // 200 == copies == (2 if mode == "unicast" else 1)
 
 
+@pytest.mark.timed
 def test_each_channel_change_is_timed_and_waits_for_a_join_that_travels():
     Path("net.py").write_text(
         "from mcastlab import Topology\n"

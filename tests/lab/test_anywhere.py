@@ -1,7 +1,10 @@
 """The emulator's side of what tests/system/test_hosts.py asks of physical hosts."""
 
 import anywhere
+import pytest
 from helpers import cli
+
+pytestmark = pytest.mark.timed
 
 
 def test_events_tests_and_captures():

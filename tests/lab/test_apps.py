@@ -51,6 +51,7 @@ def test_iperf_2(lab):
     assert (lost, total <= trial.sent <= total + 10) == (7, True)
 
 
+@pytest.mark.timed
 def test_ffmpeg(lab):
     source = "-f lavfi -i sine=sample_rate=8000:samples_per_frame=160:duration=4 -c:a pcm_mulaw"
     with losing(lab, "udp dport 5004", "100-102, 130"):

@@ -12,6 +12,8 @@ from helpers import cli, planted
 from mcastlab import Lab, Results, load
 from mcastlab.measure.rfc3918.groups import consecutive
 
+pytestmark = pytest.mark.timed
+
 SHORT = {"payload": 1000, "duration": "500ms"}
 # Whole frames of 1000 bytes of payload on a link of 4 Mbit/s.
 CAPACITY = 4e6 / (8 * 1042)
@@ -78,6 +80,7 @@ def test_group_capacity_is_found_where_it_was_planted(start_lab, mode, monkeypat
         assert (capacity.value, capacity.at_least) == (3, False)
 
 
+@pytest.mark.alone
 def test_the_command_measures_what_each_forwarder_can_have(browser):
     flags = [
         "--payload",

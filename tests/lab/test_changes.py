@@ -59,6 +59,7 @@ def least_latency_ms(lab):
     return receiver.latency_us.min / 1000
 
 
+@pytest.mark.timed
 @pytest.mark.parametrize("impairer", IMPAIRERS)
 def test_a_program_loses_nothing_as_links_are_impaired_changed_and_cleared(impairer):
     net = Topology("row")
@@ -134,6 +135,7 @@ def breaking(monkeypatch, tmp_path):
     return broken
 
 
+@pytest.mark.timed
 @pytest.mark.parametrize("impairer", IMPAIRERS)
 def test_a_change_that_fails_half_way_changes_nothing_and_works_later(breaking, impairer):
     with Lab("chain:2", impairer=impairer, router="nftables") as lab:
@@ -162,6 +164,7 @@ def test_a_change_that_fails_half_way_changes_nothing_and_works_later(breaking, 
         assert least_latency_ms(lab) >= 300
 
 
+@pytest.mark.timed
 def test_a_full_disk_stops_no_change_and_its_log_catches_up(tmp_path):
     with Lab("chain:2", impairer="userspace", out="run") as lab:
         node, log = lab["p2"], lab["p2"].log
@@ -184,6 +187,7 @@ def test_a_lab_that_stays_up_tells_its_client_what_a_full_disk_keeps_from_its_lo
     assert told == [("notice", "a substitute")]
 
 
+@pytest.mark.timed
 def test_a_dead_mcastwire_is_replaced_by_the_next_change_to_its_link():
     with Lab("chain:2", impairer="userspace", delay="5ms") as lab:
         for delay, least_ms in (("30ms", 30), (None, 0)):
@@ -240,6 +244,7 @@ def test_settle_says_where_packets_stop_if_they_do_not_come_back(start_lab):
     lab.settle()
 
 
+@pytest.mark.timed
 def test_each_trial_begins_with_its_tunnels_back_from_the_last_ones_events(start_lab):
     net = with_events("chain:2", ("500ms", "link_down", "p1", "p2"))
     lab = start_lab(net, "overlay", tunnel="tcp")
@@ -258,6 +263,7 @@ def test_a_link_that_comes_up_during_a_trial_is_named_for_what_it_cost(start_lab
     assert_accounted_for(trial)
 
 
+@pytest.mark.timed
 def test_cpu_time_per_packet_is_unknown_only_behind_an_impairer():
     net = Topology("spur")
     router = net.router("p1")

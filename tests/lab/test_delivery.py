@@ -69,6 +69,7 @@ def test_lost_first_and_last_packets_count_and_the_records_agree(tmp_path):
     }
 
 
+@pytest.mark.timed
 def test_a_total_outage_has_no_latency():
     with Lab("chain_a") as lab, planted(lab["p2"], "drop"):
         (receiver,) = lab.measure(pps=PPS, count=50).receivers
@@ -124,6 +125,7 @@ def test_the_longest_chain_delivers_and_has_unicast():
         assert lab["tx"].run(["ping", "-c1", "-W5", lab["rx254"].address]).returncode == 0
 
 
+@pytest.mark.timed
 def test_latency_is_measured_at_the_receiver_not_at_the_first_hop():
     net = Topology("near and far")
     routers = [net.router(f"p{number}") for number in range(30)]

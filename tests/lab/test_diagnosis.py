@@ -80,6 +80,7 @@ def test_mtu(lab):
         assert diagnose(lab, ["rx6", "rx7"], payload=1200) == {("mtu", "p3", "p5")}
 
 
+@pytest.mark.timed
 def test_queue_overflow_in_the_users_own_qdisc(lab):
     limit = "tc qdisc add dev p4-eth1 root tbf rate 200kbit burst 1600 limit 1600"
     with changed(lab["p4"], limit, "tc qdisc del dev p4-eth1 root"):

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pandas
+import pytest
 from feeding import send
 from helpers import cli
 
@@ -45,6 +46,7 @@ def test_the_repeats_of_a_resumed_run_differ_and_are_pooled_and_its_variants_agr
     assert (set(means.trials), set(means.conditions)) == ({2}, {"churn by leave"})
 
 
+@pytest.mark.timed
 def test_each_measurement_of_a_lab_draws_anew_even_after_an_empty_draw(start_lab):
     net = load("chain_a")
     net.churn(present="200ms", absent="50ms", until="200ms", seed=2)

@@ -23,6 +23,7 @@ def between(trial, first, last):
     return times[last] - times[first]
 
 
+@pytest.mark.timed
 @pytest.mark.parametrize("mode", ["native", "unicast"])
 def test_a_link_that_fails_cuts_off_just_those_below_it_in_each_trial(start_lab, mode):
     lab = start_lab(
@@ -40,6 +41,7 @@ def test_a_link_that_fails_cuts_off_just_those_below_it_in_each_trial(start_lab,
         assert_accounted_for(trial)
 
 
+@pytest.mark.timed
 @pytest.mark.parametrize("mode", ["native", "overlay"])
 def test_a_killed_forwarder_is_never_repaired_and_is_back_for_the_next_trial(start_lab, mode):
     lab = start_lab(with_events("chain_b", ("500ms", "kill", "p3")), mode)
@@ -54,6 +56,7 @@ def is_above(lab, peer, other):
     return parent == peer or bool(parent and is_above(lab, peer, parent))
 
 
+@pytest.mark.timed
 def test_a_measured_tree_repairs_itself_around_a_killed_peer(start_lab):
     net = with_events("chain_b", ("500ms", "kill", "p3"))
     # The order of the peers depends on which of them started first.
@@ -68,6 +71,7 @@ def test_a_measured_tree_repairs_itself_around_a_killed_peer(start_lab):
     assert (trial.overlay.control_bytes, trial.cpu.per_packet_us) == (None, None)
 
 
+@pytest.mark.timed
 @pytest.mark.parametrize("mode", ["native", "overlay"])
 def test_a_receiver_is_owed_only_what_was_sent_while_it_was_a_member(mode):
     net = with_events(
@@ -89,6 +93,7 @@ def test_a_receiver_is_owed_only_what_was_sent_while_it_was_a_member(mode):
         )
 
 
+@pytest.mark.timed
 def test_an_impairment_holds_from_its_time_and_is_undone(start_lab):
     net = load("chain_a")
     net.at("500ms", "impair", "p1", "p2", delay="100ms", one_way=True)
@@ -141,6 +146,7 @@ def diamond():
     return net
 
 
+@pytest.mark.timed
 def test_a_measured_tree_is_brought_back_from_its_detour(start_lab):
     net = diamond()
     net.at("300ms", "link_down", "head", "near")
@@ -167,6 +173,7 @@ def test_a_tree_that_the_user_has_changed_is_said_to_differ(start_lab):
     assert "tree_differs" in warning_codes(lab.measure(count=10)) - warning_codes(first)
 
 
+@pytest.mark.timed
 def test_a_change_from_another_thread_has_its_outage_without_a_folder(start_lab):
     lab = start_lab("chain_a")
     with once_packets_flow(lab, lambda: lab.link_down("p1", "p2")):

@@ -16,6 +16,8 @@ from helpers import (
 from mcastlab import Results, load
 from mcastlab.testing import assert_delivered
 
+pytestmark = pytest.mark.timed
+
 PPS = 200
 
 

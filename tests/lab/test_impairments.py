@@ -8,6 +8,8 @@ from helpers import PPS, assert_accounted_for, binomial_bounds, causes, losses, 
 from mcastlab import Lab, LabError, load
 from mcastlab.system.environment import is_emulated_cpu
 
+pytestmark = pytest.mark.timed
+
 # What forwarding may add to the configured delay, on a busy runner too.
 SLACK_US = 9000 if is_emulated_cpu() else 4000
 COUNT = 2000

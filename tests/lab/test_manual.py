@@ -93,6 +93,7 @@ def is_renewing(request, monkeypatch):
     shutil.rmtree(RENEWAL_FOLDER)
 
 
+@pytest.mark.timed
 @pytest.mark.timeout(600)
 @pytest.mark.usefixtures("witnessed_pytest")
 @pytest.mark.parametrize("page", manual.PAGES, ids=lambda page: page.stem)

@@ -24,6 +24,7 @@ def owners(folder):
     return {path.lstat().st_uid for path in Path(folder).rglob("*")}
 
 
+@pytest.mark.timed
 def test_an_ordinary_user_measures_captures_and_is_told_what_differs():
     flags = ["--mode", "native,overlay", "--delay", "3ms", "--capture", "--out", "run", *SHORT]
     done = run_as_user(MCASTLAB, "run", "chain:2", *flags)

@@ -242,6 +242,7 @@ def test_a_missing_join_is_named():
         lab.probe(group="239.1.1.1", timeout="1s")
 
 
+@pytest.mark.timed
 @pytest.mark.parametrize("mode", ["native", "overlay", "unicast"])
 def test_link_stress_is_what_the_links_carry(mode):
     with Lab("wide_area", mode, packing=False) as lab, ExitStack() as rules:
@@ -279,6 +280,7 @@ def test_link_stress_is_what_the_links_carry(mode):
         assert (counted["london", "boston"], trial.overlay) == (3 if mode == "unicast" else 1, None)
 
 
+@pytest.mark.timed
 def test_stretch_and_expected_delay_follow_the_tree_that_formed():
     net = Topology("star", tree="measured")
     hub = net.router("hub", peer=False)
@@ -327,7 +329,9 @@ def test_the_flags_reach_the_relays_and_the_runs_key_is_stored_nowhere():
         path.read_text() for path in Path("run").rglob("*") if path.suffix in (".log", ".json")
     ]
     assert "--key-file" in "".join(texts)
-    assert set(re.findall("[0-9a-f]{64}", "".join(texts))) == {stored("run")["digest"]}
+    forwarder = stored("run")["forwarders"]["mcastrelay"]
+    digests = {stored("run")["digest"], forwarder["setup"], *forwarder["contents"].values()}
+    assert set(re.findall("[0-9a-f]{64}", "".join(texts))) == digests
     assert (
         json.loads(cli("plan", "tree_d", "--no-auth", "--json").stdout)["plans"]["overlay"][
             "overlay"

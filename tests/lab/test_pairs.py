@@ -19,6 +19,7 @@ def lossy():
         yield lab
 
 
+@pytest.mark.timed
 def test_tcp_agrees_with_iperf3_on_a_thin_lossy_link(lossy):
     # A window that the link can hold leaves neither tool with seconds of data in its socket.
     ours, theirs = (
@@ -30,6 +31,7 @@ def test_tcp_agrees_with_iperf3_on_a_thin_lossy_link(lossy):
     assert (ours.retransmits > 0, theirs.retransmits > 0) == (True, True)
 
 
+@pytest.mark.timed
 @pytest.mark.parametrize(("mbit", "loss"), [(5, 0.01), (20, None)])
 def test_udp_agrees_with_iperf3_on_it(lossy, mbit, loss):
     (ours,) = lossy.udp("tx", "rx2", load=f"{mbit}mbit", payload=1000, duration="3s").receivers
@@ -55,6 +57,7 @@ def test_iperf3_is_started_again_if_its_opening_datagram_is_lost():
         assert (dropped, passed > 10, len(lab.results.trials)) == (1, True, 1)
 
 
+@pytest.mark.timed
 def test_multicast_agrees_with_iperf_2_and_mgen():
     def every_tenth():
         return planted(lab["rx2"], "udp length > 900 numgen inc mod 10 == 5 drop")
@@ -161,6 +164,7 @@ def test_the_overlay_is_measured_to_one_logical_address_and_to_all():
         )
 
 
+@pytest.mark.timed
 def test_request_time_to_the_labs_web_server_and_to_the_users():
     with Lab("chain_a", "unicast", delay="10ms") as lab:
         kept, new = (
@@ -187,6 +191,7 @@ def test_tcp_that_only_the_cpu_limits_is_not_valid():
     assert (trial.valid, "machine_limited" in warning_codes(trial)) == (False, True)
 
 
+@pytest.mark.timed
 def test_tests_from_the_command_line_land_in_the_run():
     tests = [
         "udp p1 rx2 --count 50 --repeat 2 --pause 0s",
@@ -261,6 +266,7 @@ def test_iperf3_that_falls_short_of_its_rate_or_of_its_transfer_is_not_valid(los
     assert (cut.valid, "cut_short" in warning_codes(cut)) == (False, True)
 
 
+@pytest.mark.timed
 def test_an_echo_on_a_long_path_is_not_taken_for_lost():
     with Lab("chain_a", "unicast") as lab:
         lab.impair("p1", "p2", delay="1.1s", one_way=True)

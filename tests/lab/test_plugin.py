@@ -6,6 +6,7 @@ import pytest
 from other_project import run
 
 
+@pytest.mark.alone
 @pytest.mark.usefixtures("witnessed_pytest")
 def test_a_failure_shows_the_diagnosis_and_a_bad_topology_its_problems(pytester):
     result = run(

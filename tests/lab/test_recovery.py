@@ -5,6 +5,8 @@ from helpers import assert_accounted_for, binomial_bounds, causes
 
 from mcastlab import Lab
 
+pytestmark = pytest.mark.timed
+
 STREAM = {"payload": 1316, "pps": 1000, "count": 5000}
 ROUTER_LINKS = [(f"p{number}", f"p{number + 1}") for number in range(1, 7)]
 

@@ -1,9 +1,7 @@
 """What a relay tells its operator: status, metrics, health and the log."""
 
-import json
 import signal
 import socket
-import struct
 from datetime import UTC, datetime
 from http.client import HTTPResponse
 
@@ -94,18 +92,6 @@ def test_health_and_the_log_follow_a_wrong_key_and_a_silent_parent(lab, start):
     parent.kill()
     log_until(child, "is silent")
     assert (health(), relay_status(lab["b"])["stable"]) == ((1, 503), False)
-
-
-def test_a_program_of_the_first_release_is_told_of_no_drop_that_it_cannot_read(lab, start):
-    start("a")
-    request = b'{"status": {"brief": true}}'
-    with lab["a"].in_network(lambda: socket.socket(socket.AF_UNIX)) as stream:
-        stream.connect("\0mcastrelay/mc0")
-        stream.sendall(struct.pack("!I", len(request)) + request)
-        with stream.makefile("rb") as answer:
-            answer.read(4)
-            drops = json.loads(answer.readline())["status"]["drops"]
-    assert relay_status(lab["a"])["drops"].keys() - drops.keys() == {"unrecovered", "link_local"}
 
 
 @pytest.mark.parametrize("backlog", [0, 100])

@@ -26,6 +26,7 @@ def diamond(*events, **options):
     return net
 
 
+@pytest.mark.timed
 def test_london_reaches_vienna_by_way_of_new_york_only_when_routed_by_hops():
     geant = files("topohub") / "data/sndlib/geant.json"
     variants = ["--variant=delay:native", "--variant=hops:native,routing=hops"]
@@ -39,6 +40,7 @@ def test_london_reaches_vienna_by_way_of_new_york_only_when_routed_by_hops():
     assert 60_000 < slow.expected.delay_us <= slow.latency_us.min
 
 
+@pytest.mark.timed
 @pytest.mark.parametrize("mode", ["native", "overlay", "unicast"])
 def test_static_routes_go_around_a_failure_after_the_set_time_in_each_trial(start_lab, mode):
     net = diamond(("300ms", "link_down", "near", "edge", {}), routing="delay", reroute="400ms")
@@ -51,7 +53,7 @@ def test_static_routes_go_around_a_failure_after_the_set_time_in_each_trial(star
         assert_outage(trial, at_least="350ms", at_most="1.2s", receivers=["rx"])
         assert "reroute_model" in warning_codes(trial)
         assert_accounted_for(trial)
-    with pytest.raises(AssertionError, match="rx: its longest outage is"):
+    with pytest.raises(AssertionError, match="rx: the longest outage is"):
         assert_outage(trial, at_most="100ms")
 
 
@@ -64,6 +66,7 @@ def test_a_program_that_takes_a_link_down_measures_the_detour_and_then_the_old_w
         assert trial.receiver("rx").path == path
 
 
+@pytest.mark.timed
 def test_a_missed_outage_threshold_fails_the_run_and_without_rerouting_nothing_is_repaired():
     variants = ["--variant=model:native", "--variant=static:native,reroute=never"]
     traffic = ["--pps", 100, "--duration", "7.5s"]
@@ -77,6 +80,7 @@ def test_a_missed_outage_threshold_fails_the_run_and_without_rerouting_nothing_i
     assert outcomes == {"model": "met", "static": "missed"}
 
 
+@pytest.mark.timed
 @pytest.mark.parametrize("mode", ["overlay", "unicast"])
 def test_ospf_goes_around_a_silent_link_when_its_neighbour_is_given_up(start_lab, mode):
     silence = ("500ms", "impair", "near", "edge", {"loss": "100%"})
@@ -91,6 +95,7 @@ def test_ospf_goes_around_a_silent_link_when_its_neighbour_is_given_up(start_lab
     assert_accounted_for(trial)
 
 
+@pytest.mark.timed
 def test_figures_rest_on_the_routes_that_a_users_lines_make_ospf_choose(start_lab):
     net = diamond(routing="ospf", timers="3s", groups=["239.1.1.1", "ff0e::1"])
     net.configure("top", "interface {near}", "ip ospf cost 500")

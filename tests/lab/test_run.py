@@ -67,7 +67,12 @@ def test_an_existing_run_is_never_overwritten():
     [
         ("--pps 100 --count 200 --max-loss 0%", 0, "met"),
         ("--pps 100 --count 200 --loss 50% --max-loss 1%", 1, "missed"),
-        ("--pps 100 --count 200 --delay 20ms --max-p99 10ms", 1, "missed"),
+        pytest.param(
+            "--pps 100 --count 200 --delay 20ms --max-p99 10ms",
+            1,
+            "missed",
+            marks=pytest.mark.alone,
+        ),
         ("--pps 9000000 --count 5000 --max-loss 100%", 1, "not_valid"),
     ],
 )

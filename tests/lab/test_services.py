@@ -10,6 +10,7 @@ from mcastlab import Lab, LabError
 from mcastlab.forwarders.base import Forwarder, Service, ServiceDaemon
 
 
+@pytest.mark.timed
 def test_kill_ends_all_of_a_services_daemons_and_restart_starts_them_in_order():
     net = with_events("chain_a", ("300ms", "kill", "p2"), ("600ms", "restart", "p2"))
     with Lab(net, "overlay", forwarder=STAGED) as lab:

@@ -10,6 +10,8 @@ from helpers import binomial_bounds, losses, relay_status, wait_for
 
 from mcastlab import load
 
+pytestmark = pytest.mark.timed
+
 
 def paths(lab):
     return {path.receiver: path.nodes for path in lab.snapshot().paths}

@@ -71,6 +71,7 @@ def test_measurements_take_turns_and_each_gets_its_own_trial(lab):
     assert len({trial.id for trial in trials}) == 3
 
 
+@pytest.mark.timed
 def test_a_change_from_outside_is_a_condition_and_voids_a_benchmark(lab):
     attached = Lab.attach(lab.name)
 

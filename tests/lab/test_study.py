@@ -5,10 +5,13 @@ import subprocess
 from pathlib import Path
 
 import pandas
+import pytest
 from helpers import BIN, causes, cli, recorded_seqs, wait_for
 from studying import ROWS, finished, write_study
 
 from mcastlab import Results
+
+pytestmark = pytest.mark.timed
 
 
 def test_an_interrupted_study_resumes_and_measures_each_cell_once():

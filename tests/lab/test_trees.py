@@ -16,6 +16,7 @@ def farthest_first(peers):
     return dict(zip(order, [peers.root, *order], strict=False))
 
 
+@pytest.mark.timed
 @pytest.mark.parametrize(
     ("tree", "parents", "copies", "delays_ms"),
     [

@@ -14,6 +14,8 @@ from helpers import PPS, causes, planted, tagged_processes, wait_for, warning_co
 from mcastlab import Lab, load
 from mcastlab.system import cpu_clocks
 
+pytestmark = pytest.mark.timed
+
 
 @contextmanager
 def hogs(lab):

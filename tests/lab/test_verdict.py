@@ -113,6 +113,7 @@ def test_a_peers_own_tunnels_are_not_its_programs_unicast():
     assert_delivered(watch)
 
 
+@pytest.mark.timed
 def test_a_silence_is_told_and_a_failure_within_it_meets_no_bound(lab):
     with lab.watch(GROUP) as watch:
         send(lab, GROUP, count=50)
@@ -130,6 +131,7 @@ def test_a_silence_is_told_and_a_failure_within_it_meets_no_bound(lab):
         assert_outage(trial, at_most="100ms")
 
 
+@pytest.mark.timed
 def test_a_watch_that_ends_before_the_failure_meets_no_bound():
     with (
         Lab(with_events("chain_a", ("60s", "link_down", "p1", "p2"))) as lab,
@@ -140,6 +142,7 @@ def test_a_watch_that_ends_before_the_failure_meets_no_bound():
         assert_outage(watch, at_most="100ms")
 
 
+@pytest.mark.timed
 def test_a_channel_change_ends_with_the_groups_first_packet_on_any_port(lab):
     rare = feed("send", OTHER, port=4999, count=2, pps=0.25)
     with (

@@ -61,6 +61,7 @@ def watched(lab, group=GROUP, **options):
     return trial, got
 
 
+@pytest.mark.timed
 @pytest.mark.parametrize(
     ("group", "options"),
     [
@@ -130,6 +131,7 @@ def test_duplicates_are_the_programs_own(impaired):
     assert len(got) > 200
 
 
+@pytest.mark.timed
 def test_a_program_may_run_before_and_after_the_watch(impaired):
     impaired.impair("p1", "p2", delay="100ms")
     with impaired["tx"].popen(feed("send", "224.1.2.3", count=30_000)) as sender:
@@ -164,6 +166,7 @@ def test_many_flows_each_get_a_trial(lab):
     assert_delivered(lab.measure(count=20))
 
 
+@pytest.mark.timed
 def test_heartbeats_are_told_apart_by_their_times(native):
     with planted(native["p2"], EVERY_TENTH, family="ip6"):
         trial, _ = watched(native, GROUP6, same=1000, count=16, pps=5)
@@ -173,6 +176,7 @@ def test_heartbeats_are_told_apart_by_their_times(native):
     assert rx.latency_us.p50 < 100_000
 
 
+@pytest.mark.timed
 def test_stuffing_is_counted_and_gets_no_timing_where_it_cannot_be_told_apart(native):
     with planted(native["p2"], EVERY_TENTH, family="ip6"):
         trial, got = watched(native, GROUP6, same=50, count=201, pps=2000)
@@ -285,6 +289,7 @@ def test_a_ttl_of_1_and_a_group_that_nobody_named_are_told(native):
     assert "rx2 sent 5 packets to 239.1.1.3" in backwards
 
 
+@pytest.mark.timed
 def test_what_cannot_be_watched_is_refused(native):
     for groups, words in (
         (["239.1.0.0/16"], "range"),
@@ -328,6 +333,7 @@ def test_a_block_that_fails_leaves_the_lab_as_it_was(native):
     assert not native["rx2"].is_member(GROUP)
 
 
+@pytest.mark.timed
 def test_kill_and_restart_are_events(lab):
     with lab.watch(GROUP) as watch, lab["tx"].popen(feed("send", GROUP, count=1000, pps=200)):
         time.sleep(1)
@@ -341,6 +347,7 @@ def test_kill_and_restart_are_events(lab):
     assert trial.receivers[0].repair_s > 0
 
 
+@pytest.mark.timed
 @pytest.mark.parametrize("mode", ["native", "overlay"])
 def test_timed_events_run_during_each_watch(mode):
     events = (
@@ -368,6 +375,7 @@ def test_timed_events_run_during_each_watch(mode):
     assert recorded_seqs(Path("run", trial.records)) == list(range(800))
 
 
+@pytest.mark.timed
 def test_an_outage_lasts_as_long_as_the_program_took_over_it(native):
     with (
         planted(native["p2"], "udp dport 5000 numgen inc mod 999 { 98-102 } drop"),
@@ -381,6 +389,7 @@ def test_an_outage_lasts_as_long_as_the_program_took_over_it(native):
     assert trial.receivers[0].longest_outage_s > 1
 
 
+@pytest.mark.timed
 @pytest.mark.parametrize("groups", [(GROUP, OTHER), (GROUP6, "ff0e::2")], ids=["igmp", "mld"])
 def test_without_joining_a_players_own_joins_and_leaves_are_measured(lab, groups):
     with (
@@ -422,6 +431,7 @@ def fork():
     return net
 
 
+@pytest.mark.timed
 @pytest.mark.parametrize("out", [None, "run"])
 def test_delivery_spread(out):
     with Lab(fork(), out=out) as lab:
@@ -454,6 +464,7 @@ def test_with_the_kernels_own_routing_and_netem(router):
     assert causes(trial) == {("configured_loss", "tx", "p1")}
 
 
+@pytest.mark.timed
 @pytest.mark.parametrize(
     ("options", "sizes", "loss"),
     [

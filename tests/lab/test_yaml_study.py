@@ -1,5 +1,6 @@
 """A YAML study, measured and resumed."""
 
+import pytest
 from helpers import cli, stored
 
 STUDY = """\
@@ -14,6 +15,7 @@ thresholds: {max_p99: 10ms, max_loss: 100%}
 """
 
 
+@pytest.mark.timed
 def test_its_thresholds_hold_unless_a_flag_overrides_them_and_it_resumes(tmp_path):
     (path := tmp_path / "slow.yml").write_text(STUDY)
     out = tmp_path / "out"

@@ -1,6 +1,7 @@
 """Tells the failures that may be run again from those that are final, by the lab's own results.
 
 A failure may be run again only if the lab voided one of that test's trials because of the machine.
+Beside other tests few timings are valid, so those count only for a test that is marked as needing them.
 A test's trials are those measured while it ran, and while its fixtures were set up.
 """
 
@@ -10,6 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 import witness
@@ -30,13 +32,18 @@ OF_THE_MACHINE = {
 _FIELDS = {"id", "valid", "timing_valid", "warnings"}
 
 
+class Void(NamedTuple):
+    reason: str
+    is_only_of_timings: bool
+
+
 def why_void(trial):
-    """Returns the lab's words if it voided a trial, as stored, because of the machine."""
+    """Returns a `Void` if the lab voided a trial, as stored, because of the machine."""
     blaming = [
         warning["message"] for warning in trial["warnings"] if warning["code"] in OF_THE_MACHINE
     ]
     if blaming and not (trial["valid"] and trial["timing_valid"]):
-        return f"Trial {trial['id']}: {' '.join(blaming)}"
+        return Void(f"Trial {trial['id']}: {' '.join(blaming)}", trial["valid"])
     return None
 
 
@@ -142,7 +149,10 @@ class VoidFinder:
         reasons = [reason for key, reason in now.items() if key not in self._earlier]
         for part in parts:
             reasons += [*part.stored.values(), *part.measured_voids()]
-        return sorted(set(reasons))
+        needs_timings = any(map(item.get_closest_marker, ("timed", "alone")))
+        return sorted(
+            {void.reason for void in reasons if needs_timings or not void.is_only_of_timings}
+        )
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item):

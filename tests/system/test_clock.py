@@ -8,7 +8,7 @@ from helpers import PPS, once_packets_flow, warning_codes
 from mcastlab import Lab
 from mcastlab.system.environment import guest_kind
 
-pytestmark = pytest.mark.own_kernel
+pytestmark = [pytest.mark.own_kernel, pytest.mark.timed]
 
 
 def stepping(lab, seconds):

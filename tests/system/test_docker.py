@@ -92,6 +92,7 @@ def test_tree_e_delivers_everything_in_containers():
     assert len(results["environment"]["images"]) == 3
 
 
+@pytest.mark.timed
 def test_containers_are_confined_impaired_and_diagnosed_like_any_node():
     with Lab("chain_a", "overlay", runtime="docker", delay="5ms") as lab:
         found = {
@@ -196,6 +197,7 @@ def test_programs_run_and_are_watched_in_a_users_containers(bare_image):
     assert trial.sent == 200 > trial.receivers[0].received == flow["packets"]
 
 
+@pytest.mark.timed
 def test_a_users_own_overlay_stands_in_for_ours(tmp_path):
     script = (
         'exec mcastrelay --no-auth --tap "$MCASTLAB_TAP" --listen "$MCASTLAB_ADDRESS:9" '

@@ -9,7 +9,7 @@ from helpers import assert_accounted_for, planted, wait_for
 from mcastlab import LabError, load
 from mcastlab.testing import assert_outage
 
-pytestmark = pytest.mark.real_kernel
+pytestmark = [pytest.mark.real_kernel, pytest.mark.timed]
 
 # An emulated CPU cannot be trusted to say hello four times a second.
 SLOW = {"timers": "4s"}

@@ -35,6 +35,7 @@ def test_a_guest_has_no_nic_writes_only_its_folder_and_passes_its_streams_and_st
     )
 
 
+@pytest.mark.timed
 def test_what_is_named_is_never_substituted():
     arguments = ["run", "chain_a", "--router", "smcroute", "--impairer", "netem", "--delay", "5ms"]
     arguments += ["--pps", "100", "--count", "50", "--max-p99", "1ms"]
@@ -89,6 +90,7 @@ def test_the_doctor_tries_each_ability():
     )
 
 
+@pytest.mark.timed
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
 def test_a_guest_dies_with_its_parent_and_passes_on_ctrl_c(number):
     Path("p.csv").write_text("payload_bytes,pps,count\n64,100,20\n64,10,2000\n")

@@ -69,6 +69,7 @@ def processes_on(host, node):
     return [host.run(["cat", f"/proc/{pid}/comm"]).stdout.strip() for pid in pids]
 
 
+@pytest.mark.timed
 def test_a_host_for_each_tester_with_a_planted_clock_offset(tmp_path):
     layout = layout_of("chain_a", {name: [name] for name in ("tx", "p1", "p2", "rx2")})
     with site(tmp_path, layout, {"rx2": ["SetEnv=MCASTPERF_CLOCK_SHIFT=3s"]}) as hosts:
@@ -114,6 +115,7 @@ def test_a_host_for_each_tester_with_a_planted_clock_offset(tmp_path):
     assert "emulated: overlay" in Path("both/report.html").read_text()
 
 
+@pytest.mark.timed
 def test_tree_e_with_one_tester_host_on_one_clock(tmp_path):
     routers = {"pc1": ["p1", "p4", "p7"], "pc2": ["p2", "p5"], "pc3": ["p3", "p6"]}
     with site(
@@ -128,6 +130,7 @@ def test_tree_e_with_one_tester_host_on_one_clock(tmp_path):
         assert "clock_error" not in warning_codes(trial)
 
 
+@pytest.mark.timed
 @pytest.mark.parametrize(
     "check",
     [
@@ -326,6 +329,7 @@ def test_a_probe_that_stops_is_traced_to_its_hop(tmp_path):
     ]
 
 
+@pytest.mark.timed
 def test_chronys_bound_is_read_and_a_false_claim_is_not_believed(tmp_path):
     with site(tmp_path, CHAIN, {"right": ["SetEnv=MCASTPERF_CLOCK_SHIFT=-2s"]}) as hosts:
         for name, source in (
@@ -364,6 +368,7 @@ def test_chronys_bound_is_read_and_a_false_claim_is_not_believed(tmp_path):
     assert (clock.source, abs(clock.offset_us + 2e6) <= clock.error_us) == ("frames", True)
 
 
+@pytest.mark.timed
 @pytest.mark.guest
 def test_the_roles_for_smcroute_pimd_and_netem(tmp_path):
     Path("net.py").write_text(

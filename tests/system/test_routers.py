@@ -80,6 +80,7 @@ def pim_labs():
         yield labs
 
 
+@pytest.mark.timed
 @pytest.mark.parametrize("name", ["any source", "far rendezvous", "source-specific"])
 def test_pimd_delivers_everything_and_its_counters_agree(pim_labs, name):
     lab = pim_labs[name]

@@ -44,14 +44,20 @@ def test_void_counts():
 def test_final_after_another_tests_void():
     assert False
 
+@pytest.mark.timed
 def test_void_timings():
     measure("emulated_cpu", "cpu_saturated", valid=True)
+    assert False
+
+def test_final_if_it_needs_no_timings():
+    measure("cpu_saturated", valid=True)
     assert False
 
 def test_final_with_a_sound_trial():
     measure(valid=True, timing_valid=True)
     assert False
 
+@pytest.mark.timed
 def test_final_on_an_emulated_cpu():
     measure("emulated_cpu", valid=True)
     assert False
@@ -146,7 +152,7 @@ def test_only_a_void_of_the_machine_in_the_tests_own_trials_counts():
         set(re.findall(rf"^{word} test_it.py::(\S+)", done.stdout, re.MULTILINE))
         for word in ("FAILED", "VOIDED")
     )
-    assert (done.returncode, len(failed)) == (1, 17), done.stdout
+    assert (done.returncode, len(failed)) == (1, 18), done.stdout
     assert voided == {name for name in failed if name.startswith("test_void")}, done.stdout
 
 
