@@ -30,6 +30,7 @@ from mcastlab.measure.stream import Flow
 from mcastlab.measure.validity import unrouted_words
 from mcastlab.measure.watching.apps import run_apps
 from mcastlab.measure.watching.watch import Watch
+from mcastlab.plan.events import channels
 from mcastlab.plan.groups import check_group
 from mcastlab.plan.workload import (
     check_apps,
@@ -399,7 +400,14 @@ class Lab(PairCalls):
 
         Without `join` the lab holds no membership, and a receiver is owed what its programs join.
         """
-        return Watch(self._running.runner, check_watch(groups, self.plan, join=join), join=join)
+        watched = check_watch(groups, self.plan, join=join)
+        return Watch(self._running.runner, watched, join=join, optional=self._unnamed(groups))
+
+    def _unnamed(self, groups: Sequence[str]) -> set[str]:
+        """The topology's own groups, which a watch takes along where `group` has named another."""
+        if groups or self._variant.options.get("group") is None:
+            return set()
+        return set(self.plan.groups[1:]) - channels(self.plan.events).keys()
 
     def run_apps(
         self,
@@ -415,7 +423,10 @@ class Lab(PairCalls):
         watched = check_watch([groups] if isinstance(groups, str) else groups, self.plan, join=join)
         runner = self._running.runner
         self.rig.draw_events()
-        return runner.rig.retrying(lambda: run_apps(runner, wanted, watched, duration_s, join=join))
+        optional = self._unnamed(groups)
+        return runner.rig.retrying(
+            lambda: run_apps(runner, wanted, watched, duration_s, join=join, optional=optional)
+        )
 
     def benchmark(self, kind: str, **settings: Any) -> BenchmarkTrial:
         """One of throughput, mixed, latency, join_delay and groups, with the flags of `bench` as keywords."""

@@ -8,6 +8,7 @@ from mcastlab.errors import InputError, choose
 from mcastlab.results import Latency, Trial
 from mcastlab.results.checks import verdict_of
 from mcastlab.spec import units
+from mcastlab.spec.thresholds import packet_count
 from mcastlab.verdict import criteria
 from mcastlab.verdict.bounds import Bound, in_unit
 from mcastlab.verdict.checking import Judgement, judge
@@ -34,7 +35,7 @@ def _listed(given: Trials) -> Sequence[Trial]:
 def _chosen(names: Names, known: Collection[str], what: str) -> list[str] | None:
     if names is None:
         return None
-    several = names if isinstance(names, list | tuple | set | frozenset) else [names]
+    several = [names] if isinstance(names, str) or not isinstance(names, Iterable) else list(names)
     if not several:
         raise InputError(f"no {what} is named, so there is nothing to check.")
     return [choose(f"each {what}", str(name), known) for name in several]
@@ -128,4 +129,4 @@ def assert_unwanted(trial: Trials, *, at_most: int = 0, hosts: Names = None) -> 
     trials = _listed(trial)
     known = {figure.subject for each in trials for figure in criteria.UNWANTED.read(each) or ()}
     only = _chosen(hosts, sorted(known), "end host") if trials else None
-    _assert(trials, Bound(criteria.UNWANTED, at_most, only=only))
+    _assert(trials, Bound(criteria.UNWANTED, packet_count(at_most), only=only))

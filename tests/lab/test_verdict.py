@@ -36,8 +36,10 @@ def unmeasured(trials):
 def lab():
     net = load("chain_a")
     net.link("p2", net.receiver("rx3"))
+    net.link("p2", net.receiver("rx4"))
+    net.link("p2", net.host("laptop"))
     net.link("p1", net.sender("spare"))
-    with Lab(net, retries=2) as running:
+    with Lab(net, group=GROUP, retries=2) as running:
         assert running.results.retries == 2
         yield running
 
@@ -67,9 +69,14 @@ def test_a_program_that_sends_nothing_or_listens_at_another_port_is_named(lab):
     trials = lab.run_apps(
         *(app("rx2", "play", GROUP), app("rx3", "play", GROUP, port=5002)),
         *(app("tx", "send", GROUP), "spare: true"),
-        groups=[GROUP],
+        *(app("rx4", "play", GROUP, deaf=60), app("laptop", "play", GROUP)),
     )
-    assert unmeasured(trials) == {("silent_sender", "spare"), ("idle_receiver", "rx3")}
+    assert unmeasured(trials) == {
+        ("silent_sender", "spare"),
+        ("idle_receiver", "rx3"),
+        ("idle_receiver", "rx4"),
+        ("unmeasured_host", "laptop"),
+    }
     with pytest.raises(AssertionError, match="rx3: The program on rx3 got no packet"):
         assert_delivered(trials)
 
@@ -89,14 +96,17 @@ def test_flows_past_the_limit_other_protocols_and_unicast_are_named(lab):
     assert "tx also sent 3 packets to rx3 by unicast" in said
 
 
-@pytest.mark.parametrize("readers", [["rx2"], ["rx2", "rx3"]])
-def test_dds_passes_only_where_its_samples_went_by_multicast(lab, readers):
+@pytest.mark.parametrize(
+    ("readers", "faults"),
+    [([], {("no_samples", "tx")}), (["rx2"], {("data_by_unicast", "tx")}), (["rx2", "rx3"], set())],
+)
+def test_dds_passes_only_where_its_samples_went_by_multicast(lab, readers, faults):
     trials = lab.run_apps(
         *(f"{name}: {DDS} sub" for name in readers),
         f"tx: {DDS} -D 1.5 -Qminmatch:{len(readers)} -Qinitwait:30 pub 30Hz",
         groups=["239.255.0.1"],
     )
-    assert unmeasured(trials) == ({("data_by_unicast", "tx")} if readers == ["rx2"] else set())
+    assert unmeasured(trials) == faults
 
 
 def test_a_peers_own_tunnels_are_not_its_programs_unicast():
@@ -132,12 +142,32 @@ def test_a_silence_is_told_and_a_failure_within_it_meets_no_bound(lab):
 
 
 @pytest.mark.timed
-def test_a_watch_that_ends_before_the_failure_meets_no_bound():
+def test_a_side_flow_may_lose_its_only_packet_or_be_owed_to_nobody(lab):
     with (
-        Lab(with_events("chain_a", ("60s", "link_down", "p1", "p2"))) as lab,
+        lab.watch(GROUP, join=False) as watch,
+        playing(lab["rx2"], GROUP),
+        lab["tx"].popen(feed("send", GROUP, count=800, pps=200)),
+    ):
+        time.sleep(0.7)
+        lab.link_down("p1", "p2")
+        send(lab, GROUP, port=5001, count=1)
+        lab.link_up("p1", "p2")
+    main, side = watch.trials
+    assert (main.is_side_flow, side.is_side_flow) == (False, True)
+    assert [(rx.sent, rx.lost) for rx in side.receivers] == [(1, 1), (0, 0), (0, 0)]
+    assert_outage(watch, at_most="3s", receivers=["rx2"])
+
+
+def test_a_failure_that_never_happened_meets_no_bound():
+    with (
+        Lab(with_events("chain_a", ("0s", "kill", "rx2"), ("60s", "link_down", "p1", "p2"))) as lab,
         lab.watch(GROUP) as watch,
     ):
         send(lab, GROUP, count=20)
+    assert unmeasured(watch.trials) == {
+        ("kill_without_effect", "rx2"),
+        ("events_not_reached", "the timed events"),
+    }
     with pytest.raises(AssertionError, match="The watch ended before the event"):
         assert_outage(watch, at_most="100ms")
 

@@ -13,6 +13,28 @@ from mcastlab.plan import make_plan
 from mcastlab.results import Event
 
 
+@pytest.mark.parametrize(
+    ("events", "arrived", "is_cut_off"),
+    [
+        ({"link_down": 0.985}, range(99), True),
+        ({"link_down": 0.985}, [*range(98), 99], False),
+        ({"link_down": 0.2}, [*range(20), *range(40, 99)], False),
+        ({"link_down": 0.5, "leave": 0.6}, range(50), True),
+        ({"leave": 0.5, "link_down": 0.9}, range(48), False),
+    ],
+)
+def test_a_receiver_is_cut_off_if_nothing_came_after_a_failure(events, arrived, is_cut_off):
+    happened = [
+        Event(at_s=at_s, kind=kind, node="rx" if kind == "leave" else None, message=kind)
+        for kind, at_s in events.items()
+    ]
+    records = [Record(seq, seq * 10**7, seq * 10**7 + 1000, 64) for seq in arrived]
+    Path("r.csv").write_text("seq,sent_ns,received_ns,bytes\n0,0,1000,64\n")
+    heard = json.loads(analyze("r.csv", "--sent", "100").stdout)
+    figures = OutageAnalysis(0, 100, happened).account("rx", heard, records)
+    assert figures["is_cut_off"] == is_cut_off
+
+
 def test_outages_are_exact():
     lost = {10, 11, *range(30, 60), *range(95, 100)}
     records = [

@@ -22,13 +22,13 @@ from mcastlab.results import (
     ChannelChange,
     ChannelChanges,
     Event,
-    Finding,
     Latency,
     Metric,
     Notice,
     Outage,
 )
 from mcastlab.results.parts import Bins
+from mcastlab.spec.impairment import Impairment
 from mcastlab.spec.thresholds import Thresholds
 from mcastlab.testing import (
     assert_delivered,
@@ -81,7 +81,17 @@ def outage(start_s, duration_s, repair_s):
 
 NOTHING_CAME = {"received": 0, "lost": 2, "sent": 2, "latency_us": Latency()}
 SILENT_AT_THE_END = {"longest_loss_period": 100, "bins": Bins(sent=[99, 99], received=[99, 0])}
-IN_A_FAILURE = [Finding(cause="link_down", node="p1", receivers=["rx1"], message="Down.")]
+
+
+def failure(up_s, kind="link_down", **fields):
+    down = Event(at_s=1.2, kind=kind, link=("a", "b"), message="down", **fields)
+    end = "impair" if kind == "impair" else "link_up"
+    return {
+        "intended_pps": 0.5,
+        "events": [down, Event(at_s=up_s, kind=end, link=("a", "b"), message="up")],
+    }
+
+
 CASES = [
     *((name, trial_with(), "met") for name in ALIKE),
     *(
@@ -108,11 +118,26 @@ CASES = [
     ("outage", trial_with(outage(9.5, 0.5, None)), "not_measured"),
     ("outage", trial_with(SILENT_AT_THE_END), "not_measured"),
     ("outage", trial_with({"longest_loss_period": 2}, intended_pps=1), "met"),
+    ("outage", trial_with({"longest_loss_period": 1}, **failure(4)), "not_measured"),
+    ("outage", trial_with({"longest_loss_period": 1}, **failure(2.1)), "met"),
     (
         "outage",
-        trial_with({"longest_loss_period": 2}, intended_pps=1, diagnosis=IN_A_FAILURE),
+        trial_with(
+            {"longest_loss_period": 1}, **failure(4, "impair", impairment=Impairment(loss=1))
+        ),
         "not_measured",
     ),
+    (
+        "outage",
+        trial_with(
+            {"longest_loss_period": 1}, **failure(4, "impair", impairment=Impairment(loss=0.1))
+        ),
+        "met",
+    ),
+    # It fell between two packets, and then it met some which all arrived.
+    ("outage", trial_with(**failure(2.7)), "not_measured"),
+    ("outage", trial_with(**failure(9)), "met"),
+    ("outage", trial_with(outage(1, 0.5, 0.5) | {"is_cut_off": True}), "not_measured"),
     ("unwanted", trial_with({"unwanted": 1}), "missed"),
     ("unwanted", trial_with({"unwanted": None}), "not_measured"),
     ("unwanted", trial_with(bystanders=[Bystander(name="pc", unwanted=None)]), "not_measured"),
@@ -287,7 +312,7 @@ def test_a_silence_is_long_beside_the_flows_own_pace():
     assert silences([*steady, *(3 + each for each in steady)], 4.5) == [(1, 2)]
     assert silences(steady, 10) == [(1, 9)]
     frames = [frame / 25 + packet * 1e-5 for frame in range(50) for packet in range(30)]
-    assert silences(frames, 2) == silences(list(range(30)), 35) == silences([0, 0.01, 5]) == []
+    assert silences(frames, 2) == silences(list(range(30)), 35) == silences([0]) == []
 
 
 @pytest.mark.parametrize(
@@ -302,6 +327,8 @@ def test_a_silence_is_long_beside_the_flows_own_pace():
         ("run chain_a --app=tx:true --no-join --max-channel-change=1s", "leave one measured"),
         ("run iptv --app=headend:true --watch=239.1.0.1 --max-channel-change=1s", "leave one"),
         ("study s.yml --dry-run", "leave one measured group"),
+        ("run failover --mode=unicast --max-loss=1%", "its kill would test nothing"),
+        ("bench failover --max-p99=1s", "events do not run during a benchmark"),
         ("bench chain_a --max-pps=200 --min-pps=1000", "stops at --max-pps 200"),
         ("bench chain_a --mode=native --max-join-delay=1s", "smcroute does not"),
         ("bench chain_a --mode=unicast --max-loss=1%", "unicast has no groups"),

@@ -15,6 +15,7 @@ from mcastlab.measure.rfc3918.suite import KINDS
 from mcastlab.spec import limits, units
 from mcastlab.spec.benchmark import BenchmarkSettings
 from mcastlab.spec.topology import plain_copy
+from mcastlab.verdict.bounds import bounds_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -83,6 +84,8 @@ def execute(arguments: argparse.Namespace) -> int:
         BenchmarkSettings.of(**(keywords := _keywords(arguments)))
     network = network_options.make_network(arguments, problems)
     settings = read_job_settings(arguments, problems)
+    if bounds_of(settings.thresholds) and any(plan.has_events for plan in network.plans):
+        problems.add("timed events do not run during a benchmark, so no threshold could see them.")
     problems.raise_if_any()
     topology = arguments.topology = plain_copy(network.topology)
     topology.events = []

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mcastlab.errors import InputError, Problems
 from mcastlab.spec import limits, units
-from mcastlab.spec.thresholds import Thresholds
+from mcastlab.spec.thresholds import Thresholds, packet_count
 
 RETRIES_VARIABLE = "MCASTLAB_RETRIES"
 _USUAL_RETRIES = "2"
@@ -90,12 +90,6 @@ def _packet_rate(pps: float) -> float:
     return pps
 
 
-def _packets(count: int) -> int:
-    if count < 0:
-        raise InputError(f"give a number of packets from 0 up, not {count}.")
-    return count
-
-
 def read_thresholds(arguments: argparse.Namespace, problems: Problems) -> Thresholds:
     def read(name: str, parse: Callable[..., float]) -> float | None:
         with problems.catching(f"--{name.replace('_', '-')}"):
@@ -107,7 +101,9 @@ def read_thresholds(arguments: argparse.Namespace, problems: Problems) -> Thresh
         max_loss=read("max_loss", units.fraction),
         max_p99_s=read("max_p99", units.seconds),
         max_outage_s=read("max_outage", units.seconds),
-        max_unwanted=None if (packets := read("max_unwanted", _packets)) is None else int(packets),
+        max_unwanted=None
+        if (packets := read("max_unwanted", packet_count)) is None
+        else int(packets),
         max_channel_change_s=read("max_channel_change", units.seconds),
         min_pps=read("min_pps", _packet_rate),
         max_join_delay_s=read("max_join_delay", units.seconds),

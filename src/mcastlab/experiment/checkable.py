@@ -66,6 +66,14 @@ def check_thresholds_fit(
             "a threshold on channel changes needs receivers that leave one measured group for "
             "another: by timed events and without --together, or by their own programs with --no-join."
         )
+    if bounds_of(thresholds):
+        found += (
+            f"no forwarder runs on {name} in {plan.mode} mode, so its kill would test nothing. "
+            "Leave out that mode, or the thresholds."
+            for plan in plans
+            for name in (event.nodes[0] for event in plan.events if event.action == "kill")
+            if not plan.has_forwarder_on(name)
+        )
     for problem in dict.fromkeys(found):
         problems.add(problem)
 

@@ -12,7 +12,7 @@ from mcastlab.backends.pipes import Conversation
 from mcastlab.measure import channels, second_cpu
 from mcastlab.measure.cpu import BEHIND_AN_IMPAIRER
 from mcastlab.measure.feeds import compare_feeds
-from mcastlab.measure.idle_events import events_without_traffic
+from mcastlab.measure.idle_events import events_without_traffic, kills_without_effect
 from mcastlab.measure.leg import Leg
 from mcastlab.measure.observation import Observation
 from mcastlab.measure.paths_seen import PATHS_EVERY_S, now_and_then
@@ -213,6 +213,7 @@ class Attempt:
         """Fills in what rests on several of the streams."""
         for trial in trials:
             trial.together = [other.id for other in trials if other is not trial]
+            trial.warnings += kills_without_effect(trial.events, self._survey.plan)
             sending = [(0.0, trial.duration_s)]
             trial.warnings += events_without_traffic(
                 trial.events, trial.interventions, trial.group, sending

@@ -1,22 +1,20 @@
-"""Failures that met no traffic, and so show nothing of what they would cost."""
+"""Failures that met no traffic or no forwarder, and so show nothing of what they would cost."""
 
-import math
 from collections.abc import Collection, Iterator, Sequence
 
+from mcastlab.plan.model import Plan
 from mcastlab.results import Event, Notice
-
-# Each kind of failure, and the kind of event that ends it.
-_ENDED_BY = {"link_down": "link_up", "kill": "restart", "crash": "restart", "impair": "impair"}
+from mcastlab.results.failures import harms
 
 
-def _spans(events: Sequence[Event]) -> Iterator[tuple[Event, float]]:
-    """Each failure, with the time at which it ended."""
-    next_s: dict[object, float] = {}
-    for event in sorted(events, key=lambda event: event.at_s)[::-1]:
-        place = event.node, frozenset(event.link or ())
-        if event.kind in _ENDED_BY:
-            yield event, next_s.get((_ENDED_BY[event.kind], place), math.inf)
-        next_s[event.kind, place] = event.at_s
+def kills_without_effect(events: Sequence[Event], plan: Plan) -> Iterator[Notice]:
+    for name in dict.fromkeys(event.node for event in events if event.kind == "kill"):
+        if name and not plan.has_forwarder_on(name):
+            yield Notice(
+                code="kill_without_effect",
+                subject=name,
+                message=f"No forwarder runs on {name} in {plan.mode} mode, so none was killed.",
+            )
 
 
 def events_without_traffic(
@@ -28,7 +26,7 @@ def events_without_traffic(
     """`sending` has the start and end of each time in which the group had traffic."""
     idle = [
         event
-        for event, end_s in _spans(events)
+        for event, end_s in harms(events)
         if not any(first_s <= end_s and event.at_s <= last_s for first_s, last_s in sending)
         # A user's own change of an impairment is as often a tidying up.
         and not (event.kind == "impair" and event.message in interventions)

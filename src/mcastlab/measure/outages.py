@@ -10,8 +10,11 @@ from typing import Any
 from mcastlab.measure.diagnosis.suspects import Gap
 from mcastlab.measure.records import Record, analyse_again, clock_was_set
 from mcastlab.results import OUTAGE_PACKETS, Event, Outage
+from mcastlab.results.failures import is_failure
 
 _MOST_STORED = 100
+# How long after an event began packets may still get through.
+_TAKING_EFFECT_S = 0.1
 
 
 def first_departure_ns(records: Mapping[str, Sequence[Record]], pps: float, after_ns: int) -> int:
@@ -131,6 +134,25 @@ class OutageAnalysis:
             )
         ]
 
+    def _is_cut_off(
+        self, name: str, last_run: range, owed: Sequence[bool], longest_s: float
+    ) -> bool:
+        """Whether a failure came while its last run of losses was sent, and nothing arrived again."""
+        if any(owed[last_run.stop :]):
+            return False
+        first_s, last_s = (
+            self._time_s(max(0, last_run.start - 1)),
+            self._time_s(last_run.stop) + longest_s,
+        )
+        # Under churn it is usual to go for good while a crashed peer is being replaced.
+        peers = set(self.peers) - {name} if last_run.stop == len(owed) else set()
+        return any(
+            is_failure(event)
+            and (event.kind != "crash" or event.node in peers)
+            and first_s - _TAKING_EFFECT_S <= event.at_s <= last_s
+            for event in self.events
+        )
+
     def _outage(self, run: range, back_ns: int | None, causes_s: list[float]) -> Outage:
         """`back_ns` is when the packet after the run arrived, if that is known."""
         back_s = -math.inf if back_ns is None else (back_ns - self.start_ns) / 1e9
@@ -158,7 +180,7 @@ class OutageAnalysis:
         }
         figures = dict(heard)
         if not all(owed):
-            numbers = list(accumulate(owed))
+            numbers = list(accumulate(map(int, owed)))
             kept = (
                 record._replace(seq=numbers[record.seq] - 1)
                 for record in records
@@ -193,6 +215,7 @@ class OutageAnalysis:
             "outage_s": round(
                 sum(self._duration_s(run) for run in runs if len(run) >= OUTAGE_PACKETS), 6
             ),
+            "is_cut_off": bool(runs) and self._is_cut_off(name, runs[-1], owed, longest_s),
             "join_lost": sum(len(run) for run in runs if run.start in joins),
             "repair_s": outages[0].repair_s if outages else None,
         }

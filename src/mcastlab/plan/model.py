@@ -255,6 +255,10 @@ class Plan(Model):
         """Whether any draw may have one."""
         return bool(self.events or self.schedules)
 
+    def has_forwarder_on(self, name: str) -> bool:
+        node = self.nodes[name]
+        return node.role == "router" if self.mode == "native" else node.relay is not None
+
     @property
     def has_ipv6(self) -> bool:
         return any(map(is_ipv6, self.groups))

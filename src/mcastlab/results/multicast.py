@@ -45,6 +45,8 @@ class Receiver(Reception):
     outages: list[Outage] | None = None
     outage_s: float | None = None
     repair_s: float | None = None
+    # Whether no packet came any more after a failure.
+    is_cut_off: bool = False
     # Of its loss: what it missed between its own joins and their first packets.
     join_lost: int | None = None
     # Its real name, in a published graph.
@@ -239,7 +241,7 @@ class Trial(AnyTrial):
         return (
             bool(longest and self.ended_during(longest))
             or (is_owed_still and silence >= OUTAGE_PACKETS)
-            or (receiver.sent > 0 and not receiver.received)
+            or receiver.is_cut_off
         )
 
     def unwanted(self) -> dict[str, int]:

@@ -13,6 +13,7 @@ from mcastlab.spec.modes import Mode
 UNMEASURED = (
     *("silent_group", "silent_sender", "idle_receiver", "flow_limit", "not_udp"),
     *("data_by_unicast", "events_not_reached", "event_without_traffic"),
+    *("kill_without_effect", "no_samples", "unmeasured_host"),
 )
 # The warnings that leave a trial valid.
 REMARKS = (

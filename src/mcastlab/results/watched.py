@@ -92,6 +92,8 @@ class WatchedTrial(Trial, Content):
     joined: bool
     # When the middle packet of each of a receiver's `bins` left.
     bin_times_s: list[float]
+    # Whether another flow of its sender to its group has ten times its packets, as beside RTCP.
+    is_side_flow: bool = False
     # The 100 longest. `None` in what an older release stored.
     silences: list[Silence] | None = None
     # The file of its departures.

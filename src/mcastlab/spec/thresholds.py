@@ -21,7 +21,7 @@ class Thresholds:
     max_join_delay_s: float | None = None
 
 
-def _packets(given: object) -> int:
+def packet_count(given: object) -> int:
     if not (type(count := units.plain(given)) is int and count >= 0):
         raise InputError(f"give a number of packets from 0 up, not {given!r}.")
     return count
@@ -32,7 +32,7 @@ STUDY_THRESHOLDS: dict[str, tuple[str, Callable[[object], float]]] = {
     "max_loss": ("max_loss", units.fraction),
     "max_p99": ("max_p99_s", units.seconds),
     "max_outage": ("max_outage_s", units.seconds),
-    "max_unwanted": ("max_unwanted", _packets),
+    "max_unwanted": ("max_unwanted", packet_count),
     "max_channel_change": ("max_channel_change_s", units.seconds),
 }
 

@@ -99,7 +99,7 @@ def _of_absent_figures(
         could_change = any(isinstance(trial, WatchedTrial) or trial.is_channel for trial in trials)
         if could_change and not found:
             yield _lacking(trials, bound, "all receivers", "none changed its channel")
-    elif isinstance(trials[0], WatchedTrial) and bound.only is None:
+    elif isinstance(trials[0], WatchedTrial):
         channels: dict[tuple[str, str], list[Trial]] = {}
         for trial in trials:
             channels.setdefault((trial.sender, trial.group), []).append(trial)

@@ -4,12 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from mcastlab.results import AnyTrial, BenchmarkTrial, Receiver, Trial
+from mcastlab.results import AnyTrial, BenchmarkTrial, Receiver, Trial, WatchedTrial
 from mcastlab.results.checks import CheckedMetric
+from mcastlab.results.failures import harms, is_failure
 from mcastlab.spec import units
-
-# The diagnosis's names for loss that a failure caused.
-_FAILURES = ("event", "link_down")
 
 
 @dataclass(frozen=True)
@@ -98,17 +96,26 @@ def _faulty_packets(trial: AnyTrial) -> Figures:
     return list(map(figure, _owed(trial))) if isinstance(trial, Trial) else None
 
 
+def _untimed_failure_s(trial: Trial, receiver: Receiver) -> float:
+    """How long a failure may have lasted that cost too few packets to be an outage."""
+    gap_s = 1 / trial.intended_pps
+    lengths_s = [end_s - event.at_s for event, end_s in harms(trial.events) if is_failure(event)]
+    if lengths_s and receiver.longest_loss_period:
+        return min(max(lengths_s), receiver.longest_loss_period * gap_s)
+    return max((length_s for length_s in lengths_s if length_s < gap_s), default=0)
+
+
 def _outage(trial: Trial, receiver: Receiver) -> SubjectFigure:
     name, longest_s = receiver.name, receiver.longest_outage_s
-    if trial.ended_in_an_outage(receiver):
+    if isinstance(trial, WatchedTrial) and trial.is_side_flow and not longest_s:
+        # The large flow beside it times each failure far better than its one or two lost packets.
+        return SubjectFigure(name, longest_s)
+    if trial.ended_in_an_outage(receiver) or not receiver.received:
         return SubjectFigure(name, longest_s, "it had not ended with the trial", is_at_least=True)
-    has_failed = any(each.cause in _FAILURES and name in each.receivers for each in trial.diagnosis)
-    if has_failed and not longest_s:
-        # Too few packets for an outage, but in a slow stream they stand for a long time.
-        reason = "the stream is too slow to time this failure"
-        lost_s = receiver.longest_loss_period / trial.intended_pps
-        return SubjectFigure(name, longest_s, reason, perhaps_up_to=lost_s)
-    return SubjectFigure(name, longest_s)
+    if longest_s:
+        return SubjectFigure(name, longest_s)
+    reason = "the stream is too slow to time this failure"
+    return SubjectFigure(name, longest_s, reason, perhaps_up_to=_untimed_failure_s(trial, receiver))
 
 
 def _outages(trial: AnyTrial) -> Figures:

@@ -3,6 +3,9 @@
 const HEADER_BYTES: usize = 20;
 const DATA: u8 = 0x15;
 const DATA_FRAG: u8 = 0x16;
+/// What follows these is encrypted, and may be anyone's sample.
+const SEC_PREFIX: u8 = 0x31;
+const SRTPS_PREFIX: u8 = 0x33;
 const LITTLE_ENDIAN: u8 = 1;
 /// The two top bits of an entity's kind are set for DDS's own writers and for a vendor's.
 const NOT_THE_USERS: u8 = 0xc0;
@@ -22,6 +25,9 @@ pub fn writer_of_sample(payload: &[u8]) -> Option<Writer> {
     }
     loop {
         let (&[kind, flags, first, second], body) = rest.split_first_chunk()?;
+        if kind == SEC_PREFIX || kind == SRTPS_PREFIX {
+            return Some((*header.last_chunk()?, [0; 4]));
+        }
         if kind == DATA || kind == DATA_FRAG {
             let entity: [u8; 4] = body.get(8..12)?.try_into().ok()?;
             if entity[3] & NOT_THE_USERS == 0 {
@@ -54,6 +60,7 @@ mod tests {
         assert_eq!(writer_of_sample(&message(&[timestamp.clone(), data(DATA, 2)])), writer);
         assert_eq!(writer_of_sample(&message(&[data(DATA, 0xc2), data(DATA_FRAG, 2)])), writer);
         assert_eq!(writer_of_sample(&message(&[timestamp, data(DATA, 0xc2)])), None);
+        assert!(writer_of_sample(&message(&[data(SRTPS_PREFIX, 0xc2)])).is_some());
         let heartbeat = 0x07;
         assert_eq!(writer_of_sample(&message(&[data(heartbeat, 2)])), None);
         assert_eq!(writer_of_sample(&message(&[data(DATA, 2)])[1..]), None);
@@ -62,7 +69,7 @@ mod tests {
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
         #[test]
-        fn any_bytes_give_a_users_writer_or_none(body in prop::collection::vec(0..32u8, 0..200)) {
+        fn any_bytes_give_a_users_writer_or_none(body in prop::collection::vec(0..64u8, 0..200)) {
             let writer = writer_of_sample(&message(&[body]));
             prop_assert!(writer.is_none_or(|(prefix, _)| &prefix == b"participant1"));
         }

@@ -34,6 +34,8 @@ struct Unicast {
 pub struct Report {
     unicast: BTreeMap<String, Unicast>,
     multicast_samples: u64,
+    /// Whether any of DDS's packets went to a watched group.
+    has_dds: bool,
     /// The group, IP's protocol number, and the packets.
     not_udp: Vec<(IpAddr, u8, u64)>,
 }
@@ -44,6 +46,7 @@ pub struct Unmeasured {
     unicast: BTreeMap<IpAddr, Unicast>,
     unicast_samples: BTreeMap<(IpAddr, Writer), u64>,
     multicast_samples: BTreeMap<Writer, u64>,
+    has_dds: bool,
     not_udp: BTreeMap<(IpAddr, u8), u64>,
 }
 
@@ -124,6 +127,7 @@ impl Unmeasured {
 
     /// Takes the UDP payload of a datagram to a watched group.
     pub fn take_watched(&mut self, payload: &[u8]) {
+        self.has_dds |= rtps::is_rtps(payload);
         if let Some(writer) = rtps::writer_of_sample(payload) {
             count(&mut self.multicast_samples, writer);
         }
@@ -170,6 +174,7 @@ impl Unmeasured {
         Report {
             unicast: by_host,
             multicast_samples: self.multicast_samples.values().sum(),
+            has_dds: self.has_dds,
             not_udp: not_udp
                 .map(|((group, protocol), packets)| (group, protocol, packets))
                 .collect(),

@@ -4,7 +4,7 @@ import shlex
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -13,7 +13,6 @@ from mcastlab.errors import LabError
 from mcastlab.measure.observation import Rig
 from mcastlab.measure.runner import Runner
 from mcastlab.measure.watching.sockets import udp_sockets
-from mcastlab.measure.watching.unmeasured import ProgramNodes
 from mcastlab.measure.watching.watch import Watch
 from mcastlab.results import WatchedTrial
 from mcastlab.spec import limits
@@ -27,7 +26,6 @@ _TICK_S = 0.02
 class _Running:
     def __init__(self, rig: Rig, app: App, number: int, scope: ExitStack) -> None:
         self._node, self._name = rig.network.nodes[app.node], Path(app.argv[0]).name
-        self.node_name = app.node
         self._log = scope.enter_context(
             rig.recorder.open_log(rig.plan_name, f"{app.node}.app{number}")
         )
@@ -48,11 +46,8 @@ class _Running:
                 raise self._node.failure(f"{self._name} {describe_exit(status)}", self._log)
         return self._has_ended
 
-    def has_socket(self) -> bool:
-        return bool(dict(udp_sockets(self._node)).keys() - self._sockets_before)
-
     def is_ready(self) -> bool:
-        return self.has_ended() or self.has_socket()
+        return self.has_ended() or bool(dict(udp_sockets(self._node)).keys() - self._sockets_before)
 
     def kill(self) -> None:
         if not self._has_ended:
@@ -85,6 +80,7 @@ def run_apps(
     duration_s: float | None,
     *,
     join: bool,
+    optional: Collection[str],
 ) -> list[WatchedTrial]:
     """Watches until the senders' programs have ended, or for that long. Ctrl-C keeps the trials."""
     rig, scale = runner.rig, runner.timeout_scale
@@ -110,7 +106,7 @@ def run_apps(
             time.sleep(min(_TICK_S, timeout_s - passed_s))
 
     with ExitStack() as scope:
-        with Watch(runner, groups, join=join, on_cue=True) as watch:
+        with Watch(runner, groups, join=join, optional=optional, on_cue=True) as watch:
             if receiving := start(on_senders=False):
                 wait(
                     "starting programs",
@@ -118,9 +114,8 @@ def run_apps(
                     lambda: all(each.is_ready() for each in receiving),
                 )
                 wait("starting programs", _JOINING_S * scale, lambda: False)
-            with_socket = {each.node_name for each in receiving if each.has_socket()}
             sending = start(on_senders=True)
-            watch.start_events(ProgramNodes({app.node for app in apps}, with_socket))
+            watch.start_events({app.node for app in apps})
             try:
                 wait(
                     "watching",

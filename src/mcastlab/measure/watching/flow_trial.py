@@ -38,7 +38,8 @@ from mcastlab.results import (
 from mcastlab.spec.event import ON_MEMBERS
 from mcastlab.spec.traffic import Traffic
 
-_OF_EVENTS = ("gaps", "outages", "outage_s", "join_lost", "repair_s")
+_SIDE_FLOW_FACTOR = 10
+_OF_EVENTS = ("gaps", "outages", "outage_s", "join_lost", "repair_s", "is_cut_off")
 
 
 @dataclass(frozen=True)
@@ -267,8 +268,13 @@ class FlowTrial:
                 list(filter(self._has_another_member, heard)),
             ),
             *notices.of_the_sockets(drops, on_port),
-            *silence_notices(self._sender, self._silences),
+            *silence_notices(self._sender, self._matched["sent"], self._silences),
         ]
+
+    def _is_side_flow(self) -> bool:
+        flows = self._findings.taps[self._sender].departures().items()
+        most = max(tally["packets"] for key, tally in flows if key.group == self._key.group)
+        return bool(most >= _SIDE_FLOW_FACTOR * self._departed["packets"])
 
     def _as_sent(self, bins: Sequence[int]) -> dict[str, Any]:
         matched, middles = (
@@ -316,6 +322,7 @@ class FlowTrial:
             "bystanders": self._bystanders(),
             "delivery_spread_us": spread,
             "silences": self._silences,
+            "is_side_flow": self._is_side_flow(),
             "warnings": self._notices(heard, drops),
         }
         made = assemble(

@@ -8,7 +8,7 @@ from mcastlab.results import Notice, WatchedTrial
 from mcastlab.results.watched import Silence
 from mcastlab.spec import units
 
-# A flow with fewer packets has no pace to fall short of.
+# With fewer packets a flow's pace is too uncertain for a remark.
 _LEAST_PACKETS = 20
 _USUAL_GAPS = 10
 # At the end it takes longer, since a program needs time to exit.
@@ -17,7 +17,7 @@ _MOST_STORED = 100
 
 
 def find_silences(departures_s: Sequence[float], watched_until_s: float) -> list[Silence]:
-    if len(departures_s) < _LEAST_PACKETS:
+    if len(departures_s) < 2:
         return []
     long_s = _USUAL_GAPS * median(later - earlier for earlier, later in pairwise(departures_s))
     least_s = max(_LEAST_S, long_s)
@@ -31,8 +31,8 @@ def find_silences(departures_s: Sequence[float], watched_until_s: float) -> list
     ]
 
 
-def silence_notices(sender: str, silences: Sequence[Silence]) -> Iterator[Notice]:
-    if silences:
+def silence_notices(sender: str, sent: int, silences: Sequence[Silence]) -> Iterator[Notice]:
+    if silences and sent >= _LEAST_PACKETS:
         longest = max(silences, key=lambda silence: silence.duration_s)
         others = f", the longest of {len(silences):,} silences" if len(silences) > 1 else ""
         yield Notice(

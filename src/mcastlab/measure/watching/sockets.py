@@ -47,8 +47,9 @@ class SocketDrops:
         self._sockets = dict(udp_sockets(node))
         for each in self._sockets.values():
             each.drops_before = each.drops
-        self._open = set(self._sockets)
+        self._open, self._at_first = set(self._sockets), set(self._sockets)
         self._overflows_before = self._overflows()
+        self._read_before = protocol_counters(node)["UdpInDatagrams"]
         self._unseen = 0
 
     def _overflows(self) -> int:
@@ -65,6 +66,15 @@ class SocketDrops:
         self.sample()
         seen = sum(each.drops - each.drops_before for each in self._sockets.values())
         self._unseen = max(0, overflows - seen)
+
+    @property
+    def has_new_socket(self) -> bool:
+        return len(self._sockets) > len(self._at_first)
+
+    @property
+    def has_read(self) -> bool:
+        """Whether any program on the node has taken a datagram from any socket."""
+        return protocol_counters(self._node)["UdpInDatagrams"] > self._read_before
 
     def takes(self, key: FlowKey) -> bool:
         """Whether any socket that was seen would take that flow."""

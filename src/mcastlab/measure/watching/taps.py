@@ -56,12 +56,13 @@ class Tap:
         return [{"device": device, "source": source} for device, source in wanted]
 
     def _unicast(self, plan: Plan, tunnel_ports: Iterable[int]) -> dict[str, Any]:
-        """What a sender's programs send to receivers is counted, so that it can be told of."""
+        """What a sender's programs send to other hosts is counted, so that it can be told of."""
         own = plan.nodes[self.name]
         hosts = (
             {
                 address: node.name
-                for node in map(plan.nodes.__getitem__, plan.named("receiver"))
+                for node in plan.nodes.values()
+                if node.role in ("receiver", "host")
                 for addresses in (node.addresses, *(port.addresses for port in node.interfaces))
                 for address in (addresses.each() if addresses else ())
             }

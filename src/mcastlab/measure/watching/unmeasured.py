@@ -1,26 +1,23 @@
 """What the user named for a watch, and what it did not measure. No threshold is met beside these."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
 
 from mcastlab.measure.idle_events import events_without_traffic
 from mcastlab.measure.watching.flow_trial import Findings
 from mcastlab.measure.watching.silences import sending_times
-from mcastlab.measure.watching.taps import Tap
+from mcastlab.measure.watching.taps import FlowKey, Tap
 from mcastlab.report.words import listing
 from mcastlab.results import Notice, WatchedTrial
 
 # Fewer of a DDS writer's samples are what any late reader is sent of its history.
 _LEAST_SAMPLES = 10
+_LEAST_FEED = 20
 _PROTOCOLS = {1: "ICMP", 58: "ICMPv6", 113: "PGM", 136: "UDP-Lite"}
 
 
-@dataclass(frozen=True)
-class ProgramNodes:
-    """The nodes on which the lab has started a user's program, and those where it opened UDP."""
-
-    started: Collection[str] = ()
-    with_socket: Collection[str] = ()
+def _key_of(trial: WatchedTrial) -> FlowKey:
+    return FlowKey(trial.source, trial.group, trial.port)
 
 
 def not_udp(senders: Sequence[Tap], groups: Collection[str]) -> Iterator[Notice]:
@@ -65,6 +62,47 @@ def by_unicast(sender: Tap, trials: Sequence[WatchedTrial]) -> Iterator[Notice]:
         )
 
 
+def without_samples(senders: Sequence[Tap]) -> Iterator[Notice]:
+    for tap in senders:
+        to_one = (sent["samples"] for sent in tap.report["unicast"].values())
+        if tap.report["has_dds"] and not (tap.report["multicast_samples"] or any(to_one)):
+            message = (
+                f"{tap.name} sent only DDS's discovery, and no sample. Does a reader match it?"
+            )
+            yield Notice(code="no_samples", subject=tap.name, message=message)
+
+
+def other_hosts(
+    findings: Findings,
+    trials: Sequence[WatchedTrial],
+    others: Sequence[Tap],
+    programs: Collection[str],
+) -> Iterator[Notice]:
+    """Programs that take a part for which their host has no role in the topology."""
+    measured = Counter[str]()
+    for trial in trials:
+        measured[trial.group] += trial.sent
+    for tap in (tap for tap in others if tap.name in programs):
+        joined = (
+            each.group for each in trials if findings.memberships[tap.name].ever(_key_of(each))
+        )
+        # Receivers answer with a little, as by RTCP or by DDS's discovery.
+        fed = (
+            key.group
+            for key, tally in tap.departures().items()
+            if key.group in measured
+            and tally["packets"] >= max(_LEAST_FEED, measured[key.group] / 2)
+        )
+        if tap.name not in findings.sockets and (group := next(joined, None)):
+            deed = f"joined {group}, and only receivers are measured"
+        elif group := next(fed, None):
+            deed = f"sent a stream to {group}, and only what senders send is measured"
+        else:
+            continue
+        message = f"The program on {tap.name} {deed}. Give its host that role."
+        yield Notice(code="unmeasured_host", subject=tap.name, message=message)
+
+
 def silent_groups(senders: Sequence[Tap], groups: Sequence[str]) -> Iterator[Notice]:
     sent_to = {key.group for tap in senders for key in tap.departures()}
     sent_to |= {group for tap in senders for group, _, _ in tap.report["not_udp"]}
@@ -75,27 +113,32 @@ def silent_groups(senders: Sequence[Tap], groups: Sequence[str]) -> Iterator[Not
 
 
 def silent_senders(
-    senders: Sequence[Tap], groups: Collection[str], programs: ProgramNodes
+    senders: Sequence[Tap], groups: Collection[str], programs: Collection[str]
 ) -> Iterator[Notice]:
     for tap in senders:
         has_sent = any(key.group in groups for key in tap.departures())
-        if tap.name in programs.started and not has_sent:
+        if tap.name in programs and not has_sent:
             message = f"The program on {tap.name} sent nothing to a watched group."
             yield Notice(code="silent_sender", subject=tap.name, message=message)
 
 
 def idle_receivers(
-    findings: Findings, trials: Sequence[WatchedTrial], programs: ProgramNodes
+    findings: Findings, trials: Sequence[WatchedTrial], programs: Collection[str]
 ) -> Iterator[Notice]:
     for name, sockets in findings.sockets.items():
-        if name not in programs.started:
+        if name not in programs:
             continue
         own = [trial.receiver(name) for trial in trials]
-        arrived = findings.taps[name].arrived()
+        main_flows = {_key_of(trial) for trial in trials if not trial.is_side_flow}
+        arrived = findings.taps[name].arrived() & main_flows
         if not any(receiver.sent or receiver.uncountable for receiver in own):
             why = "its host was a member of no watched group while that was sent"
-        elif name in programs.with_socket and arrived and not any(map(sockets.takes, arrived)):
+        elif not (sockets.has_new_socket and arrived):
+            continue
+        elif not any(map(sockets.takes, arrived)):
             why = "none of its sockets is bound to the group and port of a watched flow"
+        elif not sockets.has_read:
+            why = "it read none from its sockets"
         else:
             continue
         message = f"The program on {name} got no packet: {why}."

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import replace
@@ -11,6 +11,7 @@ from typing import Self
 
 from mcastlab.errors import LabError
 from mcastlab.measure.diagnosis import switches
+from mcastlab.measure.idle_events import kills_without_effect
 from mcastlab.measure.observation import Observation
 from mcastlab.measure.paths_seen import PATHS_EVERY_S, now_and_then
 from mcastlab.measure.reassembly import wait_for_room
@@ -25,7 +26,6 @@ from mcastlab.measure.watching.matching import FlowFiles, match
 from mcastlab.measure.watching.memberships import Memberships, read_filter
 from mcastlab.measure.watching.sockets import SocketDrops
 from mcastlab.measure.watching.taps import FlowKey, HeldMembership, Tap, ask_all
-from mcastlab.measure.watching.unmeasured import ProgramNodes
 from mcastlab.measure.watching.zapping import MeasuredFlow, note_channel_changes
 from mcastlab.results import Notice, WatchedTrial
 from mcastlab.spec import limits
@@ -39,9 +39,18 @@ class Watch:
     """Measures what programs send to some groups, for the length of a `with` block."""
 
     def __init__(
-        self, runner: Runner, groups: Sequence[str], *, join: bool, on_cue: bool = False
+        self,
+        runner: Runner,
+        groups: Sequence[str],
+        *,
+        join: bool,
+        optional: Collection[str] = (),
+        on_cue: bool = False,
     ) -> None:
-        """With `on_cue` the caller draws the events, starts them, and tells the notices."""
+        """With `on_cue` the caller draws the events, starts them, and tells the notices.
+
+        The `optional` groups are watched although the user has not named them, and may be silent.
+        """
         self.groups = list(groups)
         # Both are filled when the block ends. There is a trial for each source, group and port.
         self.trials: list[WatchedTrial] = []
@@ -53,7 +62,8 @@ class Watch:
         self._scope, self._is_ending = ExitStack(), threading.Event()
         self._waiting_events, self._events_from_s = list[TimedEvent](), float("inf")
         self._convergence_s: dict[Flow, float] = {}
-        self._is_undone, self._programs = False, ProgramNodes()
+        self._is_undone, self._optional = False, optional
+        self._programs: Collection[str] = ()
 
     def __enter__(self) -> Self:
         self._rig.check_not_watching()
@@ -81,8 +91,8 @@ class Watch:
             with suppress(LabError) if error else nullcontext():
                 self._runner.restore()
 
-    def start_events(self, programs: ProgramNodes) -> None:
-        """Call it once the programs have started."""
+    def start_events(self, programs: Collection[str]) -> None:
+        """Call it once the lab has started a user's programs on those nodes."""
         self._events_from_s, self._programs = time.monotonic(), programs
 
     def check(self) -> None:
@@ -182,7 +192,7 @@ class Watch:
         ask_all(self._others, "begin")
         ask_all(self._senders, "begin")
         if not self._on_cue:
-            self.start_events(ProgramNodes())
+            self.start_events(())
         thread = scope.enter_context(ThreadPoolExecutor(1, "watch"))
         scope.callback(self._is_ending.set)
         self._timekeeper: Future[None] = thread.submit(self._keep_time)
@@ -305,7 +315,11 @@ class Watch:
                 message=f"The watch ended before the event {left[0]}{more}.",
             )
         if trials:
-            yield from unmeasured.silent_groups(senders, groups)
+            named = [group for group in groups if group not in self._optional]
+            yield from unmeasured.silent_groups(senders, named)
+            yield from unmeasured.without_samples(senders)
+            yield from unmeasured.other_hosts(findings, trials, self._others, self._programs)
+            yield from kills_without_effect(findings.fields["events"], self._plan)
             yield from unmeasured.silent_senders(senders, groups, self._programs)
             yield from unmeasured.idle_receivers(findings, trials, self._programs)
             yield from unmeasured.idle_events(findings, trials)
