@@ -138,6 +138,7 @@ def test_the_command_sets_variants_side_by_side(browser):
             0,
             str(rx.ts.continuity_errors),
         )
+        assert (row["ts_packet_bytes"], row["ts_sync_errors"]) == ("188", "0")
         assert f" {rx.ts.continuity_errors:,} " in shown.text
     shutil.copytree("run", "copy")
     assert cli("report", "run", "copy", "--out", "both").returncode == 0

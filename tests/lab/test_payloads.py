@@ -1,5 +1,6 @@
 """mcastperf watch and inspect on ffmpeg's streams, against planted losses and against tshark."""
 
+import csv
 import gzip
 import json
 import re
@@ -255,3 +256,6 @@ def test_a_viewer_who_zaps_away_and_back_loses_only_what_it_was_owed():
     rtp, ts = trial.receivers[0].rtp, trial.receivers[0].ts
     assert (rtp.packets, rtp.expected, rtp.lost, rtp.restarts) == (85, 87, 2, 0)
     assert (ts.continuity_errors, trial.ts.continuity_errors) == (1, 3)
+    row = next(csv.DictReader(Path("run/summary.csv").read_text().splitlines()))
+    columns = ("rtp_expected", "rtp_lost", "rtp_repaired", "rtp_restarts", "content_warnings")
+    assert [row[column] for column in columns] == ["87", "2", "0", "0", ""]

@@ -25,8 +25,11 @@ _OF_RECEIVER = (
     *("jitter_us", "jitter_mean_us"),
 )
 _OF_CONTENT = {
-    "rtp": ("lost", "duplicates", "reordered", "jitter_us"),
-    "ts": ("continuity_errors", "delay_factor_ms", "media_loss_rate"),
+    "rtp": ("expected", "lost", "repaired", "duplicates", "reordered", "restarts", "jitter_us"),
+    "ts": (
+        *("packet_bytes", "continuity_errors", "transport_errors", "sync_errors"),
+        *("delay_factor_ms", "media_loss_rate"),
+    ),
 }
 _OF_OVERLAY = ("tunnel", "packing", "datapath", "recover_s", "packets_per_datagram", "control_bps")
 _OF_RECOVERY = ("resent", "recovered", "unrecovered")
@@ -43,6 +46,7 @@ _HEADER = (
     *(f"{kind}_{name}_us" for kind in ("latency", "rtt") for name in Latency.model_fields),
     *("skew_p50_us", "skew_p99_us", "delivery_spread_p50_us", "delivery_spread_p99_us"),
     *(f"{part}_{name}" for part, names in _OF_CONTENT.items() for name in names),
+    "content_warnings",
     *("expected_delay_us", "expected_loss"),
     # The network, the forwarder and the machine.
     *(axis.name for axis in _OF_NETWORK),
@@ -95,6 +99,8 @@ def _rows(trial: AnyTrial, plan: Plan) -> Iterator[dict[str, object]]:
             for part, names in _OF_CONTENT.items():
                 content = getattr(receiver, part, None)
                 row |= {f"{part}_{name}": getattr(content, name, None) for name in names}
+            notices = getattr(receiver, "content_warnings", [])
+            row["content_warnings"] = " ".join(notice.code for notice in notices)
             if spread := trial.delivery_spread_us:
                 row |= {"delivery_spread_p50_us": spread.p50, "delivery_spread_p99_us": spread.p99}
             if skew := receiver.skew_us:
