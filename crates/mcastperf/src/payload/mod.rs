@@ -184,14 +184,15 @@ impl Flow {
         let claims_ts =
             rtp.as_ref().is_some_and(|rtp| rtp.payload_types.contains(&MP2T_PAYLOAD_TYPE));
         if claims_ts && ts.is_none() && self.cut == 0 {
-            let message =
-                "Its payload type is MPEG-TS, but it does not hold packets of 188 or 204 bytes.";
+            let message = "Its payload type is MPEG-TS, but it does not hold packets of 188, 192 or 204 bytes.";
             warnings.push(Warning::new("ts_unread", message));
         }
         if let (Some(ts), Some(rtp::Figures { lost: None, .. })) = (&mut ts, &rtp) {
             (ts.media_loss_rate, ts.media_loss_rate_max) = (None, None);
         }
-        if self.cut > 0 && ts.as_ref().map_or(rtp.is_none(), |ts| ts.continuity_errors.is_none()) {
+        if self.cut > 0
+            && ts.as_ref().map_or(rtp.is_none() || claims_ts, |ts| ts.continuity_errors.is_none())
+        {
             let message = "The snap length has cut its packets short, and some figures need more.";
             warnings.push(Warning::new("snap_length", message));
         }

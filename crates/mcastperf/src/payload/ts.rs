@@ -5,8 +5,10 @@ use super::rates::{DelayFactor, PerSecond};
 use super::{CLEAR_SHARE, Payload, seconds, to_thousandths};
 use serde::Serialize;
 
-/// Without and with DVB's 16 bytes for Reed-Solomon.
-const SIZES: [usize; 2] = [PACKET_BYTES, PACKET_BYTES + 16];
+/// A packet behind 4 bytes with its time, as in M2TS and DLNA.
+const STAMPED_BYTES: usize = PACKET_BYTES + 4;
+/// Plain, with DVB's 16 bytes for Reed-Solomon, and stamped.
+const SIZES: [usize; 3] = [PACKET_BYTES, PACKET_BYTES + 16, STAMPED_BYTES];
 /// After this many datagrams, a flow is searched no further unless over one in `BY_CHANCE` had MPEG-TS.
 const SEARCHED: u64 = 256;
 const BY_CHANCE: u64 = 32;
@@ -23,10 +25,15 @@ pub struct Figures {
     pub media_loss_rate_max: Option<f64>,
 }
 
+/// Returns where in a packet of that size its sync byte is.
+fn sync_offset(size: usize) -> usize {
+    if size == STAMPED_BYTES { STAMPED_BYTES - PACKET_BYTES } else { 0 }
+}
+
 /// Returns how many sync bytes are right and how many wrong, if packets begin at `start`.
 fn count_syncs(bytes: &[u8], mut start: usize, size: usize) -> (usize, usize) {
     let (mut right, mut wrong) = (0, 0);
-    while let Some(byte) = bytes.get(start) {
+    while let Some(byte) = bytes.get(start + sync_offset(size)) {
         *if *byte == SYNC { &mut right } else { &mut wrong } += 1;
         start += size;
     }
@@ -34,9 +41,11 @@ fn count_syncs(bytes: &[u8], mut start: usize, size: usize) -> (usize, usize) {
 }
 
 /// Returns the size of its packets, if it is a whole number of them and most begin as they should.
-fn aligned_size(payload: &Payload) -> Option<usize> {
+fn aligned_size(payload: &Payload, known: usize) -> Option<usize> {
     SIZES.into_iter().find(|size| {
-        payload.length % size == 0 && {
+        // A millisecond of stereo also has 192 bytes, and any of them may look like a sync byte.
+        let is_telling = *size != STAMPED_BYTES || *size == known || payload.length > 2 * size;
+        is_telling && payload.length % size == 0 && {
             let (right, wrong) = count_syncs(payload.bytes, 0, *size);
             right > wrong
         }
@@ -44,7 +53,7 @@ fn aligned_size(payload: &Payload) -> Option<usize> {
 }
 
 pub fn is_aligned(payload: &Payload) -> bool {
-    aligned_size(payload).is_some()
+    aligned_size(payload, 0).is_some()
 }
 
 /// Where the first new packet in a datagram begins.
@@ -97,7 +106,7 @@ impl Analysis {
             self.unfinished.clear();
         }
         let was_aligned = std::mem::replace(&mut self.was_aligned, true);
-        if let Some(size) = aligned_size(payload) {
+        if let Some(size) = aligned_size(payload, self.packet_bytes) {
             self.packet_bytes = size;
             return Some(Start::Expected(0));
         } else if was_aligned && payload.length % self.packet_bytes == 0 {
@@ -106,9 +115,11 @@ impl Analysis {
         self.was_aligned = false;
         let (size, start) = SIZES.into_iter().find_map(|size| {
             // One sync byte alone could be any byte.
-            let mut starts = 0..size.min(bytes.len().saturating_sub(size));
-            let is_start =
-                |start: &usize| bytes[*start] == SYNC && count_syncs(bytes, *start, size).1 == 0;
+            let needed = sync_offset(size) + if size == STAMPED_BYTES { 2 * size } else { size };
+            let mut starts = 0..size.min(bytes.len().saturating_sub(needed));
+            let is_start = |start: &usize| {
+                bytes[start + sync_offset(size)] == SYNC && count_syncs(bytes, *start, size).1 == 0
+            };
             Some((size, starts.find(is_start)?))
         })?;
         self.packet_bytes = size;
@@ -116,18 +127,18 @@ impl Analysis {
     }
 
     fn take_packets(&mut self, bytes: &[u8], start: usize) -> u64 {
-        let mut skipped = 0;
+        let (mut skipped, sync) = (0, sync_offset(self.packet_bytes));
         if !self.unfinished.is_empty() {
             self.unfinished.extend(&bytes[..start]);
             if self.unfinished.len() < self.packet_bytes {
                 return 0;
             }
-            skipped += self.continuity.take(&self.unfinished);
+            skipped += self.continuity.take(&self.unfinished[sync..]);
             self.unfinished.clear();
         }
         let packets = bytes[start..].chunks_exact(self.packet_bytes);
         self.unfinished.extend(packets.remainder());
-        skipped + packets.map(|packet| self.continuity.take(packet)).sum::<u64>()
+        skipped + packets.map(|packet| self.continuity.take(&packet[sync..])).sum::<u64>()
     }
 
     pub fn take(&mut self, payload: Payload) {
