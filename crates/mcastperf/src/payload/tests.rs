@@ -167,16 +167,45 @@ fn a_lost_datagram_breaks_each_pid_once_whether_or_not_packets_span_datagrams() 
 }
 
 #[test]
-fn packets_of_204_bytes_are_read_whether_or_not_they_span_datagrams() {
-    let stream: Vec<_> = (0..700).flat_map(|n| [ts_packet(256, n), vec![9; 16]].concat()).collect();
-    for size in [7 * 204, 1472] {
-        let datagrams = (0..).zip(stream.chunks(size)).filter(|(n, _)| *n != 50);
-        let ts = of(datagrams.map(|(n, bytes)| (n * MS, bytes.to_vec()))).ts.unwrap();
-        assert_eq!(
-            (ts.packet_bytes, ts.continuity_errors, ts.sync_errors),
-            (204, Some(1), Some(0))
-        );
+fn packets_of_192_and_204_bytes_are_read_whether_or_not_they_span_datagrams() {
+    for (before, after) in [(4, 0), (0, 16)] {
+        let packet = |n| [vec![9; before], ts_packet(256, n), vec![9; after]].concat();
+        let (stream, bytes) = ((0..700).flat_map(packet).collect::<Vec<_>>(), packet(0).len());
+        for size in [7 * bytes, 1472] {
+            let datagrams = (0..).zip(stream.chunks(size)).filter(|(n, _)| *n != 50);
+            let ts = of(datagrams.map(|(n, bytes)| (n * MS, bytes.to_vec()))).ts.unwrap();
+            assert_eq!(
+                (ts.packet_bytes, ts.continuity_errors, ts.sync_errors),
+                (bytes, Some(1), Some(0))
+            );
+        }
     }
+}
+
+#[test]
+fn mpeg_ts_that_is_cut_off_behind_the_rtp_header_is_told_of() {
+    let (mut flows, address) = (Flows::new(Hints::default()), "239.1.1.1:5000".parse().unwrap());
+    let id = FlowId { source: address, destination: address, place: Place::default() };
+    for n in 0..100 {
+        let bytes = rtp_packet(33, n, 90 * n, b"");
+        flows.take(id, Payload { at_ns: n * MS, bytes: &bytes, length: 1328 }).unwrap();
+    }
+    let flow = flows.report(Vec::new()).flows.remove(0);
+    assert_eq!((counts(&flow).0, codes(&flow)), (Some(0), vec!["snap_length"]));
+}
+
+#[test]
+fn a_short_outage_of_speech_may_end_in_a_suppressed_silence() {
+    let speech = |n: i64, frame: i64| (20 * frame * MS, rtp_packet(0, n, 160 * frame, b""));
+    let flow = of((0..60).map(|n| speech(n, n)).chain((210..270).map(|n| speech(n, n + 250))));
+    assert_eq!(counts(&flow), (Some(150), 0, 0, 0));
+}
+
+#[test]
+fn a_tone_in_packets_of_192_bytes_is_no_transport_stream() {
+    let tone = [vec![0; 4], vec![0x47], vec![1; 187]].concat();
+    let flow = of((0..100).map(|n| (n * MS, rtp_packet(96, n, 48 * n, &tone))));
+    assert!(flow.ts.is_none() && flow.rtp.unwrap().clock_rate.is_none());
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! RTP's loss, order and jitter (RFC 3550), over all the sources of one flow.
 
+mod frames;
 mod jitter;
 mod lookahead;
 mod pace;
@@ -10,6 +11,7 @@ mod run;
 mod sequence;
 #[cfg(test)]
 mod simulation;
+mod timeline;
 mod trains;
 mod trend;
 

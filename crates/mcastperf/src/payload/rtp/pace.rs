@@ -1,5 +1,6 @@
 //! A stream's own rate and clock, and what they say about a jump in its sequence numbers.
 
+use super::frames::{Frames, Opening};
 use super::packet::{MAX_DROPOUT, NEAR_TICKS, Packet, SMALL_STEP};
 use super::trend::{Estimate, Trend};
 use crate::payload::{SECOND_NS, seconds};
@@ -14,6 +15,10 @@ const PAUSE_NS: i64 = SECOND_NS / 2;
 const DELAY_CHANGE_S: f64 = 0.02;
 /// During an outage, a stream that is not steady may run this much faster or slower than before.
 const RATE_CHANGE: f64 = 2.0;
+/// Speech has no more packets in a second, and its sender may suppress silence.
+const SPEECH_PPS: f64 = 110.0;
+/// A change of scene may raise the rate of coded video this much.
+const SURGE: f64 = 20.0;
 /// A count that has wrapped is given only if the rate foretold it this closely. A restart picks
 /// any number, and seldom one so near.
 const WRAPPED_ERROR: f64 = 1000.0;
@@ -45,9 +50,8 @@ pub struct Pace {
     by_time: Trend,
     /// Sampled where a frame begins. A frame is the packets that share a timestamp.
     by_ticks: Trend,
-    /// Packets after the first, in the present frame and in the largest.
-    in_frame: i64,
-    in_largest_frame: i64,
+    frames: Frames,
+    has_paused: bool,
     longest_gap_ns: i64,
     clock_jumps: i64,
     extension: Extension,
@@ -56,10 +60,6 @@ pub struct Pace {
 impl Pace {
     pub fn packets_per_second(&self) -> f64 {
         self.by_time.total.packets as f64 / seconds(self.by_time.total.distance.max(1))
-    }
-
-    pub fn largest_frame(&self) -> i64 {
-        self.in_largest_frame + 1
     }
 
     /// Returns the ticks in a second. What was measured counts for more than a payload type.
@@ -136,8 +136,8 @@ impl Pace {
                 self.longest_gap_ns = self.longest_gap_ns.max(gap_ns);
             }
             if is_pause {
-                self.in_frame = 0;
-                return;
+                self.has_paused |= step == 1;
+                return self.frames.end(last.timestamp);
             }
         }
         self.by_time.advance(step, silence_ns);
@@ -148,11 +148,10 @@ impl Pace {
         };
         self.by_ticks.advance(step, ticks);
         if ticks == 0 {
-            self.in_frame += step;
-            self.in_largest_frame = self.in_largest_frame.max(self.in_frame);
+            self.frames.extend(step);
         } else {
-            self.in_frame = 0;
-            if step == 1 || self.in_largest_frame == 0 {
+            self.frames.end(last.timestamp);
+            if step == 1 || self.frames.in_largest == 0 {
                 self.by_ticks.mark();
             }
         }
@@ -160,7 +159,7 @@ impl Pace {
 
     fn estimate_by_ticks(&self, ticks: i64) -> Option<Estimate> {
         let estimate = self.by_ticks.estimate(ticks as f64).filter(|_| !self.has_no_clock())?;
-        Some(Estimate { error: estimate.error + self.in_largest_frame as f64, ..estimate })
+        Some(Estimate { error: estimate.error + self.frames.in_largest as f64, ..estimate })
     }
 
     fn estimate_by_time(&self, silence_ns: i64) -> Option<Estimate> {
@@ -170,7 +169,12 @@ impl Pace {
     }
 
     /// Says what lies between the highest packet so far and one that does not simply follow it.
-    pub fn judge(&self, last: &Packet, next: &Packet) -> Jump {
+    pub fn judge(
+        &self,
+        last: &Packet,
+        next: &Packet,
+        later: impl Iterator<Item = Packet> + Clone,
+    ) -> Jump {
         let step = i64::from(next.seq.wrapping_sub(last.seq).wrapping_sub(1)) + 1;
         let Some(ticks) = self.ticks_run(last, next) else {
             return self.judge_with_another_clock(last, next, step);
@@ -179,14 +183,32 @@ impl Pace {
         if ticks < 0 && step > RANGE / 2 {
             return Jump::Restart;
         }
-        let estimate = self.estimate_by_ticks(ticks).or_else(|| self.estimate_by_time(silence_ns));
+        let by_time = self.estimate_by_time(silence_ns);
+        // The timestamps of a first few frames that are out of order make the rate seem too high.
+        let is_credible = |by_ticks: &Estimate| {
+            by_ticks.is_founded
+                || by_time.is_none_or(|time| by_ticks.step <= RATE_CHANGE * time.step)
+        };
+        let estimate = self.estimate_by_ticks(ticks).filter(is_credible).or(by_time);
         match estimate {
             Some(estimate) if self.extension == Extension::Proven => {
                 let step = next.extended_step_from(last);
                 let most = RATE_CHANGE * estimate.step + estimate.error + SMALL_STEP as f64;
                 if step > 0 && step as f64 <= most { Jump::Step(step) } else { Jump::Restart }
             }
-            Some(estimate) => judge_by_rate(step, next.seq <= 1, estimate),
+            Some(estimate) => {
+                let resumption = Resumption {
+                    begins_at_zero: next.seq <= 1,
+                    opening: self.frames.opening(next, later.clone()),
+                    at_later_rate: match seconds(silence_ns) {
+                        // Payloads that only look like RTP jump at each packet, and must stay cheap.
+                        ..DELAY_CHANGE_S => 0.0,
+                        silence_s => later_rate(next, later) * silence_s,
+                    },
+                    may_pause: self.has_paused || self.packets_per_second() <= SPEECH_PPS,
+                };
+                judge_by_rate(step, estimate, &resumption)
+            }
             None if step < MAX_DROPOUT => Jump::Step(step),
             None if step > RANGE / 2 => Jump::Restart,
             None => Jump::LossOrRestart,
@@ -212,31 +234,60 @@ impl Pace {
     }
 }
 
+/// How a stream goes on after a jump.
+struct Resumption {
+    begins_at_zero: bool,
+    opening: Opening,
+    /// The packets that the gap would hold at the rate after it.
+    at_later_rate: f64,
+    /// Whether the sender may have fallen silent during the gap.
+    may_pause: bool,
+}
+
+/// Returns the packets in a second, in the fuller of the first half second and the first second.
+fn later_rate(first: &Packet, later: impl Iterator<Item = Packet> + Clone) -> f64 {
+    let over = |span_s: f64| {
+        let within = later.clone().take_while(|packet| packet.seconds_from(first) < span_s);
+        within.filter(|packet| packet.timestamp != first.timestamp).count() as f64 / span_s
+    };
+    over(0.5).max(over(1.0))
+}
+
 /// Judges a step of 1 to 65,536 over which the clock has run on. That alone proves no loss: a
 /// sender that takes its timestamps from a shared clock keeps them when it restarts.
-fn judge_by_rate(step: i64, begins_at_zero: bool, estimate: Estimate) -> Jump {
+fn judge_by_rate(step: i64, estimate: Estimate, resumption: &Resumption) -> Jump {
+    let Resumption { begins_at_zero, opening, at_later_rate, may_pause } = *resumption;
     let Estimate { step: expected, error, is_founded, is_steady } = estimate;
     let wraps = ((expected - step as f64) / RANGE as f64).round().clamp(0.0, 1e9) as i64;
     let nearest = step + wraps * RANGE;
     let is_sharp =
         is_founded && error <= if begins_at_zero { SMALL_STEP as f64 } else { WRAPPED_ERROR };
-    if is_sharp && estimate.covers(nearest) {
+    if is_sharp && estimate.covers(nearest) && opening != Opening::KeyOutOfTurn {
         return Jump::Step(nearest);
     }
     let change = if is_steady { 1.0 } else { RATE_CHANGE };
-    let (least, most) = (expected / change - error, expected * change + error);
+    let fastest = if is_steady { expected } else { expected.max(at_later_rate) };
+    let least = if is_steady && !may_pause { expected - error } else { 0.0 };
+    let most = fastest * change + error;
     let is_ruled_out = is_sharp && is_steady;
-    let is_possible = (least..=most).contains(&(step as f64));
+    let is_possible = (least..=most).contains(&(step as f64)) && opening != Opening::KeyOutOfTurn;
+    let may_be_a_surge =
+        opening == Opening::Ordinary && !begins_at_zero && step as f64 <= SURGE * expected;
     if step == 1 {
-        Jump::Step(1)
+        let may_have_wrapped = wraps > 0 && (nearest as f64 - expected).abs() <= change * error;
+        if may_have_wrapped && opening != Opening::KeyOutOfTurn {
+            Jump::MayHaveWrapped
+        } else {
+            Jump::Step(1)
+        }
     } else if begins_at_zero && step > SMALL_STEP && is_ruled_out {
         Jump::Restart
     } else if most >= (step + RANGE) as f64 && !is_ruled_out {
         Jump::MayHaveWrapped
     } else if step <= SMALL_STEP || (is_possible && !begins_at_zero) {
         Jump::Step(step)
-    } else if step as f64
-        > (1.0 + change) * most + if begins_at_zero { 0.0 } else { BURST * change }
+    } else if !may_be_a_surge
+        && step as f64 > (1.0 + change) * most + if begins_at_zero { 0.0 } else { BURST * change }
     {
         Jump::Restart
     } else {

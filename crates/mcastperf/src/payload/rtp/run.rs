@@ -2,6 +2,7 @@
 
 use super::pace::{Jump, Pace};
 use super::packet::{MAX_DROPOUT, Packet, SMALL_STEP};
+use super::timeline::Timeline;
 use std::collections::{BTreeMap, VecDeque};
 
 /// A number further back than this could as well lie ahead.
@@ -46,15 +47,13 @@ impl Seen {
 
 #[derive(Clone)]
 pub struct Run {
-    pub lowest: Packet,
     pub highest: Packet,
     pub highest_number: i64,
     pub pace: Pace,
     pub origin: Origin,
     /// Numbers between the first and the highest that have not come, resent or not.
     pub missing: u64,
-    /// The most by which a silence outlasted the packets that were missing after it.
-    pub longest_excess_s: f64,
+    pub timeline: Timeline,
     /// Missing numbers that came under another SSRC, with that SSRC.
     pub repairs: BTreeMap<i64, u32>,
     /// The latest packets, in order.
@@ -64,13 +63,12 @@ pub struct Run {
 impl Run {
     pub fn new(first: &Packet, origin: Origin) -> Self {
         Self {
-            lowest: *first,
             highest: *first,
             highest_number: 0,
             pace: Pace::default(),
             origin,
             missing: 0,
-            longest_excess_s: 0.0,
+            timeline: Timeline::new(first),
             repairs: BTreeMap::new(),
             seen: VecDeque::from([Seen::new(0, first)]),
         }
@@ -119,17 +117,13 @@ impl Run {
         if is_not_too_old && ticks_early >= -slack { Fit::Vacant(number) } else { Fit::Nowhere }
     }
 
-    pub fn judge(&self, packet: &Packet) -> Jump {
-        self.pace.judge(&self.highest, packet)
+    pub fn judge(&self, packet: &Packet, later: impl Iterator<Item = Packet> + Clone) -> Jump {
+        self.pace.judge(&self.highest, packet, later)
     }
 
     /// Takes the new highest packet. `ticks` is `None` if the clock has jumped.
     pub fn advance(&mut self, packet: &Packet, step: i64, ticks: Option<i64>) {
-        if step > 1 && self.highest_number > SMALL_STEP {
-            let excess_s =
-                packet.seconds_from(&self.highest) - step as f64 / self.pace.packets_per_second();
-            self.longest_excess_s = self.longest_excess_s.max(excess_s);
-        }
+        self.timeline.take(self.highest_number + step, packet);
         self.pace.take(&self.highest, packet, step, ticks);
         self.highest = *packet;
         self.highest_number += step;
@@ -145,18 +139,11 @@ impl Run {
         }
     }
 
-    /// A copy long after the highest packet may be from a later round of a loop.
-    pub fn note_copy(&mut self, packet: &Packet) {
-        self.longest_excess_s = self.longest_excess_s.max(packet.seconds_from(&self.highest));
-    }
-
     /// Takes a late packet at its vacant number.
     pub fn fill(&mut self, packet: &Packet, number: i64) {
         let place = self.place_of(number);
         self.seen.insert(place, Seen::new(number, packet));
-        if place == 0 {
-            self.lowest = *packet;
-        }
+        self.timeline.take(number, packet);
         // Numbers before the first are not owed: they may have come before anyone listened.
         self.missing -= u64::from(number > 0);
     }

@@ -8,17 +8,20 @@ use super::lookahead::{self, Return};
 use super::pace::Jump;
 use super::packet::{Packet, SMALL_STEP};
 use super::resends::Resends;
-use super::rounds::{self, Round, SeamLoss};
+use super::rounds::{self, Hidden, Round};
 use super::run::{Fit, Origin, Run};
 use super::trains::Trains;
 use crate::payload::SECOND_NS;
 use crate::payload::rates::PerSecond;
 use std::collections::VecDeque;
 
-const LOOKAHEAD_NS: i64 = SECOND_NS;
+/// Longer than most silences of speech, in which a slower path is the only one heard.
+const LOOKAHEAD_NS: i64 = 3 * SECOND_NS;
 const MAX_WAITING: usize = 1 << 16;
 /// How long after its latest packet an old run may still go on.
 const LINGERS_NS: i64 = SECOND_NS;
+/// A later copy may be from the next round of a loop.
+const REPEATED_WITHIN_NS: i64 = SECOND_NS / 20;
 
 #[derive(Clone, Copy)]
 struct Arrival {
@@ -94,7 +97,8 @@ impl Sequence {
 
     pub fn finish(&mut self) {
         self.interrupt();
-        let SeamLoss { lost, uncountable } = rounds::lost_at_seams(&mut self.ended);
+        let Hidden { lost, restarts, uncountable } = rounds::hidden_loss(&mut self.ended);
+        self.counts.restarts += restarts;
         self.counts.possible_restarts += uncountable;
         self.counts.missing += lost;
         self.counts.skipped.total += lost as f64;
@@ -175,8 +179,12 @@ impl Sequence {
                 }
                 Jump::Restart
             }
+            Fit::Nowhere if self.repeats_the_last_run(packet) => {
+                self.counts.duplicates += 1;
+                return;
+            }
             Fit::Next { .. } | Fit::Nowhere => {
-                let jump = run.judge(packet);
+                let jump = run.judge(packet, later.clone());
                 let ends_an_outage = jump != Jump::Restart && self.waiting.len() == 1;
                 let is_step = matches!(jump, Jump::Step(_));
                 if !(is_step || ends_an_outage || lookahead::begins_a_run(run, packet, later)) {
@@ -203,6 +211,15 @@ impl Sequence {
         self.begin(Some(Run::new(packet, origin)));
     }
 
+    /// Says whether it is a duplicate of one of the last packets of the run before.
+    fn repeats_the_last_run(&self, packet: &Packet) -> bool {
+        self.previous.as_ref().is_some_and(|old| {
+            packet.at_ns - old.highest.at_ns < REPEATED_WITHIN_NS
+                && packet.step_from(&old.highest) >= -SMALL_STEP
+                && matches!(old.fit(packet), Fit::Copy(_))
+        })
+    }
+
     fn begin(&mut self, run: Option<Run>) {
         self.jitter.interrupt();
         self.trains = Trains::default();
@@ -212,7 +229,11 @@ impl Sequence {
         }
         if let Some(old) = self.previous.take() {
             self.counts.missing += old.missing;
-            self.ended.push(Round::of(&old));
+            self.ended.push(Round {
+                timeline: old.timeline,
+                origin: old.origin,
+                missing: old.missing,
+            });
         }
         self.previous = std::mem::replace(&mut self.run, run.map(Box::new));
     }
@@ -226,11 +247,11 @@ impl Sequence {
                 self.counts.distinct += 1;
                 self.counts.reordered += 1;
             }
-            (_, Some(run)) => {
-                run.note_copy(packet);
+            (Fit::Copy(number), Some(run)) => {
+                run.timeline.take(number, packet);
                 self.counts.duplicates += 1;
             }
-            (_, None) => {}
+            _ => {}
         }
         self.jitter.take(packet);
     }

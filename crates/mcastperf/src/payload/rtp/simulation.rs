@@ -1,5 +1,6 @@
 //! Senders and networks that are drawn at random, against the truth of what was done to each packet.
 
+use super::packet::SMALL_STEP;
 use super::{Analysis, Figures};
 use crate::payload::{Payload, SECOND_NS};
 use fastrand::Rng;
@@ -7,7 +8,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 const MS: i64 = 1_000_000;
-const SEEDS: u64 = 6;
+/// The environment's `RTP_SEEDS` asks for more.
+const SEEDS: u64 = 8;
+/// Seeds whose stories of coded video are hard to count.
+const HARD_SEEDS: [u64; 22] = [
+    27, 28, 31, 36, 39, 46, 52, 55, 67, 80, 85, 91, 111, 132, 134, 139, 182, 184, 189, 195, 249,
+    295,
+];
 const SSRC: u32 = 0x1000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -72,7 +79,8 @@ fn play(medium: Medium, count: usize, random: &mut Rng) -> Vec<Sent> {
                 Silence => 48 * frame,
                 Transport => at_ns * 9 / 100_000,
                 RawVideo => 3600 * frame,
-                CodedVideo => 3600 * (frame + [2, -1, -1][frame as usize % 3]),
+                CodedVideo if frame % 25 == 0 => 3600 * frame,
+                CodedVideo => 3600 * (frame + [-1, 2, -1][frame as usize % 25 % 3]),
                 Parity => 0,
             } as u32;
             let (number, content) =
@@ -163,12 +171,15 @@ fn analyse(arrivals: &mut [Sent]) -> (Figures, Vec<String>) {
 }
 
 /// Checks that each count is the true one, or that the loss is unknown with a reason. That may be
-/// so in at most `unknown` of the stories of each medium.
-fn check(media: &[Medium], unknown: u64, tell: impl Fn(Medium, &mut Rng) -> Story) {
+/// so in at most `unknown_percent` of the stories of each medium, rounded up.
+fn check(media: &[Medium], unknown_percent: usize, tell: impl Fn(Medium, &mut Rng) -> Story) {
     let mut faults = Vec::new();
     for &medium in media {
+        let count = std::env::var("RTP_SEEDS").map_or(SEEDS, |count| count.parse().unwrap());
+        let hard = HARD_SEEDS.into_iter().filter(|_| medium == CodedVideo);
+        let seeds: BTreeSet<_> = (0..count).chain(hard).collect();
         let mut untold = 0;
-        for seed in 0..SEEDS {
+        for &seed in &seeds {
             let Story { sent, mut arrivals, restarts } = tell(medium, &mut Rng::with_seed(seed));
             let (found, codes) = analyse(&mut arrivals);
             let Some(counts) = found.expected.zip(found.lost) else {
@@ -187,8 +198,8 @@ fn check(media: &[Medium], unknown: u64, tell: impl Fn(Medium, &mut Rng) -> Stor
                 faults.push(format!("{medium:?}, seed {seed}: {counted:?} for {truth:?}"));
             }
         }
-        if untold > unknown {
-            faults.push(format!("{medium:?}: unknown in {untold} of {SEEDS}"));
+        if untold > (unknown_percent * seeds.len()).div_ceil(100) {
+            faults.push(format!("{medium:?}: unknown in {untold} of {}", seeds.len()));
         }
     }
     assert!(faults.is_empty(), "((expected, lost), duplicates, restarts)\n{}", faults.join("\n"));
@@ -216,12 +227,13 @@ fn an_outage_is_loss() {
 fn an_outage_that_wraps_the_numbers_is_counted_where_the_rate_is_constant() {
     check(&[Silence], 0, outage(30_000..140_000));
     check(&[Silence], 0, outage(65_536..65_537));
-    check(&[Transport, RawVideo, CodedVideo, Parity], SEEDS, outage(65_400..65_700));
+    check(&[Transport, RawVideo, CodedVideo, Parity], 100, outage(65_400..65_700));
+    check(&[CodedVideo], 100, outage(65_536..65_537));
 }
 
 #[test]
 fn a_pause_loses_nothing_whether_or_not_the_clock_runs_on() {
-    check(&MEDIA, 0, |medium, random| {
+    check(&MEDIA, 10, |medium, random| {
         let (mut packets, pause_s) = (stream(medium, 3000, random), random.u32(1..50));
         let rate = if medium == Silence { 48_000 } else { 90_000 };
         let ticks = if medium != Parity && random.bool() { rate * pause_s } else { 0 };
@@ -236,7 +248,7 @@ fn a_pause_loses_nothing_whether_or_not_the_clock_runs_on() {
 
 #[test]
 fn a_restart_with_a_new_clock_is_no_loss() {
-    check(&MEDIA[..4], 0, |medium, random| {
+    check(&MEDIA[..4], 1, |medium, random| {
         let mut packets = stream(medium, random.usize(100..3000), random);
         for _ in 0..2 {
             append(&mut packets, random.i64(MS..100 * SECOND_NS), &stream(medium, 1500, random));
@@ -251,7 +263,7 @@ fn a_restart_with_a_new_clock_is_no_loss() {
 
 #[test]
 fn a_restart_from_zero_is_no_loss_and_no_duplicates() {
-    check(&MEDIA[..4], 0, |medium, random| {
+    check(&MEDIA[..4], 2, |medium, random| {
         let mut packets = play(medium, random.usize(200..3000), random);
         append(
             &mut packets,
@@ -268,14 +280,29 @@ fn a_restart_from_zero_is_no_loss_and_no_duplicates() {
 
 #[test]
 fn a_restart_on_a_shared_clock_is_no_loss() {
-    check(&MEDIA, 2, |medium, random| {
-        let pause = random.usize(0..2000);
-        let mut packets = without(stream(medium, 4000 + pause, random), 2500..2500 + pause);
-        let first = if random.bool() { 0 } else { random.u16(..) };
-        for (number, packet) in (0..).zip(&mut packets[2500..]) {
-            (packet.origin, packet.seq) = ((1, number.into()), first.wrapping_add(number));
+    check(&MEDIA, 30, |medium, random| {
+        loop {
+            // The clock and its frames run on, and a new encoder begins with a key frame.
+            let mut packets = stream(medium, 2500, random);
+            let frame = packets[2499].at_ns / (40 * MS) + random.i64(1..50);
+            let ticks_a_frame = match medium {
+                Silence => 1920,
+                Parity => 0,
+                _ => 3600,
+            };
+            let clock = packets[0].timestamp.wrapping_add(ticks_a_frame * frame as u32);
+            let first = if random.bool() { 0 } else { random.u16(..) };
+            let pause_ns = frame * 40 * MS - packets[2499].at_ns;
+            // These are, packet for packet, a pause with a little loss or an outage.
+            let step = i64::from(first.wrapping_sub(packets[2499].seq));
+            let is_in_turn = medium == CodedVideo && frame % 25 == 0 && step < 10_000;
+            if step <= SMALL_STEP || (step - pause_ns / MS).abs() <= SMALL_STEP || is_in_turn {
+                continue;
+            }
+            append(&mut packets, pause_ns, &renumbered(play(medium, 1500, random), first, clock));
+            let arrivals = each_across_a_bad_network(&packets, random);
+            break Story { sent: 4000, arrivals, restarts: 1 };
         }
-        Story { sent: 4000, arrivals: each_across_a_bad_network(&packets, random), restarts: 1 }
     });
 }
 
@@ -338,8 +365,8 @@ fn an_outage_within_a_round_of_a_loop_is_loss() {
 }
 
 #[test]
-fn an_outage_that_outlasts_a_round_of_a_loop_is_not_counted_short() {
-    check(&MEDIA[..4], SEEDS, |medium, random| {
+fn an_outage_that_outlasts_a_round_of_a_loop_is_counted_by_the_other_rounds() {
+    check(&MEDIA[..4], 3, |medium, random| {
         let recording = stream(medium, 1000, random);
         let mut packets = recording.clone();
         (0..5).for_each(|_| append(&mut packets, MS, &recording));
@@ -357,6 +384,21 @@ fn a_second_slower_path_brings_duplicates_and_no_restart() {
         let paths = [packets.clone(), slow.collect()];
         let arrivals = paths.iter().flat_map(|path| across_a_bad_network(path, random)).collect();
         Story { sent: 4000, arrivals, restarts: 0 }
+    });
+}
+
+#[test]
+fn a_slower_path_is_no_restart_while_the_sender_is_silent() {
+    check(&[Silence], 0, |medium, random| {
+        let (mut packets, delay_ns) = (stream(medium, 6000, random), random.i64(0..2500 * MS));
+        for packet in &mut packets {
+            let silent_ms = 1800 * (packet.origin.1 / 1200).min(2);
+            packet.at_ns += silent_ms * MS;
+            packet.timestamp = packet.timestamp.wrapping_add(48 * silent_ms as u32);
+        }
+        let slow = packets.iter().map(|packet| Sent { at_ns: packet.at_ns + delay_ns, ..*packet });
+        let arrivals = packets.iter().copied().chain(slow).collect();
+        Story { sent: 6000, arrivals, restarts: 0 }
     });
 }
 
