@@ -156,8 +156,9 @@ impl Port {
         if count < 2 || bytes >= self.refused_segment_bytes {
             return 0;
         }
+        let segment_bytes = bytes as u16;
         let (fd, size) =
-            (self.socket.as_raw_fd(), [ControlMessage::UdpGsoSegments(&(bytes as u16))]);
+            (self.socket.as_raw_fd(), [ControlMessage::UdpGsoSegments(&segment_bytes)]);
         match sendmsg::<()>(fd, &datagrams[..count], &size, MsgFlags::empty(), None) {
             Ok(_) => return count,
             Err(Errno::EIO | Errno::EINVAL | Errno::EMSGSIZE) => self.refused_segment_bytes = bytes,
