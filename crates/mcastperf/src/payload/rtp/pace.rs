@@ -224,7 +224,10 @@ impl Pace {
         let fits_the_time =
             (in_time / RATE_CHANGE..=in_time * RATE_CHANGE + 2.0).contains(&(step as f64));
         match agreeing {
-            Some(estimate) if estimate.is_steady => Jump::Step(step),
+            // A restart's random number and timestamp may agree with a loose estimate by chance.
+            Some(estimate) if estimate.is_steady && estimate.error <= SMALL_STEP as f64 => {
+                Jump::Step(step)
+            }
             _ if step == 1 || (step <= SMALL_STEP && (fits_the_time || self.clock_jumps > 0)) => {
                 Jump::Step(step)
             }

@@ -18,6 +18,8 @@ use std::collections::VecDeque;
 /// Longer than most silences of speech, in which a slower path is the only one heard.
 const LOOKAHEAD_NS: i64 = 3 * SECOND_NS;
 const MAX_WAITING: usize = 1 << 16;
+/// Bounds the memory of a watch that runs for days, and of payloads that only look like RTP.
+pub const MAX_ROUNDS: usize = 4096;
 /// How long after its latest packet an old run may still go on.
 const LINGERS_NS: i64 = SECOND_NS;
 /// A later copy may be from the next round of a loop.
@@ -229,11 +231,13 @@ impl Sequence {
         }
         if let Some(old) = self.previous.take() {
             self.counts.missing += old.missing;
-            self.ended.push(Round {
-                timeline: old.timeline,
-                origin: old.origin,
-                missing: old.missing,
-            });
+            if self.ended.len() < MAX_ROUNDS {
+                let (timeline, origin, missing) = (old.timeline, old.origin, old.missing);
+                self.ended.push(Round { timeline, origin, missing });
+            } else {
+                // Without its round, what a loop has lost at that seam cannot be told.
+                self.counts.possible_restarts += 1;
+            }
         }
         self.previous = std::mem::replace(&mut self.run, run.map(Box::new));
     }

@@ -1,6 +1,7 @@
 //! Senders and networks that are drawn at random, against the truth of what was done to each packet.
 
 use super::packet::SMALL_STEP;
+use super::sequence::MAX_ROUNDS;
 use super::{Analysis, Figures};
 use crate::payload::{Payload, SECOND_NS};
 use fastrand::Rng;
@@ -347,6 +348,31 @@ fn a_looped_recording_begins_anew_and_may_lose_the_ends_of_a_round() {
         let sent = 5 * length - packets[0].origin.1 as usize;
         Story { sent, arrivals: each_across_a_bad_network(packets, random), restarts: 4 }
     });
+}
+
+#[test]
+fn brief_runs_with_random_numbers_never_count_as_a_long_outage() {
+    let random = &mut Rng::with_seed(1);
+    for _ in 0..5000 {
+        let mut packets = stream(Transport, 20, random);
+        append(&mut packets, MS, &stream(Transport, 20, random));
+        // A step that the time could have held is taken for loss.
+        assert!(analyse(&mut packets).0.lost.is_none_or(|lost| lost <= 2));
+    }
+}
+
+#[test]
+fn loss_is_unknown_past_the_rounds_that_are_kept() {
+    let random = &mut Rng::with_seed(1);
+    let mut packets = play(Transport, 20, random);
+    for round in 1..=MAX_ROUNDS {
+        let (seq, timestamp) =
+            ((round * 20_011) as u16, (round as u32).wrapping_mul(1_000_000_007));
+        append(&mut packets, MS, &renumbered(play(Transport, 20, random), seq, timestamp));
+    }
+    assert_eq!(analyse(&mut packets[20..]).0.lost, Some(0));
+    let (found, codes) = analyse(&mut packets);
+    assert_eq!((found.lost, codes.contains(&"rtp_jump".into())), (None, true));
 }
 
 #[test]
