@@ -37,6 +37,8 @@ from mcastlab.testing import (
     assert_outage,
     assert_unwanted,
 )
+from mcastlab.verdict.bounds import bounds_of
+from mcastlab.verdict.checking import final_checks
 
 # Each threshold, and the assertion that says the same.
 ALIKE = {
@@ -283,6 +285,13 @@ def test_a_run_from_before_verdicts_gets_that_of_its_checks():
         stored["checks"] = [check | {"outcome": outcome, "message": "So."}]
         Path("results.json").write_text(json.dumps(stored))
         assert Results.read(".").verdict == verdict
+
+
+def test_a_watch_from_before_verdicts_keeps_its_own_and_meets_no_new_threshold():
+    stored = Results.read(FROZEN.with_name("format_1_watch"))
+    assert (stored.verdict, len(stored.checks)) == ("passed", 4)
+    again = final_checks(stored.trials, bounds_of(Thresholds(max_loss=1)))
+    assert [check.receiver for check in again if check.outcome != "met"] == ["the watch"]
 
 
 @pytest.mark.parametrize(
