@@ -191,7 +191,7 @@ def test_tcp_that_only_the_cpu_limits_is_not_valid():
     assert (trial.valid, "machine_limited" in warning_codes(trial)) == (False, True)
 
 
-@pytest.mark.timed
+@pytest.mark.alone
 def test_tests_from_the_command_line_land_in_the_run():
     tests = [
         "udp p1 rx2 --count 50 --repeat 2 --pause 0s",
