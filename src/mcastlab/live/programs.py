@@ -159,7 +159,10 @@ def run(node: LiveNode, command: Command, line: Line) -> int:
             into.close()
         in_background(lambda: session.feed(fed))
         in_background(lambda: session.obey(output if command.size else None))
-        status = session.pass_output(outputs, ended.fileno())
-        for descriptor in () if command.size else outputs:
-            in_background(partial(_discard, os.dup(descriptor)))
-        return status
+        try:
+            return session.pass_output(outputs, ended.fileno())
+        finally:
+            # Also if the client has gone: a closed pipe would end `docker exec` and not its
+            # program, which `obey` would then take for ended.
+            for descriptor in () if command.size else outputs:
+                in_background(partial(_discard, os.dup(descriptor)))
