@@ -47,13 +47,12 @@ class SocketDrops:
         self._sockets = dict(udp_sockets(node))
         for each in self._sockets.values():
             each.drops_before = each.drops
-        self._open, self._at_first = set(self._sockets), set(self._sockets)
-        self._overflows_before = self._overflows()
-        self._read_before = protocol_counters(node)["UdpInDatagrams"]
+        self._open, self._number_at_first = set(self._sockets), len(self._sockets)
+        self._counters_before = protocol_counters(node)
         self._unseen = 0
 
-    def _overflows(self) -> int:
-        return protocol_counters(self._node)["UdpRcvbufErrors"]
+    def _growth(self, counter: str) -> int:
+        return protocol_counters(self._node)[counter] - self._counters_before[counter]
 
     def sample(self) -> None:
         found = dict(udp_sockets(self._node))
@@ -62,19 +61,19 @@ class SocketDrops:
         self._open = set(found)
 
     def finish(self) -> None:
-        overflows = self._overflows() - self._overflows_before
+        overflows = self._growth("UdpRcvbufErrors")
         self.sample()
         seen = sum(each.drops - each.drops_before for each in self._sockets.values())
         self._unseen = max(0, overflows - seen)
 
     @property
     def has_new_socket(self) -> bool:
-        return len(self._sockets) > len(self._at_first)
+        return len(self._sockets) > self._number_at_first
 
     @property
     def has_read(self) -> bool:
         """Whether any program on the node has taken a datagram from any socket."""
-        return protocol_counters(self._node)["UdpInDatagrams"] > self._read_before
+        return self._growth("UdpInDatagrams") > 0
 
     def takes(self, key: FlowKey) -> bool:
         """Whether any socket that was seen would take that flow."""

@@ -58,19 +58,17 @@ class Tap:
     def _unicast(self, plan: Plan, tunnel_ports: Iterable[int]) -> dict[str, Any]:
         """What a sender's programs send to other hosts is counted, so that it can be told of."""
         own = plan.nodes[self.name]
-        hosts = (
-            {
-                address: node.name
-                for node in plan.nodes.values()
-                if node.role in ("receiver", "host")
-                for addresses in (node.addresses, *(port.addresses for port in node.interfaces))
-                for address in (addresses.each() if addresses else ())
-            }
-            if own.role == "sender"
-            else {}
-        )
+        if own.role != "sender":
+            return {"devices": [], "hosts": {}, "ignored_ports": []}
+        hosts = {
+            address: node.name
+            for node in plan.nodes.values()
+            if node.role in ("receiver", "host")
+            for addresses in (node.addresses, *(port.addresses for port in node.interfaces))
+            for address in (addresses.each() if addresses else ())
+        }
         return {
-            "devices": [port.name for port in own.interfaces] if hosts else [],
+            "devices": [port.name for port in own.interfaces],
             "hosts": hosts,
             "ignored_ports": [*_LAB_PORTS, *tunnel_ports],
         }

@@ -125,11 +125,11 @@ def silent_senders(
 def idle_receivers(
     findings: Findings, trials: Sequence[WatchedTrial], programs: Collection[str]
 ) -> Iterator[Notice]:
+    main_flows = {_key_of(trial) for trial in trials if not trial.is_side_flow}
     for name, sockets in findings.sockets.items():
         if name not in programs:
             continue
         own = [trial.receiver(name) for trial in trials]
-        main_flows = {_key_of(trial) for trial in trials if not trial.is_side_flow}
         arrived = findings.taps[name].arrived() & main_flows
         if not any(receiver.sent or receiver.uncountable for receiver in own):
             why = "its host was a member of no watched group while that was sent"
