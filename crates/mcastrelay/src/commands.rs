@@ -1,4 +1,4 @@
-//! The commands that talk to a running relay.
+//! The commands besides the daemon. All but one talk to a running relay.
 
 use anyhow::Context;
 use clap::Args;
@@ -10,12 +10,13 @@ use serde::Serialize;
 use std::fmt::Display;
 use std::io::Write;
 use std::os::fd::AsFd;
+use std::path::PathBuf;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Show the tunnels, the tree, the members and the counters
     Status {
-        /// Exit with 1 if the relay has a problem, such as a parent that is missing or silent
+        /// Exit with 1 if the relay has a problem, such as a silent parent or a TAP that leads nowhere
         #[arg(long)]
         check: bool,
         #[command(flatten)]
@@ -44,6 +45,11 @@ pub enum Command {
         count: Option<u64>,
         #[command(flatten)]
         common: Common,
+    },
+    /// Make a key for --key-file
+    Keygen {
+        /// A new file, which only its owner may read [default: standard output]
+        file: Option<PathBuf>,
     },
 }
 
@@ -121,6 +127,7 @@ pub fn run(command: Command) -> anyhow::Result<()> {
             anyhow::ensure!(!(check && status.problem.is_some()), Unhealthy);
             Ok(())
         }
+        Command::Keygen { file } => crate::key_files::generate(file.as_deref()),
         Command::Events(common) => common.follow(&Request::Events, u64::MAX),
         Command::Recv { port, count, common } => {
             common.follow(&Request::Listen { port }, count.unwrap_or(u64::MAX))

@@ -1,6 +1,6 @@
 //! The settings that a peer is started with.
 
-use crate::{Key, Name, Time};
+use crate::{Keys, Name, Policy, Time};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
 
@@ -32,10 +32,18 @@ pub struct Recovery {
     pub share_percent: u16,
 }
 
+/// A link's keys are renewed when either of these is reached.
+#[derive(Clone, Copy)]
+pub struct KeyLife {
+    pub time: Time,
+    /// In one direction.
+    pub datagrams: u64,
+}
+
 #[derive(Clone, Copy)]
 pub struct Querying {
     pub interval: Time,
-    /// The source of IGMP queries, if not a link-local address made from the peer's id.
+    /// The source of IGMP queries, if not an address that loses the querier election.
     pub source: Option<Ipv4Addr>,
     pub fast_leave: bool,
 }
@@ -45,10 +53,12 @@ pub struct Config {
     pub name: Option<Name>,
     pub listen: SocketAddr,
     pub placement: Placement,
-    pub key: Key,
+    pub keys: Keys,
+    pub key_life: KeyLife,
     pub fanout: u16,
     pub timeout: Time,
     pub querying: Querying,
+    pub policy: Policy,
     pub mtu: u16,
     /// Off where the transport cuts datagrams to size by itself.
     pub probes_mtu: bool,

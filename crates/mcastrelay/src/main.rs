@@ -3,7 +3,9 @@
 mod commands;
 mod contact;
 mod daemon;
+mod key_files;
 mod options;
+mod prefixes;
 
 use clap::Parser;
 use std::process::ExitCode;

@@ -1,22 +1,22 @@
 //! The daemon's flags.
 
 use crate::contact::{Contact, is_one_host};
-use crate::daemon::log::log;
+use crate::prefixes;
 use clap::{ArgGroup, value_parser};
+use ipnet::IpNet;
 use mcastrelay::{
-    Config, Datapath, Key, MAX_CHILDREN, MIN_MTU, Name, Placement, Querying, RECOVERY_TIMES,
-    Recovery, TIMEOUTS, Time,
+    Config, Datapath, KeyLife, Keys, Limit, MAX_CHILDREN, MIN_MTU, Name, Placement, Policy,
+    Querying, RECOVERY_TIMES, Recovery, TIMEOUTS, Time,
 };
-use mcastsys::{refuse, units};
-use std::fs::File;
-use std::io::Read;
+use mcastsys::{BadInput, refuse, units};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 pub const MAX_MTU: u16 = 9000;
-const MAX_KEY_FILE_BYTES: usize = 4096;
+/// The most that QUIC seals with one key of AES-GCM (RFC 9001, 6.6).
+const DATAGRAMS_PER_KEY: u64 = 1 << 23;
+const REKEY_TIMES: RangeInclusive<Time> = Time::from_secs(1)..=Time::from_secs(3600);
 const QUERY_INTERVALS: RangeInclusive<Time> = Time::from_secs(1)..=Time::from_secs(3600);
 const QUEUE_LIMITS: RangeInclusive<Time> = Time::from_millis(1)..=Time::from_secs(60);
 
@@ -40,13 +40,16 @@ pub struct Options {
     parent: Vec<Contact>,
     /// Find a place in the tree that this peer is in. May be given more than once
     #[arg(long, value_name = "HOST:PORT")]
-    join: Vec<Contact>,
-    /// A file with the secret that all peers share, of 16 bytes or more
+    pub join: Vec<Contact>,
+    /// A file with the secret that all peers share, as keygen makes it. Twice for an old key and a new one. SIGHUP reads them again
     #[arg(long, value_name = "FILE", group = "access")]
-    key_file: Option<PathBuf>,
+    pub key_file: Vec<PathBuf>,
     /// Accept any peer
     #[arg(long, group = "access")]
     no_auth: bool,
+    /// How often each tunnel gets new keys
+    #[arg(long, value_name = "TIME", default_value = "2min", value_parser = units::time_in(REKEY_TIMES), conflicts_with = "no_auth")]
+    rekey: Time,
     /// This peer's logical address, such as studio or 500,500 [default: a random point]
     #[arg(long)]
     name: Option<Name>,
@@ -65,7 +68,7 @@ pub struct Options {
     /// How often IGMP and MLD ask for members
     #[arg(long, value_name = "TIME", default_value = "125s", value_parser = units::time_in(QUERY_INTERVALS))]
     query_interval: Time,
-    /// The source of IGMP queries [default: one in 169.254.0.0/16]
+    /// The source of IGMP queries and reports. The lowest querier wins [default: one in 203.0.113.0/24]
     #[arg(long, value_name = "ADDR")]
     querier_address: Option<Ipv4Addr>,
     /// Prune at once when a member leaves. For a TAP with one host behind it
@@ -95,9 +98,27 @@ pub struct Options {
     /// Let the kernel send packets unencrypted, although there is a key
     #[arg(long, conflicts_with = "no_auth")]
     cleartext: bool,
-    /// Route these groups to the TAP, and let them pass rp_filter. May be given more than once
-    #[arg(long, value_name = "PREFIX", value_parser = crate::daemon::routes::prefix)]
-    pub route: Vec<ipnet::IpNet>,
+    /// Serve a LAN: keep the TAP in this bridge, which has the LAN's port
+    #[arg(long, value_name = "NAME", value_parser = device_name, conflicts_with = "route")]
+    pub bridge: Option<String>,
+    /// Serve this host's programs: route these groups to the TAP. May be given more than once
+    #[arg(long, value_name = "PREFIX", value_parser = prefixes::prefix)]
+    pub route: Vec<IpNet>,
+    /// Leave the TAP's addresses alone, where --route would give it the host's own
+    #[arg(long, requires = "route")]
+    pub no_tap_address: bool,
+    /// Only connect other relays, so that a TAP which leads nowhere is no problem
+    #[arg(long, conflicts_with_all = ["bridge", "route", "allow", "deny", "limit"])]
+    pub transit: bool,
+    /// Let only these groups cross between the TAP and the tree. May be given more than once
+    #[arg(long, value_name = "PREFIX", value_parser = prefixes::prefix)]
+    allow: Vec<IpNet>,
+    /// Let these groups not cross. The longest prefix of --allow and --deny decides
+    #[arg(long, value_name = "PREFIX", value_parser = prefixes::prefix)]
+    deny: Vec<IpNet>,
+    /// Let these groups together cross at no more than this in each direction, as in 239.1.0.0/16=20mbit
+    #[arg(long, value_name = "PREFIX=RATE", value_parser = prefixes::limit)]
+    limit: Vec<Limit>,
     /// Serve /metrics for Prometheus, and /health, over HTTP
     #[arg(long, value_name = "ADDR:PORT", value_parser = units::endpoint)]
     pub metrics: Option<SocketAddr>,
@@ -108,21 +129,9 @@ fn percent(text: &str) -> Result<u16, String> {
     number.filter(|number| (1..=200).contains(number)).ok_or("expected 1% to 200%".into())
 }
 
-fn read_key(path: &Path) -> Result<Key, String> {
-    let mut content = Vec::new();
-    let mode = File::open(path).and_then(|file| {
-        (&file).take(MAX_KEY_FILE_BYTES as u64 + 1).read_to_end(&mut content)?;
-        Ok(file.metadata()?.permissions().mode())
-    });
-    let mode = mode.map_err(|error| error.to_string())?;
-    if content.len() > MAX_KEY_FILE_BYTES {
-        return Err(format!("a key has at most {MAX_KEY_FILE_BYTES} bytes"));
-    }
-    let key = Key::of_file(&content)?;
-    if mode & 0o004 != 0 {
-        log(format_args!("every user may read the key in {}; chmod o-r it", path.display()));
-    }
-    Ok(key)
+fn device_name(text: &str) -> Result<String, String> {
+    let fits = (1..nix::libc::IFNAMSIZ).contains(&text.len());
+    fits.then(|| text.into()).ok_or("expected an interface's name, of 1 to 15 bytes".into())
 }
 
 impl Options {
@@ -155,7 +164,7 @@ impl Options {
                 refuse!("--datapath kernel has no {ability}. Drop {flag}, or use --datapath user");
             }
         }
-        if self.key_file.is_some() && !self.cleartext {
+        if !self.key_file.is_empty() && !self.cleartext {
             refuse!(
                 "--datapath kernel has no encryption, so the key would protect the tree and not \
                  the packets. Add --cleartext if that will do, or use --datapath user"
@@ -169,7 +178,7 @@ impl Options {
 
     /// Returns the placement with the addresses that need no lookup.
     fn placement(&self) -> anyhow::Result<Placement> {
-        let mut addresses: Vec<_> = self.contacts().iter().filter_map(Contact::address).collect();
+        let addresses: Vec<_> = self.contacts().iter().filter_map(Contact::address).collect();
         for peer in &addresses {
             if peer.is_ipv4() != self.listen.is_ipv4() {
                 refuse!("{peer} and {} must both be IPv4 or both IPv6", self.listen);
@@ -179,8 +188,6 @@ impl Options {
                 refuse!("a peer cannot be its own parent");
             }
         }
-        // One list of peers to join can then serve for all of them.
-        addresses.retain(|address| *address != self.listen);
         Ok(match (&self.parent[..], &self.join[..]) {
             ([], []) => Placement::Root,
             ([], _) => Placement::Join(addresses),
@@ -189,7 +196,8 @@ impl Options {
         })
     }
 
-    pub fn config(&self) -> anyhow::Result<Config> {
+    /// Refuses flags that make no sense, or none together.
+    pub fn check(&self) -> anyhow::Result<()> {
         if self.listen.ip().is_multicast() {
             refuse!("--listen takes an address of this host, not a group");
         }
@@ -197,21 +205,18 @@ impl Options {
         {
             refuse!("--querier-address takes the address of one host");
         }
-        self.check_datapath()?;
+        self.check_datapath()
+    }
+
+    pub fn config(&self, keys: Keys) -> anyhow::Result<Config> {
         let (placement, is_kernel) = (self.placement()?, self.datapath == Datapath::Kernel);
-        let key = match self.key_file.as_deref().map(|path| (path, read_key(path))) {
-            None => Key::none(),
-            Some((_, Ok(key))) => key,
-            Some((path, Err(problem))) => refuse!(
-                "{}: {problem}. To make a key: head -c 32 /dev/urandom | base64 > FILE",
-                path.display()
-            ),
-        };
+        let policy = Policy::new(&self.allow, &self.deny, &self.limit).map_err(BadInput)?;
         Ok(Config {
             name: self.name.clone(),
             listen: self.listen,
             placement,
-            key,
+            keys,
+            key_life: KeyLife { time: self.rekey, datagrams: DATAGRAMS_PER_KEY },
             fanout: self.fanout,
             timeout: self.timeout,
             querying: Querying {
@@ -219,6 +224,7 @@ impl Options {
                 source: self.querier_address,
                 fast_leave: self.fast_leave,
             },
+            policy,
             mtu: self.mtu,
             probes_mtu: self.tunnel == Transport::Udp,
             packs: !(self.no_packing || is_kernel),

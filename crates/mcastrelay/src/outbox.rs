@@ -7,7 +7,7 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
 
-/// Why something was not passed on. docs/relay.md explains each.
+/// Why something was not passed on. docs/relay-operations.md explains each.
 #[derive(Serialize, Deserialize, Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 #[serde(rename_all = "snake_case")]
 pub enum Reason {
@@ -33,10 +33,14 @@ pub enum Reason {
     TapFailed,
     Unrecovered,
     LinkLocal,
+    Relayed,
+    Standby,
+    Denied,
+    OverLimit,
 }
 
 impl Reason {
-    const ALL: [Self; 22] = {
+    const ALL: [Self; 26] = {
         use Reason::*;
         [
             WrongVersion,
@@ -61,6 +65,10 @@ impl Reason {
             TapFailed,
             Unrecovered,
             LinkLocal,
+            Relayed,
+            Standby,
+            Denied,
+            OverLimit,
         ]
     };
 }
@@ -86,7 +94,6 @@ impl Volume {
 }
 
 #[derive(Serialize, Deserialize, Debug, Default, Clone)]
-#[serde(default)]
 pub struct Counters {
     /// Packets and messages that entered the overlay here, and that left it here.
     pub originated: u64,
@@ -193,10 +200,16 @@ pub struct Outbox {
     pub frames: Batch<()>,
     pub messages: Vec<Message>,
     pub events: Vec<Event>,
+    /// Lines for the log.
+    pub notes: Vec<String>,
     pub counters: Counters,
 }
 
 impl Outbox {
+    pub(crate) fn note(&mut self, line: impl Into<String>) {
+        self.notes.push(line.into());
+    }
+
     /// Adds the datagram that `write` appends, and returns its length.
     pub(crate) fn send(&mut self, sending: Sending, write: impl FnOnce(&mut Vec<u8>)) -> usize {
         let Counters { data_sent, control_sent, .. } = &mut self.counters;

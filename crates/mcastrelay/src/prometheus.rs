@@ -2,6 +2,7 @@
 //!
 //! Labels need no escaping: names and addresses cannot hold a quote, a backslash or a line end.
 
+use crate::status::Tally;
 use crate::{Datapath, GroupTraffic, Loss, Neighbour, Status};
 use std::fmt::Write;
 
@@ -31,11 +32,14 @@ fn labels(tunnel: &Neighbour) -> String {
 
 fn add_relay(page: &mut Page, status: &Status) {
     let counters = &status.counters;
+    let stands_by = status.lan.as_ref().is_some_and(|lan| !lan.is_forwarder);
     let about = format!(r#"name="{}",version="{}""#, status.name, env!("CARGO_PKG_VERSION"));
     page.add("info", "The relay's name and version.", [(about, 1.0)]);
     for (name, help, value) in [
-        ("healthy", "Whether it has its place in a tree.", status.problem.is_none().into()),
+        ("healthy", "Whether it has no problem.", status.problem.is_none().into()),
         ("stable", "Whether its neighbourhood is at rest.", status.stable.into()),
+        ("warnings", "What is amiss, but stops no stream.", status.warnings.len() as u64),
+        ("standing_by", "Whether another relay forwards for its LAN.", stands_by.into()),
         ("children", "Peers below it.", status.children.len() as u64),
         ("neighbour_changes_total", "Neighbours that came or went.", status.changes),
         ("originated_packets_total", "Packets that entered the overlay here.", counters.originated),
@@ -68,6 +72,9 @@ fn add_tunnels(page: &mut Page, status: &Status) {
     });
     add("tunnel_mtu_bytes", "The longest IP packet known to pass.", |tunnel| {
         tunnel.mtu.map(Into::into)
+    });
+    add("tunnel_key_renewals_total", "How often its keys were renewed.", |tunnel| {
+        Some(tunnel.key_renewals as f64)
     });
     add("tunnel_in_kernel", "Whether the kernel copies its packets.", |tunnel| {
         Some(u8::from(tunnel.datapath == Datapath::Kernel).into())
@@ -103,10 +110,24 @@ fn add_groups(page: &mut Page, status: &Status) {
     add("group_bytes_total", "Their bytes, with IP headers.", |traffic| traffic.bytes);
 }
 
+fn add_limits(page: &mut Page, status: &Status) {
+    let mut add = |name, help, count: fn(Tally) -> u64| {
+        let outcomes = status.limits.iter().flat_map(|limit| {
+            [("passed", limit.passed), ("dropped", limit.dropped)].map(|(outcome, tally)| {
+                (format!(r#"prefix="{}",outcome="{outcome}""#, limit.prefix), count(tally) as f64)
+            })
+        });
+        page.add(name, help, outcomes);
+    };
+    add("limit_packets_total", "Packets that a limit has judged.", |tally| tally.packets);
+    add("limit_bytes_total", "Their bytes, with IP headers.", |tally| tally.bytes);
+}
+
 pub fn exposition(status: &Status) -> String {
     let mut page = Page::default();
     add_relay(&mut page, status);
     add_tunnels(&mut page, status);
     add_groups(&mut page, status);
+    add_limits(&mut page, status);
     page.0
 }

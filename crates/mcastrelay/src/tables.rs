@@ -173,12 +173,19 @@ impl Tables {
         })
     }
 
+    /// Returns what all other sides together want of a group from that side.
+    pub fn wanted_beyond(&self, group: IpAddr, side: Side) -> Option<Filter> {
+        Filter::union(self.groups.feeding(group, side))
+    }
+
+    pub fn count_peers_on(&self, side: Side) -> usize {
+        self.peers.rows.values().flatten().filter(|entry| entry.0 == side).count()
+    }
+
     /// Returns what the neighbour on that side should believe.
     pub fn export(&self, topic: Topic, to: Side) -> Change {
         match topic {
-            Topic::Group(group) => {
-                Change::Group(group, Filter::union(self.groups.feeding(group, to)))
-            }
+            Topic::Group(group) => Change::Group(group, self.wanted_beyond(group, to)),
             Topic::Peer(id) => Change::Peer(
                 id,
                 self.peers.feeding(id, to).max_by_key(|profile| profile.version).cloned(),

@@ -1,5 +1,6 @@
 //! A blocking netlink socket, and messages for which no crate has a type.
 
+use crate::events::readable;
 use crate::{raw, sockets};
 use netlink_packet_core::{
     DefaultNla, Emitable, NLA_F_NESTED, NLM_F_ACK, NLM_F_ACK_TLVS, NLM_F_REQUEST, NLMSG_DONE,
@@ -12,9 +13,11 @@ use nix::sys::socket::{MsgFlags, NetlinkAddr, bind, recv};
 use socket2::{Socket, Type};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::time::Duration;
 
 /// The kernel puts at most this much of a dump into one datagram.
 const DATAGRAM_BYTES: usize = 32 << 10;
+const HEADER_BYTES: usize = 16;
 /// An error's code, and the header of the request that caused it.
 const ERROR_BYTES: usize = 20;
 const ERROR_TEXT: u16 = 1;
@@ -151,13 +154,27 @@ impl Netlink {
         Ok(bind(self.0.as_raw_fd(), &NetlinkAddr::new(0, mask))?)
     }
 
-    /// Waits for a notice, and discards it with all others that have come.
-    pub fn await_notice(&self) -> Result<()> {
-        let mut flags = MsgFlags::empty();
+    /// Waits for a notice that `matters`, by its type and body, and discards all that have come.
+    ///
+    /// It also returns when `timeout` has passed without any notice, or when some were lost.
+    pub fn await_notice(
+        &self,
+        timeout: Option<Duration>,
+        matters: impl Fn(u16, &[u8]) -> bool,
+    ) -> Result<()> {
+        // Only the first message of a datagram is looked at, and its start says enough.
+        let (mut start, mut has_come) = ([0; 512], false);
         loop {
-            match recv(self.0.as_raw_fd(), &mut [0], flags) {
-                Ok(_) | Err(Errno::ENOBUFS | Errno::EINTR) => flags = MsgFlags::MSG_DONTWAIT,
-                Err(Errno::EAGAIN) => return Ok(()),
+            match recv(self.0.as_raw_fd(), &mut start, MsgFlags::MSG_DONTWAIT) {
+                Ok(length) => {
+                    let kind = u16::from_ne_bytes([start[4], start[5]]);
+                    has_come |= matters(kind, start.get(HEADER_BYTES..length).unwrap_or_default());
+                }
+                Err(Errno::ENOBUFS | Errno::EINTR) => has_come = true,
+                Err(Errno::EAGAIN) if has_come => return Ok(()),
+                Err(Errno::EAGAIN) => {
+                    has_come = readable([Some(self.as_fd())], timeout)? == [false]
+                }
                 Err(errno) => return Err(errno.into()),
             }
         }

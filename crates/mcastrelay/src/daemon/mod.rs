@@ -1,6 +1,8 @@
 //! The daemon: one thread that carries bytes between the kernel and a [`Peer`].
 
+mod follower;
 mod framed;
+mod host;
 mod kernel;
 pub mod log;
 mod metrics;
@@ -8,17 +10,19 @@ mod poller;
 mod port;
 mod programs;
 mod resolver;
-pub mod routes;
+mod routes;
 mod tap;
 mod tcp;
 mod udp;
+mod wiring;
 
+use crate::key_files::{KeyFiles, random_bytes};
 use crate::options::{Options, Transport};
 use anyhow::Context;
 use log::{Warnings, log};
 use mcastrelay::{MAX_CHILDREN, Outbox, Path, Peer, Status, Time};
 use mcastsys::events::Stop;
-use mcastsys::sockets;
+use mcastsys::{refuse, sockets};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use poller::{Owner, Poller};
@@ -58,6 +62,9 @@ struct Daemon {
     programs: Programs,
     resolver: Option<Resolver>,
     hangup: SignalFd,
+    key_files: KeyFiles,
+    /// Why the key files could not be read at the last SIGHUP.
+    key_warning: Option<String>,
     warnings: Warnings,
     timeout: Time,
     /// Datagrams and frames read since the last wait.
@@ -65,19 +72,31 @@ struct Daemon {
 }
 
 /// Returns a peer's status, with what the kernel has counted for it.
-fn status_of(peer: &mut Peer, tap: &mut Tap, tunnels: &mut dyn Tunnels, is_brief: bool) -> Status {
+fn status_of(
+    peer: &mut Peer,
+    tap: &mut Tap,
+    tunnels: &mut dyn Tunnels,
+    key_warning: &Option<String>,
+    is_brief: bool,
+) -> Status {
     tap.count_drops(&mut peer.out);
     tunnels.count_drops(&mut peer.out);
     let mut status = peer.status(is_brief);
+    status.problem = status.problem.or_else(|| tap.wiring.problem(peer));
+    status.warnings.extend(key_warning.clone());
     tap.complete(&mut status);
     status
 }
 
 impl Daemon {
     fn start(options: &Options) -> anyhow::Result<Self> {
-        let config = options.config()?;
-        let seed = ring::rand::generate(&ring::rand::SystemRandom::new());
-        let seed = seed.ok().context("the kernel gives no random numbers")?.expose();
+        options.check()?;
+        let mut key_files = KeyFiles::new(&options.key_file)?;
+        let config = match key_files.read() {
+            Ok(keys) => options.config(keys)?,
+            Err(problem) => refuse!("{problem}. To make a key: mcastrelay keygen FILE"),
+        };
+        let seed = random_bytes()?;
         let started_ms = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
         // Each neighbour takes a descriptor.
         sockets::raise_descriptor_limit(4 * MAX_CHILDREN as u64);
@@ -95,26 +114,31 @@ impl Daemon {
                 tcp::Tcp::new(listen, queue_limit, timeout, &poller).map(|tcp| Box::new(tcp) as _)
             }
         };
-        Ok(Self {
+        let mut daemon = Self {
             tunnels: tunnels.with_context(|| format!("cannot listen on {listen}"))?,
-            tap: Tap::open(options, &poller)?,
+            tap: Tap::open(options, &config.policy, &poller)?,
             programs: Programs::new(&options.tap, &poller)
                 .context("cannot open the socket for programs")?,
             peer: Peer::new(config, &seed, started_ms),
-            resolver: Resolver::start(options.contacts(), listen, &poller)?,
+            resolver: Resolver::start(options, &poller)?,
             poller,
             hangup,
+            key_files,
+            key_warning: None,
             warnings: Warnings::default(),
             timeout,
             taken: 0,
-        })
+        };
+        // Before the first frame or query, which depend on whether the TAP is on a LAN.
+        daemon.tap.wiring.read(&mut daemon.peer, daemon.poller.now());
+        Ok(daemon)
     }
 
     fn read_tunnels(&mut self, fd: RawFd, is_idle: bool, now: Time) {
         self.tunnels.read(fd, &self.poller, is_idle, &mut |from, datagram, is_overdue| {
             self.taken += 1;
             if let Some(reason) = self.peer.receive(from, datagram, is_overdue, now) {
-                self.warnings.note_drop(reason, from.remote, now);
+                self.warnings.note_drop(reason, from.remote, datagram, now);
             }
         });
     }
@@ -132,19 +156,36 @@ impl Daemon {
         // First, so that no status tells of a member to which the kernel does not copy yet.
         self.tap.follow(&self.peer)?;
         self.programs.send(&mut self.peer, &self.poller, now);
+        self.peer.out.notes.drain(..).for_each(log);
         if has_timers {
-            self.warnings.review(&self.peer, self.timeout, now);
-            if let Some(resolver) = self.resolver.as_mut().filter(|_| self.peer.lacks_parent()) {
-                resolver.ask(now);
-            }
+            self.warnings.note_activity();
+        }
+        if now >= self.warnings.review_at() {
+            self.review(now);
         }
         Ok(())
     }
 
-    /// Logs the status and looks the names up again. There is no file of settings to read anew.
+    /// Logs what is amiss, and looks the names up again if their peers are missing.
+    fn review(&mut self, now: Time) {
+        let peer = &self.peer;
+        let problem = peer.problem().or_else(|| self.tap.wiring.problem(peer));
+        self.warnings.review(problem, peer.warnings(), self.timeout, now);
+        if let Some(resolver) =
+            self.resolver.as_mut().filter(|_| peer.lacks_parent() || peer.is_astray())
+        {
+            resolver.ask(now);
+        }
+    }
+
+    /// Reads the keys again, logs the status and looks the names up again.
     fn handle_hangup(&mut self, now: Time) {
         let _ = self.hangup.read_signal();
-        let status = status_of(&mut self.peer, &mut self.tap, &mut *self.tunnels, false);
+        let outcome = self.key_files.read().map(|keys| self.peer.set_keys(keys, now));
+        self.key_warning =
+            outcome.err().map(|problem| format!("the keys have not changed: {problem}"));
+        let status =
+            status_of(&mut self.peer, &mut self.tap, &mut *self.tunnels, &self.key_warning, false);
         status.to_string().lines().filter(|line| !line.is_empty()).for_each(log);
         self.resolver.iter_mut().for_each(|resolver| resolver.ask(now));
     }
@@ -153,7 +194,7 @@ impl Daemon {
         let mut ready = Vec::new();
         loop {
             let began = self.poller.now();
-            self.poller.wait(self.peer.due(), began, &mut ready)?;
+            self.poller.wait(self.peer.due().min(self.warnings.review_at()), began, &mut ready)?;
             let now = self.poller.now();
             let is_idle = std::mem::take(&mut self.taken) <= 1 && now > began + IDLE_GAP;
             for &(owner, fd) in &ready {
@@ -170,13 +211,20 @@ impl Daemon {
                         &self.poller,
                         now,
                         |peer, is_brief| {
-                            status_of(peer, &mut self.tap, &mut *self.tunnels, is_brief)
+                            status_of(
+                                peer,
+                                &mut self.tap,
+                                &mut *self.tunnels,
+                                &self.key_warning,
+                                is_brief,
+                            )
                         },
                     ),
                     Owner::Resolver => {
                         self.resolver.iter_mut().for_each(|names| names.read(&mut self.peer, now));
                     }
                     Owner::Hangup => self.handle_hangup(now),
+                    Owner::Wiring => self.tap.wiring.read(&mut self.peer, now),
                 }
             }
             self.act(now)?;
@@ -196,5 +244,6 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     let outcome = daemon.serve();
     daemon.peer.leave(daemon.poller.now());
     daemon.tunnels.send(&mut daemon.peer.out, &daemon.poller, daemon.poller.now());
+    daemon.tap.write(&mut daemon.peer.out);
     outcome
 }

@@ -18,9 +18,10 @@ pub enum Owner {
     Programs,
     Resolver,
     Hangup,
+    Wiring,
 }
 
-const OWNERS: [Owner; 7] = [
+const OWNERS: [Owner; 8] = [
     Owner::Timer,
     Owner::Stop,
     Owner::Tap,
@@ -28,6 +29,7 @@ const OWNERS: [Owner; 7] = [
     Owner::Programs,
     Owner::Resolver,
     Owner::Hangup,
+    Owner::Wiring,
 ];
 
 pub struct Poller {

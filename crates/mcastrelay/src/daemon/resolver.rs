@@ -3,6 +3,7 @@
 use super::log::log;
 use super::poller::{Owner, Poller};
 use crate::contact::{Contact, is_one_host};
+use crate::options::Options;
 use mcastrelay::{Peer, Time};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use std::io;
@@ -21,10 +22,12 @@ struct Entry {
 
 impl Entry {
     /// Keeps the addresses that it has if the lookup fails: the name server may be what is down.
-    fn look_up(&mut self, listen: SocketAddr) {
+    fn look_up(&mut self, listen: SocketAddr, excluded: Option<SocketAddr>) {
         let Contact::Host(host, port) = &self.contact else { return };
         let is_usable = |address: &SocketAddr| {
-            address.is_ipv4() == listen.is_ipv4() && is_one_host(address.ip()) && *address != listen
+            address.is_ipv4() == listen.is_ipv4()
+                && is_one_host(address.ip())
+                && Some(*address) != excluded
         };
         let found = (host.as_str(), *port).to_socket_addrs();
         let outcome = match found.map(|all| all.filter(is_usable).collect::<Vec<_>>()) {
@@ -56,17 +59,16 @@ pub struct Resolver {
 
 impl Resolver {
     /// Returns `None` if no contact has a name.
-    pub fn start(
-        contacts: &[Contact],
-        listen: SocketAddr,
-        poller: &Poller,
-    ) -> io::Result<Option<Self>> {
+    pub fn start(options: &Options, poller: &Poller) -> io::Result<Option<Self>> {
+        let (contacts, listen) = (options.contacts(), options.listen);
+        // A peer may be in its own list of `--join`, but cannot be its own parent.
+        let excluded = options.join.is_empty().then_some(listen);
         if contacts.iter().all(|contact| contact.address().is_some()) {
             return Ok(None);
         }
         let entry = |contact: &Contact| Entry {
             contact: contact.clone(),
-            addresses: contact.address().filter(|address| *address != listen).into_iter().collect(),
+            addresses: contact.address().into_iter().collect(),
             last_logged: String::new(),
         };
         let mut entries: Vec<_> = contacts.iter().map(entry).collect();
@@ -77,7 +79,7 @@ impl Resolver {
         std::thread::Builder::new().spawn(move || {
             // Each answer goes out as it comes, so that a slow name holds up none before it.
             for place in asked.iter().flat_map(|()| 0..count) {
-                entries[place].look_up(listen);
+                entries[place].look_up(listen, excluded);
                 let addresses = entries.iter().flat_map(|entry| entry.addresses.clone());
                 let _ = answer.send(addresses.collect());
                 let _ = bell.write(1);

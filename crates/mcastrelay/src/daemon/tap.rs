@@ -1,12 +1,14 @@
 //! The TAP: frames from the applications, and to them.
 
 use super::STANDING_BATCHES;
+use super::follower::Follower;
 use super::kernel::Kernel;
 use super::poller::{Owner, Poller};
 use super::routes::Routes;
+use super::wiring::WiringWatch;
 use crate::options::Options;
 use anyhow::Context;
-use mcastrelay::{Datapath, Outbox, Peer, Reason, Status, Time};
+use mcastrelay::{Datapath, Outbox, Peer, Policy, Reason, Status, Time};
 use mcastsys::tap::{self, MAX_FRAME};
 use std::fs::File;
 use std::io::{ErrorKind, Read, Write};
@@ -15,7 +17,9 @@ const BATCH: usize = 64;
 
 pub struct Tap {
     name: String,
-    _routes: Option<Routes>,
+    /// These two come before the device, so that they are dropped while it is still there.
+    _routes: Option<Follower<Routes>>,
+    pub wiring: WiringWatch,
     /// With the kernel path, the daemon's port of the kernel's switch stands in for the TAP.
     device: File,
     kernel: Option<Kernel>,
@@ -28,24 +32,24 @@ pub struct Tap {
 }
 
 impl Tap {
-    pub fn open(options: &Options, poller: &Poller) -> anyhow::Result<Self> {
+    pub fn open(options: &Options, policy: &Policy, poller: &Poller) -> anyhow::Result<Self> {
         let (name, queue_limit) = (options.tap.as_str(), options.queue_limit);
         let (device, frame) = (tap::open(name)?, vec![0; MAX_FRAME]);
         let (kernel, device) = match options.datapath {
             Datapath::User => (None, device),
             Datapath::Kernel => {
                 let (kernel, port) =
-                    Kernel::open(options, device, poller).context("--datapath kernel")?;
+                    Kernel::open(options, policy, device, poller).context("--datapath kernel")?;
                 (Some(kernel), port)
             }
         };
-        let routes = (!options.route.is_empty())
-            .then(|| Routes::set(&options.route, name, options.listen.ip()));
+        let routes = (!options.route.is_empty()).then(|| Routes::keep(options)).transpose()?;
         poller.watch(&device, Owner::Tap)?;
         let drops_counted = kernel_drops(name).unwrap_or(0);
         Ok(Self {
             name: name.into(),
-            _routes: routes.transpose()?,
+            _routes: routes,
+            wiring: WiringWatch::start(options, poller)?,
             device,
             kernel,
             frame,
@@ -84,7 +88,7 @@ impl Tap {
         now: Time,
     ) -> anyhow::Result<usize> {
         if let Some(kernel) = &mut self.kernel {
-            kernel.serve(&self.name)?;
+            kernel.serve(&self.name, peer, now)?;
         }
         if self.full_batches == 0 || is_idle {
             self.empty_at = now;

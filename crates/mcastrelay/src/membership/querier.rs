@@ -1,298 +1,313 @@
-//! A router's side of IGMP (RFC 3376, sections 6 and 7) and of MLD (RFC 3810).
+//! The election of a LAN's querier (RFC 3376, 6.6.2; RFC 3810, 7.6.2), and this relay's queries.
 //!
-//! Where those ask about single sources, this asks about the group, whose answers cover them.
+//! There is one for each family. The lowest address wins, and the relay's is high by default.
 
-use super::filter::{Filter, MAX_SOURCES};
-use super::packets::{self, ROBUSTNESS, Report, Verb};
-use crate::tables::MAX_GROUPS;
-use crate::{Outbox, PeerId, Querying, Reason, Time};
-use std::collections::{BTreeMap, BTreeSet};
+use super::messages::VERSION_1_ANSWER_TIME;
+use super::writing::{Record, Speaker};
+use super::{Filter, Query, ROBUSTNESS};
+use crate::status::QuerierStatus;
+use crate::{Outbox, Time};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-/// Hosts of version 1 take this long, whatever the query says.
-const MAX_RESPONSE_TIME: Time = Time::from_secs(10);
-const LAST_MEMBER_INTERVAL: Time = Time::from_millis(500);
+const MAX_ANSWER_TIME: Time = Time::from_secs(10);
 /// The first queries come fast, because programs may have joined before the relay started.
 const FIRST_GAP: Time = Time::from_millis(100);
 const EARLY_QUERIES: u32 = 4;
-/// Timers are looked at no more often than this, however many groups there are.
-const TIMER_GRANULARITY: Time = Time::from_millis(50);
+/// A querier that has kept the RFCs' interval has been heard within this time.
+const LISTENING_TIME: Time = Time::from_secs(126);
+const ADVERTISEMENT_GAP: Time = Time::from_secs(20);
+const MIN_ADVERTISEMENT_GAP: Time = Time::from_millis(500);
 
-/// Each time is that at which a timer ends.
-#[derive(Default)]
-struct Group {
-    /// While it runs, the filter's mode is exclude.
-    any_source: Option<Time>,
-    /// `None` for an excluded source.
-    sources: BTreeMap<IpAddr, Option<Time>>,
-    version_1_host: Time,
-    version_2_host: Time,
-    queries_left: u32,
-    query_at: Time,
+/// The relay joins and leaves these, which makes a querier speak up. They are for examples (RFC 6676).
+const PROBE_GROUPS: (Ipv4Addr, Ipv6Addr) =
+    (Ipv4Addr::new(233, 252, 0, 253), Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0xdb8, 0, 0xfd));
+const PROBE_TIME: Time = Time::from_millis(50);
+/// A switch that queries from 0.0.0.0 yields to any query. It is waited for if it asks this often.
+const QUICK_INTERVAL: Time = Time::from_secs(2);
+/// How often to ask in the place of such a switch, if its version does not tell its interval.
+const CAUTIOUS_INTERVAL: Time = Time::from_secs(10);
+
+/// What the relay is to its TAP's side.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Role {
+    pub is_on_lan: bool,
+    pub is_forwarder: bool,
 }
 
-impl Group {
-    fn filter(&self) -> Option<Filter> {
-        let excludes = self.any_source.is_some();
-        let listed = self.sources.iter().filter(|(_, timer)| timer.is_none() == excludes);
-        Filter::union([&Filter { excludes, sources: listed.map(|(source, _)| *source).collect() }])
-    }
+/// The querier that has won.
+struct Rival {
+    address: IpAddr,
+    is_relay: bool,
+    interval: Time,
+    robustness: u32,
+    answer_in: Time,
+    silent_at: Time,
+}
 
-    /// Lowers the chosen timers to `limit`, and asks whether any member still wants them.
-    ///
-    /// The predicate gets a source, or `None` for the group.
-    fn lower_timers(
-        &mut self,
-        now: Time,
-        limit: Time,
-        is_chosen: impl Fn(Option<&IpAddr>) -> bool,
-    ) {
-        let sources = self.sources.iter_mut().map(|(source, timer)| (Some(source), timer));
-        for (what, timer) in sources.chain([(None, &mut self.any_source)]) {
-            if timer.is_some_and(|ends_at| ends_at > limit) && is_chosen(what) {
-                *timer = Some(limit);
-                (self.queries_left, self.query_at) = (ROBUSTNESS, now);
-            }
-        }
-    }
-
-    /// What the report wants lasts `until`, and what it gives up until `left_at`.
-    fn handle_report(&mut self, report: &Report, now: Time, until: Time, left_at: Time) {
-        match (report.version, report.verb) {
-            (1, _) => (self.version_1_host, self.version_2_host) = (until, until),
-            (2, Verb::IsExclude) => self.version_2_host = until,
-            _ => {}
-        }
-        let has_old_host = self.version_2_host > now;
-        let mut named: BTreeSet<IpAddr> = report.sources.iter().copied().collect();
-        match report.verb {
-            // Old hosts cannot answer about sources, and those of version 1 answer too late.
-            Verb::Block if has_old_host => {}
-            Verb::ToInclude if self.version_1_host > now => {}
-            Verb::Allow | Verb::ToInclude => {
-                self.sources.extend(named.iter().map(|source| (*source, Some(until))));
-                if report.verb == Verb::ToInclude {
-                    self.lower_timers(now, left_at, |what| {
-                        what.is_none_or(|source| !named.contains(source))
-                    });
-                }
-            }
-            Verb::Block => {
-                for source in named.iter().filter(|_| self.any_source.is_some()) {
-                    self.sources.entry(*source).or_insert(self.any_source);
-                }
-                self.lower_timers(now, left_at, |what| {
-                    what.is_some_and(|source| named.contains(source))
-                });
-            }
-            Verb::IsExclude | Verb::ToExclude => {
-                let is_change = report.verb == Verb::ToExclude;
-                named.retain(|_| !(is_change && has_old_host));
-                let timer = self.any_source.map(|running| if is_change { running } else { until });
-                self.sources.retain(|source, _| named.contains(source));
-                for source in &named {
-                    self.sources.entry(*source).or_insert(timer);
-                }
-                self.any_source = Some(until);
-                self.lower_timers(now, left_at, |what| is_change && what.is_some());
-            }
-        }
-        if self.sources.len() > MAX_SOURCES {
-            (self.any_source, self.sources) = (Some(until), BTreeMap::new());
-        }
-    }
-
-    /// Ends the timers that have run out, and says whether there were any.
-    fn expire(&mut self, now: Time) -> bool {
-        let timers = self.sources.values_mut().chain([&mut self.any_source]);
-        let ended = timers.filter_map(|timer| timer.take_if(|ends_at| *ends_at <= now)).count();
-        if self.any_source.is_none() {
-            self.sources.retain(|_, timer| timer.is_some());
-        }
-        ended > 0
-    }
-
-    fn due(&self) -> Option<Time> {
-        let query_at = (self.queries_left > 0).then_some(self.query_at);
-        self.sources.values().chain([&self.any_source, &query_at]).flatten().min().copied()
-    }
+/// A querier of version 1 or 2, which all on the LAN must follow.
+struct OldQuerier {
+    address: IpAddr,
+    version: u8,
+    until: Time,
 }
 
 pub struct Querier {
-    id: PeerId,
-    settings: Querying,
-    groups: BTreeMap<IpAddr, Group>,
-    queries: u32,
+    speaker: Speaker,
+    configured_interval: Time,
+    /// Shorter than the configured one where the LAN's switches are used to that.
+    interval: Time,
+    rival: Option<Rival>,
+    old_querier: Option<OldQuerier>,
+    early_queries: u32,
     query_at: Time,
-    due: Time,
-    changes: Vec<(IpAddr, Option<Filter>)>,
+    must_probe: bool,
+    probe_ends_at: Time,
+    advertised_at: Option<Time>,
+    advertise_at: Time,
+    /// From this time on, no other querier is there for a query from 0.0.0.0 to silence.
+    alone_at: Time,
 }
 
 impl Querier {
-    pub fn new(id: PeerId, settings: Querying) -> Self {
-        let (groups, changes) = (BTreeMap::new(), Vec::new());
-        Self { id, settings, groups, queries: 0, query_at: Time::ZERO, due: Time::ZERO, changes }
+    pub fn new(speaker: Speaker, interval: Time, is_on_lan: bool, now: Time) -> Self {
+        Self {
+            speaker,
+            configured_interval: interval,
+            interval,
+            rival: None,
+            old_querier: None,
+            early_queries: 0,
+            query_at: now,
+            must_probe: is_on_lan,
+            probe_ends_at: Time::ZERO,
+            advertised_at: None,
+            advertise_at: now,
+            alone_at: if is_on_lan { now + LISTENING_TIME } else { now },
+        }
+    }
+
+    pub fn speaker(&self) -> Speaker {
+        self.speaker
+    }
+
+    pub fn version(&self) -> u8 {
+        self.old_querier.as_ref().map_or(3, |old| old.version)
+    }
+
+    /// Says whether a router or a switch is the querier, and so wants to hear reports.
+    pub fn has_foreign_rival(&self) -> bool {
+        self.rival.as_ref().is_some_and(|rival| !rival.is_relay)
+    }
+
+    pub fn status(&self) -> QuerierStatus {
+        let address = self.rival.as_ref().map_or(self.speaker.source, |rival| rival.address);
+        let version = self.version() - u8::from(address.is_ipv6());
+        QuerierStatus { address, is_this_relay: self.rival.is_none(), version }
     }
 
     fn answer_time(&self) -> Time {
-        (self.settings.interval / 2).min(MAX_RESPONSE_TIME)
+        (self.interval / 2).min(MAX_ANSWER_TIME)
     }
 
-    pub fn handle_report(&mut self, report: &Report, now: Time) -> Result<(), Reason> {
-        if !report.group.is_multicast() || packets::is_flooded(report.group) {
-            return Ok(());
-        }
-        if self.groups.len() >= MAX_GROUPS && !self.groups.contains_key(&report.group) {
-            return Err(Reason::TableFull);
-        }
-        let answer_time = if report.version == 1 { MAX_RESPONSE_TIME } else { self.answer_time() };
-        let until = now + self.settings.interval * ROBUSTNESS + answer_time;
-        let group = self.groups.entry(report.group).or_default();
-        let time_to_object = match self.settings.fast_leave {
-            true => Time::ZERO,
-            false => LAST_MEMBER_INTERVAL * ROBUSTNESS + TIMER_GRANULARITY,
+    /// Returns how long a report of that version holds. It outlasts both our interval and a rival's.
+    pub fn member_lifetime(&self, version: u8) -> Time {
+        let answer_in = match version {
+            1 => VERSION_1_ANSWER_TIME,
+            _ => (self.configured_interval / 2).min(MAX_ANSWER_TIME),
         };
-        group.handle_report(report, now, until, now + time_to_object);
-        group.expire(now);
-        self.changes.push((report.group, group.filter()));
-        self.due = self.due.min(group.due().unwrap_or(now).max(now + TIMER_GRANULARITY / 10));
-        Ok(())
+        let rivals = self.rival.iter().map(|it| it.interval * it.robustness + it.answer_in);
+        rivals.fold(self.configured_interval * ROBUSTNESS + answer_in, Time::max)
     }
 
-    /// Takes the filters that have changed since the last call.
-    pub fn take_changes(&mut self) -> Vec<(IpAddr, Option<Filter>)> {
-        std::mem::take(&mut self.changes)
+    /// Asks for all members anew: the relay has just become the forwarder, or reaches more hosts.
+    pub fn restart(&mut self, is_on_lan: bool, now: Time) {
+        let own = self.speaker.source;
+        self.rival.take_if(|rival| rival.is_relay || !beats(rival.address, own));
+        self.must_probe = is_on_lan && self.rival.is_none();
+        (self.early_queries, self.query_at, self.advertise_at) = (0, now, now);
     }
 
-    /// Sends the queries that are due, and returns when there is more to do.
-    pub fn advance(&mut self, now: Time, out: &mut Outbox) -> Time {
-        if now < self.due {
-            return self.due;
+    fn follow_version(&mut self, address: IpAddr, version: u8, until: Time) {
+        let replaces = |old: &OldQuerier| old.address == address || version <= old.version;
+        if self.old_querier.as_ref().is_none_or(replaces) {
+            self.old_querier = (version < 3).then_some(OldQuerier { address, version, until });
         }
-        let (id, interval) = (self.id, self.settings.interval);
-        let [.., high, low] = id.0.to_be_bytes();
-        let own = self.settings.source.unwrap_or(Ipv4Addr::new(169, 254, 1 + high % 254, low));
-        let mut ask = |group: IpAddr, answer_in: Time| {
-            // A switch learns no router port from 0.0.0.0 (RFC 4541), and a host's reverse-path
-            // filter may drop any other source. So IGMP asks from both.
-            let sources = [own, Ipv4Addr::UNSPECIFIED];
-            for source in &sources[..if group.is_ipv4() && !own.is_unspecified() { 2 } else { 1 }] {
-                out.frames.push((), |frame| {
-                    packets::write_query(group, *source, answer_in, interval, id, frame);
-                });
-            }
+    }
+
+    /// Prepares to take over from a switch without an address that has answered the probe.
+    ///
+    /// The relay cannot find the members without silencing it, and must then keep up its pace.
+    fn meet_anonymous(&mut self, source: IpAddr, query: &Query, now: Time) {
+        self.interval = self.interval.min(query.interval.unwrap_or(CAUTIOUS_INTERVAL));
+        self.follow_version(source, query.version, Time::MAX);
+        if query.interval.is_none_or(|interval| interval <= QUICK_INTERVAL) {
+            self.query_at = now + query.interval.unwrap_or(QUICK_INTERVAL) + 4 * PROBE_TIME;
+        }
+        self.probe_ends_at = Time::ZERO;
+    }
+
+    pub fn handle_query(
+        &mut self,
+        source: IpAddr,
+        query: &Query,
+        is_relay: bool,
+        role: Role,
+        now: Time,
+    ) {
+        let is_valid = match source {
+            // A relay sends each query from its address too.
+            IpAddr::V4(source) => !(is_relay && source.is_unspecified()),
+            IpAddr::V6(source) => source.is_unicast_link_local(),
         };
-        if now >= self.query_at {
-            let is_early = self.queries < EARLY_QUERIES;
-            let gap =
-                if is_early { interval.min(FIRST_GAP * 3u32.pow(self.queries)) } else { interval };
-            ask(Ipv4Addr::UNSPECIFIED.into(), gap.min(self.answer_time()));
-            ask(Ipv6Addr::UNSPECIFIED.into(), gap.min(self.answer_time()));
-            (self.queries, self.query_at) = (self.queries.saturating_add(1), now + gap);
+        if !is_valid || (is_relay && (self.has_foreign_rival() || !query.is_general())) {
+            return;
         }
-        self.due = self.query_at;
-        self.groups.retain(|address, group| {
-            if group.queries_left > 0 && now >= group.query_at {
-                ask(*address, LAST_MEMBER_INTERVAL);
-                group.queries_left -= 1;
-                group.query_at = now + LAST_MEMBER_INTERVAL;
+        if !is_relay {
+            self.alone_at = now + 2 * LISTENING_TIME;
+        }
+        // Switches ask about single groups from 0.0.0.0 even when they are not the querier.
+        if source.is_unspecified() && !query.is_general() {
+            if now < self.probe_ends_at {
+                self.meet_anonymous(source, query, now);
             }
-            if group.expire(now) {
-                self.changes.push((*address, group.filter()));
+            return;
+        }
+        if role.is_forwarder && !beats(source, self.speaker.source) {
+            // It falls silent now, and so cannot remind us of its version or its pace.
+            if !is_relay {
+                self.follow_version(source, query.version, Time::MAX);
+                self.interval = self.interval.min(query.interval.unwrap_or(Time::MAX));
             }
-            self.due = self.due.min(group.due().unwrap_or(Time::MAX).max(now + TIMER_GRANULARITY));
-            group.due().is_some()
-        });
-        self.due
+            return;
+        }
+        let interval = query.interval.unwrap_or(self.configured_interval);
+        let robustness = query.robustness.unwrap_or(ROBUSTNESS).max(ROBUSTNESS);
+        let answer_in = if query.is_general() { query.answer_in } else { self.answer_time() };
+        let silent_at = now + interval * robustness + answer_in / 2;
+        self.rival =
+            Some(Rival { address: source, is_relay, interval, robustness, answer_in, silent_at });
+        self.follow_version(source, query.version, silent_at);
+        self.interval = self.configured_interval.min(interval);
+        // A switch forgets a router's port in the time in which it would miss the querier.
+        let soonest = self.advertised_at.map_or(now, |at| at + MIN_ADVERTISEMENT_GAP);
+        self.advertise_at = self.advertise_at.min(soonest);
     }
+
+    /// Sends a query for one group, or for all if that is unspecified, and returns it.
+    pub fn ask(
+        &self,
+        group: IpAddr,
+        answer_in: Time,
+        now: Time,
+        out: &mut Outbox,
+    ) -> Option<Query> {
+        let (version, rival) = (self.version(), self.rival.as_ref());
+        if version == 1 && !group.is_unspecified() {
+            return None;
+        }
+        let query = Query {
+            group,
+            version,
+            answer_in: if version == 1 { VERSION_1_ANSWER_TIME } else { answer_in },
+            interval: Some(rival.map_or(self.interval, |rival| rival.interval)),
+            robustness: Some(rival.map_or(ROBUSTNESS, |rival| rival.robustness)),
+            is_unofficial: rival.is_some(),
+        };
+        self.speaker.send_query(&query, out);
+        // A switch learns no router port from 0.0.0.0 (RFC 4541), and a host's reverse-path filter
+        // may drop any other source. So IGMP asks from both, once that can silence nobody.
+        let is_alone = rival.is_none() && now >= self.alone_at;
+        if is_alone && group.is_ipv4() && !self.speaker.source.is_unspecified() {
+            Speaker { source: Ipv4Addr::UNSPECIFIED.into(), ..self.speaker }
+                .send_query(&query, out);
+        }
+        Some(query)
+    }
+
+    /// Joins and leaves a group, from `reporter`'s address. A querier then asks who else is in it.
+    fn probe(&mut self, reporter: Speaker, now: Time, out: &mut Outbox) {
+        let (ipv4, ipv6) = PROBE_GROUPS;
+        let group = if reporter.source.is_ipv4() { ipv4.into() } else { ipv6.into() };
+        for filter in [Some(Filter { excludes: true, sources: Default::default() }), None] {
+            reporter.send_reports(
+                self.version(),
+                &[Record { group, filter, is_change: true }],
+                out,
+            );
+        }
+        (self.must_probe, self.probe_ends_at) = (false, now + PROBE_TIME);
+        self.query_at = self.probe_ends_at;
+    }
+
+    /// Says whether a general query is still to come from this relay.
+    fn will_query(&self) -> bool {
+        // A rival with an address takes no notice of ours, and members need not wait for its next.
+        self.rival
+            .as_ref()
+            .is_none_or(|rival| self.early_queries < ROBUSTNESS && !rival.address.is_unspecified())
+    }
+
+    fn ask_all(&mut self, now: Time, out: &mut Outbox) -> Option<Query> {
+        let gap = match self.early_queries {
+            count @ ..EARLY_QUERIES => self.interval.min(FIRST_GAP * 3u32.pow(count)),
+            _ => self.interval,
+        };
+        (self.early_queries, self.query_at) = (self.early_queries.saturating_add(1), now + gap);
+        let all = match self.speaker.source {
+            IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+            IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+        };
+        self.ask(all, gap.min(self.answer_time()), now, out)
+    }
+
+    /// Sends what is due. Returns the general query if there was one, and when there is more to do.
+    pub fn advance(
+        &mut self,
+        role: Role,
+        reporter: Speaker,
+        now: Time,
+        out: &mut Outbox,
+    ) -> (Option<Query>, Time) {
+        self.old_querier.take_if(|old| old.until <= now);
+        if self.rival.take_if(|rival| rival.silent_at <= now).is_some() {
+            (self.early_queries, self.query_at) = (0, now);
+        }
+        let mut due = self.rival.as_ref().map_or(Time::MAX, |rival| rival.silent_at);
+        if role.is_on_lan && (self.rival.is_some() || !role.is_forwarder) {
+            if now >= self.advertise_at {
+                self.speaker.send_advertisement(ADVERTISEMENT_GAP, self.interval, out);
+                (self.advertised_at, self.advertise_at) = (Some(now), now + ADVERTISEMENT_GAP);
+            }
+            due = due.min(self.advertise_at);
+        }
+        if !(role.is_forwarder && self.will_query()) {
+            return (None, due);
+        }
+        if self.must_probe {
+            self.probe(reporter, now, out);
+        }
+        let asked = (now >= self.query_at).then(|| self.ask_all(now, out)).flatten();
+        (asked, due.min(self.query_at))
+    }
+}
+
+/// Says whether a querier at `other` wins against ours. If ours has no address, all others do.
+fn beats(other: IpAddr, own: IpAddr) -> bool {
+    if own.is_unspecified() { !other.is_unspecified() } else { other < own }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use Verb::*;
-
-    fn querier(interval_s: u64, fast_leave: bool) -> Querier {
-        let interval = Time::from_secs(interval_s);
-        Querier::new(PeerId(1), Querying { interval, source: None, fast_leave })
-    }
+    use crate::PeerId;
 
     #[test]
-    fn a_fast_leave_prunes_at_once() {
-        for (fast_leave, version) in [(false, 2), (false, 3), (true, 2), (true, 3)] {
-            let mut querier = querier(125, fast_leave);
-            for verb in [IsExclude, ToInclude] {
-                let report =
-                    Report { group: [239, 1, 1, 1].into(), verb, sources: vec![], version };
-                querier.handle_report(&report, Time::from_secs(1)).unwrap();
-            }
-            assert_eq!(querier.changes.pop().unwrap().1.is_none(), fast_leave);
-        }
-    }
-
-    /// Plays (second, version, verb, sources), and returns which of sources 1 to 3 pass at `end`.
-    fn passing(reports: &[(u64, u8, Verb, &[u8])], end: u64) -> Vec<u8> {
-        let (group, source) =
-            (IpAddr::from([239, 1, 1, 1]), |number: &u8| IpAddr::from([10, 0, 0, *number]));
-        let (mut querier, mut out) = (querier(125, false), Outbox::default());
-        for tenth in 0..=end * 10 {
-            let now = Time::from_millis(tenth * 100);
-            for &(_, version, verb, sources) in
-                reports.iter().filter(|(second, ..)| second * 10 == tenth)
-            {
-                let sources = sources.iter().map(source).collect();
-                querier.handle_report(&Report { group, verb, sources, version }, now).unwrap();
-            }
-            querier.advance(now, &mut out);
-        }
-        let filter = querier.changes.pop().unwrap().1;
-        assert_eq!(filter.is_none(), querier.groups.is_empty());
-        (1..=3).filter(|number| filter.as_ref().is_some_and(|f| f.allows(source(number)))).collect()
-    }
-
-    #[test]
-    fn a_silent_member_expires_after_two_intervals_and_an_answer_time() {
-        assert_eq!(passing(&[(0, 3, ToExclude, &[])], 259), [1, 2, 3]);
-        assert_eq!(passing(&[(0, 3, ToExclude, &[])], 261), [0u8; 0]);
-    }
-
-    #[test]
-    fn a_leave_prunes_unless_another_member_answers_or_cannot() {
-        let (join, leave) = ((0, 2, IsExclude, &[][..]), (5, 2, ToInclude, &[][..]));
-        assert_eq!(passing(&[join, leave], 7), [0u8; 0]);
-        assert_eq!(passing(&[join, leave, (6, 2, IsExclude, &[])], 20), [1, 2, 3]);
-        assert_eq!(passing(&[join, leave, (6, 3, Allow, &[2])], 20), [2]);
-        assert_eq!(passing(&[(0, 1, IsExclude, &[]), leave], 20), [1, 2, 3]);
-    }
-
-    #[test]
-    fn a_source_is_blocked_only_if_nobody_wants_it() {
-        let (all, block) = ((0, 3, ToExclude, &[][..]), (5, 3, Block, &[1][..]));
-        assert_eq!(passing(&[(0, 3, Allow, &[1, 2]), block], 7), [2]);
-        assert_eq!(passing(&[all, block, (6, 3, IsExclude, &[1])], 7), [2, 3]);
-        assert_eq!(
-            passing(&[all, block, (6, 3, IsExclude, &[]), (6, 3, IsExclude, &[1])], 20),
-            [1, 2, 3]
-        );
-        assert_eq!(passing(&[(0, 2, IsExclude, &[]), block], 20), [1, 2, 3]);
-        assert_eq!(passing(&[(0, 3, Allow, &[1]), (1, 3, IsExclude, &[1, 2])], 20), [1, 3]);
-    }
-
-    #[test]
-    fn a_host_of_version_1_has_ten_seconds_to_answer_however_often_it_is_asked() {
-        let mut querier = querier(1, false);
-        let group = [239, 1, 1, 1].into();
-        querier
-            .handle_report(
-                &Report { group, verb: IsExclude, sources: vec![], version: 1 },
-                Time::ZERO,
-            )
-            .unwrap();
-        assert_eq!(querier.groups[&group].any_source, Some(Time::from_secs(12)));
-    }
-
-    #[test]
-    fn too_many_sources_become_any() {
-        assert_eq!(passing(&[(0, 3, Allow, &(10..100).collect::<Vec<_>>())], 1), [1, 2, 3]);
+    fn a_report_holds_for_two_intervals_and_the_time_to_answer() {
+        let lifetime = |interval_s, version| {
+            let speaker = Speaker { id: PeerId(1), source: [203, 0, 113, 200].into() };
+            let querier = Querier::new(speaker, Time::from_secs(interval_s), false, Time::ZERO);
+            querier.member_lifetime(version).as_millis()
+        };
+        assert_eq!([lifetime(125, 3), lifetime(1, 2), lifetime(1, 1)], [260_000, 2500, 12_000]);
     }
 }

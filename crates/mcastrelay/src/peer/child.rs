@@ -1,27 +1,43 @@
 //! The child's side of the handshake.
 
 use super::Peer;
+use crate::keys::Fingerprint;
 use crate::tree::{Candidate, micros};
 use crate::tunnel::link::{Link, LinkParams};
-use crate::tunnel::wire::{Abilities, Attach, Handshake, Offer, Refusal, Welcome};
+use crate::tunnel::noise::Exchange;
+use crate::tunnel::session::Session;
+use crate::tunnel::wire::{
+    self, Attach, ChildTerms, Handshake, Nonce, Offer, ParentTerms, Refusal, Welcome,
+};
 use crate::{Path, Reason, Time};
 
 impl Peer {
-    pub(super) fn begin_attempt(&mut self, path: Path, delay: Time, offer: &Offer, now: Time) {
+    /// Asks the sender of an offer to be the parent. `key` is one that both have.
+    pub(super) fn begin_attempt(
+        &mut self,
+        path: Path,
+        delay: Time,
+        offer: &Offer,
+        key: Fingerprint,
+        now: Time,
+    ) {
         // A fixed child asks again only when its link is of no more use.
         if let Some(link) = self.links.parent().filter(|_| self.position.is_fixed()) {
             self.close(link.id(), now);
         }
-        let nonce = self.secrets.bytes();
-        let candidate = Candidate {
-            id: offer.id,
-            address: path.remote,
-            local: path.local,
-            delay,
-            cookie: offer.cookie,
-            nonce,
-            is_full: !offer.has_room,
+        let terms = ChildTerms {
+            id: self.identity.id(),
+            is_fixed: self.position.is_fixed(),
+            insists: !offer.has_room,
+            timeout_ms: self.config.timeout.as_millis() as u32,
+            delay_us: micros(delay),
+            terms: self.terms(path),
         };
+        let (nonce, keys): (Nonce, _) = (self.secrets.bytes(), &self.config.keys);
+        let Some(key) = keys.get(key) else { return };
+        let (exchange, noise) = Exchange::begin(keys, key, &nonce, &wire::encode(&terms));
+        let (id, cookie) = (offer.id, offer.cookie);
+        let candidate = Candidate { id, path, delay, cookie, nonce, exchange, noise };
         self.attachment.begin(candidate, self.config.timeout, now);
     }
 
@@ -45,21 +61,11 @@ impl Peer {
             return None;
         }
         self.stability.postpone(now);
+        let needs = self.required_generation();
         if let Some(candidate) = self.attachment.poll_request(self.config.timeout, now) {
-            let attach = Attach {
-                nonce: candidate.nonce,
-                cookie: candidate.cookie,
-                id: self.identity.id(),
-                name: self.identity.name().clone(),
-                needs: self.required_generation(),
-                is_fixed: self.position.is_fixed(),
-                timeout_ms: self.config.timeout.as_millis() as u32,
-                delay_us: micros(candidate.delay),
-                you_are: candidate.address,
-            };
-            let path = Path { remote: candidate.address, local: candidate.local };
-            let abilities = Abilities { insists: candidate.is_full, ..self.abilities(path) };
-            self.send_handshake(path, &Handshake::Attach(attach), Some(abilities));
+            let &Candidate { path, nonce, cookie, .. } = candidate;
+            let attach = Attach { nonce, cookie, needs, noise: candidate.noise.clone() };
+            self.send_handshake(path, &Handshake::Attach(attach));
         }
         self.attachment.retry_at()
     }
@@ -72,19 +78,15 @@ impl Peer {
         }
     }
 
-    pub(super) fn handle_welcome(
-        &mut self,
-        welcome: Welcome,
-        abilities: Option<Abilities>,
-        now: Time,
-    ) -> Result<(), Reason> {
-        let Some(candidate) = self.attachment.take_answered(welcome.nonce) else {
-            let is_repeated =
-                self.links.iter().any(|link| link.params().nonces[0] == welcome.nonce);
+    pub(super) fn handle_welcome(&mut self, welcome: Welcome, now: Time) -> Result<(), Reason> {
+        let Some(mut candidate) = self.attachment.take_answered(welcome.nonce) else {
+            let is_repeated = self.links.iter().any(|link| link.params().nonce == welcome.nonce);
             return if is_repeated { Ok(()) } else { Err(Reason::Unsolicited) };
         };
-        if welcome.generation < self.required_generation() {
-            // We have taken a child since we asked.
+        let (payload, ciphers) = candidate.exchange.finish(&welcome.noise)?;
+        let ParentTerms { session, terms } = wire::decode(&payload)?;
+        // We may have taken a child since we asked, or have a link with that number.
+        if welcome.generation < self.required_generation() || !self.is_free(session) {
             self.abandon_attempt(now);
             return Ok(());
         }
@@ -94,24 +96,30 @@ impl Peer {
         if let Some(former) = former.filter(|_| !can_bridge) {
             self.close(former, now);
         }
+        let seen_as = terms.you_are;
         let params = LinkParams {
             peer: candidate.id,
-            name: welcome.name,
-            path: Path { remote: candidate.address, local: candidate.local },
-            nonces: [candidate.nonce, welcome.parent_nonce],
+            path: candidate.path,
+            nonce: candidate.nonce,
+            answer: Vec::new(),
             leads_up: true,
             is_fixed: self.position.is_fixed(),
             timeout: self.config.timeout,
             delay: candidate.delay,
-            abilities,
+            theirs: terms,
         };
-        let link = Link::new(params, &self.config, self.secrets.number(), now);
-        let id = link.id();
-        self.links.insert(link);
+        let secret = self.secrets.number();
+        self.links.insert(Link::new(
+            params,
+            Session::new(session, ciphers),
+            &self.config,
+            secret,
+            now,
+        ));
         self.attachment.reset_backoff();
         self.position.join(welcome.root, welcome.generation, now);
-        self.learn_own_address(welcome.you_are);
-        self.confirm_link(id, now);
+        self.learn_own_address(seen_as);
+        self.confirm_link(session, now);
         Ok(())
     }
 }

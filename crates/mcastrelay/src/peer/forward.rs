@@ -2,6 +2,7 @@
 
 use super::Peer;
 use crate::membership::packets::{self, ETHERNET_BYTES, Packet};
+use crate::policy::Direction;
 use crate::tables::Side;
 use crate::tunnel::outlet::Parcel;
 use crate::tunnel::wire::{self, RECORD_HEADER_BYTES, RecordHeader};
@@ -49,24 +50,30 @@ impl Peer {
             return Err(Reason::NotMulticast);
         }
         let packet = Packet::parse(&frame[ETHERNET_BYTES..])?;
-        if let Some(reports) = packet.reports() {
-            self.due = now;
-            for report in reports? {
-                if let Err(reason) = self.querier.handle_report(&report, now) {
-                    self.out.counters.count(reason, 1);
-                }
-            }
-            return Ok(());
+        let is_from_relay = packets::is_from_relay(frame);
+        if let Some(outcome) = self.take_control(&packet, is_from_relay, now) {
+            return outcome;
         }
         if is_overdue {
             return Err(Reason::QueueLimit);
         }
-        if packet.needs_unicast {
+        if packet.stays_on_link {
             return Err(Reason::LinkLocal);
         }
         let length = ETHERNET_BYTES + packet.length;
+        // The kernel has made these checks for its own groups, and has given their frames our mark.
         if !self.is_for_kernel(packet.group) {
+            // Two trees between the same LANs would else pass it round for ever.
+            if is_from_relay {
+                return Err(Reason::Relayed);
+            }
+            let crossing = self.check_crossing(packet.group);
+            if crossing != Err(Reason::Standby) {
+                self.groups.count(packet.group, packet.length, &self.tables);
+            }
+            crossing?;
             self.out.counters.originated += 1;
+            self.check_limit(&packet, Direction::Out, now)?;
         }
         self.originate(&mut frame[..length], now)
     }
@@ -148,14 +155,15 @@ impl Peer {
             let parcel = Parcel { record, dscp: 0, spent, is_for_kernel: false, now };
             return self.route_message(from, &parcel, message);
         }
-        let Packet { source, group, dscp, needs_unicast, .. } = Packet::parse(body)?;
-        // The first release passes these on.
-        if needs_unicast {
+        let packet = Packet::parse(body)?;
+        let Packet { source, group, dscp, .. } = packet;
+        // Or whoever has the key could advertise routers, and forge reports, at every site.
+        if packet.stays_on_link {
             return Err(Reason::LinkLocal);
         }
         let is_for_kernel = self.is_for_kernel(group);
         let parcel = &Parcel { record, dscp, spent, is_for_kernel, now };
-        if !is_for_kernel {
+        if !is_for_kernel && from != Side::Local {
             self.groups.count(group, body.len(), &self.tables);
         }
         let members =
@@ -168,7 +176,11 @@ impl Peer {
             }
         };
         if is_for_us {
-            self.out.counters.delivered += u64::from(!is_for_kernel);
+            if !is_for_kernel {
+                self.check_crossing(group)?;
+                self.check_limit(&packet, Direction::In, now)?;
+                self.out.counters.delivered += 1;
+            }
             self.out.frames.push((), |frame| {
                 frame.extend_from_slice(&packets::ethernet_header(group, origin));
                 frame.extend_from_slice(body);

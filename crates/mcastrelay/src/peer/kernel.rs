@@ -30,16 +30,23 @@ pub struct KernelTunnel {
 pub struct KernelView {
     pub tunnels: Vec<KernelTunnel>,
     pub members: Vec<(IpAddr, KernelPort, Filter)>,
+    /// Another relay forwards for the LAN, so nothing is taken from the device.
+    pub stands_by: bool,
 }
 
-pub(super) fn vni_of([a, b, c, ..]: SessionId) -> u32 {
+fn vni_of([a, b, c, ..]: SessionId) -> u32 {
     u32::from_be_bytes([0, a, b, c])
 }
 
 impl Peer {
     /// Returns a number that changes whenever the view may have.
     pub fn kernel_revision(&self) -> u64 {
-        self.tables.group_changes + self.stability.changes()
+        self.tables.group_changes + self.stability.changes() + self.lan.role_changes()
+    }
+
+    /// Says whether a new link may have that id. Among many, two would else come to share a VNI.
+    pub(super) fn is_free(&self, id: SessionId) -> bool {
+        self.links.iter().all(|link| vni_of(link.id()) != vni_of(id))
     }
 
     fn kernel_tunnel(&self, link: &Link) -> Option<KernelTunnel> {
@@ -67,6 +74,6 @@ impl Peer {
             members.extend(sums.filter_map(|(port, sum)| Some((*group, port, sum?))));
         }
         let tunnels = self.links.confirmed().filter_map(|link| self.kernel_tunnel(link)).collect();
-        KernelView { tunnels, members }
+        KernelView { tunnels, members, stands_by: !self.lan.is_forwarder() }
     }
 }

@@ -5,30 +5,34 @@
 
 mod child;
 mod forward;
+mod health;
 mod intake;
 mod kernel;
+mod keying;
 mod parent;
 mod probing;
 mod report;
+mod site;
 
 pub use forward::{MAX_MESSAGE_BYTES, Message};
 pub use kernel::{KernelPort, KernelTunnel, KernelView};
 pub use parent::MAX_CHILDREN;
 
 use crate::groups::GroupCounters;
-use crate::membership::Querier;
+use crate::lan::{FarMembers, Lan};
 use crate::origins::Origins;
+use crate::policy::Limiter;
+use crate::secrets::Secrets;
 use crate::tables::{Change, Side, Tables};
 use crate::tree::{Attachment, Identity, Position, Search, Stability, UplinkChange, micros};
-use crate::tunnel::auth::Secrets;
 use crate::tunnel::link::Link;
 use crate::tunnel::links::Links;
 use crate::tunnel::pieces::Reassembly;
 use crate::tunnel::recovery::Payload;
 use crate::tunnel::replay::ReplayFilter;
+use crate::tunnel::signing;
 use crate::tunnel::wire::{
-    self, Abilities, Arrivals, Control, Handshake, Header, Kind, Lineage, MAX_NUMBER, SessionId,
-    Standing,
+    self, Control, Handshake, Header, Kind, Lineage, MAX_NUMBER, SessionId, Standing, Terms,
 };
 use crate::{Class, Config, Outbox, Path, PeerId, Reason, Sending, Time};
 use std::net::SocketAddr;
@@ -52,9 +56,13 @@ pub struct Peer {
     stability: Stability,
 
     tables: Tables,
-    querier: Querier,
     origins: Origins,
     groups: GroupCounters,
+
+    lan: Lan,
+    /// What the log has last been told of the LAN's election.
+    stands_by: bool,
+    limiter: Limiter,
 }
 
 impl Peer {
@@ -79,9 +87,11 @@ impl Peer {
             attachment: Attachment::default(),
             stability: Stability::default(),
             tables: Tables::new(),
-            querier: Querier::new(id, config.querying),
             origins: Origins::default(),
             groups: GroupCounters::default(),
+            lan: Lan::new(id, config.querying),
+            stands_by: false,
+            limiter: Limiter::new(&config.policy),
             config,
         };
         peer.publish_profile();
@@ -121,36 +131,31 @@ impl Peer {
         datagram: &[u8],
         now: Time,
     ) -> Result<(), Reason> {
-        let (message, abilities) = self.config.key.verify(datagram)?;
-        self.replay_filter.admit(header.counter.get())?;
+        let (message, key) = signing::verify(&self.config.keys, datagram)?;
+        self.replay_filter.admit(header.counter())?;
         self.due = now;
         match message {
             Handshake::Probe(probe) => self.handle_probe(from, &probe, now),
-            Handshake::Offer(offer) => self.handle_offer(from, offer, now)?,
-            Handshake::Attach(attach) => self.handle_attach(from, attach, abilities, now)?,
-            Handshake::Welcome(welcome) => self.handle_welcome(welcome, abilities, now)?,
+            Handshake::Offer(offer) => self.handle_offer(from, offer, key, now)?,
+            Handshake::Attach(attach) => self.handle_attach(from, attach, now)?,
+            Handshake::Welcome(welcome) => self.handle_welcome(welcome, now)?,
             Handshake::Refusal(refusal) => self.handle_refusal(&refusal, now),
+            Handshake::Invitation(invitation) => self.handle_invitation(from, &invitation, now)?,
         }
         Ok(())
     }
 
-    fn send_handshake(&mut self, path: Path, message: &Handshake, abilities: Option<Abilities>) {
+    fn send_handshake(&mut self, path: Path, message: &Handshake) {
         let class = match message {
             Handshake::Probe(_) | Handshake::Attach(_) => Class::Opening,
             _ => Class::Control,
         };
-        self.send_signed(Sending { path, class, dscp: 0 }, message, abilities, 0);
+        self.send_signed(Sending { path, class, dscp: 0 }, message, 0);
     }
 
-    fn send_signed(
-        &mut self,
-        sending: Sending,
-        message: &Handshake,
-        abilities: Option<Abilities>,
-        least_bytes: usize,
-    ) {
-        let (key, serial) = (&self.config.key, self.secrets.number());
-        self.out.send(sending, |buffer| key.sign(message, abilities, least_bytes, serial, buffer));
+    fn send_signed(&mut self, sending: Sending, message: &Handshake, least_bytes: usize) {
+        let (keys, serial) = (&self.config.keys, self.secrets.number());
+        self.out.send(sending, |buffer| signing::sign(keys, message, least_bytes, serial, buffer));
     }
 
     /// Returns this peer's end of a path.
@@ -159,12 +164,13 @@ impl Peer {
     }
 
     /// Returns what this peer offers to the neighbour at the end of a path.
-    fn abilities(&self, path: Path) -> Abilities {
-        Abilities {
+    fn terms(&self, path: Path) -> Terms {
+        Terms {
+            name: self.identity.name().clone(),
             recovery_ms: self.config.recovery.map(|recovery| recovery.time.as_millis() as u32),
             kernel_port: self.config.kernel_port,
-            address: self.local_address(path),
-            insists: false,
+            i_am: self.local_address(path),
+            you_are: path.remote,
         }
     }
 
@@ -184,10 +190,7 @@ impl Peer {
             self.confirm_link(id, now);
         }
         match header.kind {
-            Kind::Control => {
-                let (control, arrivals) = wire::decode(body)?;
-                self.handle_control(id, control, arrivals, now)
-            }
+            Kind::Control => self.handle_control(id, wire::decode(body)?, now),
             Kind::Numbered => self.take_numbered(id, body, is_overdue, now),
             // Its pieces could be taken for those that have numbers.
             _ if recovers => Err(Reason::Unsolicited),
@@ -195,26 +198,20 @@ impl Peer {
             kind => {
                 let payload =
                     Payload { bytes: body, is_piece: kind == Kind::Piece, spent: Time::ZERO };
-                self.take_payload(side, header.counter.get(), payload, now)
+                self.take_payload(side, header.counter(), payload, now)
             }
         }
     }
 
-    fn handle_control(
-        &mut self,
-        id: SessionId,
-        control: Control,
-        arrivals: Option<Arrivals>,
-        now: Time,
-    ) -> Result<(), Reason> {
+    fn handle_control(&mut self, id: SessionId, control: Control, now: Time) -> Result<(), Reason> {
         let is_from_parent = self.links.parent().is_some_and(|parent| parent.id() == id);
         let link = self.links.get_mut(id).ok_or(Reason::Unsolicited)?;
         let side = link.side();
         self.due = now;
         match control {
-            Control::Beat(beat) => match link.handle_beat(&beat, arrivals, now) {
-                Some(Lineage::Down { root, generation }) if is_from_parent => {
-                    self.position.follow_parent(root, generation, now);
+            Control::Beat(beat) => match link.handle_beat(&beat, now) {
+                Some(Lineage::Down { root, generation, way }) if is_from_parent => {
+                    self.position.follow_parent(root, generation, way, now);
                 }
                 Some(Lineage::Up { needs }) => self.position.request_generation(needs),
                 _ => {}
@@ -232,19 +229,34 @@ impl Peer {
             Control::Missing { known, runs } => {
                 link.outlet.handle_request(known, &runs, now, &mut self.out);
             }
+            Control::Renewal(message) => {
+                link.handle_renewal(message, &self.config.keys, &mut self.out)?;
+            }
         }
         Ok(())
     }
 
     /// Enters a change in the tables, and notes who must hear of it.
     fn apply_change(&mut self, side: Side, change: Change, now: Time) {
-        if matches!(change, Change::Peer(..)) {
-            self.search.expedite(now);
+        let far_members = |peer: &Self, group| {
+            FarMembers { tables: &peer.tables, policy: &peer.config.policy }.filter(group)
+        };
+        let mut reported = None;
+        match change {
+            Change::Peer(..) => self.search.expedite(now),
+            Change::Group(group, _) if side != Side::Local && self.lan.reports_for(group) => {
+                reported = Some((group, far_members(self, group)));
+            }
+            Change::Group(..) => {}
         }
         match self.tables.apply(side, change) {
             Ok(Some(topic)) => self.links.announce(side, topic),
             Ok(None) => {}
             Err(reason) => self.out.counters.count(reason, 1),
+        }
+        if let Some((group, _)) = reported.filter(|(group, was)| far_members(self, *group) != *was)
+        {
+            self.lan.note_far_change(group, now);
         }
     }
 
@@ -296,9 +308,11 @@ impl Peer {
         self.close_all(now, |link| link.params().path.remote == address);
     }
 
-    /// Says goodbye to the neighbours, so that they need not wait for a timeout.
+    /// Says goodbye to the neighbours and to the LAN, so that they need not wait for a timeout.
     pub fn leave(&mut self, now: Time) {
         self.links.send_bye(now, &mut self.out);
+        let far = FarMembers { tables: &self.tables, policy: &self.config.policy };
+        self.lan.leave(far, now, &mut self.out);
     }
 
     fn note_new_neighbourhood(&mut self, now: Time) {
@@ -345,20 +359,20 @@ impl Peer {
             self.stop_waiting(now);
         }
         self.due = self.due.min(self.links.flush(now, &mut self.out));
+        self.due = self.due.min(self.links.parent().map_or(Time::MAX, Link::renewal_due));
         if now < self.due {
             return;
         }
+        self.end_links_without_key(now);
         self.close_all(now, |link| link.expires_at() <= now);
-        let mut due = self.querier.advance(now, &mut self.out);
-        for (group, filter) in self.querier.take_changes() {
-            self.apply_change(Side::Local, Change::Group(group, filter), now);
-        }
+        let mut due = self.advance_site(now);
         self.review_profile();
         due = due.min(self.advance_attempt(now).unwrap_or_else(|| self.look_for_parent(now)));
         self.settle_generation();
         self.probe_mtus(now);
-        let lineage_for = |link: &Link| self.position.lineage(link.params().leads_up);
-        due = due.min(self.links.advance(now, lineage_for, &self.tables, &mut self.out));
+        let (way, keys) = (self.way_up(now), &self.config.keys);
+        let lineage_for = |link: &Link| self.position.lineage(link.params().leads_up, way);
+        due = due.min(self.links.advance(now, lineage_for, &self.tables, keys, &mut self.out));
         if self.is_placed() {
             due = due.min(self.stability.advance(now, self.config.timeout, &mut self.out.events));
         }

@@ -1,10 +1,12 @@
 //! The parent's side of the handshake.
 
 use super::Peer;
-use super::kernel::vni_of;
 use crate::tunnel::link::{Link, LinkParams};
+use crate::tunnel::noise::Exchange;
+use crate::tunnel::session::Session;
 use crate::tunnel::wire::{
-    Abilities, Attach, Handshake, MAX_HINTS, Nonce, Offer, Probe, Refusal, Welcome, is_same_address,
+    self, Attach, ChildTerms, Handshake, MAX_HINTS, Nonce, Offer, ParentTerms, Probe, Refusal,
+    Terms, Welcome, is_same_address,
 };
 use crate::{Path, PeerId, Reason, TIMEOUTS, Time};
 use std::net::SocketAddr;
@@ -19,9 +21,6 @@ impl Peer {
     }
 
     pub(super) fn handle_probe(&mut self, from: Path, probe: &Probe, now: Time) {
-        if probe.root < self.position.root() {
-            self.handle_invitation(SocketAddr::new(from.remote.ip(), probe.listen_port), now);
-        }
         let has_room = self.has_room_for(probe.id);
         let mut hints = Vec::new();
         if !has_room {
@@ -43,101 +42,111 @@ impl Peer {
             root: self.position.root(),
             has_room,
             is_your_parent,
+            is_doomed: self.way_up(now).is_doomed,
             cookie: self.secrets.cookies(from.remote, now)[0],
             hints,
         };
-        self.send_handshake(from, &Handshake::Offer(offer), None);
+        self.send_handshake(from, &Handshake::Offer(offer));
+    }
+
+    /// Fails unless the sender has shown that it receives at its address.
+    ///
+    /// Only past this check may a datagram cause a key exchange, or be remembered by its address.
+    pub(super) fn check_cookie(&self, from: Path, cookie: u64, now: Time) -> Result<(), Reason> {
+        let is_ours = self.secrets.cookies(from.remote, now).contains(&cookie);
+        is_ours.then_some(()).ok_or(Reason::Unsolicited)
     }
 
     pub(super) fn handle_attach(
         &mut self,
         from: Path,
         attach: Attach,
-        abilities: Option<Abilities>,
         now: Time,
     ) -> Result<(), Reason> {
-        if !self.secrets.cookies(from.remote, now).contains(&attach.cookie) {
-            return Err(Reason::Unsolicited);
-        }
+        let Attach { nonce, cookie, needs, noise } = attach;
+        self.check_cookie(from, cookie, now)?;
+        let (exchange, payload) = Exchange::accept(&self.config.keys, &nonce, &[noise])?;
+        let child: ChildTerms = wire::decode(&payload)?;
         // Of two peers that ask each other, one gives way.
         let candidate = self.attachment.candidate();
-        if candidate
-            .is_some_and(|candidate| candidate.id == attach.id && self.identity.id() < attach.id)
-        {
+        if candidate.is_some_and(|asked| asked.id == child.id && self.identity.id() < child.id) {
             self.abandon_attempt(now);
         }
-        let (nonce, mut ours) = (attach.nonce, self.abilities(from));
-        // VXLAN cannot pass a NAT, and from its own namespace cannot name a link-local address's link.
-        let has_scope =
-            matches!(from.remote, std::net::SocketAddr::V6(it) if it.ip().is_unicast_link_local());
-        let is_direct = !has_scope
-            && abilities.is_some_and(|theirs| is_same_address(theirs.address, from.remote))
-            && is_same_address(attach.you_are, ours.address);
-        let abilities = abilities.map(|theirs| Abilities {
-            kernel_port: theirs.kernel_port.filter(|_| is_direct),
-            ..theirs
-        });
-        ours.kernel_port = abilities.and_then(|theirs| theirs.kernel_port).and(ours.kernel_port);
-        let known = self.links.children().find(|link| link.params().nonces[0] == nonce);
-        let parent_nonce = if let Some(link) = known {
-            link.params().nonces[1]
+        let known = self.links.children().find(|link| link.params().nonce == nonce);
+        let noise = if let Some(link) = known {
+            link.params().answer.clone()
         } else {
-            let insists = abilities.is_some_and(|theirs| theirs.insists);
             let is_full = self.links.len() >= MAX_CHILDREN
-                || !(attach.is_fixed || insists || self.has_room_for(attach.id));
+                || !(child.is_fixed || child.insists || self.has_room_for(child.id));
             if !is_full {
-                self.position.request_generation(attach.needs);
+                self.position.request_generation(needs);
                 self.settle_generation();
             }
-            if is_full || self.position.generation() < attach.needs {
-                self.send_handshake(
-                    from,
-                    &Handshake::Refusal(Refusal { nonce, root: self.position.root(), is_full }),
-                    None,
-                );
+            if is_full || self.position.generation() < needs {
+                let refusal = Refusal { nonce, root: self.position.root(), is_full };
+                self.send_handshake(from, &Handshake::Refusal(refusal));
                 return Ok(());
             }
-            self.take_child(from, attach, abilities, now)
+            self.take_child(from, nonce, child, exchange, now)
         };
-        let (name, generation, root) =
-            (self.identity.name().clone(), self.position.generation(), self.position.root());
-        let welcome = Welcome { nonce, parent_nonce, name, generation, root, you_are: from.remote };
-        self.send_handshake(from, &Handshake::Welcome(welcome), Some(ours));
+        let (generation, root) = (self.position.generation(), self.position.root());
+        self.send_handshake(from, &Handshake::Welcome(Welcome { nonce, generation, root, noise }));
         Ok(())
     }
 
+    /// Makes the link to a child, and returns the parent's half of the handshake.
     fn take_child(
         &mut self,
         path: Path,
-        attach: Attach,
-        abilities: Option<Abilities>,
+        nonce: Nonce,
+        mut child: ChildTerms,
+        exchange: Exchange,
         now: Time,
-    ) -> Nonce {
-        // Among many children, two of the kernel's tunnels would else come to share a VNI.
-        let nonce = loop {
-            let nonce = self.secrets.bytes();
-            let vni = vni_of(self.config.key.session(&attach.nonce, &nonce, false).id);
-            if self.links.iter().all(|link| vni_of(link.id()) != vni) {
-                break nonce;
+    ) -> Vec<u8> {
+        let mut ours = self.terms(path);
+        if child.terms.kernel_port.is_none() || !suits_vxlan(&ours, &child.terms) {
+            (ours.kernel_port, child.terms.kernel_port) = (None, None);
+        }
+        let session = loop {
+            let session = self.secrets.bytes();
+            if self.is_free(session) {
+                break session;
             }
         };
-        let params = LinkParams {
-            peer: attach.id,
-            name: attach.name,
-            path,
-            nonces: [attach.nonce, nonce],
-            leads_up: false,
-            is_fixed: attach.is_fixed,
-            timeout: Time::from_millis(attach.timeout_ms.into())
-                .clamp(*TIMEOUTS.start(), *TIMEOUTS.end()),
-            delay: Time::from_micros(attach.delay_us.into()).min(MAX_DELAY),
-            abilities,
-        };
-        self.links.insert(Link::new(params, &self.config, self.secrets.number(), now));
+        let (answer, ciphers) =
+            exchange.answer(&wire::encode(&ParentTerms { session, terms: ours }));
         // Children may know a peer by different addresses, so only the first is believed.
         if self.identity.address().ip().is_unspecified() {
-            self.learn_own_address(attach.you_are);
+            self.learn_own_address(child.terms.you_are);
         }
-        nonce
+        let params = LinkParams {
+            peer: child.id,
+            path,
+            nonce,
+            answer: answer.clone(),
+            leads_up: false,
+            is_fixed: child.is_fixed,
+            timeout: Time::from_millis(child.timeout_ms.into())
+                .clamp(*TIMEOUTS.start(), *TIMEOUTS.end()),
+            delay: Time::from_micros(child.delay_us.into()).min(MAX_DELAY),
+            theirs: child.terms,
+        };
+        let secret = self.secrets.number();
+        self.links.insert(Link::new(
+            params,
+            Session::new(session, ciphers),
+            &self.config,
+            secret,
+            now,
+        ));
+        answer
     }
+}
+
+/// VXLAN cannot pass a NAT, and from its own namespace cannot name a link-local address's link.
+fn suits_vxlan(ours: &Terms, theirs: &Terms) -> bool {
+    let has_scope = matches!(ours.you_are, SocketAddr::V6(it) if it.ip().is_unicast_link_local());
+    !has_scope
+        && is_same_address(theirs.i_am, ours.you_are)
+        && is_same_address(theirs.you_are, ours.i_am)
 }

@@ -1,17 +1,18 @@
 //! Builds the status and the events that a peer gives to programs.
 
 use super::Peer;
-use crate::status::{Datapath, Event, Membership, Neighbour, Status, TreeNode};
+use crate::status::{Datapath, Event, LanStatus, Membership, Neighbour, Status, TreeNode};
 use crate::tables::{Profile, Side};
 use crate::tree::micros;
 use crate::tunnel::link::Link;
 use crate::tunnel::wire::VERSION;
+use std::collections::BTreeMap;
 
 impl Peer {
     fn neighbour(&self, link: &Link) -> Neighbour {
         let quality = link.quality();
         Neighbour {
-            name: link.params().name.clone(),
+            name: link.params().theirs.name.clone(),
             address: link.params().path.remote,
             delay_us: micros(link.delay()),
             round_trip_us: Some(micros(quality.round_trip())),
@@ -20,29 +21,10 @@ impl Peer {
             inbound: Some(quality.inbound()),
             outbound: quality.outbound(),
             recover_ms: link.recovery_time().map(|time| time.as_millis() as u32),
+            key: link.key().map(|key| key.to_string()),
+            key_renewals: link.renewer().map_or(0, |renewer| renewer.renewals()),
             datapath: if link.kernel_port().is_some() { Datapath::Kernel } else { Datapath::User },
         }
-    }
-
-    /// Returns why the peer cannot do its job, if it cannot.
-    pub fn problem(&self) -> Option<String> {
-        // Any peer that joins may come to be the root of the others.
-        let leads_others = !self.position.is_fixed() && self.neighbours().next().is_some();
-        if !self.lacks_parent() || leads_others {
-            return None;
-        }
-        if let Some(link) = self.links.parent() {
-            let (name, address) = (&link.params().name, link.params().path.remote);
-            return Some(format!("the parent {name} at {address} is silent"));
-        }
-        let addresses = self.config.placement.addresses().iter().map(ToString::to_string);
-        Some(match addresses.collect::<Vec<_>>().join(", ") {
-            none if none.is_empty() => "it has no neighbour, and no address to ask".into(),
-            asked => format!(
-                "it has no parent, and asks {asked}. Is a relay running there, within reach, \
-                 with the same key and the same --tunnel?"
-            ),
-        })
     }
 
     fn children(&self) -> Vec<Neighbour> {
@@ -54,7 +36,7 @@ impl Peer {
 
     pub(super) fn neighbourhood(&self) -> Event {
         Event::NeighbourhoodChanged {
-            parent: self.links.parent().map(|link| link.params().name.clone()),
+            parent: self.links.parent().map(|link| link.params().theirs.name.clone()),
             children: self.children().into_iter().map(|child| child.name).collect(),
         }
     }
@@ -67,25 +49,36 @@ impl Peer {
     }
 
     fn tree(&self) -> Vec<TreeNode> {
-        let node = |(_, profile): (_, &Profile)| TreeNode {
-            name: profile.name.clone(),
-            address: profile.address,
-            parent: profile
-                .parent
-                .and_then(|id| self.tables.profile(id))
-                .map(|parent| parent.name.clone()),
-            delay_us: profile.parent.map(|_| profile.delay_us),
+        let mut profiles: Vec<_> = self.tables.profiles().collect();
+        profiles.sort_by(|(_, one), (_, other)| one.name.cmp(&other.name));
+        let places: BTreeMap<_, _> = profiles.iter().map(|(id, _)| *id).zip(0..).collect();
+        let node = |(_, profile): &(_, &Profile)| {
+            let parent_index = profile.parent.and_then(|id| places.get(&id).copied());
+            TreeNode {
+                name: profile.name.clone(),
+                address: profile.address,
+                parent: parent_index.map(|place: usize| profiles[place].1.name.clone()),
+                parent_index,
+                delay_us: profile.parent.map(|_| profile.delay_us),
+            }
         };
-        let mut tree: Vec<_> = self.tables.profiles().map(node).collect();
-        tree.sort_by(|one, other| one.name.cmp(&other.name));
-        tree
+        profiles.iter().map(node).collect()
+    }
+
+    fn lan_status(&self) -> Option<LanStatus> {
+        let forwarder = self.lan.forwarder().and_then(|id| self.tables.profile(id));
+        Some(LanStatus {
+            other_relays: self.lan.other_relays()?,
+            is_forwarder: self.lan.is_forwarder(),
+            forwarder: forwarder.map(|profile| profile.name.clone()),
+        })
     }
 
     fn members(&self) -> Vec<Membership> {
         let via = |side: &Side| match side {
             Side::Local => None,
             Side::Above(id) | Side::Below(id) => {
-                self.links.get(*id).map(|link| link.params().name.clone())
+                self.links.get(*id).map(|link| link.params().theirs.name.clone())
             }
         };
         let rows = self.tables.groups.rows.iter();
@@ -101,23 +94,27 @@ impl Peer {
 
     /// Returns the peer's status. A brief one leaves `tree` empty.
     pub fn status(&self, is_brief: bool) -> Status {
-        let problem = self.problem();
         Status {
             name: self.identity.name().clone(),
             address: self.identity.address(),
             wire_version: VERSION,
-            authenticated: self.config.key.is_secret,
+            authenticated: self.config.keys.is_secret(),
+            keys: self.config.keys.fingerprints().iter().map(ToString::to_string).collect(),
             packing: self.config.packs,
             stable: self.stability.is_stable()
                 && !self.attachment.is_pending()
-                && problem.is_none(),
-            problem,
+                && self.problem_with_parent().is_none(),
+            problem: self.problem(),
+            warnings: self.warnings(),
+            lan: self.lan_status(),
+            queriers: self.lan.queriers(),
             parent: self.links.parent().map(|link| self.neighbour(link)),
             children: self.children(),
             changes: self.stability.changes(),
             tree: if is_brief { Vec::new() } else { self.tree() },
             members: self.members(),
             groups: self.groups.list(),
+            limits: self.limiter.status(),
             counters: self.out.counters.clone(),
             drops: self.out.counters.drops(),
         }

@@ -1,23 +1,21 @@
 //! The request to become a peer's child: when it is repeated, and when it is given up.
 
+use crate::tunnel::noise::Exchange;
 use crate::tunnel::wire::Nonce;
-use crate::{PeerId, Time};
-use std::net::{IpAddr, SocketAddr};
+use crate::{Path, PeerId, Time};
 
 const MIN_RETRY_GAP: Time = Time::from_millis(20);
 
 /// The peer that is asked, and what the handshake with it uses.
-#[derive(Clone, Copy)]
 pub struct Candidate {
     pub id: PeerId,
-    pub address: SocketAddr,
+    pub path: Path,
     pub delay: Time,
     pub cookie: u64,
     pub nonce: Nonce,
-    /// The address at which its offer reached us, if we listen on all.
-    pub local: Option<IpAddr>,
-    /// It has no room, and is asked all the same.
-    pub is_full: bool,
+    pub exchange: Exchange,
+    /// The exchange's first message.
+    pub noise: Vec<u8>,
 }
 
 struct Attempt {
@@ -54,10 +52,10 @@ impl Attachment {
     }
 
     /// Returns the candidate if the request is due, and schedules the next one.
-    pub fn poll_request(&mut self, link_timeout: Time, now: Time) -> Option<Candidate> {
+    pub fn poll_request(&mut self, link_timeout: Time, now: Time) -> Option<&Candidate> {
         let attempt = self.attempt.as_mut().filter(|attempt| now >= attempt.retry_at)?;
         attempt.retry_at = now + (MIN_RETRY_GAP + attempt.candidate.delay).min(link_timeout / 6);
-        Some(attempt.candidate)
+        Some(&attempt.candidate)
     }
 
     /// Ends an attempt that has timed out, and says whether there was one.

@@ -15,6 +15,8 @@ const MAX_UNANSWERED: usize = 1024;
 pub struct Contact {
     /// Who is there, if it is in our tree.
     pub member: Option<PeerId>,
+    /// Who last answered there. Behind NAT or on a second address, a peer's profile has another.
+    answered_by: Option<PeerId>,
     pub is_seed: bool,
     /// It has spoken to us from a tree with a better root.
     pub is_inviting: bool,
@@ -42,6 +44,11 @@ impl Contacts {
 
     pub fn get(&self, address: SocketAddr) -> Option<&Contact> {
         self.all.get(&address)
+    }
+
+    /// Returns the peers that have last answered at the addresses that the user has named.
+    pub fn seed_ids(&self) -> impl Iterator<Item = PeerId> {
+        self.all.values().filter(|contact| contact.is_seed).filter_map(|seed| seed.answered_by)
     }
 
     pub fn forget_probe_times(&mut self) {
@@ -107,12 +114,18 @@ impl Contacts {
     /// Returns where the probe with that token went, when it left, and the delay that it met.
     ///
     /// Earlier probes would show the path as it was, and so lure a peer to one that has moved away.
-    pub fn note_answer(&mut self, token: u64, now: Time) -> Option<(SocketAddr, Time, Time)> {
+    pub fn note_answer(
+        &mut self,
+        token: u64,
+        from: PeerId,
+        now: Time,
+    ) -> Option<(SocketAddr, Time, Time)> {
         let place = self.unanswered.iter().position(|probe| probe.0 == token)?;
         let (_, address, sent_at) = self.unanswered.remove(place)?;
         let contact = self.all.get_mut(&address)?;
         let delay = (now - sent_at) / 2;
         contact.delay.add(delay);
+        contact.answered_by = Some(from);
         Some((address, sent_at, delay))
     }
 }

@@ -1,6 +1,6 @@
 //! A peer's root and generation, which keep the tree free of cycles.
 
-use crate::tunnel::wire::{Lineage, Rank, Standing};
+use crate::tunnel::wire::{Lineage, Rank, Standing, WayUp};
 use crate::{PeerId, Placement, Time};
 
 /// A founder starts ahead, so that what has formed without it need not wait for a raise.
@@ -10,6 +10,8 @@ pub struct Position {
     rank: Rank,
     root: Rank,
     root_changed_at: Time,
+    /// As the parent last told it.
+    parents_way: WayUp,
     generation: u64,
     parent_generation: u64,
     /// The generation that would-be children, here or below, are waiting for.
@@ -29,6 +31,7 @@ impl Position {
             rank,
             root: rank,
             root_changed_at: Time::ZERO,
+            parents_way: WayUp { top: id, is_doomed: false },
             generation,
             parent_generation: 0,
             requested_generation: 0,
@@ -70,22 +73,28 @@ impl Position {
         if has_children { self.generation.saturating_add(1) } else { 0 }
     }
 
+    pub fn parents_way(&self) -> WayUp {
+        self.parents_way
+    }
+
     /// Returns what a heartbeat tells a parent, or else a child, about the tree.
-    pub fn lineage(&self, is_for_parent: bool) -> Lineage {
+    pub fn lineage(&self, is_for_parent: bool, way: WayUp) -> Lineage {
         match is_for_parent {
             true => Lineage::Up { needs: self.requested_generation },
-            false => Lineage::Down { root: self.root, generation: self.generation },
+            false => Lineage::Down { root: self.root, generation: self.generation, way },
         }
     }
 
     /// Takes the root and the generation of a new parent.
     pub fn join(&mut self, root: Rank, generation: u64, now: Time) {
         (self.generation, self.parent_generation) = (generation, generation);
+        self.parents_way = WayUp { top: root.id, is_doomed: false };
         self.set_root(root, now);
     }
 
-    /// Notes the root and the generation in the parent's heartbeat.
-    pub fn follow_parent(&mut self, root: Rank, generation: u64, now: Time) {
+    /// Notes what the parent's heartbeat says of the tree.
+    pub fn follow_parent(&mut self, root: Rank, generation: u64, way: WayUp, now: Time) {
+        self.parents_way = way;
         self.parent_generation = self.parent_generation.max(generation);
         self.set_root(root, now);
     }

@@ -56,6 +56,11 @@ impl Search {
         self.restart(now);
     }
 
+    /// Returns the peers that have last answered at the addresses that the user has named.
+    pub fn seed_ids(&self) -> impl Iterator<Item = PeerId> {
+        self.contacts.seed_ids()
+    }
+
     pub fn began_at(&self) -> Time {
         self.began_at
     }
@@ -97,6 +102,13 @@ impl Search {
         self.contacts.follow(tables, now);
         let outsiders = self.contacts.pick(ORPHAN_ROUND_SIZE, |contact| contact.member.is_none());
         Round::new(outsiders, self.gap.max(timeout / 15))
+    }
+
+    /// Plans a round for a peer whose way to the root will soon end, and which needs any other.
+    pub fn escape_round(&mut self, tables: &Tables, timeout: Time, now: Time) -> Round {
+        self.contacts.follow(tables, now);
+        let is_above = |contact: &Contact| contact.member.is_some_and(|id| tables.is_above(id));
+        Round::new(self.contacts.pick(ORPHAN_ROUND_SIZE, is_above), timeout / 15)
     }
 
     /// Plans a round for a peer with a parent: newcomers, else the best candidate, else outsiders.
@@ -149,8 +161,13 @@ impl Search {
     }
 
     /// Returns where the probe with that token went, when it left, and the delay that it met.
-    pub fn note_answer(&mut self, token: u64, now: Time) -> Option<(SocketAddr, Time, Time)> {
-        self.contacts.note_answer(token, now)
+    pub fn note_answer(
+        &mut self,
+        token: u64,
+        from: PeerId,
+        now: Time,
+    ) -> Option<(SocketAddr, Time, Time)> {
+        self.contacts.note_answer(token, from, now)
     }
 
     /// Notes an address in a tree with a better root, which our own root may not know of.

@@ -4,36 +4,35 @@ use super::mtu::{PathMtu, Try};
 use super::outlet::Outlet;
 use super::quality::Quality;
 use super::recovery::{Reorderer, Resender, retry_gap};
+use super::renewal::Renewer;
+use super::session::Session;
 use super::sync::Sync;
 use super::window::Window;
-use super::wire::{
-    self, Abilities, Arrivals, Beat, Control, Header, Lineage, Nonce, is_same_address,
-};
+use super::wire::{self, Beat, Control, Header, Lineage, Nonce, Renewal, Terms, is_same_address};
 use crate::config::Recovery;
+use crate::keys::Fingerprint;
 use crate::tables::{Side, Tables, Topic};
 use crate::tree::Delay;
-use crate::{Config, Name, Outbox, Path, PeerId, RECOVERY_TIMES, Reason, Time};
+use crate::{Config, Keys, Outbox, Path, PeerId, RECOVERY_TIMES, Reason, Time};
 
 /// A fixed link has no alternative, and giving it up early would only add to an outage.
 const FIXED_TIMEOUT_SCALE: u32 = 20;
+const MAX_RENEWAL_GAP: Time = Time::from_secs(1);
 const BYE_COPIES: usize = 3;
 const MIN_RETRANSMIT_TIMEOUT: Time = Time::from_millis(30);
-/// How often the MTU is tested while long datagrams go to a neighbour that reports no arrivals.
-const UNREPORTED_DOUBT: Time = Time::from_secs(10);
 
 /// What the handshake settled.
 pub struct LinkParams {
     pub peer: PeerId,
-    pub name: Name,
     pub path: Path,
-    /// The child's nonce and the parent's.
-    pub nonces: [Nonce; 2],
+    pub nonce: Nonce,
+    /// At the parent: its half of the handshake, for a child that asks again.
+    pub answer: Vec<u8>,
     pub leads_up: bool,
     pub is_fixed: bool,
     pub timeout: Time,
     pub delay: Time,
-    /// `None` for a neighbour that knows only the first form of the protocol.
-    pub abilities: Option<Abilities>,
+    pub theirs: Terms,
 }
 
 pub struct Link {
@@ -46,14 +45,14 @@ pub struct Link {
     is_confirmed: bool,
     made_at: Time,
     heard_at: Time,
-    /// When the neighbour first answered a probe, since it was last heard on the link.
-    answered_at: Option<Time>,
     /// Set for a former parent, which serves on until the new one does.
     ends_at: Option<Time>,
     delay: Delay,
     quality: Quality,
     recovery_time: Option<Time>,
     kernel_port: Option<u16>,
+    /// Present with a secret key.
+    renewer: Option<Renewer>,
     sync: Sync,
     window: Window,
     /// The neighbour's time in its last beat, and ours when that came.
@@ -63,16 +62,24 @@ pub struct Link {
 }
 
 /// Returns the recovery that both ends want: the shorter time, and this end's share.
-fn agreed_recovery(config: &Config, theirs: Option<Abilities>) -> Option<Recovery> {
-    let (ours, their_time) = (config.recovery?, Time::from_millis(theirs?.recovery_ms?.into()));
+fn agreed_recovery(config: &Config, theirs: &Terms) -> Option<Recovery> {
+    let (ours, their_time) = (config.recovery?, Time::from_millis(theirs.recovery_ms?.into()));
     Some(Recovery { time: ours.time.min(their_time).max(*RECOVERY_TIMES.start()), ..ours })
 }
 
 impl Link {
     /// `secret` is a number that nobody else can predict.
-    pub fn new(params: LinkParams, config: &Config, secret: u64, now: Time) -> Self {
-        let session = config.key.session(&params.nonces[0], &params.nonces[1], params.leads_up);
-        let recovery = agreed_recovery(config, params.abilities);
+    pub fn new(
+        params: LinkParams,
+        session: Session,
+        config: &Config,
+        secret: u64,
+        now: Time,
+    ) -> Self {
+        let recovery = agreed_recovery(config, &params.theirs);
+        let renewer = session
+            .key()
+            .map(|_| Renewer::new(params.leads_up, config.key_life, params.timeout, now));
         let mtu = match config.probes_mtu {
             true => PathMtu::new(config.mtu, secret),
             false => PathMtu::fixed(config.mtu),
@@ -91,14 +98,12 @@ impl Link {
             made_at: now,
             // The first word cannot come before a round trip has passed.
             heard_at: now + 2 * params.delay,
-            answered_at: None,
             ends_at: None,
             delay: Delay::of(params.delay),
             quality: Quality::new(2 * params.delay),
             recovery_time: recovery.map(|recovery| recovery.time),
-            kernel_port: config
-                .kernel_port
-                .and(params.abilities.and_then(|theirs| theirs.kernel_port)),
+            kernel_port: config.kernel_port.and(params.theirs.kernel_port),
+            renewer,
             sync: Sync::default(),
             window: Window::new(0),
             last_beat: None,
@@ -109,7 +114,63 @@ impl Link {
     }
 
     pub fn id(&self) -> wire::SessionId {
-        self.outlet.sealer.session.id
+        self.session().id
+    }
+
+    fn session(&self) -> &Session {
+        &self.outlet.sealer.session
+    }
+
+    /// Returns the shared key that the link rests on.
+    pub fn key(&self) -> Option<Fingerprint> {
+        self.session().key()
+    }
+
+    pub fn renewer(&self) -> Option<&Renewer> {
+        self.renewer.as_ref()
+    }
+
+    /// Says whether the link will soon end, because its ends have no shared key in common.
+    pub fn is_doomed(&self) -> bool {
+        self.renewer().is_some_and(Renewer::is_doomed)
+    }
+
+    /// Returns when new keys are due, which each datagram brings nearer.
+    pub fn renewal_due(&self) -> Time {
+        self.renewer().map_or(Time::MAX, |renewer| renewer.due(self.session()))
+    }
+
+    pub fn note_new_keys(&mut self) {
+        self.renewer.iter_mut().for_each(Renewer::note_new_keys);
+    }
+
+    pub fn handle_renewal(
+        &mut self,
+        message: Renewal,
+        keys: &Keys,
+        out: &mut Outbox,
+    ) -> Result<(), Reason> {
+        let renewer = self.renewer.as_mut().ok_or(Reason::Unsolicited)?;
+        if let Some(reply) = renewer.handle(message, &mut self.outlet.sealer.session, keys)? {
+            self.outlet.send_control(&Control::Renewal(reply), out);
+        }
+        // The parent changes over at the child's next datagram, so that should come soon.
+        if self.params.leads_up && self.session().wear() == 0 {
+            self.beat_at = Time::ZERO;
+        }
+        Ok(())
+    }
+
+    /// Sends the renewal's message if one is due, and returns when there is more to do.
+    fn advance_renewal(&mut self, keys: &Keys, now: Time, out: &mut Outbox) -> Time {
+        let retry_gap =
+            self.retransmit_timeout().max(self.beat_interval() / 2).min(MAX_RENEWAL_GAP);
+        let Some(renewer) = &mut self.renewer else { return Time::MAX };
+        let (message, due) = renewer.advance(&mut self.outlet.sealer.session, keys, retry_gap, now);
+        if let Some(message) = message {
+            self.outlet.send_control(&Control::Renewal(message), out);
+        }
+        due
     }
 
     pub fn params(&self) -> &LinkParams {
@@ -181,7 +242,9 @@ impl Link {
 
     pub fn expires_at(&self) -> Time {
         let scale = if self.params.is_fixed && self.is_confirmed { FIXED_TIMEOUT_SCALE } else { 1 };
-        (self.heard_at + self.params.timeout * scale).min(self.ends_at.unwrap_or(Time::MAX))
+        let keys_end_at = self.renewer().map(|renewer| renewer.expires_at(self.session()));
+        let ends_at = self.ends_at.unwrap_or(Time::MAX).min(keys_end_at.unwrap_or(Time::MAX));
+        ends_at.min(self.heard_at + self.params.timeout * scale)
     }
 
     fn beat_interval(&self) -> Time {
@@ -190,12 +253,6 @@ impl Link {
 
     fn retransmit_timeout(&self) -> Time {
         MIN_RETRANSMIT_TIMEOUT + 3 * self.delay.get()
-    }
-
-    /// Notes an answer to a probe, and says whether the neighbour's beats go astray: it has been
-    /// answering for longer than they are apart, and none has come.
-    pub fn note_answer(&mut self, now: Time) -> bool {
-        now > *self.answered_at.get_or_insert(now) + self.beat_interval()
     }
 
     /// Returns the body of a datagram that is genuine and new.
@@ -208,24 +265,17 @@ impl Link {
     ) -> Result<&'a [u8], Reason> {
         let packet_bytes = (datagram.len() + self.params.path.header_bytes()) as u16;
         let body = self.outlet.sealer.session.open(header, datagram)?;
-        self.window.admit(header.counter.get(), Reason::Replayed)?;
-        self.quality.note_received(header.counter.get(), packet_bytes);
+        self.window.admit(header.counter(), Reason::Replayed)?;
+        self.quality.note_received(header.counter(), packet_bytes);
         // A neighbour with a new address may be heard and not hear, so that counts as silence.
-        // The first release sends from any of its addresses.
-        if is_same_address(from.remote, self.params.path.remote) || self.params.abilities.is_none()
-        {
-            (self.heard_at, self.answered_at) = (self.heard_at.max(now), None);
+        if is_same_address(from.remote, self.params.path.remote) {
+            self.heard_at = self.heard_at.max(now);
         }
         Ok(body)
     }
 
     /// Returns what a beat says of the tree, unless a later one has overtaken it.
-    pub fn handle_beat(
-        &mut self,
-        beat: &Beat,
-        arrivals: Option<Arrivals>,
-        now: Time,
-    ) -> Option<Lineage> {
+    pub fn handle_beat(&mut self, beat: &Beat, now: Time) -> Option<Lineage> {
         self.sync.acknowledge(beat.applied, now, self.retransmit_timeout());
         if self.last_beat.is_some_and(|(sent_us, _)| sent_us > beat.sent_us) {
             return None;
@@ -237,10 +287,8 @@ impl Link {
             self.delay.add(round_trip / 2);
             self.quality.add_round_trip(round_trip);
         }
-        if let Some(arrivals) = arrivals {
-            self.quality.handle_report(&arrivals, now);
-            self.outlet.mtu.note_arrived(arrivals.longest, now);
-        }
+        self.quality.handle_report(&beat.arrivals, now);
+        self.outlet.mtu.note_arrived(beat.arrivals.longest, now);
         Some(beat.lineage)
     }
 
@@ -255,10 +303,7 @@ impl Link {
     /// Returns the probes of the path's MTU that are due.
     pub fn poll_mtu(&mut self, now: Time) -> Option<Try> {
         let round_trip = self.quality.round_trip().min(self.params.timeout);
-        let doubt_time = match self.params.abilities {
-            Some(_) => 2 * self.beat_interval() + round_trip,
-            None => UNREPORTED_DOUBT,
-        };
+        let doubt_time = 2 * self.beat_interval() + round_trip;
         let answer_time = self.params.timeout / 15 + 2 * round_trip;
         self.is_confirmed.then(|| self.outlet.mtu.poll(doubt_time, answer_time, now))?
     }
@@ -267,8 +312,9 @@ impl Link {
         let held =
             |(sent_us, at): (u64, Time)| sent_us.saturating_add((now - at).as_micros() as u64);
         let (sent_us, echo_us) = (now.as_micros() as u64, self.last_beat.map(held));
-        let beat = Control::Beat(Beat { sent_us, echo_us, applied: self.sync.applied, lineage });
-        self.outlet.sealer.send_control(&wire::encode(&(beat, self.quality.report(now))), out);
+        let (applied, arrivals) = (self.sync.applied, self.quality.report(now));
+        let beat = Beat { sent_us, echo_us, applied, lineage, arrivals };
+        self.outlet.send_control(&Control::Beat(beat), out);
         (self.beat_at, self.sent_lineage) = (now + self.beat_interval(), Some(lineage));
     }
 
@@ -289,12 +335,14 @@ impl Link {
         now: Time,
         lineage: Lineage,
         tables: &Tables,
+        keys: &Keys,
         out: &mut Outbox,
     ) -> Time {
         if !self.is_confirmed {
             return self.expires_at();
         }
         let recovery_at = self.advance_recovery(now, out);
+        let renewal_at = self.advance_renewal(keys, now, out);
         if now >= self.beat_at || self.sent_lineage != Some(lineage) {
             self.send_beat(lineage, now, out);
         }
@@ -305,7 +353,8 @@ impl Link {
             |topic| tables.export(topic, self.side),
             |batch| self.outlet.sealer.send_control(batch, out),
         );
-        self.beat_at.min(sync_at).min(recovery_at).min(self.outlet.mtu.due()).min(self.expires_at())
+        let due = self.beat_at.min(sync_at).min(recovery_at).min(renewal_at);
+        due.min(self.outlet.mtu.due()).min(self.expires_at())
     }
 
     pub fn send_bye(&mut self, now: Time, out: &mut Outbox) {

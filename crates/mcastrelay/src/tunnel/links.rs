@@ -4,7 +4,7 @@ use super::link::Link;
 use super::outlet::Parcel;
 use super::wire::{Lineage, SessionId};
 use crate::tables::{Side, Tables, Topic};
-use crate::{Outbox, PeerId, Time};
+use crate::{Keys, Outbox, PeerId, Time};
 use std::collections::BTreeMap;
 
 #[derive(Default)]
@@ -41,10 +41,6 @@ impl Links {
 
     pub fn parent(&self) -> Option<&Link> {
         self.get(self.parent?)
-    }
-
-    pub fn parent_mut(&mut self) -> Option<&mut Link> {
-        self.get_mut(self.parent?)
     }
 
     /// Returns the links to children, confirmed or not.
@@ -146,11 +142,12 @@ impl Links {
         now: Time,
         lineage_for: impl Fn(&Link) -> Lineage,
         tables: &Tables,
+        keys: &Keys,
         out: &mut Outbox,
     ) -> Time {
         let mut due = Time::MAX;
         for link in self.by_session.values_mut() {
-            due = due.min(link.advance(now, lineage_for(link), tables, out));
+            due = due.min(link.advance(now, lineage_for(link), tables, keys, out));
         }
         due
     }

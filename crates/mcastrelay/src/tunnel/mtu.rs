@@ -233,7 +233,7 @@ mod tests {
         mtu.note_sent(1450, now);
         now += Time::from_secs(1);
         assert_eq!(search(&mut mtu, 1400, 0.0, 1, &mut now), Some(1400));
-        // Meanwhile a neighbour that reports no arrivals has the size tested again and again.
+        // Meanwhile packets whose arrival is not reported have the size tested again and again.
         for _ in 0..7 {
             mtu.note_sent(1000, now);
             now += RAISE_AFTER / 6;

@@ -1,8 +1,8 @@
 //! The sending half of a link: packs records, cuts them to the path's size, and seals them.
 
-use super::auth::Session;
 use super::mtu::PathMtu;
 use super::recovery::{Payload, Resender};
+use super::session::Session;
 use super::wire::{self, Control, Kind, NumberHeader, Run};
 use crate::Time;
 use crate::outbox::{Class, Outbox, Path, Sending};

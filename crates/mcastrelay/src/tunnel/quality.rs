@@ -43,7 +43,7 @@ impl LossMeter {
 pub struct Quality {
     round_trip: Time,
     inbound: LossMeter,
-    /// Known from a neighbour that reports its arrivals.
+    /// Known from the neighbour's first beat on.
     outbound: Option<LossMeter>,
     longest_since_report: u16,
 }

@@ -3,7 +3,7 @@
 use crate::Reason;
 use std::collections::VecDeque;
 
-/// An older handshake can be replayed, but leads nowhere without the other end's new nonce.
+/// An older handshake can be replayed, but leads nowhere without the other end's new keys.
 const HANDSHAKES_REMEMBERED: usize = 1024;
 
 #[derive(Default)]

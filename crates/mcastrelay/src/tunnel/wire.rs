@@ -1,7 +1,4 @@
 //! The wire format. A datagram is a header, a body, and a tag that covers both.
-//!
-//! Every relay ignores what follows a message. [`Abilities`] and [`Arrivals`] go there, and the
-//! kinds and messages of recovery are sent only to a neighbour whose abilities ask for them.
 
 use super::recovery::Payload;
 use crate::tables::Change;
@@ -12,7 +9,7 @@ use std::net::SocketAddr;
 use zerocopy::network_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
-pub const VERSION: u8 = 1;
+pub const VERSION: u8 = 2;
 pub const HEADER_BYTES: usize = size_of::<Header>();
 pub const RECORD_HEADER_BYTES: usize = size_of::<RecordHeader>();
 /// No shorter than the longest offer, so that a spoofed probe gains its sender nothing.
@@ -45,13 +42,27 @@ pub struct Header {
     version: u8,
     pub kind: Kind,
     pub session: SessionId,
-    /// Counts a session's datagrams in one direction. Random in a handshake.
-    pub counter: U64,
+    /// One byte of epoch, and seven of counter.
+    numbers: U64,
 }
 
 impl Header {
-    pub fn new(kind: Kind, session: SessionId, counter: u64) -> Self {
-        Self { version: VERSION, kind, session, counter: counter.into() }
+    const COUNTER_BITS: u32 = 56;
+    const COUNTER_MASK: u64 = (1 << Self::COUNTER_BITS) - 1;
+
+    pub fn new(kind: Kind, session: SessionId, epoch: u8, counter: u64) -> Self {
+        let numbers = (u64::from(epoch) << Self::COUNTER_BITS) | (counter & Self::COUNTER_MASK);
+        Self { version: VERSION, kind, session, numbers: numbers.into() }
+    }
+
+    /// Says which of the session's keys the datagram is sealed with.
+    pub fn epoch(&self) -> u8 {
+        (self.numbers.get() >> Self::COUNTER_BITS) as u8
+    }
+
+    /// Counts a session's datagrams in one direction. Random in a handshake.
+    pub fn counter(&self) -> u64 {
+        self.numbers.get() & Self::COUNTER_MASK
     }
 
     pub fn of(datagram: &[u8]) -> Result<Self, Reason> {
@@ -60,6 +71,12 @@ impl Header {
         }
         Self::try_read_from_prefix(datagram).map(|(header, _)| header).or(Err(Reason::Malformed))
     }
+}
+
+/// Returns the version of a datagram that could be a relay's, as the header's form shows.
+pub fn version_of(datagram: &[u8]) -> Option<u8> {
+    let [version @ 1..16, kind, ..] = *datagram.first_chunk::<HEADER_BYTES>()? else { return None };
+    (kind <= Kind::Numbered as u8).then_some(version)
 }
 
 /// Begins the data of a tunnel that recovers losses.
@@ -135,14 +152,13 @@ pub enum Handshake {
     Attach(Attach),
     Welcome(Welcome),
     Refusal(Refusal),
+    Invitation(Invitation),
 }
 
 #[derive(Serialize, Deserialize, Debug)]
 pub struct Probe {
     pub token: u64,
     pub id: PeerId,
-    pub root: Rank,
-    pub listen_port: u16,
 }
 
 #[derive(Serialize, Deserialize, Debug)]
@@ -152,46 +168,68 @@ pub struct Offer {
     pub root: Rank,
     pub has_room: bool,
     pub is_your_parent: bool,
+    /// A link on its way to the root will soon end, for want of a shared key.
+    pub is_doomed: bool,
     /// Echoed to show that the asker receives at the address that it sends from.
     pub cookie: u64,
     /// Without room: other peers that have some.
     pub hints: Vec<SocketAddr>,
 }
 
+/// Answers an offer from a tree with a worse root, whose peers may not know of the sender's.
+#[derive(Serialize, Deserialize, Debug)]
+pub struct Invitation {
+    pub cookie: u64,
+    pub root: Rank,
+    pub listen_port: u16,
+}
+
 #[derive(Serialize, Deserialize, Debug)]
 pub struct Attach {
     pub nonce: Nonce,
     pub cookie: u64,
-    pub id: PeerId,
-    pub name: Name,
-    /// The least generation that its parent must have.
+    /// The least generation that its parent must have. It may rise while the child asks.
     pub needs: u64,
+    /// Noise's first message, which holds the [`ChildTerms`].
+    pub noise: Vec<u8>,
+}
+
+#[derive(Serialize, Deserialize, Debug)]
+pub struct ChildTerms {
+    pub id: PeerId,
     pub is_fixed: bool,
+    /// The child can reach no peer that has room, and asks to be taken beyond the fan-out.
+    pub insists: bool,
     pub timeout_ms: u32,
     pub delay_us: u32,
-    pub you_are: SocketAddr,
+    pub terms: Terms,
 }
 
 #[derive(Serialize, Deserialize, Debug)]
 pub struct Welcome {
     pub nonce: Nonce,
-    pub parent_nonce: Nonce,
-    pub name: Name,
     pub generation: u64,
     pub root: Rank,
-    pub you_are: SocketAddr,
+    /// Noise's second message, which holds the [`ParentTerms`].
+    pub noise: Vec<u8>,
 }
 
-/// Follows an [`Attach`] and a [`Welcome`]. A link uses what both ends name.
-#[derive(Serialize, Deserialize, Debug, Clone, Copy)]
-pub struct Abilities {
+#[derive(Serialize, Deserialize, Debug)]
+pub struct ParentTerms {
+    pub session: SessionId,
+    pub terms: Terms,
+}
+
+/// What either end says of itself. A link uses the abilities that both ends name.
+#[derive(Serialize, Deserialize, Debug)]
+pub struct Terms {
+    pub name: Name,
     pub recovery_ms: Option<u32>,
     /// The port of the sender's VXLAN. A parent names its own only if the link is to use it.
     pub kernel_port: Option<u16>,
-    /// The sender's address as it knows it, which shows whether a NAT lies between.
-    pub address: SocketAddr,
-    /// The child can reach no peer that has room, and asks to be taken beyond the fan-out.
-    pub insists: bool,
+    /// Both addresses as the sender knows them, which shows whether a NAT lies between.
+    pub i_am: SocketAddr,
+    pub you_are: SocketAddr,
 }
 
 #[derive(Serialize, Deserialize, Debug)]
@@ -220,6 +258,17 @@ pub enum Control {
         known: u64,
         runs: Vec<Run>,
     },
+    Renewal(Renewal),
+}
+
+#[derive(Serialize, Deserialize, Debug)]
+pub enum Renewal {
+    /// The parent wants the keys of this epoch replaced.
+    Wanted { epoch: u64 },
+    /// Noise's first message for a new epoch, once for each shared key that the child has.
+    Request { epoch: u64, messages: Vec<Vec<u8>> },
+    /// Noise's second message, or `None` if the parent has none of those keys.
+    Answer { epoch: u64, message: Option<Vec<u8>> },
 }
 
 /// Consecutive numbers.
@@ -229,7 +278,7 @@ pub struct Run {
     pub count: u64,
 }
 
-/// Follows a [`Beat`]: what has come of the neighbour's datagrams.
+/// What has come of the neighbour's datagrams.
 #[derive(Serialize, Deserialize, Debug, Clone, Copy)]
 pub struct Arrivals {
     pub received: u64,
@@ -246,12 +295,22 @@ pub struct Beat {
     /// How many batches of changes have been applied.
     pub applied: u64,
     pub lineage: Lineage,
+    pub arrivals: Arrivals,
 }
 
 #[derive(Serialize, Deserialize, Debug, Clone, Copy, PartialEq)]
 pub enum Lineage {
-    Down { root: Rank, generation: u64 },
+    Down { root: Rank, generation: u64, way: WayUp },
     Up { needs: u64 },
+}
+
+/// The state of the links between a peer and its root.
+#[derive(Serialize, Deserialize, Debug, Clone, Copy, PartialEq)]
+pub struct WayUp {
+    /// The highest peer that is heard: the root, or one whose fixed parent is silent.
+    pub top: PeerId,
+    /// A link will soon end, for want of a shared key.
+    pub is_doomed: bool,
 }
 
 /// Compares addresses without an IPv6 scope, which is not sent.
@@ -263,12 +322,9 @@ pub fn encode(message: &impl Serialize) -> Vec<u8> {
     postcard::to_stdvec(message).expect("our messages have known lengths")
 }
 
-/// Returns a message, and the addition behind it if it has one. What follows that is ignored.
-pub fn decode<Message: DeserializeOwned, Addition: DeserializeOwned>(
-    body: &[u8],
-) -> Result<(Message, Option<Addition>), Reason> {
-    let (message, rest) = postcard::take_from_bytes(body).or(Err(Reason::Malformed))?;
-    Ok((message, postcard::from_bytes(rest).ok()))
+/// Returns the message that a body begins with. A probe's padding follows it.
+pub fn decode<Message: DeserializeOwned>(body: &[u8]) -> Result<Message, Reason> {
+    postcard::from_bytes(body).or(Err(Reason::Malformed))
 }
 
 #[cfg(test)]
@@ -284,6 +340,7 @@ mod tests {
             root: Rank { standing: Standing::Joiner, started_ms: u64::MAX, id },
             has_room: false,
             is_your_parent: false,
+            is_doomed: false,
             cookie: u64::MAX,
             hints: vec!["[fd00::1]:65535".parse().unwrap(); MAX_HINTS],
         };

@@ -1,22 +1,32 @@
 //! Forged, replayed and mangled datagrams.
 
 use crate::recovery::RECOVERY;
-use crate::world::{World, address, ms};
+use crate::world::{World, address, keys, ms};
 use crate::{join, seeds};
-use mcastrelay::{Key, Placement, Reason, prometheus};
+use mcastrelay::{KeyLife, Keys, Placement, Reason, Time, prometheus};
+use ring::hmac;
+use std::collections::BTreeSet;
+
+/// The first byte of that handshake.
+const ATTACH: u8 = 2;
 
 /// Runs a small overlay, and keeps a tape of every kind of datagram.
-fn recorded(seed: u64, key: Option<Key>) -> (World, Vec<(usize, usize, Vec<u8>)>) {
+fn recorded(seed: u64, keys: Keys) -> (World, Vec<(usize, usize, Vec<u8>)>) {
     let mut world = World::new(seed, 8);
-    (world.tape, world.key) = (Some(Vec::new()), key.unwrap_or(world.key));
+    (world.tape, world.keys) = (Some(Vec::new()), keys);
+    world.key_life = KeyLife { time: ms(3000), ..world.key_life };
     world.recovery = RECOVERY;
-    world.start(0, Placement::Root);
+    // The root asks nobody, but the others find each other first, and so send invitations.
     for host in 1..7 {
-        world.start(host, join(0));
+        world.start(host, Placement::Join(vec![address(0), address(host % 6 + 1)]));
         // Some links recover, some are the kernel's, and the rest are plain.
         (world.recovery, world.kernel_port) =
             if host < 4 { (RECOVERY, None) } else { (None, Some(7703)) };
     }
+    world.run(ms(500));
+    world.tape.iter_mut().for_each(|tape| tape.retain(|(_, to, _)| *to != 0));
+    world.recovery = RECOVERY;
+    world.start(0, Placement::Root);
     world.run(ms(4000));
     // So that something is asked for, and resent.
     world.silent.extend((1..7).map(|host| (0, host)));
@@ -28,6 +38,9 @@ fn recorded(seed: u64, key: Option<Key>) -> (World, Vec<(usize, usize, Vec<u8>)>
     }
     world.run(ms(500));
     let tape = world.tape.replace(Vec::new()).unwrap();
+    // What is still under way would be new to its receiver.
+    world.run(ms(100));
+    world.tape = Some(Vec::new());
     (world, tape)
 }
 
@@ -37,17 +50,20 @@ fn delivered(world: &World) -> u64 {
 
 #[test]
 fn with_a_key_nothing_replayed_or_changed_is_taken() {
-    let (mut world, tape) = recorded(1, None);
+    let (mut world, tape) = recorded(1, keys(&[1]));
     let before = delivered(&world);
     assert!(before >= 7 * 6 && world.peers().any(|peer| peer.out.counters.recovered > 0));
     for (from, to, datagram) in tape {
         let mut changed = datagram.clone();
-        changed[world.random.usize(8..datagram.len())] ^= 1;
+        // One of a handshake's two tags is enough.
+        let covered = datagram.len() - if datagram[1] == 0 { 32 } else { 0 };
+        changed[world.random.usize(8..covered)] ^= 1;
         for (mut datagram, reason) in [(datagram, Reason::Replayed), (changed, Reason::Forged)] {
             world.act(to, |peer, now| {
                 let found = peer.receive(address(from).into(), &mut datagram, false, now);
-                // `Unsolicited` is for links that have ended since.
-                assert!([Some(reason), Some(Reason::Unsolicited)].contains(&found), "{found:?}");
+                // The other two are for links and for keys that have ended since.
+                let reasons = [reason, Reason::Unsolicited, Reason::TooOld];
+                assert!(found.is_some_and(|found| reasons.contains(&found)), "{found:?}");
             });
         }
     }
@@ -56,9 +72,9 @@ fn with_a_key_nothing_replayed_or_changed_is_taken() {
 
 #[test]
 fn a_peer_with_another_key_or_none_gets_no_answer() {
-    for key in [Key::none(), Key::of_file(b"some other secret").unwrap()] {
-        let (mut world, _) = recorded(1, None);
-        world.key = key;
+    for others in [Keys::none(), keys(&[2]), keys(&[2, 3])] {
+        let (mut world, _) = recorded(1, keys(&[1]));
+        world.keys = others;
         world.start(7, join(0));
         world.run(ms(3000));
         assert!(world.tape.as_ref().unwrap().iter().all(|(_, to, _)| *to != 7));
@@ -68,9 +84,9 @@ fn a_peer_with_another_key_or_none_gets_no_answer() {
 
 #[test]
 fn an_address_that_never_asked_gets_no_more_than_was_sent_in_its_name() {
-    let (_, tape) = recorded(1, Some(Key::none()));
+    let (_, tape) = recorded(1, Keys::none());
     // The same peers in a new life, which have not seen the tape's handshakes.
-    let (mut world, _) = recorded(2, Some(Key::none()));
+    let (mut world, _) = recorded(2, Keys::none());
     let mut spoofed = 0;
     for (_, to, mut datagram) in tape.into_iter().filter(|(_, _, datagram)| datagram[1] == 0) {
         spoofed += datagram.len();
@@ -85,7 +101,30 @@ fn an_address_that_never_asked_gets_no_more_than_was_sent_in_its_name() {
     assert!(reflected.iter().map(|(_, _, datagram)| datagram.len()).sum::<usize>() < spoofed);
 }
 
-fn mangle(random: &mut fastrand::Rng, bytes: &mut Vec<u8>, from: usize) {
+#[test]
+fn an_address_without_its_cookie_gets_no_key_exchange_and_no_link() {
+    let mut world = World::new(1, 3);
+    world.tape = Some(Vec::new());
+    world.start(0, Placement::Root);
+    world.start(1, join(0));
+    let attach = loop {
+        world.run(Time::from_micros(100));
+        let mut sent = world.tape.iter().flatten().map(|(_, _, datagram)| datagram);
+        if let Some(attach) = sent.find(|datagram| datagram[16] == ATTACH) {
+            break attach.clone();
+        }
+    };
+    // It is genuine and new, but overtakes the real one from another address.
+    world.act(0, |peer, now| {
+        let outcome = peer.receive(address(2).into(), &mut attach.clone(), false, now);
+        assert_eq!((outcome, peer.out.datagrams.iter().len()), (Some(Reason::Unsolicited), 0));
+    });
+    world.settle();
+    assert!(world.tape.iter().flatten().all(|(_, to, _)| *to != 2));
+    assert_eq!(world.status(0).children.len(), 1);
+}
+
+pub fn mangle(random: &mut fastrand::Rng, bytes: &mut Vec<u8>, from: usize) {
     for _ in 0..random.usize(1..5) {
         let at = random.usize(from..=bytes.len().min(from + (4 << random.clone().u8(..9))));
         match random.u8(..6) {
@@ -104,10 +143,11 @@ fn mangle(random: &mut fastrand::Rng, bytes: &mut Vec<u8>, from: usize) {
 /// Without a key anybody can sign, so mangled datagrams reach every parser and every handler.
 #[test]
 fn fuzzed_datagrams_and_frames_upset_no_peer() {
-    let everybodys = ring::hmac::Key::new(ring::hmac::HMAC_SHA256, b"");
-    let (mut taken, mut refused) = (0, 0);
+    let secret = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, b""), b"mcastrelay signing");
+    let everybodys = hmac::Key::new(hmac::HMAC_SHA256, secret.as_ref());
+    let (mut taken, mut refused, mut handshakes) = (0, 0, BTreeSet::new());
     for seed in seeds(40) {
-        let (mut world, mut tape) = recorded(seed, Some(Key::none()));
+        let (mut world, mut tape) = recorded(seed, Keys::none());
         for serial in 0..4000u64 {
             let (from, to, mut datagram) = world.random.choice(&tape).unwrap().clone();
             let is_handshake = datagram[1] == 0;
@@ -115,7 +155,7 @@ fn fuzzed_datagrams_and_frames_upset_no_peer() {
             datagram.truncate(datagram.len() - if is_handshake { 32 } else { 0 });
             mangle(&mut world.random, &mut datagram, if serial % 20 == 0 { 0 } else { 16 });
             if is_handshake {
-                datagram.extend(ring::hmac::sign(&everybodys, &datagram).as_ref());
+                datagram.extend(hmac::sign(&everybodys, &datagram).as_ref()[..16].repeat(2));
             }
             // A record's header is as long as Ethernet's.
             let mut frame = datagram.get(16..).unwrap_or_default().to_vec();
@@ -125,6 +165,7 @@ fn fuzzed_datagrams_and_frames_upset_no_peer() {
             world.act(to, |peer, now| {
                 match peer.receive(address(from).into(), &mut datagram, false, now) {
                     Some(Reason::Malformed) => refused += 1,
+                    None if is_handshake => _ = handshakes.insert(datagram[16]),
                     outcome => taken += u32::from(outcome.is_none()),
                 }
                 peer.send_frame(&mut frame, false, now);
@@ -139,4 +180,5 @@ fn fuzzed_datagrams_and_frames_upset_no_peer() {
         }
     }
     assert!(taken > 1000 && refused > 1000, "{taken} and {refused}");
+    assert!((0..6).all(|kind| handshakes.contains(&kind)), "{handshakes:?}");
 }

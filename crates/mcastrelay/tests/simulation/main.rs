@@ -1,7 +1,11 @@
 //! The protocol among many peers, in simulated time. SEEDS=N tries more cases than the usual few.
 
 mod attacks;
+mod keys;
+mod lan;
+mod queriers;
 mod recovery;
+mod sites;
 mod wan;
 mod world;
 
@@ -179,6 +183,33 @@ fn parents_that_name_each_other_make_no_cycle() {
         (0..3).for_each(|host| world.start(host, Placement::Parent(vec![address((host + 1) % 3)])));
         world.run(ms(20_000));
         assert!((0..3).any(|host| world.parent_of(host).is_none()));
+    }
+}
+
+#[test]
+fn a_tree_that_holds_no_peer_of_join_has_a_problem_until_one_is_back() {
+    for seed in seeds(5) {
+        let mut world = World::new(seed, 6);
+        // 1 is reached through a forwarded port, and so at another address than its profile's.
+        world.hosts[1].port += 1;
+        let forwarded = (address(1).ip(), world.hosts[1].port).into();
+        world.start(0, Placement::Root);
+        world.start(1, join(0));
+        world.start(2, Placement::Join(vec![forwarded]));
+        (3..6).for_each(|host| world.start(host, Placement::Join(vec![address(0), address(5)])));
+        let troubled = |world: &mut World| {
+            world.run(ms(5000));
+            let mut alive = world.alive();
+            alive.retain(|host| world.status(*host).problem.is_some());
+            alive
+        };
+        assert_eq!(troubled(&mut world), [0; 0]);
+        world.crash(0);
+        assert_eq!(troubled(&mut world), [1]);
+        world.crash(5);
+        assert_eq!(troubled(&mut world), [1, 3, 4]);
+        world.start(0, Placement::Root);
+        assert_eq!(troubled(&mut world), [0; 0]);
     }
 }
 

@@ -1,10 +1,13 @@
 //! Peers on a map, joined by a network that delays, loses, reorders and duplicates.
 //!
 //! Whatever a test does, the world checks that the tree never has a cycle, and that no packet
-//! passes a peer twice.
+//! passes a peer twice. Peers may share a LAN, which `lan` simulates.
 
+use crate::lan::Lan;
 use etherparse::PacketBuilder;
-use mcastrelay::{Config, Event, Key, Peer, Placement, Querying, Recovery, Status, Time};
+use mcastrelay::{
+    Config, Event, Key, KeyLife, Keys, Peer, Placement, Policy, Querying, Recovery, Status, Time,
+};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::net::{IpAddr, SocketAddr};
@@ -19,6 +22,16 @@ const REPORT: [u8; 42] = [
 
 pub fn ms(milliseconds: u64) -> Time {
     Time::from_millis(milliseconds)
+}
+
+/// Returns the keys with these numbers.
+pub fn keys(numbers: &[u64]) -> Keys {
+    let text = |number: &u64| {
+        let mut random = fastrand::Rng::with_seed(*number);
+        Key::text_of(&std::array::from_fn(|_| random.u8(..))) + "\n"
+    };
+    Keys::new(Key::all_in(numbers.iter().map(text).collect::<String>().as_bytes()).unwrap())
+        .unwrap()
 }
 
 pub fn address(host: usize) -> SocketAddr {
@@ -47,19 +60,32 @@ pub struct Host {
     pub port: u16,
     /// If set, only these hosts can reach it: those that it has sent to.
     pub nat: Option<BTreeSet<usize>>,
+    /// The LAN that its TAP leads to now. Without one, the TAP has a member and sender of its own.
+    pub lan: Option<usize>,
     started: Time,
     wakes_at: Time,
 }
 
-/// When, in which order, to whom, and the sender and bytes unless it is a timer.
-type Scheduled = Reverse<(Time, u64, usize, Option<(SocketAddr, Vec<u8>)>)>;
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub enum Input {
+    Timer,
+    Datagram(SocketAddr, Vec<u8>),
+    Frame(Vec<u8>),
+}
+
+/// When, in which order, to whom and what.
+type Scheduled = Reverse<(Time, u64, usize, Input)>;
 
 pub struct World {
     pub now: Time,
     pub random: fastrand::Rng,
     pub hosts: Vec<Host>,
-    pub key: Key,
+    pub lans: Vec<Lan>,
     /// The settings of peers that start from now on.
+    pub keys: Keys,
+    pub key_life: KeyLife,
+    pub policy: Policy,
+    pub query_interval: Time,
     pub recovery: Option<Recovery>,
     pub kernel_port: Option<u16>,
     pub loss: f64,
@@ -97,6 +123,7 @@ impl World {
             arrivals: Vec::new(),
             port: address(number).port(),
             nat: None,
+            lan: None,
             started: Time::ZERO,
             wakes_at: Time::MAX,
         };
@@ -104,7 +131,11 @@ impl World {
             hosts: (0..hosts).map(host).collect(),
             now: Time::ZERO,
             random,
-            key: Key::of_file(b"the simulation's key").unwrap(),
+            lans: Vec::new(),
+            keys: keys(&[1]),
+            key_life: KeyLife { time: Time::from_secs(120), datagrams: 1 << 23 },
+            policy: Policy::default(),
+            query_interval: Time::from_secs(3600),
             recovery: None,
             kernel_port: None,
             loss: 0.0,
@@ -172,16 +203,18 @@ impl World {
         Time::from_secs_f64((one.0 - other.0).hypot(one.1 - other.1) / 1e3 + 1e-4)
     }
 
-    /// Starts a peer, with a member of the group on its TAP.
+    /// Starts a peer, with its LAN or else a member of the group on its TAP.
     pub fn start(&mut self, host: usize, placement: Placement) {
         let config = Config {
             name: Some(host.to_string().parse().unwrap()),
             listen: address(host),
             placement,
-            key: self.key.clone(),
+            keys: self.keys.clone(),
+            key_life: self.key_life,
+            policy: self.policy.clone(),
             fanout: FANOUT,
             timeout: ms(1500),
-            querying: Querying { interval: Time::from_secs(3600), source: None, fast_leave: false },
+            querying: Querying { interval: self.query_interval, source: None, fast_leave: false },
             mtu: 1500,
             probes_mtu: true,
             packs: true,
@@ -192,7 +225,10 @@ impl World {
         self.crash(host);
         self.hosts[host].peer = Some(Peer::new(config, &seed, self.now.as_millis() as u64));
         (self.hosts[host].started, self.hosts[host].wakes_at) = (self.now, Time::MAX);
-        self.act(host, |peer, now| peer.send_frame(&mut { REPORT }, false, now));
+        match self.hosts[host].lan {
+            Some(lan) => self.plug(host, Some(lan)),
+            None => self.act(host, |peer, now| peer.send_frame(&mut { REPORT }, false, now)),
+        }
     }
 
     pub fn crash(&mut self, host: usize) {
@@ -206,17 +242,23 @@ impl World {
         self.crash(host);
     }
 
-    /// Sends to the group, and returns the packet's number.
-    pub fn send(&mut self, host: usize, payload_bytes: usize) -> u32 {
+    /// Returns the number and the frame of a new packet.
+    pub fn packet(&mut self, group: [u8; 4], payload_bytes: usize) -> (u32, Vec<u8>) {
         self.packets += 1;
         let (mut frame, payload) =
             (Vec::new(), self.packets.to_be_bytes().repeat(payload_bytes / 4));
         let packet =
-            PacketBuilder::ethernet2([2; 6], [1; 6]).ipv4([10, 9, 9, 9], GROUP, 1).udp(1, 1);
+            PacketBuilder::ethernet2([2; 6], [1; 6]).ipv4([10, 9, 9, 9], group, 1).udp(1, 1);
         packet.write(&mut frame, &payload).unwrap();
-        self.hosts[host].packets.insert(self.packets);
+        (self.packets, frame)
+    }
+
+    /// Sends to the group, and returns the packet's number.
+    pub fn send(&mut self, host: usize, payload_bytes: usize) -> u32 {
+        let (packet, mut frame) = self.packet(GROUP, payload_bytes);
+        self.hosts[host].packets.insert(packet);
         self.act(host, |peer, now| peer.send_frame(&mut frame, false, now));
-        self.packets
+        packet
     }
 
     pub fn have_all(&self, packet: u32) -> bool {
@@ -244,12 +286,18 @@ impl World {
             .iter()
             .map(|(sending, bytes)| (sending.path.remote, bytes.to_vec()))
             .collect();
+        let on_lan = |(_, frame): (_, &[u8])| Some((host.lan?, frame.to_vec()));
+        let frames: Vec<_> = peer.out.frames.iter().filter_map(on_lan).collect();
         peer.out.frames.clear();
+        peer.out.notes.clear();
         peer.out.datagrams.clear();
         let due = peer.due().saturating_add(host.started).max(self.now + Time::from_micros(1));
         if due < host.wakes_at || host.wakes_at <= self.now {
             host.wakes_at = due;
-            self.schedule(due, number, None);
+            self.schedule(due, number, Input::Timer);
+        }
+        for (lan, frame) in frames {
+            self.broadcast(lan, Some(number), frame);
         }
         for (to, datagram) in datagrams {
             self.transmit(number, to, datagram);
@@ -259,9 +307,9 @@ impl World {
         }
     }
 
-    fn schedule(&mut self, at: Time, host: usize, datagram: Option<(SocketAddr, Vec<u8>)>) {
+    pub fn schedule(&mut self, at: Time, host: usize, input: Input) {
         self.serial += 1;
-        self.queue.push(Reverse((at, self.serial, host, datagram)));
+        self.queue.push(Reverse((at, self.serial, host, input)));
     }
 
     fn copies(&mut self, direction: (usize, usize)) -> usize {
@@ -293,7 +341,7 @@ impl World {
         let source = SocketAddr::new(address(from).ip(), self.hosts[from].port);
         for _ in 0..self.copies((from, to)) {
             let at = self.now + self.delay(from, to) + self.jitter.mul_f64(self.random.f64());
-            self.schedule(at, to, Some((source, datagram.clone())));
+            self.schedule(at, to, Input::Datagram(source, datagram.clone()));
         }
     }
 
@@ -318,14 +366,17 @@ impl World {
     pub fn run(&mut self, duration: Time) {
         let end = self.now + duration;
         while self.queue.peek().is_some_and(|next| next.0.0 <= end) {
-            let Reverse((at, _, host, datagram)) = self.queue.pop().unwrap();
+            let Reverse((at, _, host, input)) = self.queue.pop().unwrap();
             self.now = at;
-            match datagram {
-                Some((from, mut datagram)) => self.act(host, |peer, now| {
+            match input {
+                Input::Datagram(from, mut datagram) => self.act(host, |peer, now| {
                     peer.receive(from.into(), &mut datagram, false, now);
                 }),
-                None if at == self.hosts[host].wakes_at => self.act(host, |_, _| {}),
-                None => {}
+                Input::Frame(mut frame) => {
+                    self.act(host, |peer, now| peer.send_frame(&mut frame, false, now))
+                }
+                Input::Timer if at == self.hosts[host].wakes_at => self.act(host, |_, _| {}),
+                Input::Timer => {}
             }
         }
         self.now = end;

@@ -1,5 +1,6 @@
 //! The private network namespace, and the devices in it. All of them go when the relay does.
 
+use crate::daemon::host::link;
 use crate::daemon::log::log;
 use anyhow::Context;
 use mcastrelay::KernelTunnel;
@@ -39,13 +40,6 @@ const INHERIT_TOS: u8 = 1;
 pub struct Device {
     pub name: String,
     pub index: u32,
-}
-
-fn link(index: u32, attributes: impl IntoIterator<Item = LinkAttribute>) -> LinkMessage {
-    let mut link = LinkMessage::default();
-    link.header.index = index;
-    link.attributes.extend(attributes);
-    link
 }
 
 fn look_up(netlink: &Netlink, name: &str) -> netlink::Result<Device> {

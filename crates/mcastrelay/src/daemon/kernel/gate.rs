@@ -1,8 +1,9 @@
 //! The two tables in the host's own namespace: one copies what is sent on the TAP, and the other
 //! keeps strangers out of the tunnels.
 
-use super::nft::{Field, Hook, Rule, Set, Table, octets};
+use super::nft::{Field, Hook, Rule, Set, Table};
 use anyhow::Context;
+use mcastrelay::packets::octets;
 use mcastrelay::{KernelTunnel, MAX_CHILDREN};
 use mcastsys::netlink::{self, Netlink};
 use nix::libc;

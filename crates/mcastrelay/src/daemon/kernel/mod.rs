@@ -11,7 +11,9 @@
 mod detour;
 mod devices;
 mod drain;
+mod family;
 mod gate;
+mod meter;
 mod nft;
 mod switch;
 
@@ -24,16 +26,19 @@ use devices::{Device, Namespace};
 use drain::Drain;
 use gate::Gate;
 use mcastrelay::packets::ETHERNET_BYTES;
-use mcastrelay::{GroupTraffic, KernelPort, KernelTunnel, KernelView, Peer, Reason, Status};
+use mcastrelay::{
+    GroupTraffic, KernelPort, KernelTunnel, KernelView, Peer, Policy, Reason, Status, Time,
+};
 use mcastsys::netlink::{self, Netlink};
 use mcastsys::sockets;
+use meter::Meter;
 use nix::errno::Errno;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::{Duration, Instant};
-use switch::{Counts, Member, Outlet, Switch};
+use switch::{Counts, Member, Outlet, Ports, Switch};
 
 const NEEDS_NFTABLES: &str = "cannot set up nftables (that takes Linux 5.16, with CONFIG_NF_TABLES_NETDEV, \
     NETFILTER_EGRESS, NFT_DUP_NETDEV and NFT_FWD_NETDEV)";
@@ -82,6 +87,7 @@ pub struct Kernel {
     gate: Gate,
     drain: Drain,
     detour: Option<Detour>,
+    meter: Option<Meter>,
     device: Outlet,
     daemon: Device,
     port: u16,
@@ -97,7 +103,12 @@ pub struct Kernel {
 
 impl Kernel {
     /// Takes over the TAP. Returns the daemon's port too, which stands in for the TAP.
-    pub fn open(options: &Options, tap: File, poller: &Poller) -> anyhow::Result<(Self, File)> {
+    pub fn open(
+        options: &Options,
+        policy: &Policy,
+        tap: File,
+        poller: &Poller,
+    ) -> anyhow::Result<(Self, File)> {
         let (port, is_ipv4) = (options.kernel_port(), options.listen.is_ipv4());
         let any: IpAddr =
             if is_ipv4 { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
@@ -114,7 +125,10 @@ impl Kernel {
             .context("cannot make a bridge (that takes CONFIG_BRIDGE)")?;
         let (daemon, file) = namespace.add_tap("daemon")?;
         let netlink = namespace.open(Netlink::netfilter).context(NEEDS_NFTABLES)?;
-        let switch = Switch::new(netlink, &device, &delivery, &daemon).map_err(|error| {
+        let meter = policy.has_limits().then(|| Meter::new(&namespace, poller)).transpose()?;
+        let ports =
+            Ports { device: &device, delivery: &delivery, daemon: &daemon, meter: meter.as_ref() };
+        let switch = Switch::new(netlink, ports, policy).map_err(|error| {
             let reason = if error.errno == Errno::EPERM { NEEDS_REAL_ROOT } else { NEEDS_NFTABLES };
             anyhow::Error::new(error).context(reason)
         })?;
@@ -137,6 +151,7 @@ impl Kernel {
             gate,
             drain,
             detour,
+            meter,
             device: Outlet::Device { inbound: device.index, outbound: delivery.index },
             daemon,
             port,
@@ -151,11 +166,12 @@ impl Kernel {
     }
 
     /// Sees to the descriptors that it has the poller watch.
-    pub fn serve(&mut self, tap: &str) -> anyhow::Result<()> {
+    pub fn serve(&mut self, tap: &str, peer: &mut Peer, now: Time) -> anyhow::Result<()> {
         if self.drain.has_ended() {
             bail!("{tap} has been removed");
         }
         self.detour.iter_mut().for_each(Detour::serve);
+        self.meter.iter_mut().for_each(|meter| meter.serve(peer, now));
         Ok(())
     }
 
@@ -206,6 +222,7 @@ impl Kernel {
 
     /// Closes tunnels before it opens any, so that no packet can pass an old parent's and a new one's.
     fn apply(&mut self, view: KernelView) -> anyhow::Result<()> {
+        self.switch.stand_by(view.stands_by);
         let wanted = BTreeSet::from_iter(view.tunnels.iter().copied());
         self.refused.retain(|ends, _| wanted.contains(ends));
         let (kept, gone): (BTreeMap<_, _>, BTreeMap<_, _>) = std::mem::take(&mut self.tunnels)
@@ -273,12 +290,14 @@ impl Kernel {
             send_failed: self.earlier_failures + detour.map_or(0, |detour| detour.failures),
         };
         let tunnels = BTreeSet::from_iter(self.tunnels.values().map(|tunnel| tunnel.device.index));
+        let mut read_by_daemon = vec![self.daemon.index];
+        read_by_daemon.extend(detour.map(|detour| detour.device.index));
+        read_by_daemon
+            .extend(self.meter.iter().flat_map(|it| [it.outbound.index, it.inbound.index]));
         self.namespace.read_failures(None, |index, count| {
             if tunnels.contains(&index) {
                 totals.send_failed += count;
-            } else if index == self.daemon.index
-                || detour.is_some_and(|it| it.device.index == index)
-            {
+            } else if read_by_daemon.contains(&index) {
                 totals.overflow += count;
             }
         })?;
@@ -302,13 +321,12 @@ impl Kernel {
         counters.data_sent.datagrams += copies.packets;
         counters.data_sent.bytes +=
             copies.bytes + copies.packets * (VXLAN_BYTES + ETHERNET_BYTES) as u64;
-        for (reason, count) in [
-            (Reason::NoMembers, switch.no_members),
-            (Reason::NotMulticast, switch.not_multicast),
+        let drops = [
             (Reason::Unsolicited, *strangers),
             (Reason::TapOverflow, *overflow),
             (Reason::SendFailed, *send_failed),
-        ] {
+        ];
+        for (reason, count) in drops.into_iter().chain(switch.drops.clone()) {
             *status.drops.entry(reason).or_default() += count;
         }
         status.groups.extend(switch.groups.iter().map(|(&group, count)| GroupTraffic {

@@ -3,6 +3,8 @@
 //! The crates for it need libnftnl or clang, or lack named counters, `dup` and `fwd`. The numbers
 //! are those of linux/netfilter/nf_tables.h.
 
+use ipnet::IpNet;
+use mcastrelay::packets::octets;
 use mcastsys::netlink::{self, Attribute, Message, Netlink, bytes, find, nested, text};
 use netlink_packet_core::{NLM_F_APPEND, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NlasIterator};
 use nix::libc;
@@ -26,13 +28,6 @@ fn number(kind: u16, value: u32) -> Attribute {
 
 fn data(kind: u16, value: &[u8]) -> Attribute {
     nested(kind, &[bytes(1, value)])
-}
-
-pub fn octets(address: IpAddr) -> Vec<u8> {
-    match address {
-        IpAddr::V4(address) => address.octets().into(),
-        IpAddr::V6(address) => address.octets().into(),
-    }
 }
 
 /// Some bytes of a packet.
@@ -73,6 +68,10 @@ fn verdict(code: i32, chain: Option<&str>) -> Attribute {
 /// Steps that work on one value. A test that fails, or a field that is missing, ends the rule.
 #[derive(Default, Clone)]
 pub struct Rule(Vec<Attribute>);
+
+pub fn rule() -> Rule {
+    Rule::default()
+}
 
 impl Rule {
     fn step(mut self, name: &str, attributes: &[Attribute]) -> Self {
@@ -140,6 +139,15 @@ impl Rule {
     pub fn within(self, range: RangeInclusive<u8>) -> Self {
         self.compare(libc::NFT_CMP_GTE, &[*range.start()])
             .compare(libc::NFT_CMP_LTE, &[*range.end()])
+    }
+
+    /// Passes if the packet's destination is in that range.
+    pub fn goes_to(self, prefix: IpNet) -> Self {
+        let mask = octets(prefix.netmask());
+        let masked = self
+            .load(Field::destination(prefix.addr().is_ipv4()))
+            .bits(&mask, &vec![0; mask.len()]);
+        masked.equals(&octets(prefix.addr()))
     }
 
     pub fn longer_than(self, length: u32) -> Self {

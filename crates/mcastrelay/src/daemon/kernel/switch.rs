@@ -4,19 +4,25 @@
 //! its group's chain, which has a rule for each port with members.
 
 use super::devices::Device;
-use super::nft::{Count, Field, Hook, Rule, Set, Table, octets};
-use mcastrelay::Filter;
+use super::family::{Family, IPV4, IPV6};
+use super::meter::Meter;
+use super::nft::{Count, Field, Hook, Rule, Set, Table, rule};
+use mcastrelay::packets::{RELAY_MAC_PREFIX, octets};
+use mcastrelay::{Filter, Policy, Reason};
 use mcastsys::netlink::{self, Netlink};
 use nix::libc;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::ops::RangeInclusive;
 
 const ORIGINATED: &str = "originated";
 const DELIVERED: &str = "delivered";
 const FORWARDED: &str = "forwarded";
-const NO_MEMBERS: &str = "no_members";
-const NOT_MULTICAST: &str = "not_multicast";
+/// Each has a counter, by its own name.
+const DROPS: [Reason; 5] =
+    [Reason::NoMembers, Reason::NotMulticast, Reason::Relayed, Reason::Standby, Reason::Denied];
+const FROM_DEVICE: &str = "from_device";
+/// Takes what has come from the device, and may cross.
+const CROSSING: &str = "crossing";
 /// A group's chain and its counter are named by this, and the group.
 const GROUP: &str = "group_";
 
@@ -26,74 +32,6 @@ const MAX_MAPPED_GROUPS: u32 = 16_384;
 const MAX_IDLE_GROUPS: u32 = 8192;
 /// Changes are committed when they are this long, to fit a socket's usual buffer.
 const BATCH_BYTES: usize = 64 << 10;
-/// The ICMPv6 types of MLD, and those that the daemon keeps on their link whatever their group.
-const LOCAL_ICMPV6: [RangeInclusive<u8>; 5] =
-    [130..=137, 141..=143, 148..=149, 151..=153, 155..=155];
-const ETHER_TYPE: Field = Field::ethernet(12, 2);
-
-struct Family {
-    is_ipv4: bool,
-    name: &'static str,
-    ether_type: [u8; 2],
-}
-
-const IPV4: Family = Family { is_ipv4: true, name: "ipv4", ether_type: [0x08, 0x00] };
-const IPV6: Family = Family { is_ipv4: false, name: "ipv6", ether_type: [0x86, 0xdd] };
-
-impl Family {
-    fn of(group: IpAddr) -> Self {
-        if group.is_ipv4() { IPV4 } else { IPV6 }
-    }
-
-    /// Goes by the type that the frame bears, which a VLAN tag changes.
-    fn test(&self) -> Rule {
-        rule().load(ETHER_TYPE).equals(&self.ether_type)
-    }
-
-    fn map(&self) -> String {
-        format!("groups_{}", self.name)
-    }
-
-    fn tally(&self) -> String {
-        format!("unwanted_{}", self.name)
-    }
-
-    /// Returns tests for unicast, for groups of link scope, and for IGMP or MLD.
-    fn exceptions(&self) -> Vec<Rule> {
-        let protocol = |number: i32| rule().meta(libc::NFT_META_L4PROTO).equals(&[number as u8]);
-        if self.is_ipv4 {
-            return vec![
-                rule().load(Field::ip(16, 1)).bits(&[0xf0], &[0]).differs_from(&[0xe0]),
-                rule().load(Field::ip(16, 3)).equals(&[224, 0, 0]),
-                protocol(libc::IPPROTO_IGMP),
-            ];
-        }
-        let mut tests = vec![
-            rule().load(Field::ip(24, 1)).differs_from(&[0xff]),
-            rule().load(Field::ip(25, 1)).bits(&[0x0f], &[0]).within(0..=2),
-        ];
-        let icmp_type = protocol(libc::IPPROTO_ICMPV6).load(Field::transport(0, 1));
-        tests.extend(LOCAL_ICMPV6.map(|types| icmp_type.clone().within(types)));
-        tests
-    }
-
-    /// Gives a frame its group's MAC as the destination, and a new source, as a router would.
-    fn readdress(&self, source: [u8; 6]) -> Rule {
-        let (start, ending) = match self.is_ipv4 {
-            true => {
-                ([1, 0], rule().load(Field::ip(16, 4)).bits(&[0, 0x7f, 255, 255], &[0x5e, 0, 0, 0]))
-            }
-            false => ([0x33, 0x33], rule().load(Field::ip(36, 4))),
-        };
-        let group =
-            ending.store(Field::ethernet(2, 4)).constant(&start).store(Field::ethernet(0, 2));
-        group.constant(&source).store(Field::ethernet(6, 6))
-    }
-}
-
-fn rule() -> Rule {
-    Rule::default()
-}
 
 /// A port, by the index of its device.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -133,19 +71,51 @@ fn source_tests(filter: &Filter, is_ipv4: bool) -> Vec<Rule> {
     }
 }
 
+/// Returns the rules that lead a packet to its group's chain, or count it as unwanted.
+fn copying_rules(family: &Family) -> Vec<Rule> {
+    let group = family.group();
+    vec![
+        group.clone().go_by(&family.map()),
+        group.count_in(&family.tally()),
+        drop_as(Reason::NoMembers),
+    ]
+}
+
 /// Bytes are those of IP packets.
 #[derive(Default)]
 pub struct Counts {
     pub originated: u64,
     pub delivered: u64,
     pub forwarded: Count,
-    pub no_members: u64,
-    pub not_multicast: u64,
+    pub drops: BTreeMap<Reason, u64>,
     pub groups: BTreeMap<IpAddr, Count>,
+}
+
+fn is_not_from(port: u32) -> Rule {
+    rule().meta(libc::NFT_META_IIF).differs_from(&port.to_ne_bytes())
+}
+
+fn drop_as(reason: Reason) -> Rule {
+    rule().count(&reason.to_string()).discard()
+}
+
+/// The ports that are always there.
+pub struct Ports<'a> {
+    /// Frames come from the TAP by this one, and go to it by `delivery`.
+    pub device: &'a Device,
+    pub delivery: &'a Device,
+    pub daemon: &'a Device,
+    pub meter: Option<&'a Meter>,
 }
 
 pub struct Switch {
     table: Table,
+    policy: Policy,
+    device: u32,
+    daemon: u32,
+    /// The meter's port for what leaves the site, and the one for what enters it.
+    meter: Option<(u32, u32)>,
+    stands_by: bool,
     /// Sorted, and flat: a map for each group would take several times the memory.
     members: Vec<Member>,
     /// What was counted by chains that have been deleted.
@@ -153,59 +123,103 @@ pub struct Switch {
 }
 
 impl Switch {
-    /// Frames come from the TAP by `device`, and go to it by `delivery`.
-    pub fn new(
-        netlink: Netlink,
-        device: &Device,
-        delivery: &Device,
-        daemon: &Device,
-    ) -> netlink::Result<Self> {
-        let table = Table::new(netlink, libc::NFPROTO_NETDEV, "switch");
-        let mut switch = Self { table, members: Vec::new(), earlier: BTreeMap::new() };
+    /// It stands by, and takes no group's packets from the device, until it is told otherwise.
+    pub fn new(netlink: Netlink, ports: Ports, policy: &Policy) -> netlink::Result<Self> {
+        let Ports { device, delivery, daemon, meter } = ports;
+        let mut switch = Self {
+            table: Table::new(netlink, libc::NFPROTO_NETDEV, "switch"),
+            policy: policy.clone(),
+            device: device.index,
+            daemon: daemon.index,
+            meter: meter.map(|meter| (meter.outbound.index, meter.inbound.index)),
+            stands_by: true,
+            members: Vec::new(),
+            earlier: BTreeMap::new(),
+        };
         let table = &mut switch.table;
-        for counter in [ORIGINATED, DELIVERED, FORWARDED, NO_MEMBERS, NOT_MULTICAST] {
-            table.add_counter(counter);
-        }
+        [ORIGINATED, DELIVERED, FORWARDED].iter().for_each(|name| table.add_counter(name));
+        DROPS.iter().for_each(|reason| table.add_counter(&reason.to_string()));
+        let mut mac = [0; 6];
+        mac[..4].copy_from_slice(&RELAY_MAC_PREFIX);
+        fastrand::fill(&mut mac[4..]);
         for family in [IPV4, IPV6] {
             let (key_type, key_bytes) = if family.is_ipv4 { (7, 4) } else { (8, 16) };
             table.add_set(&family.map(), key_type, key_bytes, MAX_MAPPED_GROUPS, Set::Map);
             table.add_set(&family.tally(), key_type, key_bytes, MAX_IDLE_GROUPS / 2, Set::Tally);
+            let chain = &family.chain(CROSSING);
+            table.add_chain(chain, None);
+            table.add_rule(chain, family.readdress(mac).count(ORIGINATED));
+            copying_rules(&family).into_iter().for_each(|rule| table.add_rule(chain, rule));
         }
-        let mut mac = [0x06; 6];
-        fastrand::fill(&mut mac[1..]);
-        let originate = |family: &Family| family.readdress(mac).count(ORIGINATED);
-        switch.add_entry("from_device", rule().send_to(daemon.index), originate);
-        switch.add_entry("from_daemon", rule().send_to(delivery.index), |_| rule());
-        switch.add_entry("from_tunnel", rule().count(NOT_MULTICAST).discard(), |_| rule());
-        switch.add_port(device, [rule().go_to("from_device")]);
+        let (to_daemon, to_device) = (rule().send_to(daemon.index), rule().send_to(delivery.index));
+        switch.add_entry(FROM_DEVICE, to_daemon, Self::screening_rules);
+        switch.add_entry("from_daemon", to_device.clone(), |_, family| copying_rules(family));
+        switch.add_entry("from_tunnel", drop_as(Reason::NotMulticast), |_, family| {
+            copying_rules(family)
+        });
+        switch.add_port(device, [rule().go_to(FROM_DEVICE)]);
         switch.add_port(daemon, [rule().go_to("from_daemon")]);
+        if let Some(Meter { outbound, inbound, .. }) = meter {
+            let shortcuts = [IPV4, IPV6].map(|family| family.shortcut());
+            switch.add_port(outbound, shortcuts.into_iter().chain([drop_as(Reason::NoMembers)]));
+            switch.add_port(inbound, [rule().count(DELIVERED).then(&to_device)]);
+        }
         switch.table.commit()?;
         Ok(switch)
     }
 
-    /// `aside` takes what is not to be copied, and `prepare` is done to all else.
-    fn add_entry(&mut self, name: &str, aside: Rule, prepare: impl Fn(&Family) -> Rule) {
-        let table = &mut self.table;
-        table.add_chain(name, None);
-        for family in [IPV4, IPV6] {
-            let chain = &format!("{name}_{}", family.name);
-            table.add_chain(chain, None);
-            table.add_rule(name, family.test().go_to(chain));
-            for test in family.exceptions() {
-                table.add_rule(chain, test.then(&aside));
-            }
-            // Only a whole packet with a sound header has a protocol.
-            let is_sound = rule().meta(libc::NFT_META_L4PROTO);
-            let group = rule().load(Field::destination(family.is_ipv4));
-            let rules = [
-                prepare(&family).then(&group).go_by(&family.map()),
-                group.count_in(&family.tally()),
-                rule().count(NO_MEMBERS).discard(),
-            ];
-            rules.iter().for_each(|rest| table.add_rule(chain, is_sound.clone().then(rest)));
-            table.add_rule(chain, aside.clone());
+    /// Returns the rules that decide whether a packet from the device may cross.
+    fn screening_rules(&self, family: &Family) -> Vec<Rule> {
+        let is_relayed = rule().load(Field::ethernet(6, 4)).equals(&RELAY_MAC_PREFIX);
+        let mut rules = vec![is_relayed.then(&drop_as(Reason::Relayed))];
+        if self.stands_by {
+            rules.push(drop_as(Reason::Standby));
         }
-        table.add_rule(name, aside);
+        let of_family =
+            self.policy.rules().iter().filter(|it| it.0.addr().is_ipv4() == family.is_ipv4);
+        let tests = of_family.map(|(prefix, allows)| (rule().goes_to(*prefix), *allows));
+        for (test, allows) in tests.chain([(rule(), !self.policy.denies_the_rest())]) {
+            if allows {
+                rules.push(test.go_to(&family.chain(CROSSING)));
+            } else {
+                rules.push(test.clone().then(&family.group()).count_in(&family.tally()));
+                rules.push(test.then(&drop_as(Reason::Denied)));
+            }
+        }
+        rules
+    }
+
+    /// Fills a port's chain for one family. `aside` takes what is not the kernel's to copy.
+    fn write_entry(&mut self, chain: &str, family: &Family, aside: &Rule, rules: Vec<Rule>) {
+        for test in family.exceptions() {
+            self.table.add_rule(chain, test.then(aside));
+        }
+        // Only a whole packet with a sound header has a protocol.
+        let is_sound = rule().meta(libc::NFT_META_L4PROTO);
+        rules.iter().for_each(|rest| self.table.add_rule(chain, is_sound.clone().then(rest)));
+        self.table.add_rule(chain, aside.clone());
+    }
+
+    fn add_entry(&mut self, name: &str, aside: Rule, rules: impl Fn(&Self, &Family) -> Vec<Rule>) {
+        self.table.add_chain(name, None);
+        for family in [IPV4, IPV6] {
+            let chain = &family.chain(name);
+            self.table.add_chain(chain, None);
+            self.table.add_rule(name, family.test().go_to(chain));
+            self.write_entry(chain, &family, &aside, rules(self, &family));
+        }
+        self.table.add_rule(name, aside);
+    }
+
+    /// Stops or begins to take packets from the device, at the next commit.
+    pub fn stand_by(&mut self, stands_by: bool) {
+        if std::mem::replace(&mut self.stands_by, stands_by) != stands_by {
+            for family in [IPV4, IPV6] {
+                let (chain, aside) = (&family.chain(FROM_DEVICE), rule().send_to(self.daemon));
+                self.table.empty_chain(chain);
+                self.write_entry(chain, &family, &aside, self.screening_rules(&family));
+            }
+        }
     }
 
     fn add_port(&mut self, port: &Device, rules: impl IntoIterator<Item = Rule>) {
@@ -216,9 +230,7 @@ impl Switch {
 
     /// A packet with members goes straight to its group: the first peer has seen to the exceptions.
     pub fn add_tunnel(&mut self, tunnel: &Device) {
-        let shortcuts = [IPV4, IPV6].map(|family| {
-            family.test().load(Field::destination(family.is_ipv4)).go_by(&family.map())
-        });
+        let shortcuts = [IPV4, IPV6].map(|family| family.shortcut());
         self.add_port(tunnel, shortcuts.into_iter().chain([rule().go_to("from_tunnel")]));
     }
 
@@ -253,13 +265,24 @@ impl Switch {
             self.table.add_chain(name, None);
             self.table.add_element(&Family::of(group).map(), &octets(group), Some(name));
         }
-        self.table.add_rule(name, rule().count(name));
+        let meter = self.meter.filter(|_| self.policy.is_limited(group));
+        // What comes back from the meter has been counted, and must not return to the device.
+        let is_unmetered = meter.map_or(rule(), |(outbound, _)| is_not_from(outbound));
+        self.table.add_rule(name, is_unmetered.clone().count(name));
+        let has_far_members = members.iter().any(|it| !matches!(it.outlet, Outlet::Device { .. }));
+        if let Some((outbound, _)) = meter.filter(|_| has_far_members) {
+            let is_from_device = rule().meta(libc::NFT_META_IIF).equals(&self.device.to_ne_bytes());
+            self.table.add_rule(name, is_from_device.send_to(outbound));
+        }
         for (place, Member { outlet, filter, .. }) in members.iter().enumerate() {
-            let (inbound, index, counted) = match *outlet {
-                Outlet::Tunnel(index) => (index, index, rule().count(FORWARDED)),
-                Outlet::Daemon(index) => (index, index, rule()),
-                Outlet::Device { inbound, outbound } => {
-                    (inbound, outbound, rule().count(DELIVERED))
+            let (is_other, index, counted) = match (*outlet, meter) {
+                (Outlet::Tunnel(index), _) => (is_not_from(index), index, rule().count(FORWARDED)),
+                (Outlet::Daemon(index), _) => (is_not_from(index), index, rule()),
+                (Outlet::Device { inbound, outbound }, None) => {
+                    (is_not_from(inbound), outbound, rule().count(DELIVERED))
+                }
+                (Outlet::Device { inbound, .. }, Some((_, metered))) => {
+                    (is_not_from(inbound).then(&is_unmetered), metered, rule())
                 }
             };
             // The mark says that some port has had a copy. No copy may bear it, as routes go by it.
@@ -268,13 +291,12 @@ impl Switch {
                 true => unmarked.send_to(index),
                 false => unmarked.copy_to(index).set_mark(1),
             };
-            let is_other = rule().meta(libc::NFT_META_IIF).differs_from(&inbound.to_ne_bytes());
             for test in source_tests(filter, group.is_ipv4()) {
                 self.table.add_rule(name, is_other.clone().then(&test).then(&sent));
             }
         }
-        self.table
-            .add_rule(name, rule().meta(libc::NFT_META_MARK).equals(&[0; 4]).count(NO_MEMBERS));
+        let is_unwanted = rule().meta(libc::NFT_META_MARK).equals(&[0; 4]);
+        self.table.add_rule(name, is_unwanted.count(&Reason::NoMembers.to_string()));
         self.table.add_rule(name, rule().discard());
     }
 
@@ -329,14 +351,16 @@ impl Switch {
             ORIGINATED => counts.originated = count.packets,
             DELIVERED => counts.delivered = count.packets,
             FORWARDED => counts.forwarded = count,
-            NO_MEMBERS => counts.no_members = count.packets,
-            NOT_MULTICAST => counts.not_multicast = count.packets,
-            _ => {
-                let group = name.strip_prefix(GROUP).and_then(|group| group.parse().ok());
-                if let Some(group) = group.filter(|_| count.packets > 0) {
-                    *counts.groups.entry(group).or_default() += count;
+            _ => match name.strip_prefix(GROUP).map(str::parse) {
+                Some(Ok(group)) if count.packets > 0 => {
+                    *counts.groups.entry(group).or_default() += count
                 }
-            }
+                Some(_) => {}
+                None => {
+                    let reason = DROPS.into_iter().find(|reason| reason.to_string() == name);
+                    counts.drops.extend(reason.map(|reason| (reason, count.packets)));
+                }
+            },
         })?;
         for family in [IPV4, IPV6] {
             for (group, count) in self.table.read_tally(&family.tally())? {

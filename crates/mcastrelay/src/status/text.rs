@@ -1,107 +1,12 @@
-//! What a peer tells programs about itself.
+//! The status and the events as people read them.
 
+use super::{
+    Datapath, Event, GroupTraffic, LanStatus, LimitStatus, Membership, Neighbour, QuerierStatus,
+    Status, TreeNode,
+};
 use crate::outbox::Counters;
-use crate::{Name, Reason};
-use serde::{Deserialize, Serialize};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt;
-use std::net::{IpAddr, SocketAddr};
-
-#[derive(Serialize, Deserialize, Debug, Clone, PartialEq)]
-#[serde(tag = "event", rename_all = "snake_case")]
-pub enum Event {
-    NeighbourhoodChanged {
-        parent: Option<Name>,
-        children: Vec<Name>,
-    },
-    /// The neighbourhood has not changed for a timeout, and no change is in sight.
-    Stable,
-}
-
-/// Who copies packets into a tunnel.
-#[derive(Serialize, Deserialize, clap::ValueEnum, Debug, Default, Clone, Copy, PartialEq)]
-#[serde(rename_all = "snake_case")]
-pub enum Datapath {
-    #[default]
-    User,
-    Kernel,
-}
-
-/// What one direction of a tunnel has done to the daemon's datagrams, before any were resent.
-#[derive(Serialize, Deserialize, Debug, Clone, Copy)]
-pub struct Loss {
-    pub received: u64,
-    pub lost: u64,
-    /// The share that was lost in the last 5 to 10 s.
-    pub recent: Option<f64>,
-}
-
-/// What has come to a peer for one group, from any side.
-#[derive(Serialize, Deserialize, Debug, Clone, Copy)]
-pub struct GroupTraffic {
-    pub group: IpAddr,
-    pub packets: u64,
-    /// Of whole IP packets.
-    pub bytes: u64,
-}
-
-/// A tunnel. A relay of the first release gives only its first three fields.
-#[derive(Serialize, Deserialize, Debug)]
-pub struct Neighbour {
-    pub name: Name,
-    pub address: SocketAddr,
-    pub delay_us: u32,
-    pub round_trip_us: Option<u32>,
-    pub silent_ms: Option<u64>,
-    /// Unknown over TCP, and until a probe has passed.
-    pub mtu: Option<u16>,
-    pub inbound: Option<Loss>,
-    /// Unknown if the neighbour does not report it.
-    pub outbound: Option<Loss>,
-    pub recover_ms: Option<u32>,
-    #[serde(default)]
-    pub datapath: Datapath,
-}
-
-#[derive(Serialize, Deserialize, Debug)]
-pub struct TreeNode {
-    pub name: Name,
-    pub address: SocketAddr,
-    pub parent: Option<Name>,
-    pub delay_us: Option<u32>,
-}
-
-#[derive(Serialize, Deserialize, Debug)]
-pub struct Membership {
-    pub group: IpAddr,
-    /// The neighbour behind which the members are, or `None` for those on this peer's TAP.
-    pub via: Option<Name>,
-    /// Whether `sources` are the unwanted ones.
-    pub excludes: bool,
-    pub sources: BTreeSet<IpAddr>,
-}
-
-#[derive(Serialize, Deserialize, Debug)]
-pub struct Status {
-    pub name: Name,
-    pub address: SocketAddr,
-    pub wire_version: u8,
-    pub authenticated: bool,
-    pub packing: bool,
-    pub stable: bool,
-    /// Why the peer cannot do its job, if it cannot.
-    pub problem: Option<String>,
-    pub parent: Option<Neighbour>,
-    pub children: Vec<Neighbour>,
-    /// How often a neighbour has come or gone.
-    pub changes: u64,
-    pub tree: Vec<TreeNode>,
-    pub members: Vec<Membership>,
-    #[serde(default)]
-    pub groups: Vec<GroupTraffic>,
-    pub counters: Counters,
-    pub drops: BTreeMap<Reason, u64>,
-}
 
 fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
     let words: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
@@ -141,6 +46,9 @@ impl fmt::Display for Neighbour {
         if let Some(recover_ms) = self.recover_ms {
             write!(f, ", recovers for {recover_ms} ms")?;
         }
+        if let Some(key) = &self.key {
+            write!(f, ", key {key}")?;
+        }
         if self.datapath == Datapath::Kernel {
             write!(f, ", in the kernel")?;
         }
@@ -148,30 +56,58 @@ impl fmt::Display for Neighbour {
     }
 }
 
-impl Status {
-    /// Returns the parent, and then the children.
-    pub fn neighbours(&self) -> impl Iterator<Item = &Neighbour> {
-        self.parent.iter().chain(&self.children)
+impl fmt::Display for QuerierStatus {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let protocol = if self.address.is_ipv4() { "IGMP" } else { "MLD" };
+        let who = if self.is_this_relay { "this relay, as " } else { "" };
+        write!(f, "the {protocol}v{} querier is {who}{}", self.version, self.address)
+    }
+}
+
+impl fmt::Display for LanStatus {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match (self.is_forwarder, &self.forwarder) {
+            (true, _) => write!(f, "this relay forwards for its LAN")?,
+            (false, Some(name)) => {
+                write!(f, "this relay stands by, and {name} forwards for its LAN")?
+            }
+            (false, None) => write!(f, "this relay stands by")?,
+        }
+        write!(f, "; other relays there: {}", self.other_relays)
+    }
+}
+
+impl fmt::Display for LimitStatus {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { prefix, bits_per_second, passed, dropped } = self;
+        let (megabits, passed, dropped) =
+            (*bits_per_second as f64 / 1e6, passed.packets, dropped.packets);
+        write!(f, "{prefix} at {megabits} Mbit/s: {passed} packets passed, {dropped} dropped")
     }
 }
 
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let state = if self.stable { "stable" } else { "not stable" };
-        let key = if self.authenticated { "with a key" } else { "without a key" };
+        let key = match &self.keys[..] {
+            [] => "without a key".into(),
+            [key] => format!("with the key {key}"),
+            keys => format!("with the keys {}", keys.join(" and ")),
+        };
         writeln!(f, "{} at {}, {key}, {state}", self.name, self.address)?;
         if let Some(problem) = &self.problem {
             writeln!(f, "problem: {problem}")?;
         }
+        self.warnings.iter().try_for_each(|warning| writeln!(f, "warning: {warning}"))?;
+        writeln!(f, "\nsite")?;
+        self.lan.iter().try_for_each(|lan| writeln!(f, "  {lan}"))?;
+        self.queriers.iter().try_for_each(|querier| writeln!(f, "  {querier}"))?;
         writeln!(f, "\ntunnels")?;
         self.neighbours().try_for_each(|neighbour| writeln!(f, "  {neighbour}"))?;
         writeln!(f, "\ntree")?;
-        // By place, because names may repeat.
         let mut unshown: BTreeSet<usize> = (0..self.tree.len()).collect();
-        let below = |name| {
-            (0..self.tree.len())
-                .rev()
-                .filter(move |place| self.tree[*place].parent.as_ref() == name)
+        let below = |parent| {
+            (0..self.tree.len()).rev().filter(move |place| self.tree[*place].parent_index == parent)
         };
         let mut pending: Vec<_> = below(None).map(|place| (place, 1)).collect();
         while let Some((place, depth)) = pending.pop() {
@@ -184,7 +120,7 @@ impl fmt::Display for Status {
                     "  ".repeat(depth),
                     delay.unwrap_or_default()
                 )?;
-                pending.extend(below(Some(name)).map(|place| (place, depth + 1)));
+                pending.extend(below(Some(place)).map(|place| (place, depth + 1)));
             }
         }
         writeln!(f, "\nmembers")?;
@@ -200,6 +136,10 @@ impl fmt::Display for Status {
         writeln!(f, "\ngroups")?;
         for GroupTraffic { group, packets, bytes } in &self.groups {
             writeln!(f, "  {group} {packets} packets, {bytes} B")?;
+        }
+        if !self.limits.is_empty() {
+            writeln!(f, "\nlimits")?;
+            self.limits.iter().try_for_each(|limit| writeln!(f, "  {limit}"))?;
         }
         let Counters { originated, delivered, forwarded, data_sent, control_sent, .. } =
             self.counters;
