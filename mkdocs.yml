@@ -76,6 +76,8 @@ nav:
   - "Reference: the overlay daemon":
       - docs/relay.md
       - docs/relay-operations.md
+      - docs/relay-lan.md
+      - docs/relay-discovery.md
       - docs/relay-kernel.md
       - docs/relay-protocol.md
   - "Reference: contributing":

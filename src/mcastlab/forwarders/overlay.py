@@ -64,8 +64,7 @@ def _read_relay(router: Router) -> RelayState | None:
     if (status := router.relay_status()) is None:
         return None
     counters, parent = status["counters"], status["parent"] and status["parent"]["name"]
-    # A host may have an older relay, which does not recover.
-    resent = counters.get("resent", {"datagrams": 0, "bytes": 0})
+    resent = counters["resent"]
     neighbours = list(filter(None, [status["parent"], *status["children"]]))
     return RelayState(
         parent=parent,
@@ -78,15 +77,15 @@ def _read_relay(router: Router) -> RelayState | None:
             datagrams=counters["data_sent"]["datagrams"] - resent["datagrams"],
             resent=resent["datagrams"],
             resent_bytes=resent["bytes"],
-            recovered=counters.get("recovered", 0),
-            resends_refused=counters.get("resends_refused", 0),
+            recovered=counters["recovered"],
+            resends_refused=counters["resends_refused"],
             data_bytes=counters["data_sent"]["bytes"],
             control_datagrams=counters["control_sent"]["datagrams"],
             control_bytes=counters["control_sent"]["bytes"],
         ),
         drops=Counter(status["drops"]),
         round_trips_s={each["name"]: 2e-6 * each["delay_us"] for each in neighbours},
-        silences_s={each["name"]: (each.get("silent_ms") or 0) / 1e3 for each in neighbours},
+        silences_s={each["name"]: each["silent_ms"] / 1e3 for each in neighbours},
     )
 
 
