@@ -8,7 +8,8 @@ use crate::payload::spells::{Change, Memberships, Viewer};
 use crate::payload::{FlowFigures, FlowId, Payload};
 use anyhow::Context;
 use etherparse::{Ipv4HeaderSlice, UdpHeader};
-use mcastrelay::packets::{ETHERNET_BYTES, Packet, Verb};
+use mcastrelay::Verb;
+use mcastrelay::packets::ETHERNET_BYTES;
 use mcastsys::ring::Frame;
 use pcap_parser::Linktype;
 use serde::Serialize;
@@ -219,8 +220,7 @@ impl Sightings {
     }
 
     fn note_reports(&mut self, at_ns: i64, frame: &[u8]) {
-        let packet = frame.get(ETHERNET_BYTES..).and_then(|bytes| Packet::parse(bytes).ok());
-        let reports = packet.and_then(|packet| packet.reports()?.ok()).unwrap_or_default();
+        let reports = mcastrelay::Report::of_hosts_in(frame);
         for report in reports.iter().filter(|report| self.log.groups.contains(&report.group)) {
             // The sources that it lists are the ones that it wants, or those that it does not.
             let (all, listed) = match report.verb {

@@ -1,6 +1,6 @@
 //! Reads IGMP and MLD. MLD's versions 1 and 2 count as 2 and 3, whose twins they are.
 
-use super::packets::Packet;
+use super::packets::{ETHERNET_BYTES, Packet, is_from_relay};
 use crate::{Reason, Time};
 use etherparse::IpNumber;
 use etherparse::checksum::Sum16BitWords;
@@ -31,6 +31,16 @@ pub struct Report {
 }
 
 impl Report {
+    /// Returns the reports in a frame, unless a relay has sent them for members at other sites.
+    pub fn of_hosts_in(frame: &[u8]) -> Vec<Self> {
+        let packet = frame.get(ETHERNET_BYTES..).and_then(|bytes| Packet::parse(bytes).ok());
+        let packet = packet.filter(|packet| packet.is_membership() && !is_from_relay(frame));
+        match packet.map(|packet| Message::parse(&packet)) {
+            Some(Ok(Message::Reports(reports))) => reports,
+            _ => Vec::new(),
+        }
+    }
+
     /// Says whether it is a report before version 3, which other hosts hear too.
     pub fn is_old_join(&self) -> bool {
         self.version < 3 && self.verb == Verb::IsExclude
