@@ -142,7 +142,7 @@ def test_forged_and_replayed_datagrams_are_dropped_and_counted(lab, start):
         attacks = {
             "replayed": genuine,
             "forged": genuine[:15] + bytes([genuine[15] ^ 64]) + genuine[16:],
-            "wrong_version": b"\x02" + genuine[1:],
+            "wrong_version": b"\x01" + genuine[1:],
             "unsolicited": genuine[:2] + bytes(6) + genuine[8:],
             "malformed": b"",
         }
@@ -152,7 +152,9 @@ def test_forged_and_replayed_datagrams_are_dropped_and_counted(lab, start):
         say(lab["a"], GROUP, [b"next"])
         assert member.recv(2000) == b"next"
     child.send_signal(signal.SIGINT)
-    assert "Does that peer have the same key?" in child.communicate(timeout=30)[1]
+    log = child.communicate(timeout=30)[1]
+    assert "Does that peer have the same key?" in log
+    assert "speaks version 1 of the protocol, and this relay version 2" in log
 
 
 def test_a_peer_with_another_key_is_not_let_in(lab, start):
@@ -168,8 +170,18 @@ def test_a_peer_with_another_key_is_not_let_in(lab, start):
         ("", 2, "--no-auth"),
         ("--no-auth --key-file key", 2, "cannot be used with"),
         ("--key-file nothing", 2, "No such file"),
-        ("--key-file /dev/null", 2, "at least 16 bytes"),
+        ("--key-file /dev/null", 2, "there is no key"),
         ("--key-file /dev/zero", 2, "at most 4096 bytes"),
+        ("--key-file /proc/version", 2, "too weak"),
+        ("--key-file a --key-file b", 2, "a and b: there is no key"),
+        ("--key-file a --key-file b --key-file c", 2, "may be given 2 times"),
+        ("--no-auth --allow 10.0.0.0/8", 2, "must be multicast"),
+        ("--no-auth --allow 239.1.1.1 --deny 239.1.1.1/32", 2, "both --allow and --deny"),
+        ("--no-auth --limit 239.0.0.0/8", 2, "PREFIX=RATE"),
+        ("--no-auth --limit 239.0.0.0/8=20", 2, "with its unit"),
+        ("--no-auth --limit ff0e::1=1mbit --limit ff0e::1=2mbit", 2, "to --limit twice"),
+        ("--no-auth --bridge br0 --route 239.0.0.0/8", 2, "cannot be used with"),
+        ("--no-auth --transit --deny 239.0.0.0/8", 2, "cannot be used with"),
         ("--no-auth --parent 127.0.0.1:1 --join 127.0.0.1:1", 2, "cannot be used with"),
         ("--no-auth --parent 127.0.0.1:9", 2, "its own parent"),
         ("--no-auth --join [::1]:1", 2, "both be IPv4"),

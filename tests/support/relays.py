@@ -1,10 +1,9 @@
 """Relays that are started by hand, on the hosts of a lab that runs no overlay of its own."""
 
 from contextlib import ExitStack, suppress
-from pathlib import Path
 
 import pytest
-from helpers import relay_status, wait_for
+from helpers import BIN, call, relay_status, wait_for
 from sockets import joined, say
 
 from mcastlab import Lab, Topology
@@ -42,8 +41,7 @@ def start(lab):
         return relay
 
     for name in ("key", "other key"):
-        Path(name).touch(0o600)
-        Path(name).write_text(f"{name}, long enough to be one\n")
+        call(BIN / "mcastrelay", "keygen", name)
     with ExitStack() as running:
         yield start
 

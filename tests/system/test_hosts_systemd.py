@@ -135,28 +135,40 @@ def test_the_packaged_relay_runs_without_root_starts_again_and_is_purged(contain
     docker("exec", container, "dpkg", "--install", "/root/tools.deb")
     # Most distributions let anyone open it.
     inside("chmod 666 /dev/net/tun; mount --make-rshared /; mkdir -m 700 /etc/mcastrelay")
+    inside("ip link add br0 up type bridge; ip link add lan up master br0 type veth peer name sw")
+    inside("ip link set sw up; cd /root; mcastrelay keygen old; mcastrelay keygen new")
     drop_in = "/etc/systemd/system/mcastrelay@mc2.service.d"
     inside(f"install -D -t {drop_in} -m 644 /usr/share/mcastlab-tools/kernel-datapath.conf")
     for tap, options in {
-        "mc0": "--listen 127.0.0.1:7702",
+        "mc0": "--listen 127.0.0.1:7702 --transit",
         "mc1": "--listen 127.0.0.1:7704 --parent localhost:7702 --metrics 127.0.0.1:9702"
         " --route 239.0.0.0/8",
-        "mc2": "--listen 127.0.0.1:7706 --join 127.0.0.1:7702 --datapath kernel --cleartext",
+        "mc2": "--listen 127.0.0.1:7706 --join 127.0.0.1:7702 --datapath kernel --cleartext"
+        " --bridge br0",
         "bad": "--listen nowhere",
     }.items():
         inside(f"cat >/etc/mcastrelay/{tap}.conf", input=f"OPTIONS={options}\n")
-        inside(f"cat >/etc/mcastrelay/{tap}.key", input="a key that is long enough\n")
+        inside(f"cp /root/old /etc/mcastrelay/{tap}.key")
         inside(f"systemctl enable --now mcastrelay@{tap}")
     wait_for(lambda: is_healthy() and is_healthy("mc2"))
 
     pid = show("MainPID")
     status = dict(line.split(":\t") for line in inside(f"cat /proc/{pid}/status").splitlines())
-    assert status["Uid"].split()[0] != "0"
+    users = {show("UID", f"mcastrelay@mc{number}") for number in range(3)}
+    assert len(users - {"0"}) == 3
+    assert status["Uid"].split()[0] == show("UID")
     assert (int(status["CapBnd"], 16), status["NoNewPrivs"]) == (1 << CAP_NET_ADMIN, "1")
     exposure = inside("systemd-analyze security mcastrelay@mc1 | tail -1")
     assert float(re.search(r": (\d+\.\d)", exposure)[1]) < 2.5, exposure
 
-    assert inside("systemctl reload mcastrelay@mc1; echo done") == "done\n"
+    def key_in_use():
+        return json.loads(inside("mcastrelay status --tap mc1 --json"))["parent"]["key"]
+
+    old_key, running = key_in_use(), "for tap in mc0 mc1 mc2; do cd /etc/mcastrelay;"
+    for change in ("cat /root/new >>$tap.key", "sed -i 1d $tap.key"):
+        script = f"{running} {change}; systemctl reload mcastrelay@$tap; done; echo done"
+        assert inside(script) == "done\n"
+        wait_for(lambda: key_in_use() != old_key)
     assert (is_healthy(), show("MainPID")) == (True, pid)
     inside(f"kill -KILL {pid}")
     wait_for(lambda: show("NRestarts") == "1" and is_healthy())
@@ -172,7 +184,7 @@ def test_the_packaged_relay_runs_without_root_starts_again_and_is_purged(contain
     assert inside("ls /sys/class/net | grep -c ^mc") == "0\n"
     left = inside("find /etc /usr /var -name '*mcastrelay*' -o -name '*mcastlab-tools*'")
     assert set(left.split()) == {"/etc/mcastrelay", drop_in}
-    assert inside("cat /etc/mcastrelay/mc0.key") == "a key that is long enough\n"
+    assert inside("cat /etc/mcastrelay/mc0.key") == inside("cat /root/new")
     inside("systemctl stop 'mcastrelay@*'")
     # The kernel takes a moment to remove a namespace.
     wait_for(lambda: "mc" not in inside("ip -br link"))
