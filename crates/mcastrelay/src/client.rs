@@ -95,7 +95,9 @@ impl Client {
         read(&mut length)?;
         let mut content = vec![0; (u32::from_be_bytes(length) as usize).min(MAX_REPLY_BYTES)];
         read(&mut content)?;
-        match split(&content).context("the relay's answer makes no sense")? {
+        match split(&content)
+            .context("the relay's answer makes no sense. After an upgrade, restart it")?
+        {
             (Reply::Error(message), _) => bail!(message),
             (reply, bytes) => Ok((reply, bytes.into())),
         }

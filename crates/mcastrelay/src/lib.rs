@@ -23,9 +23,7 @@ pub use keys::{KEY_BYTES, Key, Keys, MAX_KEYS};
 pub use lan::Wiring;
 pub use membership::{Filter, Report, Verb, packets};
 pub use outbox::{Class, Outbox, Path, Reason, Sending, Volume};
-pub use peer::{
-    KernelPort, KernelTunnel, KernelView, MAX_CHILDREN, MAX_MESSAGE_BYTES, Message, Peer,
-};
+pub use peer::{KernelPort, KernelTunnel, MAX_CHILDREN, MAX_MESSAGE_BYTES, Message, Peer};
 pub use policy::{Direction, Limit, Policy};
 pub use status::{Datapath, Event, GroupTraffic, LimitStatus, Loss, Neighbour, Status};
 pub use tables::{Name, PeerId};

@@ -1,6 +1,7 @@
 //! Which groups may cross between the TAP and the tree, and how fast.
 
 use crate::Time;
+use crate::packets::Packet;
 use crate::status::LimitStatus;
 use ipnet::IpNet;
 use std::collections::BTreeMap;
@@ -10,6 +11,7 @@ pub const MAX_RULES: usize = 256;
 /// A burst may take this long at the limit's rate, or be this large if that takes under a second.
 const BURST_TIME: Time = Time::from_millis(50);
 const BURST_BYTES: usize = 16 << 10;
+const MAX_DATAGRAM_BYTES: usize = 68 << 10;
 /// A group has a share of its limit until it has been silent for this long.
 const IDLE_AFTER: Time = Time::from_secs(1);
 
@@ -80,12 +82,20 @@ pub enum Direction {
     In,
 }
 
-/// One direction of a limit. Each time is that at which what has passed is paid for.
+#[derive(Default)]
+struct Share {
+    paid_at: Time,
+    seen_at: Time,
+    /// Whether the group's latest datagram has passed so far.
+    has_passed: bool,
+}
+
+/// One direction of a limit. Each `paid_at` is the time at which what has passed is paid for.
 #[derive(Default)]
 struct Bucket {
     paid_at: Time,
-    /// The same for each group's equal share of the rate, and when the group was last seen.
-    shares: BTreeMap<IpAddr, (Time, Time)>,
+    /// Each group's equal share of the rate.
+    shares: BTreeMap<IpAddr, Share>,
     swept_at: Time,
 }
 
@@ -97,20 +107,38 @@ fn charge(paid_at: Time, cost: Time, depth: Time, now: Time) -> Option<Time> {
 
 impl Bucket {
     /// A group within its share may go deeper into debt, so a heavy group cannot crowd it out.
-    fn admit(&mut self, group: IpAddr, cost: Time, depth: Time, now: Time) -> bool {
+    ///
+    /// A datagram's fragments share the fate of the first, since some alone are of no use.
+    fn admit(&mut self, packet: &Packet, bits_per_second: u64, now: Time) -> bool {
+        let time_for = |bytes: usize| {
+            Time::from_nanos((bytes as u64 * 8_000_000_000).div_ceil(bits_per_second))
+        };
+        let cost = time_for(packet.length);
+        let depth = time_for(BURST_BYTES).clamp(BURST_TIME, Time::from_secs(1));
         if now >= self.swept_at + IDLE_AFTER {
-            self.shares.retain(|_, (_, seen_at)| now < *seen_at + IDLE_AFTER);
+            self.shares.retain(|_, share| now < share.seen_at + IDLE_AFTER);
             self.swept_at = now;
         }
-        let groups = self.shares.len() as u32 + u32::from(!self.shares.contains_key(&group));
-        let (share_paid_at, seen_at) = self.shares.entry(group).or_default();
-        *seen_at = now;
-        let within_share = charge(*share_paid_at, cost * groups, depth, now);
-        let has_priority = within_share.is_some() && groups > 1;
-        let depth = if has_priority { 2 * depth + cost } else { depth };
-        let Some(paid_at) = charge(self.paid_at, cost, depth, now) else { return false };
-        (self.paid_at, *share_paid_at) = (paid_at, within_share.unwrap_or(*share_paid_at));
-        true
+        let groups = self.shares.len() as u32 + u32::from(!self.shares.contains_key(&packet.group));
+        let share = self.shares.entry(packet.group).or_default();
+        share.seen_at = now;
+        let within_share = charge(share.paid_at, cost * groups, depth, now);
+        let depth = match (packet.is_continuation, within_share) {
+            (true, _) if !share.has_passed => return false,
+            (true, _) => 2 * depth + time_for(MAX_DATAGRAM_BYTES),
+            (false, Some(_)) if groups > 1 => 2 * depth + cost,
+            (false, _) => depth,
+        };
+        let paid_at = charge(self.paid_at, cost, depth, now);
+        share.has_passed = paid_at.is_some();
+        if let Some(paid_at) = paid_at {
+            self.paid_at = paid_at;
+            share.paid_at = match within_share {
+                None if packet.is_continuation => share.paid_at + cost * groups,
+                _ => within_share.unwrap_or(share.paid_at),
+            };
+        }
+        share.has_passed
     }
 }
 
@@ -125,17 +153,13 @@ impl Limiter {
         Self(policy.limits.iter().map(begin).collect())
     }
 
-    /// Says whether an IP packet of that length may pass.
-    pub fn admit(&mut self, group: IpAddr, bytes: usize, direction: Direction, now: Time) -> bool {
-        let found = self.0.iter_mut().find(|(limit, _)| limit.prefix.contains(&group));
+    /// Says whether a packet may pass.
+    pub fn admit(&mut self, packet: &Packet, direction: Direction, now: Time) -> bool {
+        let found = self.0.iter_mut().find(|(limit, _)| limit.prefix.contains(&packet.group));
         let Some((limit, buckets)) = found else { return true };
-        let time_for = |bytes: usize| {
-            Time::from_nanos((bytes as u64 * 8_000_000_000).div_ceil(limit.bits_per_second))
-        };
-        let depth = time_for(BURST_BYTES).clamp(BURST_TIME, Time::from_secs(1));
-        let passes = buckets[direction as usize].admit(group, time_for(bytes), depth, now);
+        let passes = buckets[direction as usize].admit(packet, limit.bits_per_second, now);
         let tally = if passes { &mut limit.passed } else { &mut limit.dropped };
-        (tally.packets, tally.bytes) = (tally.packets + 1, tally.bytes + bytes as u64);
+        (tally.packets, tally.bytes) = (tally.packets + 1, tally.bytes + packet.length as u64);
         passes
     }
 
@@ -164,10 +188,48 @@ mod tests {
         assert_eq!(found(&["239.0.0.0/8", "239.1.2.0/24"], &["239.1.0.0/16"]), [0, 1, 1, 0, 0]);
     }
 
+    fn packet(group: u8, length: usize, is_continuation: bool) -> Packet<'static> {
+        let (source, group) = ([10, 0, 0, 1].into(), [239, 0, 0, group].into());
+        let (protocol, payload) = (etherparse::IpNumber::UDP, &[]);
+        Packet {
+            source,
+            group,
+            length,
+            dscp: 0,
+            stays_on_link: false,
+            is_continuation,
+            protocol,
+            payload,
+        }
+    }
+
+    fn limiter(bits_per_second: u64) -> Limiter {
+        let limit = Limit { prefix: "239.0.0.0/8".parse().unwrap(), bits_per_second };
+        Limiter::new(&Policy::new(&[], &[], &[limit]).unwrap())
+    }
+
+    #[test]
+    fn a_datagram_in_fragments_passes_whole_or_not_at_all() {
+        // One of 44 fragments takes 528 ms at this rate.
+        for (gap_ms, expected) in [(600, 20), (300, 10)] {
+            let mut limiter = limiter(1_000_000);
+            let passed: Vec<_> = (0..20)
+                .map(|number| {
+                    let now = Time::from_millis(gap_ms * number);
+                    let admit = |place: &u32| {
+                        limiter.admit(&packet(1, 1500, *place > 0), Direction::Out, now)
+                    };
+                    (0..44).filter(admit).count()
+                })
+                .collect();
+            assert!(passed.iter().all(|count| [0, 44].contains(count)), "{passed:?}");
+            assert_eq!(passed.iter().sum::<usize>() / 44, expected);
+        }
+    }
+
     /// Offers each group's (bytes, bits per second) for 10 s, and returns the bits per second that pass.
     fn passing(limit: u64, offered: &[(usize, u64)], seed: u64) -> Vec<(u64, u64)> {
-        let limit = Limit { prefix: "239.0.0.0/8".parse().unwrap(), bits_per_second: limit };
-        let mut limiter = Limiter::new(&Policy::new(&[], &[], &[limit]).unwrap());
+        let mut limiter = limiter(limit);
         let (mut random, mut packets) = (fastrand::Rng::with_seed(seed), Vec::new());
         for (group, &(bytes, rate)) in offered.iter().enumerate() {
             let gap = 8e9 * bytes as f64 / rate as f64;
@@ -177,7 +239,7 @@ mod tests {
         packets.sort();
         let mut found = vec![(0, 0); offered.len()];
         for (now, group, bytes) in packets {
-            match limiter.admit([239, 0, 0, group as u8].into(), bytes, Direction::Out, now) {
+            match limiter.admit(&packet(group as u8, bytes, false), Direction::Out, now) {
                 true => found[group].0 += bytes as u64 * 8 / 10,
                 false => found[group].1 += 1,
             }

@@ -65,10 +65,10 @@ fn add_tunnels(page: &mut Page, status: &Status) {
         page.add(name, help, samples);
     };
     add("tunnel_round_trip_seconds", "The round trip of the latest beats.", |tunnel| {
-        Some(f64::from(tunnel.round_trip_us?) / 1e6)
+        Some(f64::from(tunnel.round_trip_us) / 1e6)
     });
     add("tunnel_silent_seconds", "The time since the neighbour was heard.", |tunnel| {
-        Some(tunnel.silent_ms? as f64 / 1e3)
+        Some(tunnel.silent_ms as f64 / 1e3)
     });
     add("tunnel_mtu_bytes", "The longest IP packet known to pass.", |tunnel| {
         tunnel.mtu.map(Into::into)
@@ -81,7 +81,7 @@ fn add_tunnels(page: &mut Page, status: &Status) {
     });
     let mut add = |name, help, count: fn(Loss) -> u64| {
         let ways = status.neighbours().flat_map(|tunnel| {
-            [("in", tunnel.inbound), ("out", tunnel.outbound)].map(|(way, loss)| {
+            [("in", Some(tunnel.inbound)), ("out", tunnel.outbound)].map(|(way, loss)| {
                 Some((format!(r#"{},direction="{way}""#, labels(tunnel)), count(loss?) as f64))
             })
         });

@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
+use std::sync::Arc;
 
 pub const MAX_PEERS: usize = 2048;
 pub const MAX_GROUPS: usize = 8192;
@@ -24,7 +25,7 @@ pub struct PeerId(pub u64);
 /// A logical address.
 #[derive(Serialize, Deserialize, Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 #[serde(try_from = "String")]
-pub struct Name(String);
+pub struct Name(Arc<str>);
 
 impl FromStr for Name {
     type Err = String;
@@ -33,7 +34,7 @@ impl FromStr for Name {
         let name = text.split(',').map(str::trim).collect::<Vec<_>>().join(",");
         let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.,".contains(c);
         match (1..=MAX_NAME_BYTES).contains(&name.len()) && name.chars().all(allowed) {
-            true => Ok(Self(name)),
+            true => Ok(Self(name.into())),
             false => Err(format!(
                 "expected 1 to {MAX_NAME_BYTES} letters, digits, '-', '_', '.' or ',', such as studio or 500,500"
             )),
@@ -52,7 +53,7 @@ impl TryFrom<String> for Name {
 impl Name {
     /// Derives a name from an id, in the form of a point as in HyperCast.
     pub(crate) fn from_id(id: PeerId) -> Self {
-        Self(format!("{},{}", id.0 % 100_000, id.0 / 100_000 % 100_000))
+        Self(format!("{},{}", id.0 % 100_000, id.0 / 100_000 % 100_000).into())
     }
 }
 
@@ -120,6 +121,10 @@ impl<K: Ord + Copy, V: PartialEq> Table<K, V> {
         self.rows.get(&key).map_or(&[], Vec::as_slice)
     }
 
+    pub fn entries(&self) -> usize {
+        self.entries
+    }
+
     fn feeding(&self, key: K, to: Side) -> impl Iterator<Item = &V> {
         self.get(key).iter().filter(move |(side, _)| side.feeds(to)).map(|(_, value)| value)
     }
@@ -134,9 +139,11 @@ impl<K: Ord + Copy, V: PartialEq> Table<K, V> {
         if place.is_none() && (has_no_row || self.entries >= MAX_ENTRIES) {
             return Err(Reason::TableFull);
         }
-        let row = self.rows.entry(key).or_insert_with(|| Vec::with_capacity(1));
+        let row = self.rows.entry(key).or_default();
         self.entries -= row.len();
         row.retain(|entry| entry.0 != side);
+        // Thousands of short rows would else each have room to spare.
+        row.reserve_exact(value.iter().len());
         row.extend(value.map(|value| (side, value)));
         self.entries += row.len();
         if row.is_empty() {

@@ -5,7 +5,7 @@ use nix::libc;
 use std::io;
 use std::mem::{size_of, size_of_val, zeroed};
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 
 pub(crate) fn check(status: libc::c_int) -> io::Result<()> {
     if status < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
@@ -36,6 +36,14 @@ pub fn attach_tap(device: impl AsFd, name: &str) -> io::Result<()> {
     let mut request = interface_request(name);
     request.ifr_ifru.ifru_flags = (libc::IFF_TAP | libc::IFF_NO_PI) as libc::c_short;
     interface_ioctl(device, libc::TUNSETIFF, &mut request)
+}
+
+/// Returns a copy of a descriptor that this process has inherited. The original stays open.
+pub fn copy_inherited(fd: RawFd) -> io::Result<OwnedFd> {
+    // SAFETY: duplicating touches no memory, and fails if the descriptor is not open.
+    let copy = unsafe { libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 0) };
+    // SAFETY: the copy has just been made, so nothing else owns it.
+    check(copy).map(|()| unsafe { OwnedFd::from_raw_fd(copy) })
 }
 
 /// Sets an interface up. Any socket of its namespace serves as the handle.
@@ -143,5 +151,16 @@ pub fn use_built_in_resolvers() {
         }
         // SAFETY: it is declared as in <nss.h>, and only reads the two strings.
         unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
+    }
+}
+
+/// Has glibc give each large block back to the kernel when it is freed.
+///
+/// After the first such block it would otherwise keep them in its heap, which then only grows.
+pub fn return_large_blocks() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it only sets a number, under malloc's own lock.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 256 << 10);
     }
 }

@@ -112,7 +112,7 @@ FORWARDER = Forwarder(
     repairs_itself=True,
     rejoin=_rejoin,
     is_usual=True,
-    query_response_s=lambda plan: 1.0,
+    query_response_s=lambda plan: 2.5,
     recovers=True,
     needs_for_kernel_datapath=("vxlan", "nftables_egress"),
 )

@@ -16,9 +16,12 @@ pub trait Update: Send + 'static {
 /// Dropping it drops what it keeps, at once and on the caller's thread.
 pub struct Follower<T>(Arc<Mutex<Option<T>>>);
 
-/// A router's table of unicast routes changes all the time.
+/// A router's table of unicast routes changes all the time. Only the default route matters.
 fn is_of_interest(kind: u16, body: &[u8]) -> bool {
-    ![RTM_NEWROUTE, RTM_DELROUTE].contains(&kind) || Route::parse_multicast(body).is_some()
+    let is_default = matches!(body, [_, 0, ..]);
+    ![RTM_NEWROUTE, RTM_DELROUTE].contains(&kind)
+        || is_default
+        || Route::parse_multicast(body).is_some()
 }
 
 impl<T: Update> Follower<T> {

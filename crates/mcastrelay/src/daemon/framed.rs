@@ -71,14 +71,25 @@ impl Framed {
         Ok(())
     }
 
-    pub fn push(&mut self, frame: &[u8], expires_at: Option<Time>) {
+    pub fn push(&mut self, frame: impl AsRef<[u8]> + Into<Vec<u8>>, expires_at: Option<Time>) {
         if expires_at.is_some() && self.queued_bytes > QUEUE_BYTES {
             self.dropped += 1;
         } else if self.queued_bytes > 2 * QUEUE_BYTES {
             self.is_hopeless = true;
         } else {
-            self.queued_bytes += frame.len();
+            self.queued_bytes += frame.as_ref().len();
             self.queue.push_back((frame.into(), expires_at));
+        }
+    }
+
+    fn stage(&mut self, mut frame: Vec<u8>) {
+        self.staged.extend((frame.len() as u32).to_be_bytes());
+        if frame.len() > CHUNK_BYTES {
+            // A status may have megabytes, which are not copied.
+            frame.splice(..0, self.staged.drain(..));
+            self.staged = frame;
+        } else {
+            self.staged.extend_from_slice(&frame);
         }
     }
 
@@ -88,19 +99,18 @@ impl Framed {
             return Err(ErrorKind::OutOfMemory.into());
         }
         loop {
-            while let Some((frame, expires_at)) = self.queue.front() {
-                if expires_at.is_some_and(|at| at < now) {
-                    self.dropped += 1;
-                } else if self.staged.len() < STAGED_BYTES {
-                    self.staged.extend((frame.len() as u32).to_be_bytes());
-                    self.staged.extend_from_slice(frame);
-                } else {
-                    break;
-                }
+            while self.queue.front().is_some_and(|(_, expires_at)| {
+                self.staged.len() < STAGED_BYTES || expires_at.is_some_and(|at| at < now)
+            }) {
+                let Some((frame, expires_at)) = self.queue.pop_front() else { break };
                 self.queued_bytes -= frame.len();
-                self.queue.pop_front();
+                match expires_at.is_some_and(|at| at < now) {
+                    true => self.dropped += 1,
+                    false => self.stage(frame),
+                }
             }
             if self.staged.is_empty() {
+                self.staged.shrink_to(2 * CHUNK_BYTES);
                 break;
             }
             match self.socket.send_with_flags(&self.staged, nix::libc::MSG_NOSIGNAL) {

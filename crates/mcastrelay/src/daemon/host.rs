@@ -87,8 +87,10 @@ pub struct Route {
     pub to: IpNet,
     pub table: u8,
     pub device: u32,
-    /// Linux has made it by itself.
-    pub is_automatic: bool,
+    /// Who has made it.
+    pub protocol: RouteProtocol,
+    pub metric: Option<u32>,
+    pub source: Option<IpAddr>,
 }
 
 impl Route {
@@ -100,7 +102,9 @@ impl Route {
             to: IpNet::new(group, header.destination_prefix_length).ok()?,
             table: header.table,
             device: number_in(attributes, libc::RTA_OIF).unwrap_or(0),
-            is_automatic: header.protocol == RouteProtocol::Kernel,
+            protocol: header.protocol,
+            metric: number_in(attributes, libc::RTA_PRIORITY),
+            source: address_in(attributes, libc::RTA_PREFSRC),
         })
     }
 }
@@ -170,7 +174,10 @@ impl Host {
             let mut dump = RouteMessage::default();
             dump.header.address_family = family;
             self.netlink.ask(Request::GetRoute(dump), NLM_F_DUMP, |body| {
-                found.extend(Route::parse_multicast(body).filter(|route| !route.is_automatic));
+                found.extend(
+                    Route::parse_multicast(body)
+                        .filter(|route| route.protocol != RouteProtocol::Kernel),
+                );
             })?;
         }
         Ok(found)

@@ -11,6 +11,7 @@ mod port;
 mod programs;
 mod resolver;
 mod routes;
+mod supervisor;
 mod tap;
 mod tcp;
 mod udp;
@@ -233,6 +234,7 @@ impl Daemon {
 }
 
 pub fn run(options: &Options) -> anyhow::Result<()> {
+    mcastsys::raw::return_large_blocks();
     let stop = Stop::catch()?;
     let mut daemon = Daemon::start(options)?;
     daemon.poller.watch(&stop, Owner::Stop)?;

@@ -28,7 +28,7 @@ pub struct Programs {
 
 impl Program {
     fn tell(&mut self, reply: &Reply) {
-        self.framed.push(&client::join(reply, &[]), None);
+        self.framed.push(client::join(reply, &[]), None);
     }
 
     fn serve(
@@ -129,7 +129,9 @@ impl Programs {
             let frame = client::join(&Reply::Message { from: message.from }, &message.bytes);
             let listeners =
                 self.connected.values_mut().filter(|program| program.port == Some(message.port));
-            if listeners.map(|program| program.framed.push(&frame, Some(Time::MAX))).count() == 0 {
+            if listeners.map(|program| program.framed.push(&frame[..], Some(Time::MAX))).count()
+                == 0
+            {
                 peer.out.counters.count(Reason::NoListener, 1);
             }
         }

@@ -5,11 +5,12 @@ use super::follower::Follower;
 use super::kernel::Kernel;
 use super::poller::{Owner, Poller};
 use super::routes::Routes;
+use super::supervisor;
 use super::wiring::WiringWatch;
 use crate::options::Options;
 use anyhow::Context;
 use mcastrelay::{Datapath, Outbox, Peer, Policy, Reason, Status, Time};
-use mcastsys::tap::{self, MAX_FRAME};
+use mcastsys::tap::MAX_FRAME;
 use std::fs::File;
 use std::io::{ErrorKind, Read, Write};
 
@@ -34,7 +35,7 @@ pub struct Tap {
 impl Tap {
     pub fn open(options: &Options, policy: &Policy, poller: &Poller) -> anyhow::Result<Self> {
         let (name, queue_limit) = (options.tap.as_str(), options.queue_limit);
-        let (device, frame) = (tap::open(name)?, vec![0; MAX_FRAME]);
+        let (device, frame) = (supervisor::open_tap(name)?, vec![0; MAX_FRAME]);
         let (kernel, device) = match options.datapath {
             Datapath::User => (None, device),
             Datapath::Kernel => {

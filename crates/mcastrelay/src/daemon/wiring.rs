@@ -18,6 +18,7 @@ use std::sync::{Arc, mpsc};
 
 /// As a port's `mcast_router`: it gets all reports and all groups, whoever is the querier.
 const ALWAYS_A_ROUTER: u8 = 2;
+const MAX_TAP_MTU: u32 = 65_521;
 
 /// Why no frame passes between the TAP and anything that could use it.
 #[derive(Clone, PartialEq)]
@@ -54,6 +55,7 @@ struct Surveyor {
     /// The TAP as it was before we first put it into the bridge.
     before_bridging: Option<Device>,
     earlier_router: Option<u8>,
+    earlier_mtu: Option<u32>,
     latest: Option<Survey>,
     surveys: mpsc::Sender<Survey>,
     bell: Arc<EventFd>,
@@ -86,7 +88,7 @@ impl Surveyor {
         let high_mac = [&[0xfe], tap.mac.get(1..).unwrap_or_default()].concat();
         let steps = [
             LinkAttribute::Address(high_mac),
-            LinkAttribute::Mtu(bridge.mtu.max(tap.mtu)),
+            LinkAttribute::Mtu(bridge.mtu.max(tap.mtu).min(MAX_TAP_MTU)),
             LinkAttribute::Controller(bridge.index),
         ];
         self.before_bridging.get_or_insert(tap);
@@ -123,6 +125,13 @@ impl Surveyor {
         }
         let (name, mut ports) = (&bridge.name, self.host.ports_of(bridge.index)?);
         ports.retain(|port| port.index != tap.index);
+        // The bridge would else drop the long frames that all its other ports take.
+        if let Some(mtu) =
+            ports.iter().map(|port| port.mtu.min(MAX_TAP_MTU)).min().filter(|mtu| *mtu > tap.mtu)
+        {
+            self.earlier_mtu.get_or_insert(tap.mtu);
+            self.host.set(self.tap, LinkAttribute::Mtu(mtu))?;
+        }
         if tap.is_forwarding {
             let open = ports.iter().filter(|port| port.is_forwarding).map(|port| port.index);
             wiring.ways.extend(open.chain([bridge.index]));
@@ -185,8 +194,8 @@ impl Drop for Surveyor {
     /// Failures do not matter: what cannot be put back has gone with the TAP or with its bridge.
     fn drop(&mut self) {
         let _ = self.earlier_router.map(|value| self.set_router(value));
-        if let Some(Device { master, mac, mtu, is_lasting: true, .. }) = self.before_bridging.take()
-        {
+        let _ = self.earlier_mtu.map(|mtu| self.host.set(self.tap, LinkAttribute::Mtu(mtu)));
+        if let Some(Device { master, mac, mtu, .. }) = self.before_bridging.take() {
             let master = LinkAttribute::Controller(master.unwrap_or(0));
             for step in [master, LinkAttribute::Address(mac), LinkAttribute::Mtu(mtu)] {
                 let _ = self.host.set(self.tap, step);
@@ -217,6 +226,7 @@ impl WiringWatch {
             has_routes: !options.route.is_empty(),
             before_bridging: None,
             earlier_router: None,
+            earlier_mtu: None,
             latest: None,
             surveys: sender,
             bell: bell.clone(),

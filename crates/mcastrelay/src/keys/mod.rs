@@ -34,11 +34,10 @@ fn is_generated(line: &[u8]) -> bool {
     line.len() == GENERATED_LENGTH && BASE64.decode(line).is_ok_and(|key| key.len() == KEY_BYTES)
 }
 
-/// Says whether a generated key was appended to another that had no line end.
-fn is_run_together(line: &[u8]) -> bool {
-    let (first, last) = line.split_at(line.len().saturating_sub(GENERATED_LENGTH));
-    let is_hex = first.len() >= KEY_BYTES && first.iter().all(u8::is_ascii_hexdigit);
-    is_generated(last) && (first.ends_with(b"=") || is_hex)
+/// Returns a line without the blanks around it, and without an editor's UTF-8 mark.
+fn trimmed(line: &[u8]) -> &[u8] {
+    let line = line.trim_ascii();
+    line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii()
 }
 
 impl Key {
@@ -52,12 +51,20 @@ impl Key {
         }
     }
 
-    fn of_secret(secret: &[u8]) -> Result<Self, String> {
-        if is_run_together(secret) {
-            return Err("two keys are on one line. Give each a line of its own".into());
+    /// Returns the key of a line, or its two if `keygen` has appended one where no line had ended.
+    fn all_on(line: &[u8]) -> Result<Vec<Self>, String> {
+        let (start, end) = line.split_at(line.len().saturating_sub(GENERATED_LENGTH));
+        if !start.is_empty() && is_generated(end) {
+            if strength::check(trimmed(start)).is_ok() {
+                return Ok(vec![Self::derived_from(trimmed(start)), Self::derived_from(end)]);
+            }
+            // Whoever knows the key that it ends in could guess this one.
+            if BASE64.decode(line).is_err() {
+                return Err("something stands before the key. A comment begins with #".into());
+            }
         }
-        strength::check(secret)?;
-        Ok(Self::derived_from(secret))
+        strength::check(line)?;
+        Ok(vec![Self::derived_from(line)])
     }
 
     /// Returns the line that stands for these random bytes in a key file.
@@ -65,23 +72,24 @@ impl Key {
         BASE64.encode(random)
     }
 
-    /// Returns a file's keys. Blanks around a key, and an editor's UTF-8 mark, do not count.
-    ///
-    /// A file in which a line is a generated key has a key on each line. Any other is one key.
+    /// Returns a file's keys: one on each line of text but comments, or else its raw bytes.
     pub fn all_in(content: &[u8]) -> Result<Vec<Self>, String> {
-        let content = content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(content);
-        let lines = content.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii).zip(1..);
-        let lines: Vec<_> = lines.filter(|(line, _)| !line.is_empty()).collect();
-        if lines.is_empty() {
-            return Ok(Vec::new());
+        if content.starts_with(b"\xff\xfe") || content.starts_with(b"\xfe\xff") {
+            return Err("this is UTF-16. Save it as UTF-8".into());
         }
-        if lines.len() == 1 || !lines.iter().any(|(line, _)| is_generated(line)) {
-            return Ok(vec![Self::of_secret(content.trim_ascii())?]);
+        if std::str::from_utf8(content).is_err() {
+            return Self::all_on(trimmed(content));
         }
-        let parse = |(line, number): (&[u8], usize)| {
-            Self::of_secret(line).map_err(|problem| format!("line {number}: {problem}"))
-        };
-        lines.into_iter().map(parse).collect()
+        let lines = content.split(|byte| b"\r\n".contains(byte)).map(trimmed);
+        let lines: Vec<_> = lines.filter(|line| !line.is_empty() && line[0] != b'#').collect();
+        let mut keys = Vec::new();
+        for (line, number) in lines.iter().zip(1..) {
+            keys.extend(Self::all_on(line).map_err(|problem| match lines.len() {
+                1 => problem,
+                count => format!("each line is a key, and in key {number} of {count}, {problem}"),
+            })?);
+        }
+        Ok(keys)
     }
 }
 
@@ -163,16 +171,41 @@ mod tests {
     }
 
     #[test]
-    fn a_generated_key_may_follow_another_on_a_line_of_its_own() {
-        let (new, third) = (generated(2), generated(3));
-        for old in [generated(1), "3f9c0a71e25b48d6b1470ce89a3d52f6".into()] {
-            let both = [read(&old).unwrap(), read(&new).unwrap()].concat();
-            assert_eq!(read(&format!("{old}\r\n\r\n{new}\r\n")), Ok(both));
-            assert!(read(&format!("{old}{new}\n")).unwrap_err().contains("on one line"));
-            assert!(read(&format!("{old}\n{new}\n{third}")).unwrap_err().contains("at most 2"));
+    fn an_appended_key_leaves_the_one_before_as_it_was() {
+        let read = |parts: &[&[u8]]| {
+            Key::all_in(&parts.concat()).and_then(Keys::new).map(|keys| keys.fingerprints())
+        };
+        let mut random = fastrand::Rng::with_seed(1);
+        let raw: Vec<_> = (0..48).map(|_| random.u8(..)).collect();
+        let (hex, long, new) = (HEXLOWER.encode(&raw[..16]), BASE64.encode(&raw), generated(2));
+        for old in [generated(1).as_bytes(), hex.as_bytes(), long.as_bytes(), &raw] {
+            let both = [read(&[old]).unwrap(), read(&[new.as_bytes()]).unwrap()].concat();
+            for between in ["", "\n", "\r\n\r\n", "\r"] {
+                assert_eq!(
+                    read(&[old, between.as_bytes(), new.as_bytes(), b"\n"]),
+                    Ok(both.clone())
+                );
+            }
+        }
+        let both = [read(&[hex.as_bytes()]).unwrap(), read(&[long.as_bytes()]).unwrap()].concat();
+        assert_eq!(read(&[format!("{hex}\n\u{feff}{long}").as_bytes()]), Ok(both));
+    }
+
+    #[test]
+    fn a_key_that_is_commented_out_is_no_key() {
+        let [old, new, third] = [1, 2, 3].map(generated);
+        for comment in ["#", "# ", "# the studio\n#"] {
+            assert_eq!(read(&format!("{comment}{old}\n{new}")), Ok(read(&new).unwrap()));
         }
         assert_eq!(read(&format!("{new}\n{new}")), read(&new));
-        assert!(read(&format!("\n# the studio\n{new}")).unwrap_err().starts_with("line 2: "));
-        assert_eq!(read(" \n"), Err("there is no key".into()));
+        for (content, words) in [
+            (format!("//{old}\n{new}"), "key 1 of 2, something stands before"),
+            (format!("{old}\nstudio"), "key 2 of 2, the key is too weak"),
+            (format!("{old}\n{new}\n{third}"), "at most 2"),
+            (" \n".into(), "there is no key"),
+        ] {
+            assert!(read(&content).unwrap_err().contains(words), "{words}");
+        }
+        assert!(Key::all_in(b"\xff\xfea\0").is_err_and(|problem| problem.contains("UTF-16")));
     }
 }

@@ -1,7 +1,7 @@
 //! Relays of one tree that share a LAN elect one of them to forward for it.
 //!
-//! They greet each other on the LAN. Each takes a turn number above all that it has heard, and the
-//! lowest forwards, so a relay that comes or comes back does not unseat one that is at work.
+//! They greet each other on the LAN. Each takes the time as its turn, or more if it has heard a
+//! later one. The lowest turn forwards, so a relay that comes or comes back does not unseat one that is at work.
 
 use crate::membership::Speaker;
 use crate::membership::packets::Packet;
@@ -38,12 +38,14 @@ struct Hello {
     id: PeerId,
     place: Place,
     /// `None` while it only listens.
-    turn: Option<u32>,
+    turn: Option<u64>,
     is_leaving: bool,
 }
 
 pub struct Election {
     own: Hello,
+    /// The time of day at which the peer started.
+    started_ms: u64,
     /// Each with the time from which it counts as silent.
     others: BTreeMap<PeerId, (Hello, Time)>,
     has_met_others: bool,
@@ -59,12 +61,13 @@ pub fn greeting_in<'a>(packet: &Packet<'a>) -> Option<&'a [u8]> {
 }
 
 impl Election {
-    pub fn new(id: PeerId, now: Time) -> Self {
+    pub fn new(id: PeerId, started_ms: u64) -> Self {
         Self {
             own: Hello { id, place: Place { root: id, top: id }, turn: None, is_leaving: false },
+            started_ms,
             others: BTreeMap::new(),
             has_met_others: false,
-            held_until: now + HOLD_TIME,
+            held_until: Time::ZERO,
             greeted_at: None,
             has_news: true,
         }
@@ -79,7 +82,7 @@ impl Election {
         self.others.len()
     }
 
-    /// Listens for a moment and then takes a new turn, for a relay that had lost its LAN.
+    /// Listens for a moment and then takes a new turn, for a relay that has just reached its LAN.
     pub fn hold(&mut self, now: Time) {
         (self.own.turn, self.held_until, self.has_news) = (None, now + HOLD_TIME, true);
     }
@@ -88,12 +91,13 @@ impl Election {
         self.has_news = true;
     }
 
-    pub fn handle_greeting(&mut self, body: &[u8], now: Time) -> Result<(), Reason> {
+    /// Takes a greeting, and says whether its sender is new to this LAN.
+    pub fn handle_greeting(&mut self, body: &[u8], now: Time) -> Result<bool, Reason> {
         let [VERSION, body @ ..] = body else { return Err(Reason::WrongVersion) };
         let hello: Hello = wire::decode(body)?;
         if hello.is_leaving || hello.id == self.own.id {
             self.others.remove(&hello.id);
-            return Ok(());
+            return Ok(false);
         }
         if self.others.len() >= MAX_RELAYS && !self.others.contains_key(&hello.id) {
             return Err(Reason::TableFull);
@@ -103,7 +107,7 @@ impl Election {
             |(earlier, _): (Hello, _)| earlier.turn.is_some() && hello.turn.is_none();
         self.has_news |= earlier.is_none_or(has_begun_to_listen);
         self.has_met_others = true;
-        Ok(())
+        Ok(earlier.is_none())
     }
 
     /// Returns the relay that forwards between this one's tree and the LAN, if any does.
@@ -149,7 +153,9 @@ impl Election {
         }
         if self.own.turn.is_none() && now >= self.held_until {
             let latest = self.others.values().filter_map(|(hello, _)| hello.turn).max();
-            (self.own.turn, self.has_news) = (Some(latest.unwrap_or(0).saturating_add(1)), true);
+            let time_of_day = self.started_ms + now.as_millis() as u64;
+            let turn = time_of_day.max(latest.unwrap_or(0).saturating_add(1));
+            (self.own.turn, self.has_news) = (Some(turn), true);
         }
         if now >= self.greet_at() {
             self.greet(speaker, now, out);

@@ -17,6 +17,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 /// A relay that has just come to a LAN reports when its first query has been answered.
 const FIRST_REPORT_AFTER: Time = Time::from_millis(200);
+const MIN_RESTART_GAP: Time = Time::from_secs(1);
 
 /// What the TAP is connected to. By default that is its own host alone.
 #[derive(Default, Clone, PartialEq, Debug)]
@@ -91,12 +92,12 @@ impl Family {
 }
 
 /// Returns both families, with addresses so high that any router or switch wins the election.
-fn families(id: PeerId, settings: Querying, is_on_lan: bool, now: Time) -> [Family; 2] {
+fn families(id: PeerId, settings: Querying, now: Time) -> [Family; 2] {
     // This range is for examples, and so is nobody's.
     let ipv4 = settings.source.unwrap_or(Ipv4Addr::new(203, 0, 113, 129 + (id.0 % 126) as u8));
     let ipv6 = Ipv6Addr::new(0xfe80, 0, 0, 0, 0xffff, 0xffff, 0xffff, id.0 as u16 >> 1);
     [ipv4.into(), ipv6.into()].map(|source| Family {
-        querier: Querier::new(Speaker { id, source }, settings.interval, is_on_lan, now),
+        querier: Querier::new(Speaker { id, source }, settings.interval, now),
         proxy: Proxy::default(),
         logged: None,
     })
@@ -104,6 +105,7 @@ fn families(id: PeerId, settings: Querying, is_on_lan: bool, now: Time) -> [Fami
 
 pub struct Lan {
     id: PeerId,
+    started_ms: u64,
     settings: Querying,
     wiring: Wiring,
     /// Whether frames have ever passed between the TAP and another port of this bridge.
@@ -112,24 +114,28 @@ pub struct Lan {
     election: Option<Election>,
     forwarder: Option<PeerId>,
     role_changes: u64,
-    must_restart: bool,
+    /// When to ask for all members anew, and when that was last done.
+    restart_at: Time,
+    restarted_at: Option<Time>,
     members: Members,
     families: [Family; 2],
 }
 
 impl Lan {
-    pub fn new(id: PeerId, settings: Querying) -> Self {
+    pub fn new(id: PeerId, started_ms: u64, settings: Querying) -> Self {
         Self {
             id,
+            started_ms,
             settings,
             wiring: Wiring::default(),
             has_reached_lan: false,
             election: None,
             forwarder: Some(id),
             role_changes: 0,
-            must_restart: false,
+            restart_at: Time::MAX,
+            restarted_at: None,
             members: Members::new(settings.fast_leave),
-            families: families(id, settings, false, Time::ZERO),
+            families: families(id, settings, Time::ZERO),
         }
     }
 
@@ -181,7 +187,7 @@ impl Lan {
         self.forwarder = forwarder;
         if self.is_forwarder() != was_forwarder {
             self.role_changes += 1;
-            self.must_restart = true;
+            self.restart_at = Time::ZERO;
             self.members.touch_all();
             self.families.iter_mut().for_each(|family| family.proxy = Proxy::default());
         }
@@ -192,17 +198,19 @@ impl Lan {
             |wiring: &Wiring| wiring.ways.iter().any(|way| Some(*way) != wiring.bridge);
         if wiring.bridge != self.wiring.bridge {
             self.members.forget_all();
-            self.families = families(self.id, self.settings, wiring.bridge.is_some(), now);
-            self.election = wiring.bridge.map(|_| Election::new(self.id, now));
-            self.has_reached_lan = false;
-            self.set_forwarder(wiring.bridge.is_none().then_some(self.id));
-        } else if !wiring.ways.is_subset(&self.wiring.ways) {
-            self.must_restart = true;
+            self.families = families(self.id, self.settings, now);
+            self.election = wiring.bridge.map(|_| Election::new(self.id, self.started_ms));
+            (self.wiring, self.has_reached_lan) = Default::default();
+            self.set_forwarder(Some(self.id));
+        }
+        if !wiring.ways.is_subset(&self.wiring.ways) {
+            self.restart_at = Time::ZERO;
+            self.families.iter_mut().for_each(|family| family.querier.settle(now));
             if let Some(election) = &mut self.election {
                 election.greet_soon();
                 // A relay that has always been alone loses no packet by a cable's return.
                 let may_have_rival = election.has_met_others() || !self.has_reached_lan;
-                if may_have_rival && !reaches_lan(&self.wiring) {
+                if may_have_rival && reaches_lan(&wiring) && !reaches_lan(&self.wiring) {
                     election.hold(now);
                     self.set_forwarder(None);
                 }
@@ -221,10 +229,22 @@ impl Lan {
         now: Time,
     ) -> Option<Result<(), Reason>> {
         if let Some(body) = election::greeting_in(packet) {
-            let election = self.election.as_mut();
-            return Some(election.map_or(Ok(()), |election| election.handle_greeting(body, now)));
+            return Some(self.handle_greeting(body, now));
         }
         packet.is_membership().then(|| self.handle_membership(packet, is_from_relay, far, now))
+    }
+
+    /// A new relay may mean that two LANs have been joined. It has to hear all members too.
+    fn handle_greeting(&mut self, body: &[u8], now: Time) -> Result<(), Reason> {
+        if self
+            .election
+            .as_mut()
+            .map_or(Ok(false), |election| election.handle_greeting(body, now))?
+        {
+            let soonest = self.restarted_at.map_or(now, |at| at + MIN_RESTART_GAP);
+            self.restart_at = self.restart_at.min(soonest);
+        }
+        Ok(())
     }
 
     fn handle_membership(
@@ -300,7 +320,11 @@ impl Lan {
             let forwarder = election.forwarder(has_children);
             self.set_forwarder(forwarder);
         }
-        let (role, must_restart) = (self.role(), std::mem::take(&mut self.must_restart));
+        let (role, must_restart) = (self.role(), now >= self.restart_at);
+        if must_restart {
+            (self.restart_at, self.restarted_at) = (Time::MAX, Some(now));
+        }
+        due = due.min(self.restart_at);
         // The querier's own questions after a leave may go only to the port that the leave came by.
         // So the forwarder asks too, even if it is not the querier.
         due = due.min(self.members.advance(now, |group, answer_in| {
@@ -312,7 +336,7 @@ impl Lan {
             [0, 1].map(|it| self.reporter(it)).into_iter().zip(&mut self.families)
         {
             if must_restart && role.is_forwarder {
-                family.querier.restart(role.is_on_lan, now);
+                family.querier.restart(now);
                 if family.should_report(role) {
                     family.proxy.answer(far.groups(family.is_ipv4()), now + FIRST_REPORT_AFTER);
                 }

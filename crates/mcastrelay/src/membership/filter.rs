@@ -34,6 +34,10 @@ impl Filter {
         if sum.sources.len() > MAX_SOURCES {
             sum = Filter { excludes: true, sources: BTreeSet::new() };
         }
+        // An empty result of the operators above has memory of its own, and most filters are empty.
+        if sum.sources.is_empty() {
+            sum.sources = BTreeSet::new();
+        }
         (sum.excludes || !sum.sources.is_empty()).then_some(sum)
     }
 }

@@ -115,7 +115,8 @@ impl Group {
 
 pub struct Members {
     fast_leave: bool,
-    groups: BTreeMap<IpAddr, Group>,
+    /// Boxed, since half of a map's room is spare.
+    groups: BTreeMap<IpAddr, Box<Group>>,
     due: Time,
     changed: BTreeSet<IpAddr>,
 }

@@ -35,6 +35,8 @@ pub struct Packet<'a> {
     pub dscp: u8,
     /// It would mislead hosts at another site.
     pub stays_on_link: bool,
+    /// It is a fragment, and not the first of its datagram.
+    pub(crate) is_continuation: bool,
     pub(crate) protocol: IpNumber,
     /// What follows the IP headers. Empty in a fragment.
     pub(crate) payload: &'a [u8],
@@ -63,12 +65,12 @@ impl<'a> Packet<'a> {
             IpAddr::V6(_) => (bytes[0] & 0x0f) << 2 | bytes[1] >> 6,
         };
         let protocol = payload.ip_number;
-        // A later fragment's bytes may look like any header.
-        let start =
-            if payload.fragmented && !is_first_fragment(&ip) { &[] } else { payload.payload };
+        let is_continuation = payload.fragmented && !is_first_fragment(&ip);
+        // Its bytes may look like any header.
+        let start = if is_continuation { &[] } else { payload.payload };
         let stays_on_link = stays_on_link(group, protocol, start);
         let payload = if payload.fragmented { &[] } else { payload.payload };
-        Ok(Self { source, group, length, dscp, stays_on_link, protocol, payload })
+        Ok(Self { source, group, length, dscp, stays_on_link, is_continuation, protocol, payload })
     }
 
     /// Says whether it is IGMP or MLD.

@@ -13,14 +13,27 @@ const MAX_ANSWER_TIME: Time = Time::from_secs(10);
 /// The first queries come fast, because programs may have joined before the relay started.
 const FIRST_GAP: Time = Time::from_millis(100);
 const EARLY_QUERIES: u32 = 4;
-/// A querier that has kept the RFCs' interval has been heard within this time.
-const LISTENING_TIME: Time = Time::from_secs(126);
+const MAX_EARLY_ANSWER_TIME: Time = Time::from_secs(1);
+/// Spanning tree may keep a switch's port shut for 50 s after it has a link. Until the relay hears
+/// a querier, it asks this often for that long.
+const SETTLING_TIME: Time = Time::from_secs(60);
+const SETTLING_GAP: Time = Time::from_secs(4);
+/// A query from 0.0.0.0 could silence any querier. So it waits for one that asks each second, and
+/// for twice the RFCs' interval after any has been heard.
+const FIRST_LISTENING_TIME: Time = Time::from_millis(1250);
+const LISTENING_TIME: Time = Time::from_secs(255);
+/// A switch that has known no querier begins to filter when its first query's time is up. This
+/// leaves time for the hosts that answer only to 0.0.0.0.
+const OPENING_ANSWER_TIME: Time = Time::from_millis(2500);
 const ADVERTISEMENT_GAP: Time = Time::from_secs(20);
 const MIN_ADVERTISEMENT_GAP: Time = Time::from_millis(500);
 
 /// The relay joins and leaves these, which makes a querier speak up. They are for examples (RFC 6676).
-const PROBE_GROUPS: (Ipv4Addr, Ipv6Addr) =
-    (Ipv4Addr::new(233, 252, 0, 253), Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0xdb8, 0, 0xfd));
+/// The second of each is for version 2.
+const PROBE_GROUPS: [(Ipv4Addr, Ipv6Addr); 2] = [
+    (Ipv4Addr::new(233, 252, 0, 253), Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0xdb8, 0, 0xfd)),
+    (Ipv4Addr::new(233, 252, 0, 254), Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0xdb8, 0, 0xfe)),
+];
 const PROBE_TIME: Time = Time::from_millis(50);
 /// A switch that queries from 0.0.0.0 yields to any query. It is waited for if it asks this often.
 const QUICK_INTERVAL: Time = Time::from_secs(2);
@@ -58,10 +71,16 @@ pub struct Querier {
     interval: Time,
     rival: Option<Rival>,
     old_querier: Option<OldQuerier>,
-    early_queries: u32,
+    /// How many general queries have been sent since the last restart.
+    rounds: u32,
+    /// How many are to go out even if a rival has won. It takes no notice of them, and members
+    /// need then not wait for its next.
+    census_left: u32,
     query_at: Time,
-    must_probe: bool,
-    probe_ends_at: Time,
+    /// Lies ahead while the LAN may still be out of reach.
+    settled_at: Time,
+    /// When the next query's probe stops counting, once that has been sent.
+    probe_ends_at: Option<Time>,
     advertised_at: Option<Time>,
     advertise_at: Time,
     /// From this time on, no other querier is there for a query from 0.0.0.0 to silence.
@@ -69,20 +88,21 @@ pub struct Querier {
 }
 
 impl Querier {
-    pub fn new(speaker: Speaker, interval: Time, is_on_lan: bool, now: Time) -> Self {
+    pub fn new(speaker: Speaker, interval: Time, now: Time) -> Self {
         Self {
             speaker,
             configured_interval: interval,
             interval,
             rival: None,
             old_querier: None,
-            early_queries: 0,
+            rounds: 0,
+            census_left: ROBUSTNESS,
             query_at: now,
-            must_probe: is_on_lan,
-            probe_ends_at: Time::ZERO,
+            settled_at: now,
+            probe_ends_at: None,
             advertised_at: None,
             advertise_at: now,
-            alone_at: if is_on_lan { now + LISTENING_TIME } else { now },
+            alone_at: now,
         }
     }
 
@@ -119,12 +139,19 @@ impl Querier {
         rivals.fold(self.configured_interval * ROBUSTNESS + answer_in, Time::max)
     }
 
-    /// Asks for all members anew: the relay has just become the forwarder, or reaches more hosts.
-    pub fn restart(&mut self, is_on_lan: bool, now: Time) {
+    /// Asks for all members anew, for a relay that may not have heard them all.
+    pub fn restart(&mut self, now: Time) {
         let own = self.speaker.source;
         self.rival.take_if(|rival| rival.is_relay || !beats(rival.address, own));
-        self.must_probe = is_on_lan && self.rival.is_none();
-        (self.early_queries, self.query_at, self.advertise_at) = (0, now, now);
+        (self.rounds, self.census_left) = (0, ROBUSTNESS);
+        (self.query_at, self.advertise_at) = (now, now);
+    }
+
+    /// Looks for the querier of a LAN that a port has just come to reach.
+    pub fn settle(&mut self, now: Time) {
+        self.rival.take_if(|rival| rival.address.is_unspecified());
+        (self.settled_at, self.probe_ends_at) = (now + SETTLING_TIME, None);
+        self.alone_at = self.alone_at.max(now + FIRST_LISTENING_TIME);
     }
 
     fn follow_version(&mut self, address: IpAddr, version: u8, until: Time) {
@@ -140,10 +167,10 @@ impl Querier {
     fn meet_anonymous(&mut self, source: IpAddr, query: &Query, now: Time) {
         self.interval = self.interval.min(query.interval.unwrap_or(CAUTIOUS_INTERVAL));
         self.follow_version(source, query.version, Time::MAX);
+        (self.rounds, self.settled_at, self.probe_ends_at) = (0, now, None);
         if query.interval.is_none_or(|interval| interval <= QUICK_INTERVAL) {
             self.query_at = now + query.interval.unwrap_or(QUICK_INTERVAL) + 4 * PROBE_TIME;
         }
-        self.probe_ends_at = Time::ZERO;
     }
 
     pub fn handle_query(
@@ -162,15 +189,19 @@ impl Querier {
         if !is_valid || (is_relay && (self.has_foreign_rival() || !query.is_general())) {
             return;
         }
-        if !is_relay {
-            self.alone_at = now + 2 * LISTENING_TIME;
-        }
         // Switches ask about single groups from 0.0.0.0 even when they are not the querier.
         if source.is_unspecified() && !query.is_general() {
-            if now < self.probe_ends_at {
+            if query.group == PROBE_GROUPS[0].0 && self.probe_ends_at.is_some_and(|at| now < at) {
                 self.meet_anonymous(source, query, now);
             }
             return;
+        }
+        if !is_relay && !source.is_unspecified() {
+            self.alone_at = now + LISTENING_TIME;
+        }
+        // The LAN is within reach, which it may not have been for the queries so far.
+        if now < std::mem::replace(&mut self.settled_at, now) && !query.is_general() {
+            (self.rounds, self.census_left, self.query_at) = (0, ROBUSTNESS, now);
         }
         if role.is_forwarder && !beats(source, self.speaker.source) {
             // It falls silent now, and so cannot remind us of its version or its pace.
@@ -187,7 +218,9 @@ impl Querier {
         self.rival =
             Some(Rival { address: source, is_relay, interval, robustness, answer_in, silent_at });
         self.follow_version(source, query.version, silent_at);
-        self.interval = self.configured_interval.min(interval);
+        // Another relay may keep up the pace of a switch that it has silenced.
+        let pace = if is_relay { query.interval.unwrap_or(CAUTIOUS_INTERVAL) } else { interval };
+        self.interval = self.configured_interval.min(pace);
         // A switch forgets a router's port in the time in which it would miss the querier.
         let soonest = self.advertised_at.map_or(now, |at| at + MIN_ADVERTISEMENT_GAP);
         self.advertise_at = self.advertise_at.min(soonest);
@@ -226,38 +259,42 @@ impl Querier {
 
     /// Joins and leaves a group, from `reporter`'s address. A querier then asks who else is in it.
     fn probe(&mut self, reporter: Speaker, now: Time, out: &mut Outbox) {
-        let (ipv4, ipv6) = PROBE_GROUPS;
-        let group = if reporter.source.is_ipv4() { ipv4.into() } else { ipv6.into() };
-        for filter in [Some(Filter { excludes: true, sources: Default::default() }), None] {
-            reporter.send_reports(
-                self.version(),
-                &[Record { group, filter, is_change: true }],
-                out,
-            );
+        // A querier of version 3 may answer the older form in kind, and so be taken for an old one.
+        let versions = &[3, 2][..if self.rounds == 0 { 1 } else { 2 }];
+        for (version, (ipv4, ipv6)) in versions.iter().zip(PROBE_GROUPS) {
+            let group = if reporter.source.is_ipv4() { ipv4.into() } else { ipv6.into() };
+            for filter in [Some(Filter { excludes: true, sources: Default::default() }), None] {
+                let record = Record { group, filter, is_change: true };
+                reporter.send_reports(self.version().min(*version), &[record], out);
+            }
         }
-        (self.must_probe, self.probe_ends_at) = (false, now + PROBE_TIME);
-        self.query_at = self.probe_ends_at;
+        self.query_at = now + PROBE_TIME;
+        self.probe_ends_at = Some(self.query_at);
     }
 
     /// Says whether a general query is still to come from this relay.
-    fn will_query(&self) -> bool {
-        // A rival with an address takes no notice of ours, and members need not wait for its next.
-        self.rival
-            .as_ref()
-            .is_none_or(|rival| self.early_queries < ROBUSTNESS && !rival.address.is_unspecified())
+    fn will_query(&self, now: Time) -> bool {
+        let wants_census = self.census_left > 0 || now < self.settled_at;
+        self.rival.as_ref().is_none_or(|rival| wants_census && !rival.address.is_unspecified())
     }
 
     fn ask_all(&mut self, now: Time, out: &mut Outbox) -> Option<Query> {
-        let gap = match self.early_queries {
-            count @ ..EARLY_QUERIES => self.interval.min(FIRST_GAP * 3u32.pow(count)),
-            _ => self.interval,
+        let (gap, longest_answer) = match self.rounds {
+            count @ ..EARLY_QUERIES => (FIRST_GAP * 3u32.pow(count), MAX_EARLY_ANSWER_TIME),
+            _ if now < self.settled_at => (SETTLING_GAP, SETTLING_GAP / 2),
+            _ => (self.interval, MAX_ANSWER_TIME),
         };
-        (self.early_queries, self.query_at) = (self.early_queries.saturating_add(1), now + gap);
         let all = match self.speaker.source {
             IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
             IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
         };
-        self.ask(all, gap.min(self.answer_time()), now, out)
+        if now < self.settled_at && self.rounds == 0 && self.rival.is_none() {
+            self.ask(all, OPENING_ANSWER_TIME, now, out);
+        }
+        (self.rounds, self.census_left) =
+            (self.rounds.saturating_add(1), self.census_left.saturating_sub(1));
+        (self.query_at, self.probe_ends_at) = (now + gap.min(self.interval), None);
+        self.ask(all, gap.min(longest_answer).min(self.answer_time()), now, out)
     }
 
     /// Sends what is due. Returns the general query if there was one, and when there is more to do.
@@ -270,7 +307,7 @@ impl Querier {
     ) -> (Option<Query>, Time) {
         self.old_querier.take_if(|old| old.until <= now);
         if self.rival.take_if(|rival| rival.silent_at <= now).is_some() {
-            (self.early_queries, self.query_at) = (0, now);
+            (self.rounds, self.query_at) = (0, now);
         }
         let mut due = self.rival.as_ref().map_or(Time::MAX, |rival| rival.silent_at);
         if role.is_on_lan && (self.rival.is_some() || !role.is_forwarder) {
@@ -280,10 +317,12 @@ impl Querier {
             }
             due = due.min(self.advertise_at);
         }
-        if !(role.is_forwarder && self.will_query()) {
+        if !(role.is_forwarder && self.will_query(now)) {
             return (None, due);
         }
-        if self.must_probe {
+        let is_probed_round =
+            !(1..EARLY_QUERIES - 1).contains(&self.rounds) && now < self.settled_at;
+        if now >= self.query_at && is_probed_round && self.probe_ends_at.is_none() {
             self.probe(reporter, now, out);
         }
         let asked = (now >= self.query_at).then(|| self.ask_all(now, out)).flatten();
@@ -305,7 +344,7 @@ mod tests {
     fn a_report_holds_for_two_intervals_and_the_time_to_answer() {
         let lifetime = |interval_s, version| {
             let speaker = Speaker { id: PeerId(1), source: [203, 0, 113, 200].into() };
-            let querier = Querier::new(speaker, Time::from_secs(interval_s), false, Time::ZERO);
+            let querier = Querier::new(speaker, Time::from_secs(interval_s), Time::ZERO);
             querier.member_lifetime(version).as_millis()
         };
         assert_eq!([lifetime(125, 3), lifetime(1, 2), lifetime(1, 1)], [260_000, 2500, 12_000]);

@@ -3,6 +3,7 @@
 use super::Peer;
 use crate::tables::Profile;
 use crate::{PeerId, Placement};
+use std::net::SocketAddr;
 
 const WHAT_TO_CHECK: &str =
     "Is a relay running there, within reach, with the same key, version and --tunnel?";
@@ -31,15 +32,23 @@ impl Peer {
         })
     }
 
-    /// Says whether the peer joins, and is in a tree that holds none of the peers that it names.
-    pub fn is_astray(&self) -> bool {
-        let Placement::Join(contacts) = &self.config.placement else { return false };
+    /// Returns the addresses of `--join` at which no peer of this tree is.
+    fn missing_contacts(&self) -> Vec<SocketAddr> {
+        let Placement::Join(contacts) = &self.config.placement else { return Vec::new() };
         let is_in_tree = |id: PeerId| {
             self.tables.profile(id).is_some()
                 || self.links.confirmed().any(|link| link.params().peer == id)
         };
-        !self.search.seed_ids().any(is_in_tree)
-            && !self.tables.profiles().any(|(_, profile)| contacts.contains(&profile.address))
+        let is_present = |address: SocketAddr| {
+            self.search.last_answer_at(address).is_some_and(is_in_tree)
+                || self.tables.profiles().any(|(_, profile)| profile.address == address)
+        };
+        contacts.iter().copied().filter(|address| !is_present(*address)).collect()
+    }
+
+    /// Says whether the peer joins, and is in a tree that holds none of the peers that it names.
+    pub fn is_astray(&self) -> bool {
+        matches!(&self.config.placement, Placement::Join(all) if self.missing_contacts().len() == all.len())
     }
 
     /// Returns why the peer cannot do its job, if it cannot.
@@ -55,20 +64,42 @@ impl Peer {
         })
     }
 
-    /// Returns what is amiss, but keeps no stream from flowing.
-    pub fn warnings(&self) -> Vec<String> {
-        let (name, address) = (self.identity.name(), self.identity.address());
-        // At our own address it is this relay before a restart, and about to be forgotten.
-        let namesakes = self.tables.profiles().filter(|(id, profile)| {
-            profile.name == *name && *id != self.identity.id() && profile.address != address
-        });
-        let warn = |(_, profile): (_, &Profile)| {
-            format!(
-                "the name {name} is taken: the peer at {} has it too, and messages to it reach \
-                 only the newer one. Give one of them another --name",
-                profile.address
-            )
+    fn namesakes(&self) -> impl Iterator<Item = &Profile> {
+        let own = self.identity.profile();
+        // This relay before a restart, which the tree has not forgotten yet.
+        let is_former_self = |other: &Profile| {
+            other.address == own.address
+                && other.started_ms <= own.started_ms
+                && self.advanced_at < 2 * self.config.timeout
         };
-        namesakes.map(warn).take(MAX_WARNINGS).collect()
+        let others = self.tables.profiles().filter(|(id, _)| *id != self.identity.id());
+        others
+            .map(|(_, other)| other)
+            .filter(move |other| other.name == own.name && !is_former_self(other))
+    }
+
+    /// Returns what is amiss, but need keep no stream from flowing.
+    pub fn warnings(&self) -> Vec<String> {
+        let names = self.namesakes().map(|Profile { name, address, .. }| {
+            format!(
+                "the name {name} is taken: the peer at {address} has it too, and messages to it \
+                 reach only the newer one. Give one of them another --name"
+            )
+        });
+        let is_telling = self.stability.is_stable() && !self.is_astray();
+        let missing = if is_telling { self.missing_contacts() } else { Vec::new() };
+        let contacts = missing.iter().map(|address| {
+            format!(
+                "{address}, of --join, is not in this tree: it is down, or the tree is in parts"
+            )
+        });
+        let links = self.links.iter().filter(|link| link.is_doomed());
+        let keys = links.map(|link| {
+            format!(
+                "{} has no key in common with this relay, so its tunnel will end",
+                link.params().theirs.name
+            )
+        });
+        keys.chain(names).chain(contacts).take(MAX_WARNINGS).collect()
     }
 }

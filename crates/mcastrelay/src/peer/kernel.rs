@@ -25,21 +25,12 @@ pub struct KernelTunnel {
     pub remote: SocketAddr,
 }
 
-/// A packet that enters by one port leaves by each other whose filter for its group allows it.
-#[derive(Debug, Default, Clone, PartialEq)]
-pub struct KernelView {
-    pub tunnels: Vec<KernelTunnel>,
-    pub members: Vec<(IpAddr, KernelPort, Filter)>,
-    /// Another relay forwards for the LAN, so nothing is taken from the device.
-    pub stands_by: bool,
-}
-
 fn vni_of([a, b, c, ..]: SessionId) -> u32 {
     u32::from_be_bytes([0, a, b, c])
 }
 
 impl Peer {
-    /// Returns a number that changes whenever the view may have.
+    /// Returns a number that changes whenever what the kernel must know may have.
     pub fn kernel_revision(&self) -> u64 {
         self.tables.group_changes + self.stability.changes() + self.lan.role_changes()
     }
@@ -62,18 +53,26 @@ impl Peer {
         tunnel.map_or(KernelPort::Daemon, |tunnel| KernelPort::Tunnel(tunnel.vni))
     }
 
-    pub fn kernel_view(&self) -> KernelView {
-        let mut members = Vec::new();
+    pub fn kernel_tunnels(&self) -> impl Iterator<Item = KernelTunnel> {
+        self.links.confirmed().filter_map(|link| self.kernel_tunnel(link))
+    }
+
+    /// A packet that enters by one port leaves by each other whose filter for its group allows it.
+    pub fn kernel_members(&self) -> impl Iterator<Item = (IpAddr, KernelPort, Filter)> {
         let rows = self.tables.groups.rows.iter();
-        for (group, row) in rows.filter(|(group, _)| !packets::is_link_scope(**group)) {
+        rows.filter(|(group, _)| !packets::is_link_scope(**group)).flat_map(|(group, row)| {
             let mut by_port: BTreeMap<_, Vec<_>> = BTreeMap::new();
             for (side, filter) in row {
                 by_port.entry(self.kernel_port_of(*side)).or_default().push(filter);
             }
-            let sums = by_port.into_iter().map(|(port, filters)| (port, Filter::union(filters)));
-            members.extend(sums.filter_map(|(port, sum)| Some((*group, port, sum?))));
-        }
-        let tunnels = self.links.confirmed().filter_map(|link| self.kernel_tunnel(link)).collect();
-        KernelView { tunnels, members, stands_by: !self.lan.is_forwarder() }
+            by_port
+                .into_iter()
+                .filter_map(|(port, filters)| Some((*group, port, Filter::union(filters)?)))
+        })
+    }
+
+    /// Says whether the kernel is to take packets from the device. Else another relay does.
+    pub fn is_forwarder(&self) -> bool {
+        self.lan.is_forwarder()
     }
 }

@@ -15,7 +15,7 @@ mod report;
 mod site;
 
 pub use forward::{MAX_MESSAGE_BYTES, Message};
-pub use kernel::{KernelPort, KernelTunnel, KernelView};
+pub use kernel::{KernelPort, KernelTunnel};
 pub use parent::MAX_CHILDREN;
 
 use crate::groups::GroupCounters;
@@ -89,7 +89,7 @@ impl Peer {
             tables: Tables::new(),
             origins: Origins::default(),
             groups: GroupCounters::default(),
-            lan: Lan::new(id, config.querying),
+            lan: Lan::new(id, started_ms, config.querying),
             stands_by: false,
             limiter: Limiter::new(&config.policy),
             config,

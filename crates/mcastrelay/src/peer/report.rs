@@ -15,10 +15,10 @@ impl Peer {
             name: link.params().theirs.name.clone(),
             address: link.params().path.remote,
             delay_us: micros(link.delay()),
-            round_trip_us: Some(micros(quality.round_trip())),
-            silent_ms: Some(self.advanced_at.saturating_sub(link.heard_at()).as_millis() as u64),
+            round_trip_us: micros(quality.round_trip()),
+            silent_ms: self.advanced_at.saturating_sub(link.heard_at()).as_millis() as u64,
             mtu: link.outlet.mtu.confirmed(),
-            inbound: Some(quality.inbound()),
+            inbound: quality.inbound(),
             outbound: quality.outbound(),
             recover_ms: link.recovery_time().map(|time| time.as_millis() as u32),
             key: link.key().map(|key| key.to_string()),
@@ -81,15 +81,16 @@ impl Peer {
                 self.links.get(*id).map(|link| link.params().theirs.name.clone())
             }
         };
-        let rows = self.tables.groups.rows.iter();
-        rows.flat_map(|(group, row)| row.iter().map(move |(side, filter)| (group, side, filter)))
-            .map(|(group, side, filter)| Membership {
-                group: *group,
+        let mut members = Vec::with_capacity(self.tables.groups.entries());
+        for (&group, row) in &self.tables.groups.rows {
+            members.extend(row.iter().map(|(side, filter)| Membership {
+                group,
                 via: via(side),
                 excludes: filter.excludes,
                 sources: filter.sources.clone(),
-            })
-            .collect()
+            }));
+        }
+        members
     }
 
     /// Returns the peer's status. A brief one leaves `tree` empty.

@@ -46,7 +46,7 @@ impl Peer {
         direction: Direction,
         now: Time,
     ) -> Result<(), Reason> {
-        let &Packet { source, group, length, .. } = packet;
+        let &Packet { source, group, .. } = packet;
         let is_wanted = || {
             let mut sides = self.tables.groups.get(group).iter();
             matches!(direction, Direction::In)
@@ -54,7 +54,7 @@ impl Peer {
                 || sides.any(|(side, filter)| *side != Side::Local && filter.allows(source))
         };
         let is_free = !self.config.policy.has_limits() || !is_wanted();
-        let passes = is_free || self.limiter.admit(group, length, direction, now);
+        let passes = is_free || self.limiter.admit(packet, direction, now);
         passes.then_some(()).ok_or(Reason::OverLimit)
     }
 

@@ -88,11 +88,11 @@ pub struct Neighbour {
     pub name: Name,
     pub address: SocketAddr,
     pub delay_us: u32,
-    pub round_trip_us: Option<u32>,
-    pub silent_ms: Option<u64>,
+    pub round_trip_us: u32,
+    pub silent_ms: u64,
     /// Unknown over TCP, and until a probe has passed.
     pub mtu: Option<u16>,
-    pub inbound: Option<Loss>,
+    pub inbound: Loss,
     /// Unknown until the neighbour's first beat.
     pub outbound: Option<Loss>,
     pub recover_ms: Option<u32>,

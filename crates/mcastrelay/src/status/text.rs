@@ -32,10 +32,8 @@ impl fmt::Display for Event {
 impl fmt::Display for Neighbour {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{} at {}", self.name, self.address)?;
-        if let Some(round_trip_us) = self.round_trip_us {
-            write!(f, ", round trip {:.2} ms", f64::from(round_trip_us) / 1e3)?;
-        }
-        for (way, loss) in [("in", self.inbound), ("out", self.outbound)] {
+        write!(f, ", round trip {:.2} ms", f64::from(self.round_trip_us) / 1e3)?;
+        for (way, loss) in [("in", Some(self.inbound)), ("out", self.outbound)] {
             if let Some(share) = loss.and_then(|loss| loss.recent) {
                 write!(f, ", loss {way} {:.1} %", 100.0 * share)?;
             }

@@ -16,7 +16,7 @@ pub struct Contact {
     /// Who is there, if it is in our tree.
     pub member: Option<PeerId>,
     /// Who last answered there. Behind NAT or on a second address, a peer's profile has another.
-    answered_by: Option<PeerId>,
+    pub answered_by: Option<PeerId>,
     pub is_seed: bool,
     /// It has spoken to us from a tree with a better root.
     pub is_inviting: bool,
@@ -44,11 +44,6 @@ impl Contacts {
 
     pub fn get(&self, address: SocketAddr) -> Option<&Contact> {
         self.all.get(&address)
-    }
-
-    /// Returns the peers that have last answered at the addresses that the user has named.
-    pub fn seed_ids(&self) -> impl Iterator<Item = PeerId> {
-        self.all.values().filter(|contact| contact.is_seed).filter_map(|seed| seed.answered_by)
     }
 
     pub fn forget_probe_times(&mut self) {

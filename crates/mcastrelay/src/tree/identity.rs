@@ -35,6 +35,10 @@ impl Identity {
         self.id
     }
 
+    pub fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
     pub fn name(&self) -> &Name {
         &self.profile.name
     }

@@ -56,9 +56,9 @@ impl Search {
         self.restart(now);
     }
 
-    /// Returns the peers that have last answered at the addresses that the user has named.
-    pub fn seed_ids(&self) -> impl Iterator<Item = PeerId> {
-        self.contacts.seed_ids()
+    /// Returns the peer that has last answered at an address.
+    pub fn last_answer_at(&self, address: SocketAddr) -> Option<PeerId> {
+        self.contacts.get(address)?.answered_by
     }
 
     pub fn began_at(&self) -> Time {

@@ -79,7 +79,7 @@ impl Link {
         let recovery = agreed_recovery(config, &params.theirs);
         let renewer = session
             .key()
-            .map(|_| Renewer::new(params.leads_up, config.key_life, params.timeout, now));
+            .map(|_| Renewer::new(params.leads_up, config.key_life, config.timeout, now));
         let mtu = match config.probes_mtu {
             true => PathMtu::new(config.mtu, secret),
             false => PathMtu::fixed(config.mtu),

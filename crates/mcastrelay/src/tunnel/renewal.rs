@@ -9,8 +9,10 @@ use super::wire::Renewal;
 use crate::keys::{Keys, MAX_KEYS};
 use crate::{KeyLife, Reason, Time};
 
-/// How long the former keys are kept at most, for datagrams that were overtaken.
-const MAX_OVERLAP: Time = Time::from_secs(5);
+/// How long the former keys are kept for datagrams that were overtaken, and how long at least if
+/// the next renewal is waiting.
+const OVERLAP: Time = Time::from_secs(5);
+const MIN_OVERLAP: Time = Time::from_millis(250);
 /// A link whose keys are not renewed ends when they are this much past their time or their count.
 const MAX_DELAY: Time = Time::from_secs(600);
 const MAX_WEAR_SCALE: u64 = 16;
@@ -29,6 +31,7 @@ enum Role {
 pub struct Renewer {
     role: Role,
     life: KeyLife,
+    /// This end's own, so that a neighbour cannot choose how long it outlasts its key.
     timeout: Time,
     /// The epoch in use, and the one that was last asked for.
     epoch: u64,
@@ -42,7 +45,8 @@ pub struct Renewer {
     /// Since when the link rests on a shared key that is no longer valid here.
     withdrawn_at: Option<Time>,
     send_at: Time,
-    forget_at: Option<Time>,
+    /// Since when both ends use the current keys, while the former ones are held.
+    overlaps_since: Option<Time>,
 }
 
 fn context(session: &Session, epoch: u64) -> Vec<u8> {
@@ -63,7 +67,7 @@ impl Renewer {
             is_refused: false,
             withdrawn_at: None,
             send_at: now,
-            forget_at: None,
+            overlaps_since: None,
         }
     }
 
@@ -96,11 +100,17 @@ impl Renewer {
             || self.withdrawn_at.is_some()
             || session.wear() >= self.life.datagrams
             || matches!(self.role, Role::Child(Some(_)));
+        let due = if is_urgent {
+            self.send_at
+        } else {
+            self.send_at.max(self.renewed_at + self.life.time)
+        };
         match self.role {
             // Both ends hold only one former pair of keys.
-            Role::Child(None) if session.has_previous() => Time::MAX,
-            _ if is_urgent => self.send_at,
-            _ => self.send_at.max(self.renewed_at + self.life.time),
+            Role::Child(None) if session.has_previous() => {
+                self.overlaps_since.map_or(Time::MAX, |since| due.max(since + MIN_OVERLAP))
+            }
+            _ => due,
         }
     }
 
@@ -115,17 +125,14 @@ impl Renewer {
     /// Catches up with a session that has changed over, and with the keys that are valid now.
     fn follow(&mut self, session: &mut Session, keys: &Keys, now: Time) {
         if session.epoch() != self.epoch {
-            (self.epoch, self.renewed_at, self.forget_at) = (session.epoch(), now, None);
+            (self.epoch, self.renewed_at, self.overlaps_since) = (session.epoch(), now, None);
             self.renewals += 1;
         }
         let is_withdrawn = session.key().is_some_and(|key| keys.get(key).is_none());
         self.withdrawn_at = is_withdrawn.then(|| self.withdrawn_at.unwrap_or(now));
-        if session.is_overlapping() {
-            let overlap = self.timeout.min(MAX_OVERLAP);
-            if now >= *self.forget_at.get_or_insert(now + overlap) {
-                session.forget_previous();
-                self.forget_at = None;
-            }
+        if session.is_overlapping() && now >= *self.overlaps_since.get_or_insert(now) + OVERLAP {
+            session.forget_previous();
+            self.overlaps_since = None;
         }
     }
 
@@ -150,7 +157,8 @@ impl Renewer {
             });
             Renewal::Request { epoch: self.asked_epoch, messages: messages.clone() }
         });
-        (message, self.due(session).min(self.forget_at.unwrap_or(Time::MAX)))
+        let forget_at = self.overlaps_since.map_or(Time::MAX, |since| since + OVERLAP);
+        (message, self.due(session).min(forget_at))
     }
 
     /// Takes the neighbour's message, and returns the reply to it.

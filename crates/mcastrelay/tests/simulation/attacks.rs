@@ -172,7 +172,8 @@ fn fuzzed_datagrams_and_frames_upset_no_peer() {
                 if serial % 100 == 0 {
                     assert!(peer.status(false).to_string().contains("drops"));
                     assert!(prometheus::exposition(&peer.status(true)).contains("drops"));
-                    assert!(peer.kernel_view().tunnels.len() <= peer.neighbours().count());
+                    assert!(peer.kernel_tunnels().count() <= peer.neighbours().count());
+                    assert!(peer.kernel_members().count() <= peer.status(true).members.len());
                 }
             });
             world.run(ms(1));

@@ -135,6 +135,20 @@ fn a_leaf_without_a_valid_key_is_shut_out_within_two_round_trips() {
 }
 
 #[test]
+fn a_removed_site_cannot_stay_longer_by_its_own_timeout() {
+    let mut world = World::new(1, 3);
+    world.start(0, Placement::Root);
+    world.timeout = Time::from_secs(60);
+    (1..3).for_each(|host| world.start(host, Placement::Parent(vec![address(host - 1)])));
+    world.run(ms(3000));
+    world.act(0, |peer, now| peer.set_keys(keys(&[2]), now));
+    world.run(ms(1000));
+    assert!(world.status(0).warnings[0].contains("no key in common"));
+    world.run(ms(3600));
+    assert!(world.status(0).children.is_empty());
+}
+
+#[test]
 fn a_new_peer_joins_with_either_of_two_keys_and_takes_the_newer() {
     for (parents, childs, used) in [
         (&[1, 2][..], &[1][..], 1),

@@ -206,6 +206,7 @@ fn a_tree_that_holds_no_peer_of_join_has_a_problem_until_one_is_back() {
         assert_eq!(troubled(&mut world), [0; 0]);
         world.crash(0);
         assert_eq!(troubled(&mut world), [1]);
+        assert!(world.status(3).warnings[0].starts_with("10.0.0.0:7702, of --join, is not in"));
         world.crash(5);
         assert_eq!(troubled(&mut world), [1, 3, 4]);
         world.start(0, Placement::Root);

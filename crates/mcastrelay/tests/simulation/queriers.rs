@@ -32,7 +32,9 @@ fn said_within(world: &mut World, time_ms: u64) -> Vec<Igmp> {
 
 /// Returns when, from the first of them, the general queries among these were sent.
 fn query_times(said: &[Igmp]) -> Vec<u64> {
-    let times: Vec<_> = said.iter().filter(|it| it.is_general_query()).map(|it| it.at).collect();
+    let mut times: Vec<_> =
+        said.iter().filter(|it| it.is_general_query()).map(|it| it.at).collect();
+    times.dedup();
     times.iter().map(|at| (*at - times[0]).as_millis() as u64).collect()
 }
 
@@ -40,10 +42,11 @@ fn query_times(said: &[Igmp]) -> Vec<u64> {
 fn the_relay_yields_to_any_router_follows_its_version_and_reports_far_members_in_that() {
     for (version, report, length) in [(1, 0x12, 8), (2, OLD_REPORT, 8), (3, REPORT, 16)] {
         let mut world = two_sites();
-        let early = said_within(&mut world, 3000);
+        let early = said_within(&mut world, 1000);
         assert!(
             early.iter().filter(|it| it.message[0] == QUERY).all(|it| it.source.octets() > ROUTER)
         );
+        said_within(&mut world, 2000);
         for _ in 0..60 {
             world.broadcast(0, None, igmp_frame(ROUTER, ALL_HOSTS, &general_query(version)));
             let said = said_within(&mut world, if version == 1 { 11_000 } else { 4000 });
@@ -109,10 +112,47 @@ fn a_switch_without_an_address_stays_in_charge_if_it_is_quick_and_else_sets_the_
 }
 
 #[test]
-fn a_lan_gets_no_query_from_0_0_0_0_until_another_querier_would_have_been_heard() {
-    let said = said_within(&mut two_sites(), 300_000);
-    let anonymous = said.iter().filter(|it| it.message[0] == QUERY && it.source.is_unspecified());
-    assert_eq!(anonymous.map(|igmp| igmp.at.as_secs()).collect::<Vec<_>>(), [129, 254]);
+fn a_lan_gets_a_query_from_0_0_0_0_before_switches_filter_unless_a_router_is_heard() {
+    let is_anonymous = |igmp: &&Igmp| igmp.message[0] == QUERY && igmp.source.is_unspecified();
+    let said = said_within(&mut two_sites(), 3000);
+    let ends_at = |query: &Igmp| query.at + ms(100 * u64::from(query.message[1]));
+    let (first, anonymous) =
+        (said.iter().find(|it| it.is_general_query()), said.iter().find(is_anonymous));
+    assert!(
+        anonymous.unwrap().at > ms(1250) && ends_at(anonymous.unwrap()) < ends_at(first.unwrap())
+    );
+
+    // One with a higher address loses, and must still be able to come back.
+    let mut world = two_sites();
+    said_within(&mut world, 1000);
+    world.broadcast(0, None, igmp_frame([212, 0, 0, 1], ALL_HOSTS, &general_query(3)));
+    assert_eq!(said_within(&mut world, 250_000).iter().filter(is_anonymous).count(), 0);
+}
+
+#[test]
+fn behind_a_port_that_spanning_tree_opens_late_the_querier_and_the_members_are_found_soon() {
+    for (blocked_s, version) in [(8, 3), (30, 2), (50, 3)] {
+        let mut world = two_sites();
+        world.hosts[1].lan = None;
+        world.hosts[0].lan = None;
+        world.run(Time::from_secs(blocked_s));
+        (world.hosts[0].lan, world.hosts[1].lan) = (Some(0), Some(1));
+        let probe = if version == 3 { REPORT } else { LEAVE };
+        let start = world.now;
+        while !said_within(&mut world, 10).iter().any(|igmp| igmp.message[0] == probe) {
+            assert!(world.now < start + ms(4100));
+        }
+        let mut answer = general_query(version);
+        answer[4..8].copy_from_slice(&[233, 252, 0, 254]);
+        world.broadcast(0, None, igmp_frame(ROUTER, [233, 252, 0, 254], &answer));
+        let said = said_within(&mut world, 4500);
+        let reports = said.iter().filter(|igmp| igmp.names_the_group());
+        assert_eq!(
+            reports.map(|igmp| igmp.message[0]).next(),
+            Some([OLD_REPORT, REPORT][usize::from(version) - 2])
+        );
+        assert_eq!((query_times(&said).len(), world.copies_from(0, GROUP)), (2, vec![0, 1]));
+    }
 }
 
 #[test]

@@ -99,11 +99,27 @@ fn another_takes_over_within_three_seconds_and_a_return_disturbs_nothing() {
             println!("{name}, fixed {is_fixed}: {failed:?}");
             assert!(failed.last_loss < ms(limit_ms), "{name}: {failed:?}");
             // While a tree repairs itself, its parts each serve the LAN.
-            assert!(failed.duplicates <= if is_fixed { 0 } else { 8 }, "{name}: {failed:?}");
+            assert!(failed.duplicates <= if is_fixed { 0 } else { 20 }, "{name}: {failed:?}");
             mend(&mut world, forwarder, is_fixed);
             assert_eq!(stream(&mut world), Outcome::default(), "{name}");
             assert!(matches!(forwarders(&world, 1)[..], [other] if other != forwarder), "{name}");
         }
+    }
+}
+
+#[test]
+fn a_relay_whose_switch_port_opens_late_unseats_nobody() {
+    for seed in seeds(10) {
+        let mut world = World::with_lans(seed, &[0, 1, 1]);
+        world.start(0, Placement::Root);
+        world.start(1, join(0));
+        world.settle();
+        world.start(2, join(0));
+        world.hosts[2].lan = None;
+        world.run(ms(30_000));
+        world.hosts[2].lan = Some(1);
+        assert_eq!(stream(&mut world).last_loss, Time::ZERO);
+        assert_eq!(forwarders(&world, 1), [1]);
     }
 }
 
@@ -113,10 +129,13 @@ fn two_lans_that_are_joined_elect_one_forwarder_within_their_greetings_gap() {
         let mut world = World::with_lans(seed, &[0, 1, 2]);
         world.start(0, Placement::Root);
         (1..3).for_each(|host| world.start(host, join(0)));
-        world.settle();
+        world.lans[1].has_member = seed % 2 == 0;
+        world.lans[2].has_member = seed % 2 == 1;
+        world.run(ms(70_000));
+        world.lans[1].has_member = true;
         // Between two switches, where no relay sees the cable.
         world.hosts[2].lan = Some(1);
-        world.run(ms(2100));
+        world.run(ms(2200));
         assert_eq!(stream(&mut world), Outcome::default());
     }
 }

@@ -141,10 +141,10 @@ fn both_ends_know_a_tunnels_loss_and_lost_pieces_are_counted() {
     world.run(ms(2500));
     let (parent, child) = (world.status(0), world.status(1));
     let (sending, receiving) = (&parent.children[0], child.parent.as_ref().unwrap());
-    let lost = receiving.inbound.unwrap().lost;
+    let lost = receiving.inbound.lost;
     assert!((100..230).contains(&lost) && sending.outbound.unwrap().lost == lost);
-    assert!((0.02..0.06).contains(&receiving.inbound.unwrap().recent.unwrap()));
-    assert!(receiving.round_trip_us.unwrap().abs_diff(10_000) < 10);
+    assert!((0.02..0.06).contains(&receiving.inbound.recent.unwrap()));
+    assert!(receiving.round_trip_us.abs_diff(10_000) < 10);
     assert_eq!(sending.mtu, Some(1500));
     // A packet that lost both its pieces has left no trace.
     let (missing, incomplete) = (2000 - child.counters.delivered, child.drops[&Reason::Incomplete]);
@@ -164,12 +164,12 @@ fn a_link_is_the_kernels_only_between_two_kernels_with_no_nat() {
         );
     }
     world.settle();
-    let views: Vec<_> = world.peers().map(|peer| peer.kernel_view()).collect();
-    let ([down], [up]) = (&views[0].tunnels[..], &views[1].tunnels[..]) else {
-        panic!("{views:?}")
-    };
+    let tunnels: Vec<_> =
+        world.peers().map(|peer| peer.kernel_tunnels().collect::<Vec<_>>()).collect();
+    let ([down], [up]) = (&tunnels[0][..], &tunnels[1][..]) else { panic!("{tunnels:?}") };
     assert_eq!((down.vni, down.remote), (up.vni, (up.local, 4789).into()));
-    assert!(views[2].tunnels.is_empty() && views[3].tunnels.is_empty());
-    let ports: Vec<_> = views[0].members.iter().map(|(_, port, _)| *port).collect();
+    assert!(tunnels[2].is_empty() && tunnels[3].is_empty());
+    let ports: Vec<_> =
+        world.peers().next().unwrap().kernel_members().map(|(_, port, _)| port).collect();
     assert_eq!(ports, [KernelPort::Device, KernelPort::Daemon, KernelPort::Tunnel(up.vni)]);
 }

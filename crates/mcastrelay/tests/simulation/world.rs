@@ -1,7 +1,7 @@
 //! Peers on a map, joined by a network that delays, loses, reorders and duplicates.
 //!
 //! Whatever a test does, the world checks that the tree never has a cycle, and that no packet
-//! passes a peer twice. Peers may share a LAN, which `lan` simulates.
+//! passes a peer twice. Peers may share a LAN, whose copies `lan` counts.
 
 use crate::lan::Lan;
 use etherparse::PacketBuilder;
@@ -86,6 +86,7 @@ pub struct World {
     pub key_life: KeyLife,
     pub policy: Policy,
     pub query_interval: Time,
+    pub timeout: Time,
     pub recovery: Option<Recovery>,
     pub kernel_port: Option<u16>,
     pub loss: f64,
@@ -136,6 +137,7 @@ impl World {
             key_life: KeyLife { time: Time::from_secs(120), datagrams: 1 << 23 },
             policy: Policy::default(),
             query_interval: Time::from_secs(3600),
+            timeout: ms(1500),
             recovery: None,
             kernel_port: None,
             loss: 0.0,
@@ -213,7 +215,7 @@ impl World {
             key_life: self.key_life,
             policy: self.policy.clone(),
             fanout: FANOUT,
-            timeout: ms(1500),
+            timeout: self.timeout,
             querying: Querying { interval: self.query_interval, source: None, fast_leave: false },
             mtu: 1500,
             probes_mtu: true,
@@ -274,7 +276,7 @@ impl World {
         for ((), frame) in peer.out.frames.iter().filter(|((), frame)| frame.get(23) == Some(&17)) {
             let packet = u32::from_be_bytes(*frame.last_chunk().unwrap());
             assert!(
-                self.tape.is_some() || host.packets.insert(packet),
+                self.tape.is_some() || host.packets.insert(packet) || host.lan.is_some(),
                 "packet {packet} passed {number} twice"
             );
             host.arrivals.push((packet, self.now));

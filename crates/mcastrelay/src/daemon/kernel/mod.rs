@@ -26,12 +26,11 @@ use devices::{Device, Namespace};
 use drain::Drain;
 use gate::Gate;
 use mcastrelay::packets::ETHERNET_BYTES;
-use mcastrelay::{
-    GroupTraffic, KernelPort, KernelTunnel, KernelView, Peer, Policy, Reason, Status, Time,
-};
+use mcastrelay::{GroupTraffic, KernelPort, KernelTunnel, Peer, Policy, Reason, Status, Time};
 use mcastsys::netlink::{self, Netlink};
 use mcastsys::sockets;
 use meter::Meter;
+use nft::Count;
 use nix::errno::Errno;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -178,7 +177,7 @@ impl Kernel {
     pub fn follow(&mut self, peer: &Peer) -> anyhow::Result<()> {
         let revision = Some(peer.kernel_revision());
         if std::mem::replace(&mut self.revision, revision) != revision {
-            self.apply(peer.kernel_view()).context("cannot change the kernel's rules")?;
+            self.apply(peer).context("cannot change the kernel's rules")?;
         }
         if self.detour.is_some() && self.measured_at.elapsed() > MTU_GAP {
             self.measured_at = Instant::now();
@@ -201,52 +200,44 @@ impl Kernel {
         }
     }
 
-    fn members(&self, view: &KernelView) -> Vec<Member> {
+    fn members(&self, peer: &Peer) -> Vec<Member> {
         let tunnels: BTreeMap<_, _> =
             self.tunnels.iter().map(|(ends, tunnel)| (ends.vni, tunnel.device.index)).collect();
-        let mut members = Vec::with_capacity(view.members.len());
-        for (group, port, filter) in &view.members {
+        let mut members = Vec::new();
+        for (group, port, filter) in peer.kernel_members() {
             let outlet = match port {
                 KernelPort::Device => Some(self.device),
                 KernelPort::Daemon => Some(Outlet::Daemon(self.daemon.index)),
-                KernelPort::Tunnel(vni) => tunnels.get(vni).copied().map(Outlet::Tunnel),
+                KernelPort::Tunnel(vni) => tunnels.get(&vni).copied().map(Outlet::Tunnel),
             };
-            members.extend(outlet.map(|outlet| Member {
-                group: *group,
-                outlet,
-                filter: filter.clone(),
-            }));
+            members.extend(outlet.map(|outlet| Member { group, outlet, filter }));
         }
         members
     }
 
     /// Closes tunnels before it opens any, so that no packet can pass an old parent's and a new one's.
-    fn apply(&mut self, view: KernelView) -> anyhow::Result<()> {
-        self.switch.stand_by(view.stands_by);
-        let wanted = BTreeSet::from_iter(view.tunnels.iter().copied());
+    fn apply(&mut self, peer: &Peer) -> anyhow::Result<()> {
+        self.switch.stand_by(!peer.is_forwarder());
+        let wanted = BTreeSet::from_iter(peer.kernel_tunnels());
         self.refused.retain(|ends, _| wanted.contains(ends));
         let (kept, gone): (BTreeMap<_, _>, BTreeMap<_, _>) = std::mem::take(&mut self.tunnels)
             .into_iter()
             .partition(|(ends, _)| wanted.contains(ends));
         self.tunnels = kept;
         if !gone.is_empty() {
-            self.close(gone, &view)?;
+            self.close(gone, peer)?;
         }
         for ends in wanted {
             if !self.tunnels.contains_key(&ends) {
                 self.open_tunnel(ends)?;
             }
         }
-        Ok(self.switch.set_members(self.members(&view))?)
+        Ok(self.switch.set_members(self.members(peer))?)
     }
 
-    fn close(
-        &mut self,
-        gone: BTreeMap<KernelTunnel, Tunnel>,
-        view: &KernelView,
-    ) -> anyhow::Result<()> {
+    fn close(&mut self, gone: BTreeMap<KernelTunnel, Tunnel>, peer: &Peer) -> anyhow::Result<()> {
         gone.keys().try_for_each(|ends| self.gate.shut_out(ends))?;
-        self.switch.set_members(self.members(view))?;
+        self.switch.set_members(self.members(peer))?;
         for (ends, Tunnel { device, .. }) in &gone {
             if let Some(detour) = &mut self.detour {
                 self.switch.remove_diversion(device);
@@ -329,12 +320,22 @@ impl Kernel {
         for (reason, count) in drops.into_iter().chain(switch.drops.clone()) {
             *status.drops.entry(reason).or_default() += count;
         }
-        status.groups.extend(switch.groups.iter().map(|(&group, count)| GroupTraffic {
+        // Not kept for a status that cannot be read, as they may be many.
+        let groups = std::mem::take(&mut self.totals.switch.groups).into_iter();
+        status.groups.extend(groups.map(|(group, Count { packets, bytes })| GroupTraffic {
             group,
-            packets: count.packets,
-            bytes: count.bytes,
+            packets,
+            bytes,
         }));
-        status.groups.sort_by_key(|traffic| traffic.group);
+        status.groups.sort_unstable_by_key(|traffic| traffic.group);
+        status.groups.dedup_by(|again, first| {
+            let is_same = again.group == first.group;
+            if is_same {
+                (first.packets, first.bytes) =
+                    (first.packets + again.packets, first.bytes + again.bytes);
+            }
+            is_same
+        });
     }
 }
 

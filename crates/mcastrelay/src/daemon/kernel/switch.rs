@@ -88,7 +88,8 @@ pub struct Counts {
     pub delivered: u64,
     pub forwarded: Count,
     pub drops: BTreeMap<Reason, u64>,
-    pub groups: BTreeMap<IpAddr, Count>,
+    /// A group may come more than once.
+    pub groups: Vec<(IpAddr, Count)>,
 }
 
 fn is_not_from(port: u32) -> Rule {
@@ -346,15 +347,14 @@ impl Switch {
     }
 
     pub fn counts(&self) -> netlink::Result<Counts> {
-        let mut counts = Counts { groups: self.earlier.clone(), ..Counts::default() };
+        let mut counts =
+            Counts { groups: Vec::from_iter(self.earlier.clone()), ..Counts::default() };
         self.table.read_counters(None, |name, count| match name {
             ORIGINATED => counts.originated = count.packets,
             DELIVERED => counts.delivered = count.packets,
             FORWARDED => counts.forwarded = count,
             _ => match name.strip_prefix(GROUP).map(str::parse) {
-                Some(Ok(group)) if count.packets > 0 => {
-                    *counts.groups.entry(group).or_default() += count
-                }
+                Some(Ok(group)) if count.packets > 0 => counts.groups.push((group, count)),
                 Some(_) => {}
                 None => {
                     let reason = DROPS.into_iter().find(|reason| reason.to_string() == name);
@@ -363,9 +363,7 @@ impl Switch {
             },
         })?;
         for family in [IPV4, IPV6] {
-            for (group, count) in self.table.read_tally(&family.tally())? {
-                *counts.groups.entry(group).or_default() += count;
-            }
+            counts.groups.extend(self.table.read_tally(&family.tally())?);
         }
         Ok(counts)
     }

@@ -35,6 +35,7 @@ const NO_LINK_LOCAL_ADDRESS: u32 = 1;
 const RTM_NEWNEXTHOP: u16 = 104;
 const RTM_DELNEXTHOP: u16 = 105;
 const RTM_GETNEXTHOP: u16 = 106;
+const RTNLGRP_NEXTHOP: u32 = 32;
 const NHA_ID: u16 = 1;
 const NHA_OIF: u16 = 5;
 
@@ -51,6 +52,13 @@ fn route_to(prefix: IpNet) -> RouteMessage {
     route
 }
 
+#[derive(Clone, Copy)]
+struct Source {
+    ip: Option<IpAddr>,
+    /// It is only some address of the host, such as Docker's, and serves until there is a better one.
+    is_last_resort: bool,
+}
+
 /// What has been asked for, and what has been done about it.
 pub struct Routes {
     host: Host,
@@ -59,7 +67,7 @@ pub struct Routes {
     listen: IpAddr,
     prefixes: Vec<IpNet>,
     /// The source address of each prefix's route, once it is set.
-    sources: Vec<Option<Option<IpAddr>>>,
+    sources: Vec<Option<Source>>,
     keeps_addresses: bool,
     addresses: TapAddresses,
     settings: Settings,
@@ -98,6 +106,9 @@ impl Routes {
             libc::RTNLGRP_LINK,
             libc::RTNLGRP_IPV4_IFADDR,
             libc::RTNLGRP_IPV6_IFADDR,
+            libc::RTNLGRP_IPV4_ROUTE,
+            libc::RTNLGRP_IPV6_ROUTE,
+            RTNLGRP_NEXTHOP,
             // udev applies the distribution's rp_filter to a new device, some time after it is made.
             libc::RTNLGRP_IPV4_NETCONF,
         ];
@@ -136,13 +147,20 @@ impl Routes {
     }
 
     /// Keeps to the address in use while it lasts, because receivers may filter by source.
-    fn source(&self, like: IpAddr, in_use: Option<IpAddr>, all: &[Address]) -> Option<IpAddr> {
+    fn source(&self, like: IpAddr, in_use: Option<Source>, all: &[Address]) -> Source {
         let is_usable = |ip: &IpAddr| {
             let is_the_hosts = |own: &Address| own.ip == *ip && own.is_global && !is_a_relays(own);
             ip.is_ipv4() == like.is_ipv4() && all.iter().any(is_the_hosts)
         };
-        let preferred = [Some(self.listen), in_use, self.default_source(like)];
-        preferred.into_iter().flatten().chain(all.iter().map(|own| own.ip)).find(is_usable)
+        let chosen = in_use.filter(|source| !source.is_last_resort).and_then(|source| source.ip);
+        let preferred = [Some(self.listen), chosen, self.default_source(like)];
+        let preferred = preferred.into_iter().flatten().find(is_usable);
+        let mut others =
+            in_use.and_then(|source| source.ip).into_iter().chain(all.iter().map(|own| own.ip));
+        Source {
+            ip: preferred.or_else(|| others.find(is_usable)),
+            is_last_resort: preferred.is_none(),
+        }
     }
 
     /// Returns the family and the number of each of our nexthops on the TAP.
@@ -254,22 +272,27 @@ impl Update for Routes {
             return Ok(self.addresses.set(&self.host, &[], &all)?);
         }
         let in_use = self.prefixes.iter().zip(&self.sources);
-        let sources: Vec<_> = in_use
-            .map(|(prefix, source)| self.source(prefix.addr(), source.flatten(), &all))
-            .collect();
-        let copies =
-            BTreeSet::from_iter(sources.iter().flatten().filter(|_| !self.keeps_addresses));
-        self.set_addresses(copies.into_iter().copied().collect(), &all)
+        let sources: Vec<_> =
+            in_use.map(|(prefix, source)| self.source(prefix.addr(), *source, &all)).collect();
+        let copies = BTreeSet::from_iter(
+            sources.iter().filter_map(|source| source.ip).filter(|_| !self.keeps_addresses),
+        );
+        self.set_addresses(copies.into_iter().collect(), &all)
             .with_context(|| format!("cannot set {tap} up for --route"))?;
+        let present = self.host.multicast_routes()?;
         for (place, (&prefix, source)) in self.prefixes.iter().zip(sources).enumerate() {
-            let failure = || format!("cannot route {prefix} to {tap}");
-            // IPv4 deletes a route with its source address. Until we notice, this one stands in.
-            if prefix.addr().is_ipv4() {
-                self.set_route(prefix, None, METRIC + 1).with_context(failure)?;
+            // IPv4 deletes a route with its source address. Until we notice, a second stands in.
+            let stand_in = prefix.addr().is_ipv4().then_some((None, METRIC + 1));
+            for (ip, metric) in stand_in.into_iter().chain([(source.ip, METRIC)]) {
+                // Writing it again would bring another notice, and so on for ever.
+                let wanted = (prefix, RouteProtocol::Other(PROTOCOL), Some(metric), ip);
+                if !present.iter().any(|it| (it.to, it.protocol, it.metric, it.source) == wanted) {
+                    self.set_route(prefix, ip, metric)
+                        .with_context(|| format!("cannot route {prefix} to {tap}"))?;
+                }
             }
-            self.set_route(prefix, source, METRIC).with_context(failure)?;
-            if self.sources[place].replace(source) != Some(source) {
-                log(match source {
+            if self.sources[place].replace(source).map(|earlier| earlier.ip) != Some(source.ip) {
+                log(match source.ip {
                     Some(source) => format!("{prefix} is routed to {tap}, from {source}"),
                     None => format!(
                         "{prefix} is routed to {tap}, but this host has no global address to send from"
