@@ -168,6 +168,28 @@ def test_a_lans_querier_stays_in_charge_and_hears_of_far_members(
     wait_for(lambda: not ports_of(far_group), 20)
 
 
+def test_a_local_stream_goes_on_to_a_host_that_filters_by_reverse_path(sites):
+    def is_filtering():
+        drain(bystander)
+        await_stream(desk, GROUP, member)
+        return not any(b"probe" in frame for frame in drain(bystander))
+
+    # Without a querier this switch floods, and soon forgets who has joined.
+    desk, _ = two_lans(sites, "mcast_snooping 1")
+    other, idle = sites.desk("other", "office"), sites.desk("g2", "office")
+    other.set_sysctls({"net/ipv4/conf/all/rp_filter": "2"})
+    member = sites.member(other, GROUP)
+    wait_for(lambda: GROUP in sh(sites.lab["office"], "bridge mdb show"))
+    # The host repeats its report within a second.
+    time.sleep(1.1)
+    sh(sites.lab["office"], f"bridge mdb del dev br0 port other grp {GROUP}")
+    bystander = idle.in_network(lambda: socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM))
+    sites.running.enter_context(bystander).bind(("lan", 3))
+    assert not is_filtering()
+    serve(sites, "g1", "office")
+    wait_for(is_filtering, 20)
+
+
 def test_health_and_members_follow_a_tap_that_is_bridged_by_hand(sites):
     def await_problem(words):
         wait_for(lambda: words in (health(gateway)[1] or ""), 20)
@@ -220,6 +242,8 @@ def test_bridge_puts_the_tap_back_and_leaves_the_bridge_as_it_was(sites):
     wait_for(lambda: health(gateway) == (1, "mc0 leads nowhere: there is no bridge br0"))
     sh(gateway, "ip link add br0 up type bridge; ip link set lan master br0")
     await_stream(desk, GROUP, member, 20)
+    sh(gateway, "ip link set lan mtu 9100")
+    wait_for(lambda: link("br0")["mtu"] == 9100)
     relay.terminate()
     assert (relay.wait(30), link("mc0")) == (0, before[1])
 

@@ -107,6 +107,23 @@ def test_hosts_with_one_private_address_hear_each_other(sites, path):
     assert next(sources) == "192.168.1.10"
 
 
+def test_the_route_comes_back_and_takes_a_stray_address_only_until_there_is_a_better(sites):
+    def way():
+        (found,) = json.loads(sh(a, f"ip -json route get {GROUP} || echo [{{}}]"))
+        return found.get("dev"), found.get("prefsrc")
+
+    a = sites.lab["a"]
+    sh(a, "ip address add 172.17.0.1/16 dev lo")
+    sites.relay("a", "--route", "239.0.0.0/8", listen="0.0.0.0:7702")
+    assert way() == ("mc0", "172.17.0.1")
+    sh(a, f"ip route add default via {sites.lab['b'].address}")
+    wait_for(lambda: way() == ("mc0", a.address))
+    assert tap_addresses(a) == [f"{a.address}/32"]
+    for deletion in ("ip route flush proto 77", "ip nexthop flush"):
+        sh(a, deletion)
+        wait_for(lambda: way() == ("mc0", a.address))
+
+
 def test_the_taps_address_follows_the_hosts_and_does_not_outlast_sigkill(sites):
     def device_named_by(address):
         return json.loads(sh(a, f"ip -json route get 238.1.1.1 from {address}"))[0]["dev"]

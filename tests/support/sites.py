@@ -58,8 +58,8 @@ class Sites:
         sh(self.lab[name], f"ip link add br0 up type bridge {options}; ip link set lan master br0")
         return self.lab[name]
 
-    def relay(self, name, *arguments, join=None):
-        argv = ["mcastrelay", "--tap", "mc0", "--listen", at(self.lab, name), *arguments]
+    def relay(self, name, *arguments, join=None, listen=None):
+        argv = ["mcastrelay", "--tap", "mc0", "--listen", listen or at(self.lab, name), *arguments]
         argv += [] if "--name" in arguments else ["--name", name]
         argv += [] if "--key-file" in arguments else ["--no-auth"]
         argv += ["--join", at(self.lab, join)] if join else []

@@ -170,6 +170,7 @@ def test_the_packaged_relay_runs_without_root_starts_again_and_is_purged(contain
         assert inside(script) == "done\n"
         wait_for(lambda: key_in_use() != old_key)
     assert (is_healthy(), show("MainPID")) == (True, pid)
+    tap_index = inside("cat /sys/class/net/mc1/ifindex")
     inside(f"kill -KILL {pid}")
     wait_for(lambda: show("NRestarts") == "1" and is_healthy())
     assert "dev mc1" in inside("ip route show 239.0.0.0/8")
@@ -178,7 +179,9 @@ def test_the_packaged_relay_runs_without_root_starts_again_and_is_purged(contain
 
     pid = show("MainPID")
     docker("exec", container, "dpkg", "--install", "/root/tools.deb")
-    wait_for(lambda: show("MainPID") not in (pid, "0") and is_healthy())
+    wait_for(lambda: show("MainPID") not in (pid, "0") and is_healthy() and is_healthy("mc2"))
+    # Programs' memberships go with the device, so it must be the same after a crash and an upgrade.
+    assert int(inside("cat /sys/class/net/mc1/ifindex")) == int(tap_index)
 
     docker("exec", container, "dpkg", "--purge", "mcastlab-tools")
     assert inside("ls /sys/class/net | grep -c ^mc") == "0\n"

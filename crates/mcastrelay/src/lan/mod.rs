@@ -318,6 +318,9 @@ impl Lan {
         if let Some(election) = &mut self.election {
             due = election.advance(place, self.families[0].querier.speaker(), now, out);
             let forwarder = election.forwarder(has_children);
+            if forwarder.is_some_and(|id| id != self.id) {
+                self.families.iter_mut().for_each(|family| family.querier.consider_settled(now));
+            }
             self.set_forwarder(forwarder);
         }
         let (role, must_restart) = (self.role(), now >= self.restart_at);

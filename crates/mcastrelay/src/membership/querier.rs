@@ -154,6 +154,11 @@ impl Querier {
         self.alone_at = self.alone_at.max(now + FIRST_LISTENING_TIME);
     }
 
+    /// Stops looking for the querier, which another relay has found or has been.
+    pub fn consider_settled(&mut self, now: Time) {
+        self.settled_at = self.settled_at.min(now);
+    }
+
     fn follow_version(&mut self, address: IpAddr, version: u8, until: Time) {
         let replaces = |old: &OldQuerier| old.address == address || version <= old.version;
         if self.old_querier.as_ref().is_none_or(replaces) {
