@@ -42,13 +42,15 @@ def delivered_pps(lab: Lab, payload: int, pps: float) -> float:
     return best
 
 
-def measure(topology: str, rounds: int) -> dict[str, dict[str, float]]:
+def measure(
+    topology: str, rounds: int, entrants: dict[str, dict[str, Any]]
+) -> dict[str, dict[str, float]]:
     """The entrants take short turns, because a shared machine's speed drifts."""
-    found: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in ENTRANTS}
+    found: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in entrants}
     with ExitStack() as running:
         labs = {
             name: running.enter_context(Lab(topology, announce=lambda message: None, **options))
-            for name, options in ENTRANTS.items()
+            for name, options in entrants.items()
         }
         for _, (name, lab) in product(range(LATENCY_TURNS * rounds), labs.items()):
             trial = lab.measure(payload=512, pps=1000, count=300)
@@ -66,7 +68,7 @@ def measure(topology: str, rounds: int) -> dict[str, dict[str, float]]:
 
 
 def compare(topology: str, rounds: int) -> None:
-    typical = measure(topology, rounds)
+    typical = measure(topology, rounds, ENTRANTS)
     print(f"\n{topology:12}    32 B/s  × tinc  1024 B/s  × tinc  p50 µs  × tinc  CPU µs")
     for name, medians in typical.items():
         cells = (

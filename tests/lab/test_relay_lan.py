@@ -185,7 +185,7 @@ def test_a_local_stream_goes_on_to_a_host_that_filters_by_reverse_path(sites):
     sh(sites.lab["office"], f"bridge mdb del dev br0 port other grp {GROUP}")
     bystander = idle.in_network(lambda: socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM))
     sites.running.enter_context(bystander).bind(("lan", 3))
-    assert not is_filtering()
+    wait_for(lambda: not is_filtering())
     serve(sites, "g1", "office")
     wait_for(is_filtering, 20)
 

@@ -119,7 +119,7 @@ def test_the_route_comes_back_and_takes_a_stray_address_only_until_there_is_a_be
     sh(a, f"ip route add default via {sites.lab['b'].address}")
     wait_for(lambda: way() == ("mc0", a.address))
     assert tap_addresses(a) == [f"{a.address}/32"]
-    for deletion in ("ip route flush proto 77", "ip nexthop flush"):
+    for deletion in ("ip route delete 239.0.0.0/8 metric 77", "ip nexthop flush"):
         sh(a, deletion)
         wait_for(lambda: way() == ("mc0", a.address))
 
