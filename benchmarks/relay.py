@@ -31,26 +31,28 @@ FIRST_PPS, STEP, STEP_S = 10_000, 1.35, 0.6
 LATENCY_TURNS, IDLE_S = 8, 3.0
 
 
+def worst_receivers_pps(lab: Lab, payload: int, pps: float) -> float:
+    trial = lab.measure(payload=payload, pps=pps, count=round(pps * STEP_S))
+    return min(receiver.goodput_bps or 0 for receiver in trial.receivers) / 8 / payload
+
+
 def delivered_pps(lab: Lab, payload: int, pps: float) -> float:
     """The best that the worst receiver got, as the load rose until two steps had gained nothing."""
     best, misses = 0.0, 0
     while misses < 2:
-        trial = lab.measure(payload=payload, pps=pps, count=round(pps * STEP_S))
-        found = min(receiver.goodput_bps or 0 for receiver in trial.receivers) / 8 / payload
+        found = worst_receivers_pps(lab, payload, pps)
         misses = misses + 1 if found < 1.05 * best else 0
         best, pps = max(best, found), pps * STEP
     return best
 
 
-def measure(
-    topology: str, rounds: int, entrants: dict[str, dict[str, Any]]
-) -> dict[str, dict[str, float]]:
+def measure(topology: str, rounds: int) -> dict[str, dict[str, float]]:
     """The entrants take short turns, because a shared machine's speed drifts."""
-    found: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in entrants}
+    found: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in ENTRANTS}
     with ExitStack() as running:
         labs = {
             name: running.enter_context(Lab(topology, announce=lambda message: None, **options))
-            for name, options in entrants.items()
+            for name, options in ENTRANTS.items()
         }
         for _, (name, lab) in product(range(LATENCY_TURNS * rounds), labs.items()):
             trial = lab.measure(payload=512, pps=1000, count=300)
@@ -68,7 +70,7 @@ def measure(
 
 
 def compare(topology: str, rounds: int) -> None:
-    typical = measure(topology, rounds, ENTRANTS)
+    typical = measure(topology, rounds)
     print(f"\n{topology:12}    32 B/s  × tinc  1024 B/s  × tinc  p50 µs  × tinc  CPU µs")
     for name, medians in typical.items():
         cells = (

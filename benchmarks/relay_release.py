@@ -1,23 +1,28 @@
 """mcastrelay beside that of an earlier commit, which is built from this checkout's history.
 
-Run: sudo .venv/bin/python benchmarks/relay_release.py [ROUNDS [COMMIT]]
+Run: sudo .venv/bin/python benchmarks/relay_release.py [TURNS [COMMIT]]
 """
 
 import os
 import subprocess
 import sys
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from statistics import quantiles
 from typing import Any
 
-from relay import measure
+from relay import delivered_pps, worst_receivers_pps
 
+from mcastlab import Lab
 from mcastlab.forwarders.base import Forwarder, Setup
 from mcastlab.forwarders.overlay import FORWARDER
 from mcastlab.plan.model import Node, Plan
 
 ROOT = Path(__file__).resolve().parent.parent
 RELEASE = "9c4fae2"
+FIRST_PPS, OVERLOAD = 40_000, 1.2
 SETTINGS: dict[str, dict[str, Any]] = {
     "with a key": {},
     "no key": {"auth": False},
@@ -59,18 +64,34 @@ def running(program: Path) -> Forwarder:
     return replace(FORWARDER, name="earlier", setup=setup)
 
 
-def compare(rounds: int, commit: str) -> None:
+def latency_us(lab: Lab) -> float:
+    (receiver,) = lab.measure(payload=512, pps=1000, count=300).receivers
+    return receiver.latency_us.p50 or 0
+
+
+def ratio(now: Lab, then: Lab, figure: Callable[[Lab], float], turns: int) -> str:
+    """The median and the quartiles of the ratios in short turns, in which each goes first as often."""
+    ratios = []
+    for turn in range(turns):
+        found = {lab: figure(lab) for lab in ((now, then) if turn % 2 else (then, now))}
+        ratios.append(found[now] / found[then])
+    low, middle, high = quantiles(ratios, n=4)
+    return f"{middle:.2f} ({low:.2f} to {high:.2f})"
+
+
+def compare(turns: int, commit: str) -> None:
     earlier = running(build(commit))
-    print(f"chain_c, × {commit}     32 B/s   1024 B/s    p50 µs")
+    print(f"chain_c, × {commit}  {'32 B/s':21}{'1024 B/s':21}p50 µs")
     for name, settings in SETTINGS.items():
-        entrants = {
-            "now": {"mode": "overlay", **settings},
-            "then": {"mode": "overlay", "forwarder": earlier, **settings},
-        }
-        found = measure("chain_c", rounds, entrants)
-        ratios = (found["now"][key] / found["then"][key] for key in ("32", "1024", "latency"))
-        print(f"{name:18}", *(f"{ratio:10.3f}" for ratio in ratios), flush=True)
+        lab = partial(Lab, "chain_c", "overlay", announce=lambda message: None, **settings)
+        with lab() as now, lab(forwarder=earlier) as then:
+            loads = {size: OVERLOAD * delivered_pps(then, size, FIRST_PPS) for size in (32, 1024)}
+            figures: list[Callable[[Lab], float]] = [
+                partial(worst_receivers_pps, payload=size, pps=pps) for size, pps in loads.items()
+            ]
+            cells = [ratio(now, then, figure, turns) for figure in [*figures, latency_us]]
+        print(f"{name:19}", "  ".join(cells), flush=True)
 
 
 if __name__ == "__main__":
-    compare(int(sys.argv[1]) if sys.argv[1:] else 9, sys.argv[2] if sys.argv[2:] else RELEASE)
+    compare(int(sys.argv[1]) if sys.argv[1:] else 20, sys.argv[2] if sys.argv[2:] else RELEASE)
