@@ -152,6 +152,9 @@ def test_a_lans_querier_stays_in_charge_and_hears_of_far_members(
     expected = {"address": querier, "is_this_relay": False, "version": version}
     wait_for(lambda: expected in relay_status(lab["g1"])["queriers"], 20)
 
+    warnings = relay_status(lab["g1"])["warnings"]
+    assert [querier in warning for warning in warnings] == [True] * (querier == "192.168.1.254")
+
     far_group = group.replace("1.1", "2.2", 1) if "." in group else group + ":2"
     far = sites.member(remote, far_group)
     wait_for(lambda: ports_of(far_group) == {"g1"}, 20)

@@ -101,7 +101,9 @@ def send(node, group, payloads):
     with udp(node, group) as speaker:
         level = socket.IPPROTO_IPV6 if ":" in group else socket.IPPROTO_IP
         loop = socket.IPV6_MULTICAST_LOOP if ":" in group else socket.IP_MULTICAST_LOOP
+        hops = socket.IPV6_MULTICAST_HOPS if ":" in group else socket.IP_MULTICAST_TTL
         speaker.setsockopt(level, loop, 0)
+        speaker.setsockopt(level, hops, 8)
         for payload in payloads:
             speaker.sendto(payload, (group, PORT))
 

@@ -1,11 +1,13 @@
 """Real smcroute and pimd, and the kernel's own multicast routing."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
 from delivery import assert_perfect, hear
-from helpers import PPS, losses, planted
+from helpers import PPS, losses, planted, wait_for
+from sites import Sites, await_stream, sh
 
 from mcastlab import Lab, LabError, Topology, load
 from mcastlab.forwarders.kernel_table import read_route
@@ -97,3 +99,29 @@ def test_pimd_forwards_only_on_a_real_join(pim_labs):
         lab.probe(group="224.9.9.9", timeout="5s")
     assert "p2" in str(caught.value)
     assert_perfect(lab.measure(pps=PPS, count=50, group="224.9.9.9"))
+
+
+def test_frr_fetches_a_channel_for_a_member_behind_a_relay():
+    net = Topology("iptv", groups=["239.1.1.1"])
+    edge = net.router("edge")
+    net.chain(net.sender("tx"), edge, net.receiver("rx"))
+    net.link(edge, net.host("gateway"))
+    with Lab(net, router="frr") as lab, ExitStack() as running:
+        sites, gateway = Sites(lab, running), lab["gateway"]
+        port = gateway.interface("edge")
+        sh(
+            gateway,
+            f"ip link add br0 up type bridge mcast_snooping 0; ip link set {port} master br0",
+        )
+        sh(gateway, f"ip address add {gateway.address}/32 dev br0")
+        sites.relay("gateway", "--bridge", "br0", listen="127.0.0.1:7702")
+        far = ["--tap", "far", "--route", "239.0.0.0/8", "--parent", "127.0.0.1:7702"]
+        relay = running.enter_context(
+            gateway.popen(["mcastrelay", *far, "--no-auth", "--listen", "127.0.0.1:7703"])
+        )
+        running.callback(relay.kill)
+        wait_for(lambda: "dev far" in sh(gateway, "ip route"))
+        await_stream(lab["tx"], "239.1.1.1", sites.member(gateway, "239.1.1.1"))
+        status = json.loads(sh(gateway, "mcastrelay status --tap mc0 --json"))
+        querier = lab.plan.nodes["edge"].towards("gateway").addresses.ipv4
+        assert (status["queriers"][0]["address"], status["warnings"]) == (querier, [])

@@ -161,6 +161,15 @@ impl Lan {
         each.filter(|querier| self.is_forwarder() || !querier.is_this_relay).collect()
     }
 
+    /// Returns the LAN's IGMP querier, if reports reach it from 0.0.0.0 for want of an address.
+    pub fn querier_that_may_ignore_reports(&self) -> Option<IpAddr> {
+        let querier = &self.families[0].querier;
+        let lacks_address = self.role().is_on_lan && self.reporter(0).source.is_unspecified();
+        let address = querier.status().address;
+        (lacks_address && querier.has_foreign_rival() && !address.is_unspecified())
+            .then_some(address)
+    }
+
     /// Says whether a program has joined a group. Hosts join those of link scope by themselves.
     pub fn has_members(&self) -> bool {
         let site_routers = IpAddr::from([0xff05, 0, 0, 0, 0, 0, 0, 2]);
@@ -175,7 +184,7 @@ impl Lan {
         &mut self.families[usize::from(group.is_ipv6())]
     }
 
-    /// Returns the sender of a family's reports. Routers take IGMP from their subnet and from 0.0.0.0.
+    /// Returns the sender of a family's reports. Routers take IGMP from their subnet, and some from 0.0.0.0.
     fn reporter(&self, family: usize) -> Speaker {
         let speaker = self.families[family].querier.speaker();
         let ipv4 = self.settings.source.or(self.wiring.address).unwrap_or(Ipv4Addr::UNSPECIFIED);

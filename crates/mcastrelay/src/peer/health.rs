@@ -100,6 +100,12 @@ impl Peer {
                 link.params().theirs.name
             )
         });
-        keys.chain(names).chain(contacts).take(MAX_WARNINGS).collect()
+        let reports = self.lan.querier_that_may_ignore_reports().map(|querier| {
+            format!(
+                "the bridge has no IPv4 address, so far members are reported from 0.0.0.0. If \
+                 {querier} is a router, it may ignore that. Give the bridge an address of the LAN"
+            )
+        });
+        keys.chain(reports).chain(names).chain(contacts).take(MAX_WARNINGS).collect()
     }
 }
