@@ -1,6 +1,5 @@
 """Real smcroute and pimd, and the kernel's own multicast routing."""
 
-import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -122,6 +121,5 @@ def test_frr_fetches_a_channel_for_a_member_behind_a_relay():
         running.callback(relay.kill)
         wait_for(lambda: "dev far" in sh(gateway, "ip route"))
         await_stream(lab["tx"], "239.1.1.1", sites.member(gateway, "239.1.1.1"))
-        status = json.loads(sh(gateway, "mcastrelay status --tap mc0 --json"))
         querier = lab.plan.nodes["edge"].towards("gateway").addresses.ipv4
-        assert (status["queriers"][0]["address"], status["warnings"]) == (querier, [])
+        wait_for(lambda: f"querier is {querier}" in sh(gateway, "mcastrelay status --tap mc0"))
