@@ -108,7 +108,9 @@ fn every_kind_of_failure_is_repaired_within_three_seconds() {
             fail(&mut world, inner);
             let took = repair_time(&mut world);
             println!("{name}: {took:?}");
-            assert!(Time::ZERO < took && took < ms(limit_ms), "{name} took {took:?}");
+            // A repair may fit between two packets.
+            let has_hit = took > Time::ZERO || world.parent_of(inner) != Some(0);
+            assert!(has_hit && took < ms(limit_ms), "{name} took {took:?}");
             world.settle();
             world.assert_one_tree();
         }
