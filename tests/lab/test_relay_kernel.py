@@ -9,7 +9,8 @@ from itertools import pairwise
 
 import pytest
 from helpers import assert_accounted_for, planted, relay_status, wait_for
-from relays import at, hosts_on_a_lan
+from relays import at, hosts_on_a_lan, launch
+from sites import sh
 from sockets import BLOCK_SOURCE, PORT, ask, joined, say, udp
 
 from mcastlab import Lab, load
@@ -41,20 +42,9 @@ def start(lab, stack):
     def start(name, *arguments, listen=None):
         argv = ["mcastrelay", "--tap", "mc0", "--no-auth", "--name", name, *ROUTES, *arguments]
         argv += ["--listen", listen or at(lab, name)]
-        relay = stack.enter_context(lab[name].popen(argv, stderr=subprocess.PIPE, text=True))
-        stack.callback(relay.kill)
-        said = []
-        for line in relay.stderr:
-            if "is listening" in line:
-                return relay
-            said.append(line)
-        pytest.fail("".join(said))
+        return launch(lab[name], argv, stack)
 
     return start
-
-
-def sh(node, script):
-    return node.run(["sh", "-ec", script], check=True).stdout
 
 
 def wanting(node, group):

@@ -1,5 +1,6 @@
 """Relays that are started by hand, on the hosts of a lab that runs no overlay of its own."""
 
+import subprocess
 from contextlib import ExitStack, suppress
 
 import pytest
@@ -20,6 +21,18 @@ def hosts_on_a_lan(names, **options):
 def at(lab, name, like=""):
     address = lab.plan.address(name, like=like)
     return f"[{address}]:7702" if ":" in address else f"{address}:7702"
+
+
+def launch(node, argv, running):
+    """Starts a relay that is killed when `running` closes, and waits until it listens."""
+    relay = running.enter_context(node.popen(argv, stderr=subprocess.PIPE, text=True))
+    running.callback(relay.kill)
+    said = []
+    for line in relay.stderr:
+        if "is listening" in line:
+            return relay
+        said.append(line)
+    pytest.fail("".join(said))
 
 
 def tree(lab, name):

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 
 from helpers import relay_status, wait_for
-from relays import at
+from relays import at, launch
 from sockets import PORT, joined, udp
 
 from mcastlab import Lab, Topology
@@ -52,10 +52,10 @@ class Sites:
         )
         return self.lab[name]
 
-    def gateway(self, name, switch, options=""):
+    def gateway(self, name, switch):
         """A host with a bridge to that LAN, and as yet no relay."""
         self._cable(name, switch)
-        sh(self.lab[name], f"ip link add br0 up type bridge {options}; ip link set lan master br0")
+        sh(self.lab[name], "ip link add br0 up type bridge; ip link set lan master br0")
         return self.lab[name]
 
     def relay(self, name, *arguments, join=None, listen=None):
@@ -63,18 +63,10 @@ class Sites:
         argv += [] if "--name" in arguments else ["--name", name]
         argv += [] if "--key-file" in arguments else ["--no-auth"]
         argv += ["--join", at(self.lab, join)] if join else []
-        relay = self.lab[name].popen(argv, stderr=subprocess.PIPE, text=True)
-        self.running.enter_context(relay)
-        self.running.callback(relay.kill)
-        said = []
-        for line in relay.stderr:
-            if "is listening" in line:
-                return relay
-            said.append(line)
-        raise AssertionError("".join(said))
+        return launch(self.lab[name], argv, self.running)
 
-    def member(self, node, group, *source):
-        return self.running.enter_context(joined(node, group, *source))
+    def member(self, node, group):
+        return self.running.enter_context(joined(node, group))
 
 
 @contextmanager

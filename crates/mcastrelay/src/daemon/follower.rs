@@ -5,9 +5,17 @@
 use super::host::Route;
 use super::log::log;
 use mcastsys::netlink::Netlink;
-use nix::libc::{RTM_DELROUTE, RTM_NEWROUTE};
+use nix::libc::{self, RTM_DELROUTE, RTM_NEWROUTE};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
+
+const DEVICES_ADDRESSES_AND_ROUTES: &[u32] = &[
+    libc::RTNLGRP_LINK,
+    libc::RTNLGRP_IPV4_IFADDR,
+    libc::RTNLGRP_IPV6_IFADDR,
+    libc::RTNLGRP_IPV4_ROUTE,
+    libc::RTNLGRP_IPV6_ROUTE,
+];
 
 pub trait Update: Send + 'static {
     fn update(&mut self) -> anyhow::Result<()>;
@@ -25,10 +33,11 @@ fn is_of_interest(kind: u16, body: &[u8]) -> bool {
 }
 
 impl<T: Update> Follower<T> {
-    /// Updates `kept` now, at each notice of those `RTNLGRP_` groups, and at least every `period`.
-    pub fn start(mut kept: T, groups: &[u32], period: Option<Duration>) -> anyhow::Result<Self> {
+    /// Updates `kept` now, at least every `period`, and at each notice of a device, an address or a
+    /// route, or of the `RTNLGRP_` groups in `also`.
+    pub fn start(mut kept: T, also: &[u32], period: Option<Duration>) -> anyhow::Result<Self> {
         let notices = Netlink::routing()?;
-        notices.subscribe(groups)?;
+        notices.subscribe(&[DEVICES_ADDRESSES_AND_ROUTES, also].concat())?;
         kept.update()?;
         let shared = Arc::new(Mutex::new(Some(kept)));
         let follower = Self(shared.clone());

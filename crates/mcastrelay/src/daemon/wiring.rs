@@ -231,15 +231,8 @@ impl WiringWatch {
             surveys: sender,
             bell: bell.clone(),
         };
-        let groups = [
-            libc::RTNLGRP_LINK,
-            libc::RTNLGRP_IPV4_IFADDR,
-            libc::RTNLGRP_IPV6_IFADDR,
-            libc::RTNLGRP_IPV4_ROUTE,
-            libc::RTNLGRP_IPV6_ROUTE,
-        ];
         let (tap, is_transit) = (options.tap.clone(), options.transit);
-        let _follower = Follower::start(surveyor, &groups, None)?;
+        let _follower = Follower::start(surveyor, &[], None)?;
         Ok(Self { _follower, surveys, bell, tap, is_transit, dead_end: None })
     }
 

@@ -3,7 +3,7 @@
 use super::Peer;
 use crate::keys::Fingerprint;
 use crate::tree::{Candidate, micros};
-use crate::tunnel::link::{Link, LinkParams};
+use crate::tunnel::link::LinkParams;
 use crate::tunnel::noise::Exchange;
 use crate::tunnel::session::Session;
 use crate::tunnel::wire::{
@@ -108,14 +108,7 @@ impl Peer {
             delay: candidate.delay,
             theirs: terms,
         };
-        let secret = self.secrets.number();
-        self.links.insert(Link::new(
-            params,
-            Session::new(session, ciphers),
-            &self.config,
-            secret,
-            now,
-        ));
+        self.add_link(params, Session::new(session, ciphers), now);
         self.attachment.reset_backoff();
         self.position.join(welcome.root, welcome.generation, now);
         self.learn_own_address(seen_as);

@@ -25,11 +25,12 @@ use crate::policy::Limiter;
 use crate::secrets::Secrets;
 use crate::tables::{Change, Side, Tables};
 use crate::tree::{Attachment, Identity, Position, Search, Stability, UplinkChange, micros};
-use crate::tunnel::link::Link;
+use crate::tunnel::link::{Link, LinkParams};
 use crate::tunnel::links::Links;
 use crate::tunnel::pieces::Reassembly;
 use crate::tunnel::recovery::Payload;
 use crate::tunnel::replay::ReplayFilter;
+use crate::tunnel::session::Session;
 use crate::tunnel::signing;
 use crate::tunnel::wire::{
     self, Control, Handshake, Header, Kind, Lineage, MAX_NUMBER, SessionId, Standing, Terms,
@@ -258,6 +259,11 @@ impl Peer {
         {
             self.lan.note_far_change(group, now);
         }
+    }
+
+    fn add_link(&mut self, params: LinkParams, session: Session, now: Time) {
+        let secret = self.secrets.number();
+        self.links.insert(Link::new(params, session, &self.config, secret, now));
     }
 
     /// Starts to use a link whose handshake is done. It replaces an older one to the same child.

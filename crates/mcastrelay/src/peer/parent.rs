@@ -1,7 +1,7 @@
 //! The parent's side of the handshake.
 
 use super::Peer;
-use crate::tunnel::link::{Link, LinkParams};
+use crate::tunnel::link::LinkParams;
 use crate::tunnel::noise::Exchange;
 use crate::tunnel::session::Session;
 use crate::tunnel::wire::{
@@ -131,14 +131,7 @@ impl Peer {
             delay: Time::from_micros(child.delay_us.into()).min(MAX_DELAY),
             theirs: child.terms,
         };
-        let secret = self.secrets.number();
-        self.links.insert(Link::new(
-            params,
-            Session::new(session, ciphers),
-            &self.config,
-            secret,
-            now,
-        ));
+        self.add_link(params, Session::new(session, ciphers), now);
         answer
     }
 }

@@ -100,7 +100,7 @@ fn drop_as(reason: Reason) -> Rule {
     rule().count(&reason.to_string()).discard()
 }
 
-/// The ports that are always there.
+/// The ports that do not come and go with neighbours.
 pub struct Ports<'a> {
     /// Frames come from the TAP by this one, and go to it by `delivery`.
     pub device: &'a Device,

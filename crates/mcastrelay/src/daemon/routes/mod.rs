@@ -102,17 +102,12 @@ impl Routes {
                  to which it has no route. Add one, or run: sysctl net.ipv4.conf.all.rp_filter=0"
             ));
         }
-        let groups = [
-            libc::RTNLGRP_LINK,
-            libc::RTNLGRP_IPV4_IFADDR,
-            libc::RTNLGRP_IPV6_IFADDR,
-            libc::RTNLGRP_IPV4_ROUTE,
-            libc::RTNLGRP_IPV6_ROUTE,
+        let also = [
             RTNLGRP_NEXTHOP,
             // udev applies the distribution's rp_filter to a new device, some time after it is made.
             libc::RTNLGRP_IPV4_NETCONF,
         ];
-        Follower::start(routes, &groups, device.is_lasting.then_some(RENEWAL_GAP))
+        Follower::start(routes, &also, device.is_lasting.then_some(RENEWAL_GAP))
     }
 
     fn add_prefix(&mut self, prefix: IpNet) -> anyhow::Result<()> {
