@@ -1,9 +1,9 @@
-"""Builds the Rust programs. All else is in pyproject.toml."""
+"""Finds the packages, and builds the Rust programs. All else is in pyproject.toml."""
 
 import os
 from pathlib import Path
 
-from setuptools import setup
+from setuptools import find_packages, setup
 from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools_rust import RustBin
 from setuptools_rust.rustc_info import get_rust_host
@@ -27,7 +27,10 @@ class PortableWheel(bdist_wheel):
 crates = sorted(main.parents[1] for main in Path("crates").glob("*/src/main.rs"))
 # Built one by one, each would compile the common libraries again, with its own features.
 together = ["--locked", "--workspace"]
+# The folders beside src/ that are installed inside the package.
+shipped = [f"mcastlab.{folder}" for folder in ("images", "playbooks", "studies", "topologies")]
 setup(
+    packages=[*find_packages("src"), *shipped],
     cmdclass={"bdist_wheel": PortableWheel},
     rust_extensions=[
         RustBin(crate.name, path=str(crate / "Cargo.toml"), args=together, debug=False)

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from statistics import median
 
-from mcastlab.report.estimates import Estimate
+from mcastlab.analysis.estimates import Estimate
 
 ROUNDS, PACKETS = 5, 100
 

@@ -35,7 +35,7 @@ from statistics import median
 from typing import Any
 
 from mcastlab import Lab
-from mcastlab.measure.records import read_records
+from mcastlab.measure.stream.records import read_records
 from mcastlab.results import Spread
 from mcastlab.system import programs
 

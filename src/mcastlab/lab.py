@@ -19,15 +19,15 @@ from mcastlab.control.attached import AttachedLab
 from mcastlab.errors import InputError, LabError, choose
 from mcastlab.forwarders.base import Forwarder
 from mcastlab.forwarders.choice import asked_forwarder, plan_variant
-from mcastlab.measure import background
-from mcastlab.measure.bring_up import LiveNetwork
-from mcastlab.measure.observation import Rig
-from mcastlab.measure.pair_calls import PairCalls
-from mcastlab.measure.pairs import AnyPairTrial, run_pair_test
+from mcastlab.measure.evaluate.validity import unrouted_words
+from mcastlab.measure.pairs import background
+from mcastlab.measure.pairs.calls import PairCalls
+from mcastlab.measure.pairs.runner import AnyPairTrial, run_pair_test
 from mcastlab.measure.recorder import Recorder
 from mcastlab.measure.rfc3918.suite import KINDS
-from mcastlab.measure.stream import Flow
-from mcastlab.measure.validity import unrouted_words
+from mcastlab.measure.session.bring_up import LiveNetwork
+from mcastlab.measure.session.context import LabContext
+from mcastlab.measure.stream.commands import Flow
 from mcastlab.measure.watching.apps import run_apps
 from mcastlab.measure.watching.watch import Watch
 from mcastlab.plan.events import channels
@@ -231,9 +231,9 @@ class Lab(PairCalls):
         return self._live
 
     @property
-    def rig(self) -> Rig:
+    def context(self) -> LabContext:
         """The live network as trials see it. It is for the lab's own use, and may change."""
-        return self._running.rig
+        return self._running.context
 
     @property
     def results(self) -> Results:
@@ -281,14 +281,14 @@ class Lab(PairCalls):
 
     def kill(self, node: Node | str) -> None:
         """Ends a node's forwarder as a crash would, until `restart`."""
-        with self.rig.links.intervening():
-            self.rig.set_forwarder(self._forwarding_node(node), running=False)
+        with self.context.links.intervening():
+            self.context.set_forwarder(self._forwarding_node(node), running=False)
 
     def restart(self, node: Node | str) -> None:
         """Starts a node's forwarder again. One that runs is killed first."""
         self.kill(node)
-        with self.rig.links.intervening():
-            self.rig.set_forwarder(self._forwarding_node(node), running=True)
+        with self.context.links.intervening():
+            self.context.set_forwarder(self._forwarding_node(node), running=True)
 
     def settle(self) -> None:
         """Waits until routes and a measured tree are stable, as they may not be after a change."""
@@ -392,7 +392,7 @@ class Lab(PairCalls):
         for sender in (flow.sender for flow in flows):
             if all((sender, port.peer) in down for port in self.plan.nodes[sender].interfaces):
                 raise LabError(f"{sender} cannot send, because its own link is down.")
-        self.rig.draw_events()
+        self.context.draw_events()
         return self._running.runner.trials(flows, traffic, ttl)
 
     def watch(self, *groups: str, join: bool = True) -> Watch:
@@ -422,15 +422,15 @@ class Lab(PairCalls):
         check_apps(wanted, self.plan, duration_s)
         watched = check_watch([groups] if isinstance(groups, str) else groups, self.plan, join=join)
         runner = self._running.runner
-        self.rig.draw_events()
+        self.context.draw_events()
         optional = self._unnamed(groups)
-        return runner.rig.retrying(
+        return runner.context.retrying(
             lambda: run_apps(runner, wanted, watched, duration_s, join=join, optional=optional)
         )
 
     def benchmark(self, kind: str, **settings: Any) -> BenchmarkTrial:
         """One of throughput, mixed, latency, join_delay and groups, with the flags of `bench` as keywords."""
-        self._running.rig.check_not_watching()
+        self._running.context.check_not_watching()
         if self.plan.has_events:
             raise InputError("a benchmark needs a topology without timed events.")
         return self._running.suite.run(
@@ -440,13 +440,13 @@ class Lab(PairCalls):
     def background(self, test: PairTest | str) -> AbstractContextManager[None]:
         """Runs traffic such as "iperf3 tx rx1 --udp --bitrate 20M" for the length of a `with` block."""
         return background.running(
-            self._running.rig, PairTest.parse(test) if isinstance(test, str) else test
+            self._running.context, PairTest.parse(test) if isinstance(test, str) else test
         )
 
     def test(self, test: PairTest | str) -> list[AnyPairTrial]:
         """Runs a test such as "tcp tx rx1 --connections 4", and returns a trial for each round."""
         return run_pair_test(
-            self._running.rig, PairTest.parse(test) if isinstance(test, str) else test
+            self._running.context, PairTest.parse(test) if isinstance(test, str) else test
         )
 
     def shell(self) -> None:

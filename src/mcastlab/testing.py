@@ -4,14 +4,14 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Protocol
 
+from mcastlab.analysis.verdict import criteria
+from mcastlab.analysis.verdict.bounds import Bound, in_unit
+from mcastlab.analysis.verdict.checking import Judgement, judge
 from mcastlab.errors import InputError, choose
 from mcastlab.results import Latency, Trial
 from mcastlab.results.checks import verdict_of
 from mcastlab.spec import units
 from mcastlab.spec.thresholds import packet_count
-from mcastlab.verdict import criteria
-from mcastlab.verdict.bounds import Bound, in_unit
-from mcastlab.verdict.checking import Judgement, judge
 
 
 class _Watch(Protocol):

@@ -147,7 +147,7 @@ def test_a_change_that_fails_half_way_changes_nothing_and_works_later(breaking, 
         with breaking("nft", "delete"):
             lab.kill("p1")
         assert least_latency_ms(lab) < 300
-        assert (devices(lab), lab.rig.links.interventions) == (before, [])
+        assert (devices(lab), lab.context.links.interventions) == (before, [])
         assert (lab.results.trials[-1].impairments, lab.results.trials[-1].killed) == ([], [])
 
         lab.link_down("p1", "p2")
@@ -157,7 +157,7 @@ def test_a_change_that_fails_half_way_changes_nothing_and_works_later(breaking, 
         with breaking("nft", "-f"):
             lab.restart("p1")
         assert lab["p1"].run(["ip", "link", "show", "up", lab["p1"].interface("p2")]).stdout == ""
-        assert lab.rig.network.killed == ["p1"]
+        assert lab.context.network.killed == ["p1"]
         lab.link_up("p1", "p2")
         lab.restart("p1")
         lab.impair("p1", "p2", delay="300ms")

@@ -19,8 +19,8 @@ from traces import host_state
 from unprivileged import UID, run_as_user
 
 from mcastlab import InputError, Lab, LabError
+from mcastlab.analysis.scenarios import pair_sections
 from mcastlab.control import address
-from mcastlab.report.scenarios import pair_sections
 
 FAILING = """
 from mcastlab import load

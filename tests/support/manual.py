@@ -26,11 +26,11 @@ NOT_RUN = {
     ),
     "sudo mcastlab run tv.yml --mode native --router frr --timers 4s --pps 100 --duration 10s": (
         "It may boot a guest, for minutes.",
-        "tests/unit/test_manual.py::test_the_command_line_takes_every_command_of_the_manual",
+        "tests/unit/project/test_manual.py::test_the_command_line_takes_every_command_of_the_manual",
     ),
     ".github/workflows/multicast.yml": (
         "It needs GitHub.",
-        "tests/unit/test_manual.py::test_the_tutorials_workflow_fits_githubs_schema",
+        "tests/unit/project/test_manual.py::test_the_tutorials_workflow_fits_githubs_schema",
     ),
 }
 STATUS_QUERY = "echo $?"

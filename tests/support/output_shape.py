@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from rich.console import Console
 from rich.text import Text
 
-from mcastlab.report.terminal import summary, trial_line
+from mcastlab.report.text.terminal import summary, trial_line
 from mcastlab.results.parts import REMARKS
 
 # What differs from run to run: a path, anything with a digit, its unit, and whether a count is exact.

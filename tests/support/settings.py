@@ -6,9 +6,9 @@ from mcastlab import load
 from mcastlab.forwarders.choice import (
     wanted_forwarder,
 )
-from mcastlab.measure.assembly import StreamConditions
 from mcastlab.measure.diagnosis.counters import Reading
-from mcastlab.measure.stream import Flow
+from mcastlab.measure.evaluate.assembly import StreamConditions
+from mcastlab.measure.stream.commands import Flow
 from mcastlab.plan import make_plan
 from mcastlab.results import LinkState
 from mcastlab.spec.traffic import Traffic

@@ -3,6 +3,7 @@
 import argparse
 from typing import Any
 
+from mcastlab.analysis.verdict.bounds import bounds_of
 from mcastlab.cli import network_options
 from mcastlab.cli.job import carry_out
 from mcastlab.cli.job_options import add_job_arguments, read_job_settings
@@ -15,7 +16,6 @@ from mcastlab.measure.rfc3918.suite import KINDS
 from mcastlab.spec import limits, units
 from mcastlab.spec.benchmark import BenchmarkSettings
 from mcastlab.spec.topology import plain_copy
-from mcastlab.verdict.bounds import bounds_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

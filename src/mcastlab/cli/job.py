@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 from rich.text import Text
 
+from mcastlab.analysis.words import describe_routing
 from mcastlab.backends import selection
 from mcastlab.backends.description import describe_machine
 from mcastlab.backends.emulator.backend import check_machine
@@ -30,8 +31,7 @@ from mcastlab.forwarders.base import Forwarder
 from mcastlab.forwarders.choice import wanted_forwarder
 from mcastlab.lab import Lab, choose_backend, new_seed
 from mcastlab.measure.recorder import Recorder, draw_report
-from mcastlab.report.terminal import trial_line
-from mcastlab.report.words import describe_routing
+from mcastlab.report.text.terminal import trial_line
 from mcastlab.results import FILE_NAME, Results, StoredTrial, Substitute
 from mcastlab.results.folder import RunFolder, check_unused, make_folders, new_folder
 from mcastlab.spec.variant import Variant

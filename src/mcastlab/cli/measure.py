@@ -15,7 +15,7 @@ from mcastlab.control.client import Remote, working_folder
 from mcastlab.errors import LabError, Problems
 from mcastlab.experiment.checkable import check_thresholds_fit
 from mcastlab.measure.recorder import Recorder
-from mcastlab.report.terminal import trial_line
+from mcastlab.report.text.terminal import trial_line
 from mcastlab.results import Results, StoredTrial
 from mcastlab.results.folder import RunFolder, check_unused
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from mcastlab.cli.console import Terminal
 from mcastlab.errors import InputError
-from mcastlab.report.check_words import faults, verdict_line
-from mcastlab.report.junit import junit_xml
-from mcastlab.report.terminal import summary
+from mcastlab.report.export.junit import junit_xml
+from mcastlab.report.text.check_words import faults, verdict_line
+from mcastlab.report.text.terminal import summary
 from mcastlab.results import Results
 from mcastlab.results.folder import REPORT_NAME, make_folders, write_atomically
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
+from mcastlab.analysis.words import describe_routing
 from mcastlab.cli import options
 from mcastlab.errors import InputError, LabError
 from mcastlab.plan.model import Node, Plan
-from mcastlab.report.words import describe_routing
 from mcastlab.results.folder import make_folders, write_atomically
 from mcastlab.spec.variant import Variant
 
@@ -72,7 +72,7 @@ def _describe(planned: list[tuple[Variant, Plan]]) -> Iterator[str]:
 def _draw(plans: list[Plan], path: Path) -> None:
     """Draws the first overlay if there is one, as it has the most to show."""
     # Every other use of the command is spared the time that NetworkX takes to import.
-    from mcastlab.report.picture import Picture
+    from mcastlab.report.network.picture import Picture
 
     if path.suffix.lower() != ".svg":
         raise InputError(f"--draw writes SVG, so its file must end in .svg, not be {path}.")

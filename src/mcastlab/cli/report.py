@@ -5,8 +5,8 @@ from collections import Counter
 from pathlib import Path
 
 from mcastlab.errors import InputError, Problems
+from mcastlab.report.figures.plot_requests import parse_request
 from mcastlab.report.page import write_report
-from mcastlab.report.plot_requests import parse_request
 from mcastlab.results import Results
 from mcastlab.results.folder import REPORT_NAME, new_folder
 

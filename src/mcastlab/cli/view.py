@@ -7,7 +7,7 @@ from typing import NoReturn
 from mcastlab.cli.lab_name import add_lab_name
 from mcastlab.errors import InputError
 from mcastlab.lab import Lab
-from mcastlab.report.view_server import serve
+from mcastlab.view.server import serve
 
 _MOST_PORT = 65_535
 

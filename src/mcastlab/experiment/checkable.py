@@ -2,19 +2,19 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
+from mcastlab.analysis.verdict import criteria
+from mcastlab.analysis.verdict.bounds import bounds_of
 from mcastlab.backends.network import Blueprint
 from mcastlab.errors import Problems
 from mcastlab.experiment.model import Multicast, Programs, Together, Work
 from mcastlab.forwarders.choice import wanted_forwarder
-from mcastlab.measure.channels import groups_left
+from mcastlab.measure.stream.channels import groups_left
 from mcastlab.plan import Plan
 from mcastlab.plan.workload import check_watch
 from mcastlab.spec import iperf3_options
 from mcastlab.spec.benchmark import BenchmarkSettings
 from mcastlab.spec.pair_test import PairTest
 from mcastlab.spec.thresholds import Thresholds
-from mcastlab.verdict import criteria
-from mcastlab.verdict.bounds import bounds_of
 
 
 def _can_change_channels(work: Work, plan: Plan) -> bool:

@@ -47,7 +47,7 @@ def _run_cell(
     has_many_trials = not isinstance(cell.work, Multicast) or bool(channels(lab.plan.events))
     if has_many_trials:
         recorder.results.open_cell = cell.key
-    lab.rig.draws.choose_next(cell.draw)
+    lab.context.draws.choose_next(cell.draw)
     with recorder.labelling(**labels):
         yield from perform(cell.work, lab)
     if has_many_trials:

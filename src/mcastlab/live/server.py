@@ -20,7 +20,7 @@ from mcastlab.experiment.model import Work
 from mcastlab.experiment.running import perform
 from mcastlab.lab import Lab
 from mcastlab.live import programs
-from mcastlab.measure.observation import Abandoned
+from mcastlab.measure.session.context import Abandoned
 from mcastlab.system import syscalls
 
 MOST_CLIENTS = 64
@@ -56,7 +56,7 @@ class Server:
 
     def progress(self, message: str) -> None:
         if (line := self._measuring_for) and line.is_gone:
-            self.lab.rig.abandoned.set()
+            self.lab.context.abandoned.set()
         if message != self._last_progress and (tell := self._audience):
             self._last_progress = message
             tell("progress", message)
@@ -70,7 +70,7 @@ class Server:
 
     def check(self) -> None:
         """Raises if a node has gone. A trial checks by itself, and must not be disturbed."""
-        for node in () if self._turn.locked() else self.lab.rig.network.nodes.values():
+        for node in () if self._turn.locked() else self.lab.context.network.nodes.values():
             stat = node.process_stat(cast(LiveNode, node).pid)
             if stat.rpartition(") ")[2][:1] in ("", "Z"):
                 raise LabError(f"{node.name}: the node has been killed.")
@@ -78,7 +78,7 @@ class Server:
     def close(self) -> None:
         """Gives up the measurement under way, which would take the lab's end for loss."""
         self._is_closing = True
-        self.lab.rig.abandoned.set()
+        self.lab.context.abandoned.set()
         for line, thread in list(self._holding.items()):
             line.hang_up()
             thread.join(_GIVING_UP_S)
@@ -116,7 +116,7 @@ class Server:
             if line.is_gone:
                 raise Gone
         try:
-            self.lab.rig.abandoned.clear()
+            self.lab.context.abandoned.clear()
             self._check_open()
             if folder:
                 # Only this thread moves, and it ends with the request.
@@ -124,8 +124,8 @@ class Server:
             self._measuring_for, self._audience = line, line.offer
             yield
         except Exception:
-            if not self.lab.rig.watched:
-                self.lab.rig.recorder.discard_unfinished()
+            if not self.lab.context.watched:
+                self.lab.context.recorder.discard_unfinished()
             raise
         finally:
             self._measuring_for = self._audience = None
@@ -133,32 +133,32 @@ class Server:
 
     def _describe(self, _line: Line) -> dict[str, Any]:
         self.check()
-        rig, results, problem = self.lab.rig, self.lab.results, None
+        context, results, problem = self.lab.context, self.lab.results, None
         try:
-            rig.network.check_daemons()
+            context.network.check_daemons()
         except LabError as error:
             problem = str(error).partition(" Its log ends:")[0]
-        if killed := rig.network.killed:
+        if killed := context.network.killed:
             problem = problem or f"the forwarder on {', '.join(killed)} has been killed."
         return {
             "topology": self.lab.plan.topology,
             "mode": self.lab.plan.mode,
-            "forwarder": rig.forwarder.name,
+            "forwarder": context.forwarder.name,
             "kernel": results.environment.kernel,
             "runtime": results.environment.runtime,
             "emulated_cpu": results.environment.emulated_cpu,
             "started": results.started,
-            "folder": rig.recorder.folder and str(rig.recorder.folder.path),
+            "folder": context.recorder.folder and str(context.recorder.folder.path),
             "trials": len(results.trials),
-            "measuring": self._turn.locked() or bool(rig.watched),
+            "measuring": self._turn.locked() or bool(context.watched),
             "problem": problem,
-            "nodes": {name: node.address for name, node in rig.network.nodes.items()},
+            "nodes": {name: node.address for name, node in context.network.nodes.items()},
             "links": [[link.a, link.b] for link in self.lab.plan.links],
         }
 
     def _get(self, _line: Line, what: str) -> object:
         if what == "links":
-            return self.lab.rig.links.states()
+            return self.lab.context.links.states()
         return getattr(self.lab.results if what == "environment" else self.lab, what)
 
     def _call(
@@ -201,9 +201,9 @@ class Server:
         return programs.run(self.lab[node], programs.Command(**command), line)
 
     def _capture(self, line: Line, ends: tuple[str, str], words: Sequence[str]) -> int:
-        near, far = self.lab.rig.links.direction(*ends)
-        node = cast(LiveNode, self.lab.rig.network.nodes[near].outside)
-        with self.lab.rig.capturing_beside():
+        near, far = self.lab.context.links.direction(*ends)
+        node = cast(LiveNode, self.lab.context.network.nodes[near].outside)
+        with self.lab.context.capturing_beside():
             return programs.run(
                 node,
                 programs.Command([*capture_command(self.lab.plan, near, far), *words]),

@@ -9,9 +9,11 @@ from itertools import count, takewhile
 from pathlib import Path
 from typing import IO, Self
 
+from mcastlab.analysis.verdict.bounds import bounds_of
+from mcastlab.analysis.verdict.checking import early_checks, final_checks
 from mcastlab.errors import InputError, LabError
 from mcastlab.plan.model import Plan
-from mcastlab.report.summary_csv import SUMMARY_HEADER, summary_rows
+from mcastlab.report.export.summary_csv import SUMMARY_HEADER, summary_rows
 from mcastlab.results import (
     FILE_NAME,
     BenchmarkTrial,
@@ -23,8 +25,6 @@ from mcastlab.results import (
 )
 from mcastlab.results.folder import RunFolder, write_atomically
 from mcastlab.spec.thresholds import Thresholds
-from mcastlab.verdict.bounds import bounds_of
-from mcastlab.verdict.checking import early_checks, final_checks
 
 
 def timestamp() -> str:

@@ -9,19 +9,21 @@ from pathlib import Path
 
 from jinja2 import Environment
 
-from mcastlab.report import page_parts, tables, templating, thesis, words
-from mcastlab.report.benchmark_tables import benchmark_tables
-from mcastlab.report.charts import Chart, looks_for
-from mcastlab.report.check_words import faults, verdict_line
-from mcastlab.report.chosen_figures import ChapterCharts, chapter_charts, overview_charts
-from mcastlab.report.conclusions import answer
-from mcastlab.report.csv_text import csv_text
-from mcastlab.report.differences import compare
-from mcastlab.report.network_figure import network_figure
-from mcastlab.report.pair_figures import pair_figure
-from mcastlab.report.plot_requests import PlotRequest, requested_figures
-from mcastlab.report.rendering import RenderedFigure, render
-from mcastlab.report.scenarios import Scenario, pair_sections, scenarios, variant_ranks
+from mcastlab.analysis import words
+from mcastlab.analysis.differences import compare
+from mcastlab.analysis.scenarios import Scenario, pair_sections, scenarios, variant_ranks
+from mcastlab.report import page_parts, templating, thesis
+from mcastlab.report.export import tidy_tables as tables
+from mcastlab.report.export.csv_text import csv_text
+from mcastlab.report.figures.charts import Chart, looks_for
+from mcastlab.report.figures.pairs import pair_figure
+from mcastlab.report.figures.plot_requests import PlotRequest, requested_figures
+from mcastlab.report.figures.rendering import RenderedFigure, render
+from mcastlab.report.figures.selection import ChapterCharts, chapter_charts, overview_charts
+from mcastlab.report.network.figure import network_figure
+from mcastlab.report.tables.benchmarks import benchmark_tables
+from mcastlab.report.text.check_words import faults, verdict_line
+from mcastlab.report.text.conclusions import answer
 from mcastlab.results import Results
 from mcastlab.results.folder import REPORT_NAME, make_folders, write_atomically
 

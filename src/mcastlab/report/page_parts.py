@@ -1,9 +1,11 @@
 """The tables and sentences that the report's templates ask for, as Jinja's filters."""
 
-from mcastlab.report import mean_grids, setting_grids, trial_grids
-from mcastlab.report.pair_words import details
-from mcastlab.report.service_words import service_words
-from mcastlab.report.words import listing
+from mcastlab.analysis.words import listing
+from mcastlab.report.tables import means as mean_grids
+from mcastlab.report.tables import settings as setting_grids
+from mcastlab.report.tables import trials as trial_grids
+from mcastlab.report.text.pair_words import details
+from mcastlab.report.text.service_words import service_words
 
 FILTERS = {
     "conditions_grid": setting_grids.conditions_grid,

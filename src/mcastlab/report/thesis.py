@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from mcastlab.report.cases import (
+from mcastlab.analysis.cases import (
     TOO_FEW,
     Case,
     Coverage,
@@ -16,11 +16,11 @@ from mcastlab.report.cases import (
     with_counted_loss,
     worst_loss,
 )
-from mcastlab.report.costs import Cost
-from mcastlab.report.counting import loss_range
-from mcastlab.report.estimates import LOSS, MEDIAN, Estimate, Quantity, show_value
-from mcastlab.report.scenarios import scenarios, variant_ranks, variants_of
-from mcastlab.report.verdicts import Claim
+from mcastlab.analysis.costs import Cost
+from mcastlab.analysis.counting import loss_range
+from mcastlab.analysis.estimates import LOSS, MEDIAN, Estimate, Quantity, show_value
+from mcastlab.analysis.scenarios import scenarios, variant_ranks, variants_of
+from mcastlab.report.text.verdicts import Claim
 from mcastlab.results import Results, Trial
 from mcastlab.spec.profiles import thesis_rows
 from mcastlab.spec.units import show_share

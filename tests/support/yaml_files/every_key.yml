@@ -1,4 +1,4 @@
-# Every key of a topology, with a value that is not its default. tests/unit/test_yaml.py has the same in Python.
+# Every key of a topology, with a value that is not its default. tests/unit/spec/test_yaml.py has the same in Python.
 name: all of it
 groups: [239.1.0.0/24, ff0e::5]
 rendezvous: b

@@ -1,4 +1,4 @@
-# Every key of a study. tests/unit/test_yaml.py has the same in Python.
+# Every key of a study. tests/unit/spec/test_yaml.py has the same in Python.
 name: all of it
 topologies: [market_data]
 modes: [native, overlay]

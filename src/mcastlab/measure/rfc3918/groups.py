@@ -6,8 +6,8 @@ from itertools import count, takewhile
 
 from mcastlab.errors import LabError
 from mcastlab.measure.rfc3918.search import Failure, highest
-from mcastlab.measure.runner import Runner
-from mcastlab.measure.stream import Flow
+from mcastlab.measure.session.runner import Runner
+from mcastlab.measure.stream.commands import Flow
 from mcastlab.results import Metric
 from mcastlab.spec.benchmark import BenchmarkSettings
 
@@ -52,15 +52,15 @@ def group_metrics(
     runner: Runner, flow: Flow, settings: BenchmarkSettings, lossless_pps: float | None
 ) -> list[Metric]:
     """The load is half the lossless rate, if that is known."""
-    plan, most = runner.rig.network.plan, settings.max_groups
-    if not runner.rig.forwarder.follows_joins:
+    plan, most = runner.context.network.plan, settings.max_groups
+    if not runner.context.forwarder.follows_joins:
         most = len(list(takewhile(plan.groups.__contains__, consecutive(flow.group, most))))
 
     def attempt(groups: float) -> Failure | None:
         try:
             runner.probe(replace(flow, groups=int(groups)))
         except LabError as error:
-            runner.rig.network.check_daemons()
+            runner.context.network.check_daemons()
             return Failure(str(error).partition("\n")[0], is_the_machines=False)
         finally:
             runner.leave(replace(flow, groups=int(groups)))

@@ -11,10 +11,10 @@ from typing import Any
 
 from mcastlab.backends.node import COMMAND_TIMEOUT_S
 from mcastlab.backends.pipes import Conversation
-from mcastlab.measure.runner import Runner
-from mcastlab.measure.stream import PROBE_PORT, Flow, Stream
-from mcastlab.measure.testers import Testers
-from mcastlab.measure.validity import CLOCK_STEP_S
+from mcastlab.measure.evaluate.validity import CLOCK_STEP_S
+from mcastlab.measure.session.runner import Runner
+from mcastlab.measure.stream.commands import PROBE_PORT, Flow, Stream
+from mcastlab.measure.stream.testers import Testers
 from mcastlab.plan.model import is_source_specific
 from mcastlab.results import Metric
 from mcastlab.spec.limits import MAX_TTL
@@ -45,7 +45,7 @@ class MembershipTest:
     flow: Flow
 
     def _start_listener(self, name: str, group: str, scope: ExitStack) -> Conversation:
-        network = self.runner.rig.network
+        network = self.runner.context.network
         node = network.nodes[name]
         argv = node.python_command(Path(__file__).with_name("listener.py"))
         argv += [Stream(network.plan, self.flow, PROBE_PORT).device(name), group]
@@ -56,12 +56,12 @@ class MembershipTest:
 
     def _batch(self, names: list[str], first_group: str, suffix: str) -> list[Metric]:
         """Times joins and leaves, each in a group of its own, so that no other's join opens the way."""
-        network, flow = self.runner.rig.network, Flow(self.flow.sender, first_group, len(names))
+        network, flow = self.runner.context.network, Flow(self.flow.sender, first_group, len(names))
         pps = min(_PPS_EACH * len(names), _PPS_IN_ALL) / self.runner.timeout_scale**2
         delay_s = self.runner.conditions(self.flow, Traffic(32, 1, 1)).longest_delay_s
         longest_s = _TIMEOUT_S + 4 * delay_s
         quiet_s = _QUIET_S * self.runner.timeout_scale + delay_s
-        self.runner.rig.rest()
+        self.runner.context.rest()
         with ExitStack() as scope:
             listeners = {
                 name: self._start_listener(name, str(ip_address(first_group) + index), scope)
@@ -108,9 +108,9 @@ class MembershipTest:
 
     def run(self, unused_groups: int, suffix: str = "") -> list[Metric]:
         """Uses groups from that far beyond the flow's, for which no router has any state."""
-        names, metrics = self.runner.rig.network.plan.named("receiver"), []
+        names, metrics = self.runner.context.network.plan.named("receiver"), []
         for start in range(0, len(names), _AT_ONCE):
             first = str(ip_address(self.flow.group) + unused_groups + start)
-            self.runner.rig.progress(f"join and leave delay{suffix}")
+            self.runner.context.progress(f"join and leave delay{suffix}")
             metrics += self._batch(names[start : start + _AT_ONCE], first, suffix)
         return metrics

@@ -6,14 +6,14 @@ from contextlib import contextmanager
 from typing import get_args
 
 from mcastlab.backends.node import COMMAND_TIMEOUT_S
-from mcastlab.measure.observation import Observation
 from mcastlab.measure.rfc3918.groups import group_metrics
 from mcastlab.measure.rfc3918.membership import MembershipTest
 from mcastlab.measure.rfc3918.search import Found
 from mcastlab.measure.rfc3918.throughput import RateSearch, rate_metrics
-from mcastlab.measure.runner import Runner
-from mcastlab.measure.stream import BESIDE_PORT, Flow, Stream
-from mcastlab.measure.testers import Testers
+from mcastlab.measure.session.context import Observation
+from mcastlab.measure.session.runner import Runner
+from mcastlab.measure.stream.commands import BESIDE_PORT, Flow, Stream
+from mcastlab.measure.stream.testers import Testers
 from mcastlab.results import BenchmarkTrial, Metric, Notice, Trial
 from mcastlab.results.benchmarks import BenchmarkKind
 from mcastlab.spec import limits
@@ -70,7 +70,7 @@ def _lacking(reason: str, unit: str, *names: str) -> list[Metric]:
 
 class Suite:
     def __init__(self, runner: Runner, flow: Flow) -> None:
-        self._runner, self._rig, self._flow = runner, runner.rig, flow
+        self._runner, self._context, self._flow = runner, runner.context, flow
         # By payload and settings. Other benchmarks load the network with a share of it.
         self.lossless: dict[tuple[int, BenchmarkSettings], Found] = {}
         self._searched_on: object = None
@@ -78,8 +78,8 @@ class Suite:
 
     def _forget_outdated_searches(self, kind: BenchmarkKind) -> None:
         """`throughput` always searches: a user may have changed the network behind the lab's back."""
-        links = self._rig.links
-        network = links.states(), list(self._rig.background), len(links.interventions)
+        links = self._context.links
+        network = links.states(), list(self._context.background), len(links.interventions)
         if kind == "throughput" or network != self._searched_on:
             self.lossless.clear()
         self._searched_on = network
@@ -94,22 +94,22 @@ class Suite:
     @contextmanager
     def _loaded(self, payload: int, pps: float) -> Iterator[list[float]]:
         """A second stream to the same receivers. Afterwards the list holds the rate that it reached."""
-        network, offered = self._rig.network, list[float]()
+        network, offered = self._context.network, list[float]()
         traffic = Traffic(payload, pps, min(limits.MAX_COUNT, round(pps * limits.MAX_TRIAL_S)))
-        self._rig.rest()
+        self._context.rest()
         self._runner.drop_ageing_members()
         self._runner.wake(self._flow)
         with Testers(network, Stream(network.plan, self._flow, BESIDE_PORT)) as testers:
             testers.start_receivers()
             sender = testers.start_sender(traffic, MAX_TTL, traffic.duration_s)
             testers.unreached(COMMAND_TIMEOUT_S, lambda: None)
-            self._rig.background.append(
+            self._context.background.append(
                 load := f"{pps:,.0f} packets/s of {payload} B to the same group"
             )
             try:
                 yield offered
             finally:
-                self._rig.background.remove(load)
+                self._context.background.remove(load)
             sender.process.send_signal(signal.SIGINT)
             offered.append(testers.results([sender], COMMAND_TIMEOUT_S)[0]["offered_pps"] or 0)
 
@@ -135,9 +135,9 @@ class Suite:
         return MembershipTest(self._runner, self._flow).run(self._unused_groups, suffix)
 
     def _join_delay(self, settings: BenchmarkSettings) -> list[Metric]:
-        if not self._rig.forwarder.follows_joins:
+        if not self._context.forwarder.follows_joins:
             return _lacking(
-                f"{self._rig.forwarder.name} does not follow joins.",
+                f"{self._context.forwarder.name} does not follow joins.",
                 "ms",
                 "join delay",
                 "leave delay",
@@ -158,7 +158,7 @@ class Suite:
         ]
 
     def _metrics(self, kind: BenchmarkKind, settings: BenchmarkSettings) -> list[Metric]:
-        is_unicast = self._rig.network.plan.mode == "unicast"
+        is_unicast = self._context.network.plan.mode == "unicast"
         match kind:
             case "throughput":
                 return [
@@ -190,7 +190,7 @@ class Suite:
         return group_metrics(self._runner, self._flow, settings, known.best if known else None)
 
     def run(self, kind: BenchmarkKind, settings: BenchmarkSettings) -> BenchmarkTrial:
-        recorder, observation = self._rig.recorder, Observation(self._rig)
+        recorder, observation = self._context.recorder, Observation(self._context)
         earlier = len(recorder.results.trials)
         self._forget_outdated_searches(kind)
         with recorder.labelling(step_of=kind):

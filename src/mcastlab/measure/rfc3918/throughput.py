@@ -3,9 +3,9 @@
 from typing import Any
 
 from mcastlab.measure.rfc3918.search import Failure, Found, highest
-from mcastlab.measure.runner import Runner
-from mcastlab.measure.stream import BESIDE_PORT, Flow, Stream
-from mcastlab.measure.testers import Testers
+from mcastlab.measure.session.runner import Runner
+from mcastlab.measure.stream.commands import BESIDE_PORT, Flow, Stream
+from mcastlab.measure.stream.testers import Testers
 from mcastlab.results import Metric, Trial
 from mcastlab.spec import units
 from mcastlab.spec.benchmark import BenchmarkSettings
@@ -65,18 +65,18 @@ class RateSearch:
         self, runner: Runner, flow: Flow, settings: BenchmarkSettings, payload: int
     ) -> None:
         self._runner, self._flow, self._settings, self._payload = runner, flow, settings, payload
-        self._receivers = len(runner.rig.network.plan.named("receiver"))
+        self._receivers = len(runner.context.network.plan.named("receiver"))
 
     def _alone(self, pps: float) -> Failure | None:
         trial = self._runner.trial(self._flow, self._settings.traffic(self._payload, pps))
         return judge(trial, self._settings.tolerance)
 
     def _mixed(self, pps: float) -> Failure | None:
-        return self._runner.rig.retrying(lambda: self._attempt_mixed(pps))
+        return self._runner.context.retrying(lambda: self._attempt_mixed(pps))
 
     def _attempt_mixed(self, pps: float) -> Failure | None:
         """Half the packets go to the group, and half are shared among the receivers by unicast."""
-        network, settings = self._runner.rig.network, self._settings
+        network, settings = self._runner.context.network, self._settings
         beside = self._runner.conditions(
             self._flow, settings.traffic(self._payload, pps / 2 / self._receivers)
         )
@@ -108,7 +108,7 @@ class RateSearch:
             return Found(None, Failure(reason, is_the_machines=False))
         most = min(
             settings.max_pps,
-            self._runner.rig.network.most_records / self._receivers / settings.duration_s,
+            self._runner.context.network.most_records / self._receivers / settings.duration_s,
         )
         start = _START_PPS / self._runner.timeout_scale**2
         return highest(self._mixed if is_mixed else self._alone, start, _LEAST_PPS, most)

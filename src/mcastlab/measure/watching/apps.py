@@ -10,8 +10,8 @@ from pathlib import Path
 
 from mcastlab.backends.node import describe_exit
 from mcastlab.errors import LabError
-from mcastlab.measure.observation import Rig
-from mcastlab.measure.runner import Runner
+from mcastlab.measure.session.context import LabContext
+from mcastlab.measure.session.runner import Runner
 from mcastlab.measure.watching.sockets import udp_sockets
 from mcastlab.measure.watching.watch import Watch
 from mcastlab.results import WatchedTrial
@@ -24,10 +24,10 @@ _TICK_S = 0.02
 
 
 class _Running:
-    def __init__(self, rig: Rig, app: App, number: int, scope: ExitStack) -> None:
-        self._node, self._name = rig.network.nodes[app.node], Path(app.argv[0]).name
+    def __init__(self, context: LabContext, app: App, number: int, scope: ExitStack) -> None:
+        self._node, self._name = context.network.nodes[app.node], Path(app.argv[0]).name
         self._log = scope.enter_context(
-            rig.recorder.open_log(rig.plan_name, f"{app.node}.app{number}")
+            context.recorder.open_log(context.plan_name, f"{app.node}.app{number}")
         )
         self._log.write(f"$ {shlex.join(app.argv)}\n".encode(errors="replace"))
         self._sockets_before = dict(udp_sockets(self._node)).keys()
@@ -83,13 +83,13 @@ def run_apps(
     optional: Collection[str],
 ) -> list[WatchedTrial]:
     """Watches until the senders' programs have ended, or for that long. Ctrl-C keeps the trials."""
-    rig, scale = runner.rig, runner.timeout_scale
-    senders, is_interrupted = rig.network.plan.named("sender"), False
+    context, scale = runner.context, runner.timeout_scale
+    senders, is_interrupted = context.network.plan.named("sender"), False
     running: list[_Running] = []
 
     def start(*, on_senders: bool) -> list[_Running]:
         new = [
-            _Running(rig, app, number, scope)
+            _Running(context, app, number, scope)
             for number, app in enumerate(apps, 1)
             if (app.node in senders) == on_senders
         ]
@@ -99,7 +99,7 @@ def run_apps(
     def wait(what: str, timeout_s: float, is_done: Callable[[], bool]) -> None:
         start_s = time.monotonic()
         while (passed_s := time.monotonic() - start_s) < timeout_s and not is_done():
-            rig.show_waiting(f"{what}: {passed_s:.0f} s")
+            context.show_waiting(f"{what}: {passed_s:.0f} s")
             watch.check()
             for program in running:
                 program.has_ended()

@@ -7,13 +7,12 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any, cast
 
-from mcastlab.measure.assembly import StreamConditions, assemble
 from mcastlab.measure.diagnosis.counters import Reading
-from mcastlab.measure.outages import UnpacedAnalysis
-from mcastlab.measure.records import Record, clock_was_set, delivery_spread, read_records
-from mcastlab.measure.validity import Circumstances
+from mcastlab.measure.evaluate.assembly import StreamConditions, assemble
+from mcastlab.measure.evaluate.outages import UnpacedAnalysis
+from mcastlab.measure.evaluate.validity import Circumstances
+from mcastlab.measure.stream.records import Record, clock_was_set, delivery_spread, read_records
 from mcastlab.measure.watching import notices
-from mcastlab.measure.watching.course import Course
 from mcastlab.measure.watching.matching import (
     FlowFiles,
     certain_records,
@@ -24,6 +23,7 @@ from mcastlab.measure.watching.memberships import Memberships
 from mcastlab.measure.watching.silences import find_silences, silence_notices
 from mcastlab.measure.watching.sockets import SocketDrops
 from mcastlab.measure.watching.taps import Tap
+from mcastlab.measure.watching.watched_stream import WatchedStream
 from mcastlab.results import (
     OUTAGE_PACKETS,
     Bystander,
@@ -75,7 +75,9 @@ def _why_loss_is_unknown(conditions: StreamConditions, least_bytes: int) -> str 
 
 
 class FlowTrial:
-    def __init__(self, findings: Findings, course: Course, files: FlowFiles, matched: Any) -> None:
+    def __init__(
+        self, findings: Findings, course: WatchedStream, files: FlowFiles, matched: Any
+    ) -> None:
         self._findings, self._course, self._files, self._matched = findings, course, files, matched
         self._key, self._sender = files.key, course.flow.sender
         self._departed = findings.taps[self._sender].departures()[self._key]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mcastlab.measure.records import Record, analyse_again, ask_tester, read_records
+from mcastlab.measure.stream.records import Record, analyse_again, ask_tester, read_records
 from mcastlab.measure.watching.taps import FlowKey, Tap
 from mcastlab.results import Clock, Histogram, Latency
 from mcastlab.results.parts import Ipdv, LatencyWithLoss

@@ -9,7 +9,7 @@ from typing import Any
 
 from mcastlab.backends.network import Network
 from mcastlab.backends.pipes import Conversation
-from mcastlab.measure.stream import Flow, Stream
+from mcastlab.measure.stream.commands import Flow, Stream
 from mcastlab.measure.watching.outputs import Outputs
 from mcastlab.plan.model import Plan, is_source_specific
 from mcastlab.results import Notice

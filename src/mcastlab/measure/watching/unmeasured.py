@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
-from mcastlab.measure.idle_events import events_without_traffic
+from mcastlab.analysis.words import listing
+from mcastlab.measure.evaluate.idle_events import events_without_traffic
 from mcastlab.measure.watching.flow_trial import Findings
 from mcastlab.measure.watching.silences import sending_times
 from mcastlab.measure.watching.taps import FlowKey, Tap
-from mcastlab.report.words import listing
 from mcastlab.results import Notice, WatchedTrial
 
 # Fewer of a DDS writer's samples are what any late reader is sent of its history.

@@ -11,21 +11,21 @@ from typing import Self
 
 from mcastlab.errors import LabError
 from mcastlab.measure.diagnosis import switches
-from mcastlab.measure.idle_events import kills_without_effect
-from mcastlab.measure.observation import Observation
-from mcastlab.measure.paths_seen import PATHS_EVERY_S, now_and_then
-from mcastlab.measure.reassembly import wait_for_room
-from mcastlab.measure.runner import Runner
-from mcastlab.measure.schedule import PRUNING_S, Audience, Schedule
-from mcastlab.measure.stream import Flow
-from mcastlab.measure.waiting import WAIT_S
+from mcastlab.measure.evaluate.idle_events import kills_without_effect
+from mcastlab.measure.evaluate.waiting import WAIT_S
+from mcastlab.measure.observe.paths_seen import PATHS_EVERY_S, now_and_then
+from mcastlab.measure.session.context import Observation
+from mcastlab.measure.session.reassembly import wait_for_room
+from mcastlab.measure.session.runner import Runner
+from mcastlab.measure.session.schedule import PRUNING_S, Audience, Schedule
+from mcastlab.measure.stream.commands import Flow
 from mcastlab.measure.watching import notices, unmeasured
-from mcastlab.measure.watching.course import Course
 from mcastlab.measure.watching.flow_trial import Findings, FlowTrial
 from mcastlab.measure.watching.matching import FlowFiles, match
 from mcastlab.measure.watching.memberships import Memberships, read_filter
 from mcastlab.measure.watching.sockets import SocketDrops
 from mcastlab.measure.watching.taps import FlowKey, HeldMembership, Tap, ask_all
+from mcastlab.measure.watching.watched_stream import WatchedStream
 from mcastlab.measure.watching.zapping import MeasuredFlow, note_channel_changes
 from mcastlab.results import Notice, WatchedTrial
 from mcastlab.spec import limits
@@ -55,8 +55,8 @@ class Watch:
         # Both are filled when the block ends. There is a trial for each source, group and port.
         self.trials: list[WatchedTrial] = []
         self.notices: list[Notice] = []
-        self._runner, self._rig, self._join, self._on_cue = runner, runner.rig, join, on_cue
-        self._network, self._plan = runner.rig.network, runner.rig.network.plan
+        self._runner, self._context, self._join, self._on_cue = runner, runner.context, join, on_cue
+        self._network, self._plan = runner.context.network, runner.context.network.plan
         self._flows = [Flow(*pair) for pair in product(self._plan.named("sender"), groups)]
         self._main_group = self._plan.groups[0] if self._plan.groups[0] in groups else groups[0]
         self._scope, self._is_ending = ExitStack(), threading.Event()
@@ -66,13 +66,13 @@ class Watch:
         self._programs: Collection[str] = ()
 
     def __enter__(self) -> Self:
-        self._rig.check_not_watching()
+        self._context.check_not_watching()
         if self._is_ending.is_set():
             raise LabError("a watch runs once. Make a new one.")
-        wait_for_room(self._rig)
+        wait_for_room(self._context)
         if not self._on_cue:
-            self._rig.draw_events()
-        self._waiting_events += self._rig.draws.events
+            self._context.draw_events()
+        self._waiting_events += self._context.draws.events
         with ExitStack() as scope:
             self._open_the_way(scope)
             self._start_taps(scope)
@@ -101,13 +101,13 @@ class Watch:
             self._timekeeper.result()
 
     def _route(self, groups: list[str]) -> None:
-        self._rig.links.rerouter.wait()
+        self._context.links.rerouter.wait()
         self._network.route_groups(groups)
 
     def _open_the_way(self, scope: ExitStack) -> None:
         plan = self._plan
-        self._rig.watched.extend(self.groups)
-        scope.callback(self._rig.watched.clear)
+        self._context.watched.extend(self.groups)
+        scope.callback(self._context.watched.clear)
         if new := [group for group in self.groups if not plan.has_group(group)]:
             scope.callback(self._route, plan.groups)
             self._route([*plan.groups, *new])
@@ -130,13 +130,13 @@ class Watch:
             self._network.on_each_node,
             lambda name: taps[name].scope.close() if name in taps else None,
         )
-        plan, links = self._runner.survey.plan, self._rig.links
+        plan, links = self._runner.survey.plan, self._context.links
         impaired = {near for near, _ in links.worst()}
 
         def start(name: str) -> None:
             if name in taps:
                 taps[name].start(
-                    plan, self.groups, self._rig.tunnel_ports, is_impaired=name in impaired
+                    plan, self.groups, self._context.tunnel_ports, is_impaired=name in impaired
                 )
 
         self._network.on_each_node(start)
@@ -160,7 +160,7 @@ class Watch:
             self._runner.leave(flow)
         if not self._join and self._network.follows_joins:
             time.sleep(PRUNING_S)
-        self._schedule = Schedule(self._rig, self._audiences)
+        self._schedule = Schedule(self._context, self._audiences)
         scope.callback(self._undo_events)
         self._schedule.prepare()
 
@@ -170,9 +170,9 @@ class Watch:
             self._schedule.undo()
 
     def _begin(self, scope: ExitStack) -> None:
-        rig, nodes = self._rig, self._network.nodes
+        context, nodes = self._context, self._network.nodes
         self._clocks = {tap.name: self._network.compare_clocks(tap.name) for tap in self._senders}
-        self._courses = {flow: Course(self._runner.survey, flow) for flow in self._flows}
+        self._courses = {flow: WatchedStream(self._runner.survey, flow) for flow in self._flows}
         self._filters = {
             name: {group: read_filter(nodes[name], group) for group in self.groups}
             for name in self._taps
@@ -181,9 +181,11 @@ class Watch:
             tap.note_memberships(self._filters[tap.name])
         # So that all which arrives during the watch has been seen to leave.
         time.sleep(self._hold_s(has_changed=False))
-        rig.links.reseed(rig.recorder.seed_for(f"watch {len(rig.recorder.results.trials)}"))
+        context.links.reseed(
+            context.recorder.seed_for(f"watch {len(context.recorder.results.trials)}")
+        )
         self._sockets = {name: SocketDrops(nodes[name]) for name in self._plan.named("receiver")}
-        self._observation = Observation(rig)
+        self._observation = Observation(context)
         self._began_ns = {
             name: nodes[name].wall_clock_ns()
             - round((time.monotonic() - self._observation.start) * 1e9)
@@ -236,18 +238,20 @@ class Watch:
                 tap.collect()
 
     def _conclude(self) -> None:
-        rig, observation = self._rig, self._observation
-        rig.links.before_impairing.clear()
+        context, observation = self._context, self._observation
+        context.links.before_impairing.clear()
         ask_all(self._senders, "end")
         duration_s, cpu = time.monotonic() - observation.start, observation.load()
         members = {
             group: {name for name in self._sockets if self._network.nodes[name].is_member(group)}
             for group in self.groups
         }
-        rig.progress("waiting for the last packets")
+        context.progress("waiting for the last packets")
         self._stop_taps()
         measured = self._measured()
-        history = [each for each in rig.links.rerouter.history if each[0].at_s >= observation.start]
+        history = [
+            each for each in context.links.rerouter.history if each[0].at_s >= observation.start
+        ]
         dead = set(filter(self._network.is_killed, self._plan.nodes))
         for flow in {Flow(sender, key.group) for sender, key in measured}:
             for graph in (*(graph for _, graph in history), None):
@@ -269,7 +273,7 @@ class Watch:
             else None,
             main_group=self._main_group,
             duration_s=duration_s,
-            fields=observation.trial_fields() | {"cpu": cpu, "draw": rig.draws.current},
+            fields=observation.trial_fields() | {"cpu": cpu, "draw": context.draws.current},
             seen=replace(
                 observation.circumstances(), moved_peers=self._runner.survey.moved_peers()
             ),
@@ -286,9 +290,9 @@ class Watch:
             trial.warnings += self.notices
             trial.together = [other.id for other in self.trials if other is not trial]
             trial.diagnosis += switches.floods(self._network, trial.unwanted(), dead)
-            rig.recorder.add_trial(trial)
+            context.recorder.add_trial(trial)
         for notice in () if self._on_cue else self.notices:
-            rig.announce(notice.message)
+            context.announce(notice.message)
 
     def _measured(self) -> list[tuple[str, FlowKey]]:
         """The flows that get a trial: the largest, in the order of the groups."""
@@ -333,7 +337,7 @@ class Watch:
             )
 
     def _files(self, sender: str, key: FlowKey, scope: ExitStack) -> FlowFiles:
-        trial_id, folder = self._rig.recorder.next_id(), self._rig.recorder.folder
+        trial_id, folder = self._context.recorder.next_id(), self._context.recorder.folder
         names = {name: f"{trial_id}-{name}.csv.gz" for name in (sender, *self._sockets)}
         if folder:
             return FlowFiles(
@@ -355,8 +359,8 @@ class Watch:
         """Makes a trial of each flow. Their files last as long as `scope`."""
         if not keys:
             return
-        self._rig.progress(f"matching the packets of {sender.name}")
-        clocks, folder = self._clocks[sender.name](), self._rig.recorder.folder
+        self._context.progress(f"matching the packets of {sender.name}")
+        clocks, folder = self._clocks[sender.name](), self._context.recorder.folder
         for group in dict.fromkeys(key.group for key in keys):
             course = self._courses[Flow(sender.name, group)]
             flows = [self._files(sender.name, key, scope) for key in keys if key.group == group]

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import inf
 
-from mcastlab.measure import channels
-from mcastlab.measure.records import read_records
+from mcastlab.measure.stream import channels
+from mcastlab.measure.stream.records import read_records
 from mcastlab.measure.watching.flow_trial import Findings
 from mcastlab.measure.watching.matching import FlowFiles
 from mcastlab.measure.watching.taps import FlowKey

@@ -1,0 +1,1 @@
+"""Groups, estimates, compares and judges stored results. It draws nothing."""

@@ -1,0 +1,110 @@
+"""What one variant cost against another. Every part of the page takes its figures from here."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import fmean
+
+from mcastlab.analysis.cases import MANY_US, Case, Coverage, Repeat, across, with_counted_loss
+from mcastlab.analysis.estimates import LOSS, MEDIAN, Estimate, Quantity
+
+
+def _mapped(estimate: Estimate, convert: Callable[[float], float]) -> Estimate:
+    low, high = (None if end is None else convert(end) for end in (estimate.low, estimate.high))
+    return replace(estimate, mean=convert(estimate.mean), error=None, low=low, high=high)
+
+
+def show_latency(estimate: Estimate, *, signed: bool = False) -> str:
+    if abs(estimate.mean) < MANY_US:
+        return estimate.show("µs", signed=signed)
+    return _mapped(estimate, lambda us: us / 1e3).show("ms", signed=signed)
+
+
+def negated(estimate: Estimate) -> Estimate:
+    flipped = _mapped(estimate, lambda value: -value)
+    return replace(flipped, low=flipped.high, high=flipped.low)
+
+
+@dataclass(frozen=True)
+class Cost:
+    """One quantity over pairs of trials, of which the first is the baseline's."""
+
+    cases: Sequence[Case]
+    quantity: Quantity = MEDIAN
+
+    @cached_property
+    def coverage(self) -> Coverage:
+        return Coverage(self.cases, self.quantity)
+
+    def figures(self, pairs: Iterable[Repeat]) -> list[tuple[float, float]]:
+        """Of each pair that has the quantity on both sides."""
+        return [both for pair in pairs if (both := self._both(pair))]
+
+    def _both(self, pair: Repeat) -> tuple[float, float] | None:
+        quantity = self.quantity
+        if quantity.of_trial or not quantity.is_timing:
+            base, other = map(quantity.value, pair)
+            return None if base is None or other is None else (base, other)
+        # A receiver that got nothing has no timing, and would move the mean of one side alone.
+        bases, others = (
+            {
+                each.name: value
+                for each in trial.receivers
+                if (value := quantity.read(each)) is not None
+            }
+            for trial in pair
+        )
+        shared = [name for name in bases if name in others]
+        if not shared:
+            return None
+        return fmean(bases[name] for name in shared), fmean(others[name] for name in shared)
+
+    @cached_property
+    def _by_case(self) -> list[list[tuple[float, float]]]:
+        return [self.figures(case.kept(self.quantity)) for case in self.cases]
+
+    @cached_property
+    def _logs(self) -> list[list[float]]:
+        # An error between two hosts' clocks can make a latency negative, which has no factor.
+        if any(min(both) <= 0 for case in self._by_case for both in case):
+            return []
+        return [[math.log(other / base) for base, other in case] for case in self._by_case]
+
+    @cached_property
+    def difference(self) -> Estimate | None:
+        """`None` where too few pairs are valid.
+
+        A timing's verdict follows from the factor. A difference whose interval would tell another
+        verdict has none.
+        """
+        changes = ([other - base for base, other in case] for case in self._by_case)
+        if not (self.coverage.is_enough and (mean := across(changes, self.cases))):
+            return None
+        difference = replace(mean, neutral=0)
+        if self.quantity is LOSS:
+            return with_counted_loss(difference, self.cases, (-1, 1)).within(-100, 100)
+        if self.factor and self.factor.direction != difference.direction:
+            return replace(difference, error=None, low=None, high=None)
+        return difference
+
+    @cached_property
+    def factor(self) -> Estimate | None:
+        """The geometric mean. `None` where too few pairs are valid."""
+        logs = across(self._logs, self.cases) if self.coverage.is_enough else None
+        return logs and replace(_mapped(logs, math.exp), neutral=1)
+
+    @property
+    def needs_factor(self) -> bool:
+        """Whether only the factor has an interval, so that a verdict has to show the factor."""
+        factor, difference = self.factor, self.difference
+        return bool(factor and factor.margin and difference and difference.margin is None)
+
+    @property
+    def factors_by_case(self) -> list[float]:
+        return [math.exp(fmean(logs)) for logs in self._logs if logs]
+
+    @property
+    def factors_set_aside(self) -> list[float]:
+        figures = self.figures(self.coverage.set_aside)
+        return [other / base for base, other in figures if min(base, other) > 0]

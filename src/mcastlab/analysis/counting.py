@@ -1,0 +1,102 @@
+"""The least width that a 95 % interval can have, from how few things were counted.
+
+A few repeats may agree by chance, as when none of them meets a burst. Student's interval is then
+too narrow, and these take its place.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Literal
+
+from mcastlab.analysis.clumping import LOSING, Clumping, chosen_receivers, links_with
+from mcastlab.results import OUTAGE_PACKETS, Trial
+
+Range = tuple[float, float]
+_Z = NormalDist().inv_cdf(0.975)
+# With this many occurrences in all, the repeats show their own spread.
+_MANY = 30
+
+
+def _owed(trial: Trial, receiver: str | None) -> int:
+    return max((each.sent for each in chosen_receivers(trial, receiver)), default=0)
+
+
+def packets_owed(trials: Iterable[Trial], receiver: str | None = None) -> int:
+    """Each packet counts once, however many receivers it was for: they share links, and so losses."""
+    return sum(_owed(trial, receiver) for trial in trials)
+
+
+def no_loss_bound(chances: float) -> float:
+    """The exact one-sided bound in percent, after so many chances of a loss: 200 give 1.5."""
+    return -100 * math.expm1(math.log(0.05) / chances)
+
+
+def chances_of_loss(trials: Sequence[Trial], receiver: str | None) -> float:
+    """A trial may begin in a burst. A later packet starts one less often, the longer bursts are."""
+    burst = Clumping.of(trials, receiver).burst
+    owed = filter(None, (_owed(trial, receiver) for trial in trials))
+    return sum(1 + (packets - 1) / burst for packets in owed)
+
+
+def independent_packets(trials: Sequence[Trial], receiver: str | None, clumping: Clumping) -> float:
+    """How many independent packets would tell as much of the loss. No trial tells less than one."""
+    owed = filter(None, (_owed(trial, receiver) for trial in trials))
+    return sum(max(1, packets / clumping.dispersion) for packets in owed) / clumping.reach
+
+
+def _wilson(percent: float, packets: float) -> Range:
+    share, weight = percent / 100, _Z**2 / packets
+    half = math.sqrt(weight * share * (1 - share) + weight**2 / 4)
+    middle, scale = share + weight / 2, 100 / (1 + weight)
+    return (middle - half) * scale, (middle + half) * scale
+
+
+def loss_range(percent: float, trials: Sequence[Trial], receiver: str | None) -> Range:
+    """Around that mean loss: Wilson's interval of the independent packets, or the bound of none."""
+    if not percent:
+        return 0.0, no_loss_bound(chances_of_loss(trials, receiver))
+    clumping = Clumping.of(trials, receiver)
+    low, high = _wilson(percent, packets_owed(trials, receiver) / clumping.reach)
+    planned = percent * (1 - clumping.by_chance)
+    least, most = _wilson(percent - planned, independent_packets(trials, receiver, clumping))
+    return min(low, planned + least), min(100, max(high, planned + most))
+
+
+def is_left_to_chance(
+    trials: Sequence[Trial], receiver: str | None, settings: Sequence[str] = LOSING
+) -> bool:
+    """Whether links had one of those settings. For loss, a random schedule counts too."""
+    return any(
+        (trial.draw and settings is LOSING) or links_with(settings, trial, receiver)
+        for trial in trials
+    )
+
+
+@dataclass(frozen=True)
+class Tally:
+    """A quantity that adds up what links, or a random schedule, do now and then."""
+
+    # Whether each occurrence adds one, or its lost packets, or the time that those span.
+    unit: Literal["occurrences", "packets", "seconds"]
+    # The settings that cause it.
+    causes: Sequence[str] = LOSING
+
+    def _step(self, trials: Sequence[Trial], receiver: str | None) -> float:
+        if self.unit == "occurrences":
+            return 1
+        packets = min(Clumping.of(trials, receiver).dispersion, max(trial.sent for trial in trials))
+        if self.unit == "packets":
+            return packets
+        return max(OUTAGE_PACKETS, packets) / trials[0].intended_pps
+
+    def __call__(self, mean: float, trials: Sequence[Trial], receiver: str | None) -> Range:
+        """The score interval of a Poisson count, around that mean of a trial."""
+        if not is_left_to_chance(trials, receiver, self.causes):
+            return mean, mean
+        step = self._step(trials, receiver) / len(trials)
+        if (count := mean / step) >= _MANY:
+            return mean, mean
+        middle, half = count + _Z**2 / 2, _Z * math.sqrt(count + _Z**2 / 4)
+        return min(mean, step * (middle - half)), step * (middle + half)

@@ -1,0 +1,218 @@
+"""Holds each run against the first, and flags what differs by more than its noise."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import stdev
+
+from mcastlab.analysis.cases import is_enough
+from mcastlab.analysis.clumping import Clumping
+from mcastlab.analysis.counting import independent_packets
+from mcastlab.analysis.estimates import (
+    CONTROL,
+    CPU,
+    LOSS,
+    STRESS,
+    STRETCH,
+    TRIMMED,
+    Estimate,
+    Quantity,
+    show_value,
+    student_t,
+)
+from mcastlab.analysis.scenarios import Scenario, StreamSection
+from mcastlab.results import Results, Trial
+from mcastlab.results.variants import traits
+
+CONFIDENCE = 0.99
+# What two single runs of the same thing differ by in latency, beyond what either shows by itself.
+_DRIFT_SHARE, _DRIFT_MOST_US = 0.25, 100.0
+_ROUNDING = 1e-9
+# In place of a receiver, for a figure of the whole network.
+WHOLE = "all"
+
+
+@dataclass(frozen=True)
+class Difference:
+    scenario: str
+    traffic: str
+    mode: str
+    receiver: str
+    quantity: Quantity
+    runs: tuple[str, str]
+    variants: tuple[str, str]
+    estimates: tuple[Estimate, Estimate]
+    noise: float
+    # Of each run's trials: how many there are, valid or not.
+    trials: tuple[int, int]
+
+    @property
+    def means(self) -> tuple[float, float]:
+        return self.estimates[0].mean, self.estimates[1].mean
+
+    @property
+    def can_differ(self) -> bool:
+        """Stress and stretch that are 1 in both runs follow from the topology, and test nothing."""
+        return self.quantity not in (STRESS, STRETCH) or self.means != (1, 1)
+
+    @property
+    def shown_noise(self) -> str:
+        return show_value(self.noise)
+
+    @property
+    def is_flagged(self) -> bool:
+        return abs(self.means[1] - self.means[0]) > self.noise + _ROUNDING
+
+
+def _loss_error(trials: Sequence[Trial], receiver: str, percent: float) -> float:
+    """The standard error of a loss, in percent."""
+    clumping = Clumping.of(trials, receiver)
+    packets = independent_packets(trials, receiver, clumping)
+    # Seeing no loss, or nothing but loss, does not make that certain.
+    least = min(0.5, 1 / packets)
+    share = min(max(least, clumping.by_chance * percent / 100), 1 - least)
+    return 100 * math.sqrt(share * (1 - share) / packets)
+
+
+def _latency_error(trials: Sequence[Trial], receiver: str, mean: float) -> float:
+    """How much slices of the stream differ. They are not independent, so their number does not shrink it."""
+    slices = sorted(
+        mean
+        for trial in trials
+        for mean in trial.receiver(receiver).bins.mean_latency_us
+        if mean is not None
+    )
+    kept = slices[: math.ceil(0.95 * len(slices))]
+    return max(stdev(kept) if kept[1:] else 0, min(_DRIFT_SHARE * mean, _DRIFT_MOST_US) / 2)
+
+
+def _control_error(trials: Sequence[Trial], mean: float) -> float:
+    """The standard error of a rate that rests on so few datagrams."""
+    count = sum(trial.overlay.control_datagrams or 0 for trial in trials if trial.overlay)
+    return mean / math.sqrt(max(1, count))
+
+
+def _welch(estimates: Sequence[Estimate]) -> float:
+    variances = [(estimate.error or 0) ** 2 for estimate in estimates]
+    spread = sum(
+        variance**2 / (estimate.count - 1)
+        for variance, estimate in zip(variances, estimates, strict=True)
+    )
+    freedom = sum(variances) ** 2 / spread if spread else 1000
+    return student_t(CONFIDENCE, freedom) * math.sqrt(sum(variances))
+
+
+def _noise(
+    quantity: Quantity,
+    sides: Sequence[list[Trial]],
+    estimates: Sequence[Estimate],
+    receiver: str,
+) -> float:
+    certain = student_t(CONFIDENCE, 1000)
+    means = [(side, estimate.mean) for side, estimate in zip(sides, estimates, strict=True)]
+    counting = 0.0
+    if quantity is LOSS:
+        counting = certain * math.hypot(
+            *(_loss_error(side, receiver, mean) for side, mean in means)
+        )
+    elif quantity is CONTROL:
+        counting = certain * math.hypot(*(_control_error(side, mean) for side, mean in means))
+    if all(estimate.error is not None for estimate in estimates):
+        return max(counting, _welch(estimates))
+    if quantity is TRIMMED:
+        return certain * math.hypot(*(_latency_error(side, receiver, mean) for side, mean in means))
+    if quantity is CPU:
+        # One trial shows nothing of its own spread, so only a factor of two counts.
+        return max(estimate.mean for estimate in estimates) / 2
+    return counting
+
+
+@dataclass
+class Comparison:
+    differences: list[Difference] = field(default_factory=list)
+    # Why figures were not compared, and how often.
+    left_out: Counter[str] = field(default_factory=Counter)
+
+
+_Side = tuple[str, list[Trial]]
+
+
+def _counterpart(
+    trials: list[Trial], run: Results, firsts: list[list[Trial]], first_run: Results
+) -> list[Trial] | None:
+    """The first run's variant of the same name, or the same settings, or the only one of its mode."""
+    own = trials[0]
+    settings = traits(own.forwarder, run.plans[own.plan])
+    of_mode = [each for each in firsts if each[0].mode == own.mode]
+    by_name = [each for each in firsts if each[0].variant == own.variant]
+    by_settings = [
+        each
+        for each in of_mode
+        if traits(each[0].forwarder, first_run.plans[each[0].plan]) == settings
+    ]
+    return next((found[0] for found in (by_name, by_settings, of_mode) if len(found) == 1), None)
+
+
+def _counterparts(
+    section: StreamSection, runs: Mapping[str, Results], left_out: Counter[str]
+) -> Iterator[tuple[_Side, _Side]]:
+    first = next(iter(runs))
+    run_of = {column.variant: column.run for column in section.columns}
+    firsts = [trials for name, trials in section.variants.items() if run_of[name] == first]
+    paired = []
+    for name, trials in section.variants.items():
+        run = run_of[name]
+        if run != first and (base := _counterpart(trials, runs[run], firsts, runs[first])):
+            paired += [base, trials]
+            yield (first, base), (run, trials)
+    for name, trials in section.variants.items():
+        if not any(trials is each for each in paired):
+            left_out[f"{name} has no counterpart with the same topology and traffic"] += 1
+
+
+def _differences(
+    scenario: Scenario, section: StreamSection, pair: tuple[_Side, _Side], left_out: Counter[str]
+) -> Iterator[Difference]:
+    (first, bases), (run, others) = pair
+    figures: list[tuple[Quantity, str]] = [
+        (quantity, receiver)
+        for receiver in section.receivers
+        for quantity in (LOSS, TRIMMED, STRESS, STRETCH)
+    ]
+    figures.append((CPU, WHOLE))
+    if "overlay" in (bases[0].mode, others[0].mode):
+        figures.append((CONTROL, WHOLE))
+    for quantity, receiver in figures:
+        sides = [list(filter(quantity.holds_in, trials)) for trials in (bases, others)]
+        one, other = (quantity.estimate(side, receiver) for side in sides)
+        totals = len(bases), len(others)
+        has_enough = list(map(is_enough, map(len, sides), totals))
+        if one and other and not all(has_enough):
+            short = run if has_enough[0] else first
+            left_out[f"{quantity.title} has too few valid trials in {short}"] += 1
+        elif one and other:
+            yield Difference(
+                scenario.title,
+                section.title,
+                others[0].mode,
+                receiver,
+                quantity,
+                (first, run),
+                (bases[0].variant, others[0].variant),
+                (one, other),
+                _noise(quantity, sides, (one, other), receiver),
+                totals,
+            )
+        else:
+            reason = "is not known" if all(sides) else "is not valid"
+            left_out[f"{quantity.title} {reason} in {run if one else first}"] += 1
+
+
+def compare(scenarios: list[Scenario], runs: Mapping[str, Results]) -> Comparison:
+    comparison = Comparison()
+    for scenario in scenarios if len(runs) > 1 else ():
+        for section in scenario.sections:
+            for pair in _counterparts(section, runs, comparison.left_out):
+                comparison.differences += _differences(scenario, section, pair, comparison.left_out)
+    return comparison

@@ -1,0 +1,321 @@
+"""Sets like beside like: trials by network and conditions, then by traffic, then by variant."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import groupby
+from operator import attrgetter
+from typing import Generic, TypeVar, cast
+
+from mcastlab.analysis.conditions import UNIMPAIRED, Conditions, conditions_of, name_conditions
+from mcastlab.analysis.words import traffic_of
+from mcastlab.plan.model import Plan
+from mcastlab.results import AnyTrial, PairTrial, Results, Trial, WatchedTrial
+from mcastlab.results.variants import variant_names
+from mcastlab.spec.modes import MODES
+
+T = TypeVar("T", bound=AnyTrial)
+
+
+@dataclass(frozen=True)
+class Column(Generic[T]):
+    run: str
+    # The variant's name, after the run's where there are several.
+    variant: str
+    label: str
+    trial: T
+    # Its variant's place among all. The baseline comes first.
+    rank: int
+    plan: Plan
+    conditions: Conditions
+    # Empty for a plain network.
+    conditions_name: str
+
+
+@dataclass
+class Section(Generic[T]):
+    """Trials that differ only in their variant, or repeat each other."""
+
+    title: str
+    columns: list[Column[T]]
+
+    @cached_property
+    def variants(self) -> dict[str, list[T]]:
+        grouped: dict[str, list[T]] = {}
+        for column in self.columns:
+            grouped.setdefault(column.variant, []).append(column.trial)
+        return grouped
+
+    @property
+    def has_repeats(self) -> bool:
+        return len(self.columns) > len(self.variants)
+
+
+@dataclass
+class StreamSection(Section[Trial]):
+    """The trials of one scenario and one traffic."""
+
+    # Set where another section differs only in its number of packets.
+    count: int | None = None
+
+    @property
+    def payload_bytes(self) -> int:
+        return self.columns[0].trial.payload_bytes
+
+    @property
+    def pps(self) -> float:
+        return self.columns[0].trial.intended_pps
+
+    @property
+    def load_mbps(self) -> float:
+        return self.pps * self.payload_bytes * 8e-6
+
+    @cached_property
+    def receivers(self) -> dict[str, int]:
+        """Their hops, by name."""
+        return {
+            receiver.name: receiver.hops
+            for column in reversed(self.columns)
+            for receiver in column.trial.receivers
+        }
+
+    @property
+    def is_watched(self) -> bool:
+        return isinstance(self.columns[0].trial, WatchedTrial)
+
+    @property
+    def is_impaired(self) -> bool:
+        return any(column.trial.impairments for column in self.columns)
+
+    @property
+    def has_events(self) -> bool:
+        return any(column.trial.has_outage_lists for column in self.columns)
+
+    @property
+    def shows_outages(self) -> bool:
+        """Without events, a column of zeros would say nothing."""
+        receivers = (receiver for column in self.columns for receiver in column.trial.receivers)
+        return self.has_events or any(receiver.longest_outage_s for receiver in receivers)
+
+    @property
+    def has_feeds(self) -> bool:
+        return any(column.trial.feeds for column in self.columns)
+
+    @property
+    def has_detours(self) -> bool:
+        """Whether any link carries a packet twice, or any path is not the direct one."""
+        receivers = (receiver for column in self.columns for receiver in column.trial.receivers)
+        return any(
+            (receiver.link_stress, receiver.delay_stretch) != (1, 1) for receiver in receivers
+        )
+
+
+@dataclass
+class Scenario:
+    topology: str
+    # Set where the topology has several.
+    sender: str | None
+    conditions: str
+    plans: list[Plan]
+    sections: list[StreamSection] = field(default_factory=list)
+
+    @property
+    def title(self) -> str:
+        return (
+            self.topology
+            + (f" from {self.sender}" if self.sender else "")
+            + (f": {self.conditions}" if self.conditions else "")
+        )
+
+    @property
+    def variants(self) -> list[str]:
+        columns = (column for section in self.sections for column in section.columns)
+        return list(
+            dict.fromkeys(column.variant for column in sorted(columns, key=attrgetter("rank")))
+        )
+
+    @property
+    def receivers(self) -> dict[str, int]:
+        return {name: hops for section in self.sections for name, hops in section.receivers.items()}
+
+    @property
+    def farthest(self) -> str:
+        return max(self.receivers.items(), key=lambda item: item[1])[0]
+
+    @property
+    def has_repeats(self) -> bool:
+        return any(section.has_repeats for section in self.sections)
+
+    def trials(self, variant: str) -> list[Trial]:
+        return [trial for section in self.sections for trial in section.variants.get(variant, [])]
+
+
+def variants_of(runs: Mapping[str, Results]) -> Iterator[tuple[str, str, AnyTrial]]:
+    """Each trial, after its run's name and its variant."""
+    for name, run in runs.items():
+        prefix = f"{name}: " if len(runs) > 1 else ""
+        variants = variant_names(run.trials, run.plans, run.named_variants)
+        for variant, trial in zip(variants, run.trials, strict=True):
+            yield name, prefix + variant, trial
+
+
+def variant_ranks(runs: Mapping[str, Results]) -> dict[str, int]:
+    """Each variant's place: as the user listed them, or else by mode and forwarder."""
+    places = {}
+    for run, variant, trial in variants_of(runs):
+        named = runs[run].named_variants
+        listed = named.index(trial.variant) if trial.variant in named else 0
+        by_mode = 0 if trial.variant in named else MODES.index(trial.mode)
+        places[variant] = listed + by_mode, trial.forwarder, list(runs).index(run)
+    return {variant: rank for rank, variant in enumerate(sorted(places, key=places.__getitem__))}
+
+
+def columns_of(runs: Mapping[str, Results]) -> list[Column[AnyTrial]]:
+    """Every trial that a report shows for its own sake, in the order in which they ran."""
+    entries = [
+        (run, variant, trial, runs[run].plans[trial.plan])
+        for run, variant, trial in variants_of(runs)
+        if not (isinstance(trial, Trial) and (trial.step_of or trial.is_channel))
+    ]
+    conditions = [conditions_of(trial, plan) for _, _, trial, plan in entries]
+    names, ranks = name_conditions(conditions), variant_ranks(runs)
+    return [
+        Column(run, variant, variant, trial, ranks[variant], plan, its, names[its])
+        for (run, variant, trial, plan), its in zip(entries, conditions, strict=True)
+    ]
+
+
+def columns_of_kind(runs: Mapping[str, Results], kind: type[T]) -> list[Column[T]]:
+    if not any(isinstance(trial, kind) for run in runs.values() for trial in run.trials):
+        return []
+    return [cast(Column[T], each) for each in columns_of(runs) if isinstance(each.trial, kind)]
+
+
+def side_by_side(columns: list[Column[T]]) -> list[Column[T]]:
+    """Orders them by variant, and tells repeats apart by their ids."""
+    uses = Counter(column.variant for column in columns)
+    return [
+        replace(each, label=f"{each.variant} {each.trial.id}") if uses[each.variant] > 1 else each
+        for each in sorted(columns, key=attrgetter("rank"))
+    ]
+
+
+def _varied(columns: list[Column[T]], within: Callable[[Column[T]], str]) -> set[str]:
+    """The topologies on which one run, or one variant, had several conditions."""
+    seen = {(within(each), each.trial.topology, each.conditions_name) for each in columns}
+    return {
+        topology for (_, topology), count in Counter(each[:2] for each in seen).items() if count > 1
+    }
+
+
+def _conditions_name(columns: list[Column[T]]) -> str:
+    names = list(dict.fromkeys(column.conditions_name for column in columns))
+    if len(names) > 2:
+        return f"{len(names)} conditions"
+    return " against ".join(name or UNIMPAIRED for name in names) if names[1:] else names[0]
+
+
+def _traffic_key(trial: Trial) -> tuple[str, int, float]:
+    """A program's flow is the same traffic in each variant, whatever its count and rate."""
+    if isinstance(trial, WatchedTrial):
+        return trial.group, trial.port, 0
+    return "", trial.payload_bytes, trial.intended_pps
+
+
+def _sections(columns: list[Column[Trial]]) -> Iterator[StreamSection]:
+    for _, grouped in groupby(
+        sorted(columns, key=lambda column: _traffic_key(column.trial)),
+        key=lambda column: _traffic_key(column.trial),
+    ):
+        alike = list(grouped)
+        title, counts = (
+            traffic_of(alike[0].trial),
+            {(each.variant, each.trial.count) for each in alike},
+        )
+        if isinstance(alike[0].trial, WatchedTrial) or len(counts) == len(dict(counts)):
+            yield StreamSection(title, side_by_side(alike))
+            continue
+        # A longer stream is no repeat of a shorter one: an outage is another share of it.
+        for count in sorted({count for _, count in counts}):
+            own = side_by_side([column for column in alike if column.trial.count == count])
+            yield StreamSection(f"{title}, {count:,} packets", own, count)
+
+
+def _place(trial: Trial) -> list[int]:
+    """A study runs in shuffled order, but its cells are numbered as it lists them."""
+    return [int(word) for word in (trial.cell or "").split("/")[:2] if word.isdecimal()]
+
+
+def scenarios(runs: Mapping[str, Results]) -> list[Scenario]:
+    """Runs that each had one set of conditions stand side by side, even if those differ."""
+    columns = columns_of_kind(runs, Trial)
+    varied = _varied(columns, attrgetter("run"))
+    senders = Counter(
+        topology for topology, _ in {(each.trial.topology, each.trial.sender) for each in columns}
+    )
+    grouped: dict[tuple[str, str, str], list[Column[Trial]]] = {}
+    for column in columns:
+        trial = column.trial
+        name = column.conditions_name if trial.topology in varied else ""
+        grouped.setdefault((trial.topology, trial.sender, name), []).append(column)
+    found = [
+        (
+            _place(members[0].trial),
+            Scenario(
+                topology,
+                sender if senders[topology] > 1 else None,
+                _conditions_name(members),
+                list({(each.run, each.trial.plan): each.plan for each in members}.values()),
+                list(_sections(members)),
+            ),
+        )
+        for (topology, sender, _), members in grouped.items()
+    ]
+    return [scenario for _, scenario in sorted(found, key=lambda item: item[0])]
+
+
+def compared_sections(
+    runs: Mapping[str, Results], kind: type[T], title_of: Callable[[T], str]
+) -> list[Section[T]]:
+    """Runs and variants that each had one set of conditions stand side by side."""
+    columns = columns_of_kind(runs, kind)
+    varied = _varied(columns, attrgetter("variant"))
+    grouped: dict[tuple[str, str], list[Column[T]]] = {}
+    for column in columns:
+        name = column.conditions_name if column.trial.topology in varied else ""
+        grouped.setdefault((title_of(column.trial), name), []).append(column)
+    return [
+        Section(
+            f"{title} ({name})" if (name := _conditions_name(group)) else title, side_by_side(group)
+        )
+        for (title, _), group in grouped.items()
+    ]
+
+
+def pair_sections(runs: Mapping[str, Results]) -> list[Section[PairTrial]]:
+    topologies = {trial.topology for run in runs.values() for trial in run.pair_trials}
+    return compared_sections(
+        runs,
+        PairTrial,
+        lambda trial: f"{trial.topology}: {trial.title}" if len(topologies) > 1 else trial.title,
+    )
+
+
+def _by_occasion(trials: list[Trial]) -> dict[object, Trial]:
+    """Keys each trial so that its counterpart in another variant gets the same key."""
+    keyed: dict[object, Trial] = {}
+    seen = Counter[object]()
+    for trial in trials:
+        # Outside a study, an older release went on counting repeats from one router to the next.
+        count = None if isinstance(trial, WatchedTrial) else trial.count
+        occasion = trial.repeat if trial.cell else None, count, trial.machine
+        keyed[occasion, seen[occasion]] = trial
+        seen[occasion] += 1
+    return keyed
+
+
+def twins(section: StreamSection, base: str, other: str) -> Iterator[tuple[Trial, Trial]]:
+    """Trials of two variants that ran on the same machine, as the same repeat."""
+    bases, others = (_by_occasion(section.variants.get(name, [])) for name in (base, other))
+    return ((bases[key], trial) for key, trial in others.items() if key in bases)

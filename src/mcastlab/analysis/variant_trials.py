@@ -1,0 +1,90 @@
+"""A run's multicast trials by variant and by case, and which variants are held against which."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from mcastlab.analysis.cases import Case, Repeat, cases_of, paired_cases
+from mcastlab.analysis.costs import Cost
+from mcastlab.analysis.scenarios import scenarios, variant_ranks
+from mcastlab.analysis.words import traffic_of
+from mcastlab.results import Results, Trial, WatchedTrial
+from mcastlab.spec.modes import MODES
+
+_FEW_PACKETS = 20
+
+
+def sentence(text: str) -> str:
+    """Capitalises a mode at its start. A name that the user gave stays as it is."""
+    return text[0].upper() + text[1:] if text.split()[0] in MODES else text
+
+
+def under(variant: str) -> str:
+    return f"In {variant} mode" if variant in MODES else f"With {variant}"
+
+
+def _side_flows(results: Results) -> dict[str, list[Trial]]:
+    """Such as the RTCP beside a video, whose few packets would weigh as much as the video's."""
+    flows: dict[str, list[Trial]] = {}
+    for trial in results.multicast_trials:
+        if isinstance(trial, WatchedTrial):
+            flows.setdefault(traffic_of(trial), []).append(trial)
+    sent = {traffic: max(trial.sent for trial in trials) for traffic, trials in flows.items()}
+    least = min(_FEW_PACKETS, max(sent.values(), default=0) / 10)
+    return {traffic: trials for traffic, trials in flows.items() if sent[traffic] < least}
+
+
+class VariantTrials:
+    def __init__(self, results: Results) -> None:
+        self.results = results
+        self.scenarios = scenarios({"": results})
+        self.side_flows = _side_flows(results)
+        self._channels = {trial.id: trial for trial in results.multicast_trials if trial.is_channel}
+        self.cases = {
+            name: cases
+            for name in variant_ranks({"": results})
+            if (cases := self._counted(cases_of(self.scenarios, name)))
+        }
+        self.trials = {
+            name: [trial for case in cases for trial in case.trials]
+            for name, cases in self.cases.items()
+        }
+        self.all_trials = [trial for trials in self.trials.values() for trial in trials]
+
+    def _counted(self, cases: list[Case]) -> list[Case]:
+        main = [case for case in cases if case.traffic not in self.side_flows]
+        return [each for case in main for each in (case, *self._of_channels(case))]
+
+    def _of_channels(self, case: Case) -> Iterator[Case]:
+        """Channels have no scenario of their own, and count as any other trial does."""
+        by_group: dict[str, list[Repeat]] = {}
+        for repeat in case.repeats:
+            sides = [self._channels_beside(trial) for trial in repeat]
+            for group in sides[0]:
+                if all(group in side for side in sides):
+                    by_group.setdefault(group, []).append(tuple(side[group] for side in sides))
+        for group, repeats in by_group.items():
+            yield Case.of(f"{case.place}, channel {group}", repeats, case.placement)
+
+    def _channels_beside(self, trial: Trial) -> dict[str, Trial]:
+        found = (self._channels[other] for other in trial.together if other in self._channels)
+        return {channel.group: channel for channel in found if channel.sender == trial.sender}
+
+    @cached_property
+    def case_count(self) -> int:
+        return len({case.key for cases in self.cases.values() for case in cases})
+
+    @cached_property
+    def baselines(self) -> list[str]:
+        """The first that the user named. Without names each native variant, or else the first."""
+        natives = [name for name, trials in self.trials.items() if trials[0].mode == "native"]
+        return natives if natives and not self.results.named_variants else list(self.trials)[:1]
+
+    @cached_property
+    def latency_costs(self) -> dict[tuple[str, str], Cost]:
+        """By baseline and other variant. It has no cases where the two share none."""
+        return {
+            (base, other): Cost(self._counted(paired_cases(self.scenarios, base, other)))
+            for number, base in enumerate(self.baselines, 1)
+            for other in self.trials
+            if other not in self.baselines[:number]
+        }

@@ -1,0 +1,134 @@
+"""Short descriptions that several parts of a report share."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from mcastlab.analysis.estimates import show_value
+from mcastlab.plan.model import Plan, is_ipv6
+from mcastlab.results import LinkState, Metric, Trial, WatchedTrial
+from mcastlab.spec.event import TimedEvent
+from mcastlab.spec.impairment import SETTINGS
+from mcastlab.spec.random_schedules import ChurnSchedule, RandomSchedule
+from mcastlab.spec.units import show_rate, show_time
+
+# More than these are told in sum.
+MOST_EVENTS, _MOST_IMPAIRMENTS = 12, 3
+
+
+def listing(items: Iterable[str], most: int = 12) -> str:
+    words = list(items)
+    return ", ".join(words[:most]) + (
+        f", and {len(words) - most:,} more" if len(words) > most else ""
+    )
+
+
+def endpoint_of(trial: WatchedTrial) -> str:
+    return (
+        f"[{trial.group}]:{trial.port}" if is_ipv6(trial.group) else f"{trial.group}:{trial.port}"
+    )
+
+
+def traffic_of(trial: Trial) -> str:
+    if isinstance(trial, WatchedTrial):
+        return f"the flow to {endpoint_of(trial)}"
+    return f"{trial.payload_bytes} B at {trial.intended_pps:,.7g} packets/s"
+
+
+def show_setting(name: str, value: float, digits: int = 6) -> str:
+    """The value of one of a link's impairments, with its unit."""
+    rounded = float(f"{value:.{digits}g}")
+    if name in ("delay", "jitter"):
+        return show_time(rounded)
+    if name == "rate":
+        return show_rate(rounded)
+    return f"{rounded:g}" if name in ("burst", "queue") else f"{100 * rounded:g} %"
+
+
+def _as_ranges(states: Sequence[LinkState]) -> Iterator[str]:
+    for name, (field, _, _) in SETTINGS.items():
+        having = [state for state in states if getattr(state.impairment, field) and not state.down]
+        if values := [getattr(state.impairment, field) for state in having]:
+            shown = dict.fromkeys(show_setting(name, pick(values), 3) for pick in (min, max))
+            count = len({frozenset((state.source, state.target)) for state in having})
+            yield f"{name} {' to '.join(shown)} on {count} link{'s' if count > 1 else ''}"
+    if down := [state for state in states if state.down]:
+        yield describe_links(down)
+
+
+def describe_links(states: Sequence[LinkState]) -> str:
+    """Each impairment, and the links that have it. Many are told as ranges."""
+    texts = {
+        (state.source, state.target): "down" if state.down else str(state.impairment)
+        for state in states
+    }
+    places: dict[str, list[str]] = {}
+    for (near, far), text in texts.items():
+        if texts.get((far, near)) != text:
+            places.setdefault(text, []).append(f"{near}→{far}")
+        elif near < far:
+            places.setdefault(text, []).append(f"{near}-{far}")
+    if len(places) > _MOST_IMPAIRMENTS:
+        return "; ".join(_as_ranges(states))
+    return "; ".join(
+        f"{text} on {', '.join(sorted(links)) if len(links) <= 2 else f'{len(links)} links'}"
+        for text, links in places.items()
+    )
+
+
+def describe_event(event: TimedEvent) -> str:
+    changes = [
+        f"{name} {show_setting(name, value)}" if (value := event.fields[field]) else f"no {name}"
+        for name, (field, _, _) in SETTINGS.items()
+        if field in event.fields
+    ]
+    if not changes:
+        return str(event)
+    link = ("→" if event.one_way else "-").join(event.nodes)
+    return f"{' and '.join(changes)} on {link} at {event.at_s:g} s"
+
+
+def describe_events(events: Sequence[TimedEvent]) -> str:
+    if len(events) <= MOST_EVENTS:
+        return ", ".join(map(describe_event, events))
+    kinds = Counter(event.action for event in events)
+    counts = ", ".join(f"{count:,} {action}" for action, count in kinds.items())
+    return f"{len(events):,} events until {events[-1].at_s:.3g} s ({counts})"
+
+
+def describe_schedule(schedule: RandomSchedule) -> str:
+    if isinstance(schedule, ChurnSchedule):
+        present, absent, until = map(
+            show_time, (schedule.present_s, schedule.absent_s, schedule.until_s)
+        )
+        times = f"present for {present} and absent for {absent} on average, until {until}"
+    else:
+        times = (
+            f"{schedule.changes:,} among {len(schedule.groups)} groups, "
+            f"about every {show_time(schedule.every_s)}"
+        )
+    return f"{schedule} at {listing(schedule.nodes)} ({times}, seed {schedule.seed})"
+
+
+def show_metric(metric: Metric) -> str:
+    bound = "at least " if metric.at_least and metric.value is not None else ""
+    return bound + show_value(metric.value, metric.unit)
+
+
+def show_axis_value(value: float | str | None) -> str:
+    """A value on an axis. It was set and not measured, so it keeps its digits."""
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return f"{value:,.7g}" if isinstance(value, int | float) else value or ""
+
+
+def describe_routing(plan: Plan) -> str:
+    """Empty for static routes by hops."""
+    if plan.timers:
+        return f"FRR's OSPF chooses the routes, with {plan.timers.name} timers: {plan.timers}."
+    words = "" if plan.routing == "hops" else "Routes are static, by the links' costs and delays. "
+    if plan.reroute_s is not None:
+        words += (
+            f"Static routes are planned anew {show_time(plan.reroute_s)} after a link changes. "
+            "That is a model of an ideal control plane, and no protocol."
+        )
+    return words.strip()

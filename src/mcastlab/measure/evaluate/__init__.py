@@ -1,0 +1,1 @@
+"""Turns what was measured into a trial: its expectation, cost, outages and validity."""

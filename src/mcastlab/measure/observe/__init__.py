@@ -1,0 +1,1 @@
+"""Reads the state of a live network: its counters, routes and paths."""

@@ -1,0 +1,228 @@
+"""Snapshots of a live network, for any thread at any time. It starts no program and sends no packet."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+from mcastlab.backends.impairers.links import Direction
+from mcastlab.backends.node import NodeHandle
+from mcastlab.errors import LabError
+from mcastlab.measure.diagnosis.counters import protocol_counters, read_relays
+from mcastlab.measure.observe.live_paths import LivePaths
+from mcastlab.measure.recorder import timestamp
+from mcastlab.measure.session.context import LabContext
+from mcastlab.results import Trial
+from mcastlab.results.snapshot import (
+    LatestTrial,
+    LiveLink,
+    LiveReceiver,
+    LiveSender,
+    Rate,
+    Snapshot,
+)
+from mcastlab.spec.impairment import Impairment
+
+T = TypeVar("T")
+
+# Rates go back at least this far where they can, so that callers do not shorten each other's.
+_LEAST_INTERVAL_S = 0.8
+# A mean over longer than this says nothing of the present.
+_MOST_INTERVAL_S = 15.0
+_PROMPT_S, _TRIES = 0.005, 4
+# Between two impairers, for a timed event that waits for the links' lock to get it.
+_YIELDING_S = 0.001
+_RX_BYTES, _RX_PACKETS, _TX_DROPPED = 0, 1, 11
+
+
+class _Count(NamedTuple):
+    packets: int
+    octets: int
+    # Each has its own time, as a busy machine may take long to read them all.
+    at_s: float
+
+
+def _timed(read: Callable[[], T]) -> tuple[T, float]:
+    """A reading and its time. One that a busy machine held up is repeated, as it would skew a rate."""
+    tries = []
+    for _ in range(_TRIES):
+        before_s, value, after_s = time.monotonic(), read(), time.monotonic()
+        tries.append((after_s - before_s, value, (before_s + after_s) / 2))
+        if after_s - before_s < _PROMPT_S:
+            break
+    return min(tries, key=lambda each: each[0])[1:]
+
+
+def _rate(now: _Count | None, then: _Count | None) -> Rate | None:
+    if not (now and then and now.packets >= then.packets):
+        return None
+    seconds = now.at_s - then.at_s
+    return Rate(
+        pps=round((now.packets - then.packets) / seconds, 3),
+        bps=round(8 * (now.octets - then.octets) / seconds, 3),
+    )
+
+
+@dataclass
+class _Counters:
+    """What could not be read is left out."""
+
+    at_s: float
+    impairments: dict[Direction, Impairment] = field(default_factory=dict)
+    down: set[Direction] = field(default_factory=set)
+    arrived: dict[Direction, _Count] = field(default_factory=dict)
+    dropped: dict[Direction, int] = field(default_factory=dict)
+    at_hosts: dict[str, _Count] = field(default_factory=dict)
+
+    def add_ports(self, node: NodeHandle) -> None:
+        table, at_s = _timed(lambda: node.read_net("dev"))
+        rows = (line.partition(":") for line in table.splitlines()[2:])
+        devices = {name.strip(): rest.split() for name, _, rest in rows}
+        for port in node.planned.interfaces:
+            outward, inward = (node.name, port.peer), (port.peer, node.name)
+            if columns := devices.get(port.name):
+                packets, octets = int(columns[_RX_PACKETS]), int(columns[_RX_BYTES])
+                self.arrived[inward] = _Count(packets, octets, at_s)
+                self.dropped[outward] = int(columns[_TX_DROPPED])
+            # The kernel's word, as a user may have set a port down from the node's own shell.
+            if not node.is_up(port.name):
+                self.down |= {outward, inward}
+
+    def add_host(self, node: NodeHandle, *, is_unicast: bool) -> None:
+        """Counts above the devices, so the same for a port and a TAP, and without tunnels."""
+        counters, at_s = _timed(lambda: protocol_counters(node))
+        if not counters:
+            return
+        way = "Out" if node.planned.role == "sender" else "In"
+        if is_unicast:
+            packets = counters["IpOutRequests" if way == "Out" else "IpInReceives"]
+        else:
+            packets = counters[f"IpExt{way}McastPkts"] + counters[f"Ip{way}McastPkts"]
+        name = f"{way}Octets" if is_unicast else f"{way}McastOctets"
+        octets = counters[f"IpExt{name}"] + counters[f"Ip{name}"]
+        self.at_hosts[node.name] = _Count(packets, octets, at_s)
+
+    def loss_since(self, then: "_Counters", ends: Direction) -> float | None:
+        is_known = all(ends in each.dropped and ends in each.arrived for each in (self, then))
+        if not is_known or self.impairments[ends] != then.impairments[ends]:
+            return None
+        dropped = self.dropped[ends] - then.dropped[ends]
+        offered = dropped + self.arrived[ends].packets - then.arrived[ends].packets
+        # netem's counters begin anew when it is replaced.
+        return dropped / offered if 0 <= dropped <= offered > 0 else None
+
+
+class Observer:
+    def __init__(self, context: LabContext) -> None:
+        self._context, self._paths = context, LivePaths(context)
+        self._lock = threading.Lock()
+        self._earlier: deque[_Counters] = deque()
+
+    def _baseline(self, now_s: float) -> _Counters:
+        """The earlier reading that rates count from. It is empty if there is none."""
+        earlier = self._earlier
+        while earlier and now_s - earlier[0].at_s > _MOST_INTERVAL_S:
+            earlier.popleft()
+        while len(earlier) > 1 and now_s - earlier[1].at_s >= _LEAST_INTERVAL_S:
+            earlier.popleft()
+        return earlier[0] if earlier else _Counters(now_s)
+
+    def _add_impairers(self, now: _Counters, then: _Counters) -> None:
+        for ends, impairment in now.impairments.items():
+            if not impairment or (of_port := now.dropped.pop(ends, None)) is None:
+                continue
+            arrived, before = now.arrived.get(ends), then.arrived.get(ends)
+            # Asking an impairer costs far more than a port's counters, so an idle one is spared.
+            if impairment.loss or (arrived and before and arrived.packets > before.packets):
+                with suppress(LabError, OSError):
+                    if (drops := self._context.links.drops_unless_busy(ends)) is not None:
+                        now.dropped[ends] = of_port + drops.as_set + drops.overrun
+                time.sleep(_YIELDING_S)
+
+    def _read(self, now_s: float, then: _Counters) -> _Counters:
+        network = self._context.network
+        now = _Counters(now_s, dict(self._context.links.impairments))
+        for node in network.nodes.values():
+            # A node that has gone is for the next trial to report.
+            with suppress(LabError, OSError):
+                now.add_ports(node)
+                if node.planned.role in ("sender", "receiver"):
+                    now.add_host(node, is_unicast=network.plan.mode == "unicast")
+        self._add_impairers(now, then)
+        return now
+
+    def _parents(self) -> dict[str, str | None] | None:
+        if self._context.forwarder.read_relay is None:
+            return None
+        parents = {}
+        for name, node in self._context.network.nodes.items():
+            with suppress(LabError, OSError):
+                for relay in read_relays({name: node}, self._context.forwarder).values():
+                    parents[name] = relay.parent
+        return parents
+
+    def _latest_trials(self) -> dict[str, LatestTrial]:
+        found: dict[str, LatestTrial] = {}
+        wanted = len(self._context.network.plan.named("receiver"))
+        for trial in self._context.recorder.results.trials[::-1]:
+            if len(found) >= wanted:
+                break
+            if not isinstance(trial, Trial) or trial.plan != self._context.plan_name:
+                continue
+            for receiver in (each for each in trial.receivers if each.name not in found):
+                found[receiver.name] = LatestTrial(
+                    id=trial.id,
+                    sender=trial.sender,
+                    group=trial.group,
+                    valid=trial.valid,
+                    timing_valid=trial.timing_valid,
+                    sent=receiver.sent,
+                    lost=receiver.lost,
+                    loss=receiver.loss,
+                    latency_us=receiver.latency_us,
+                )
+        return found
+
+    def snapshot(self) -> Snapshot:
+        network = self._context.network
+        with self._lock:
+            then = self._baseline(now_s := time.monotonic())
+            self._earlier.append(now := self._read(now_s, then))
+            killed = [name for name in network.nodes if network.is_killed(name)]
+            parents = self._parents()
+            paths = self._paths.read(parents, now.down, killed)
+        trials = self._latest_trials()
+
+        def at_host(name: str) -> Rate | None:
+            return _rate(now.at_hosts.get(name), then.at_hosts.get(name))
+
+        return Snapshot(
+            taken=timestamp(),
+            interval_s=round(now.at_s - then.at_s, 6) or None,
+            forwarder=network.forwarder.name,
+            links=[
+                LiveLink(
+                    source=ends[0],
+                    target=ends[1],
+                    impairment=impairment,
+                    down=ends in now.down,
+                    rate=_rate(now.arrived.get(ends), then.arrived.get(ends)),
+                    frames=now.arrived[ends].packets if ends in now.arrived else None,
+                    loss=None if ends in now.down | then.down else now.loss_since(then, ends),
+                )
+                for ends, impairment in now.impairments.items()
+            ],
+            paths=paths,
+            parents=parents,
+            killed=killed,
+            senders=[
+                LiveSender(name=name, rate=at_host(name)) for name in network.plan.named("sender")
+            ],
+            receivers=[
+                LiveReceiver(name=name, rate=at_host(name), latest_trial=trials.get(name))
+                for name in network.plan.named("receiver")
+            ],
+        )

@@ -1,0 +1,1 @@
+"""Tests between a client and servers: TCP, UDP, requests and iperf3."""

@@ -1,0 +1,37 @@
+"""The library's method for each kind of test between nodes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import cast
+
+from mcastlab.measure.pairs.runner import AnyPairTrial
+from mcastlab.results import Iperf3Trial, RequestTrial, StreamTrial, TcpTrial, UdpTrial
+from mcastlab.spec.pair_test import PairTest
+from mcastlab.spec.topology import Node
+
+Servers = Node | str | Iterable[Node | str]
+
+
+class PairCalls(ABC):
+    """Their keywords are the flags of mcastperf's commands, or of iperf3. Each returns its last round."""
+
+    @abstractmethod
+    def test(self, test: PairTest | str) -> list[AnyPairTrial]: ...
+
+    def tcp(self, client: Node | str, servers: Servers, **options: object) -> TcpTrial:
+        return cast(TcpTrial, self.test(PairTest.of("tcp", client, servers, options))[-1])
+
+    def udp(self, client: Node | str, servers: Servers, **options: object) -> UdpTrial:
+        return cast(UdpTrial, self.test(PairTest.of("udp", client, servers, options))[-1])
+
+    def rtt(self, client: Node | str, server: Node | str, **options: object) -> RequestTrial:
+        return cast(RequestTrial, self.test(PairTest.of("rtt", client, server, options))[-1])
+
+    def http(self, client: Node | str, server: Node | str, **options: object) -> RequestTrial:
+        return cast(RequestTrial, self.test(PairTest.of("http", client, server, options))[-1])
+
+    def stream(self, client: Node | str, servers: Servers, **options: object) -> StreamTrial:
+        return cast(StreamTrial, self.test(PairTest.of("stream", client, servers, options))[-1])
+
+    def iperf3(self, client: Node | str, server: Node | str, **options: object) -> Iperf3Trial:
+        return cast(Iperf3Trial, self.test(PairTest.of("iperf3", client, server, options))[-1])

@@ -1,0 +1,1 @@
+"""Brings a network up, keeps it converged, and plays events on it."""

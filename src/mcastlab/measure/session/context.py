@@ -1,0 +1,187 @@
+"""What is watched during a trial of any kind."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from mcastlab.backends.impairers.base import Drops
+from mcastlab.backends.impairers.links import Direction, Links
+from mcastlab.backends.network import Network
+from mcastlab.errors import InputError
+from mcastlab.forwarders.base import Forwarder
+from mcastlab.measure.evaluate.validity import Circumstances
+from mcastlab.measure.observe.cpu import trial_load
+from mcastlab.measure.recorder import Recorder, timestamp
+from mcastlab.measure.session.draws import Draws
+from mcastlab.results import CpuLoad, Event
+
+T = TypeVar("T")
+
+
+class Abandoned(Exception):
+    """Nobody waits for the measurement any more. It stores nothing, and the network goes on."""
+
+
+@dataclass(frozen=True)
+class LabContext:
+    """A live network, and where its trials go."""
+
+    network: Network
+    links: Links
+    variant: str
+    recorder: Recorder
+    plan_name: str
+    progress: Callable[[str], None]
+    announce: Callable[[str], None]
+    is_capturing: bool
+    # How often a trial that the machine has spoiled is tried again.
+    retries: int
+    draws: Draws = field(default_factory=Draws)
+    # What runs beside the trials at the moment.
+    background: list[str] = field(default_factory=list)
+    # The groups that are being watched.
+    watched: list[str] = field(default_factory=list)
+    # Those of the overlay's tunnels, where a sender is a peer.
+    tunnel_ports: set[int] = field(default_factory=set)
+    # Another thread sets it to give up the measurement under way.
+    abandoned: threading.Event = field(default_factory=threading.Event)
+    # When each capture that came and went beside the trials has ended, on the monotonic clock.
+    captures_ended_s: dict[object, float] = field(default_factory=dict)
+
+    @property
+    def forwarder(self) -> Forwarder:
+        return self.network.forwarder
+
+    def show_waiting(self, message: str) -> None:
+        """Shows progress, at a point where the measurement can be given up cleanly."""
+        self.progress(message)
+        if self.abandoned.is_set():
+            self.abandoned.clear()
+            raise Abandoned
+
+    @contextmanager
+    def capturing_beside(self) -> Iterator[None]:
+        """Trials that overlap the block say that packets were captured."""
+        self.captures_ended_s[capture := object()] = math.inf
+        try:
+            yield
+        finally:
+            self.captures_ended_s[capture] = time.monotonic()
+
+    def has_captured_since(self, start_s: float) -> bool:
+        return self.is_capturing or max(self.captures_ended_s.values(), default=0) > start_s
+
+    def retrying(self, attempt: Callable[[], T]) -> T:
+        """Calls `attempt`, which records trials, again while the machine spoils one of them."""
+        self.check_not_watching()
+        trials, number = self.recorder.results.trials, 1
+        while True:
+            earlier = len(trials)
+            with self.recorder.labelling(attempt=number):
+                outcome = attempt()
+            spoiled = next((trial for trial in trials[earlier:] if trial.spoiled_by), None)
+            # What a user changed meanwhile would not happen again.
+            if spoiled is None or spoiled.interventions or number > self.retries:
+                return outcome
+            self.announce(
+                f"Trial {spoiled.id} is tried again ({number} of {self.retries}): {spoiled.spoiled_by}."
+            )
+            self.recorder.supersede(len(trials) - earlier)
+            number += 1
+
+    def draw_events(self) -> None:
+        """Call it once before each measurement, and not before each attempt at it."""
+        self.check_not_watching()
+        self.draws.draw(self.network.plan)
+
+    def check_not_watching(self) -> None:
+        if self.watched:
+            raise InputError(
+                "a watch is under way, and nothing else can be measured until it ends."
+            )
+
+    def set_forwarder(self, name: str, *, running: bool) -> None:
+        """Kills a node's forwarder or starts it again, as an event. Does nothing if that is so."""
+        if running and self.network.is_killed(name):
+            with self.links.making("restart", f"the forwarder on {name} was started again", name):
+                self.network.restart_forwarder(name)
+        elif not (running or self.network.is_killed(name)):
+            with self.links.making("kill", f"the forwarder on {name} was killed", name):
+                self.network.kill_forwarder(name)
+
+    def rest(self) -> None:
+        """Waits until nothing of earlier trials is left on the links. Background traffic stays."""
+        if not (self.background or self.watched):
+            self.links.rest()
+
+
+class Observation:
+    """Begins when it is made."""
+
+    def __init__(self, context: LabContext) -> None:
+        self._context = context
+        self._started = timestamp()
+        self.links, self._killed = context.links.states(), context.network.killed
+        self._drops = context.links.drops()
+        self.watch = context.network.watch()
+        self._duration_s = 0.0
+        self.start = time.monotonic()
+
+    def load(self, sent: int = 0, send_cpu_us: float | None = None) -> CpuLoad:
+        """How busy the machine has been. Call it when the traffic has ended."""
+        machine = self.watch.read()
+        self._duration_s = machine.duration_s
+        return trial_load(machine, sent, send_cpu_us)
+
+    def events(self) -> list[Event]:
+        return self._context.links.events_since(self.start)
+
+    def drops(self) -> dict[Direction, Drops]:
+        now = self._context.links.drops()
+        return {ends: drops.since(self._drops.get(ends)) for ends, drops in now.items()}
+
+    def trial_fields(self) -> dict[str, Any]:
+        context = self._context
+        return {
+            "topology": context.network.plan.topology,
+            "mode": context.network.plan.mode,
+            "variant": context.variant,
+            "forwarder": context.forwarder.name,
+            "plan": context.plan_name,
+            "machine": context.recorder.results.environment.machine,
+            "started": self._started,
+            "impairments": list(self.links.values()),
+            "background": list(context.background),
+            "events": self.events(),
+            "killed": self._killed,
+            "interventions": [
+                event.message for event in context.links.interventions if event.at_s >= self.start
+            ],
+        }
+
+    def circumstances(self) -> Circumstances:
+        drops, machine = self.drops().values(), self.watch.read()
+        environment = self._context.recorder.results.environment
+        limits = map(environment.kernel_limits.get, ("net.core.rmem_max", "net.core.wmem_max"))
+        least = min(map(int, filter(None, limits)), default=None)
+        return Circumstances(
+            emulated_cpu=environment.emulated_cpu,
+            most_buffer_bytes=least if environment.root is False else None,
+            short_buffers={
+                name: node.short_buffer_bytes
+                for name, node in self._context.network.nodes.items()
+                if node.short_buffer_bytes
+            },
+            duration_s=self._duration_s,
+            backlog_drops=machine.backlog_drops,
+            clock_step_s=machine.clock_step_s,
+            impairer_overruns=sum(drop.overrun for drop in drops),
+            impairer_tardy_share=max(
+                (drop.tardy / max(drop.departed, 100) for drop in drops), default=0
+            ),
+            capturing=self._context.has_captured_since(self.start),
+        )

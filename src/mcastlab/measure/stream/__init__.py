@@ -1,0 +1,1 @@
+"""Sends a multicast stream with mcastperf, and collects what its receivers report."""

@@ -1,0 +1,60 @@
+"""Channel changes: how long after joining one group in place of another the first packet came."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+
+from mcastlab.measure.stream.records import Record
+from mcastlab.results import ChannelChange, ChannelChanges, Spread
+from mcastlab.spec.event import ON_MEMBERS, TimedEvent
+
+# A join, by its receiver, its time and its group.
+Join = tuple[str, float, str | None]
+
+
+def groups_left(events: Iterable[TimedEvent], main_group: str) -> dict[Join, str]:
+    """For each join that follows a leave of another group, or comes with one: that group."""
+    memberships = (event for event in events if event.action in ON_MEMBERS)
+    left, found = dict[str, str](), dict[Join, str]()
+    for event in sorted(memberships, key=lambda event: (event.at_s, event.action == "join")):
+        name, group = event.nodes[0], event.group or main_group
+        if event.action == "leave":
+            left[name] = group
+        elif (before := left.pop(name, group)) != group:
+            found[name, event.at_s, event.group] = before
+    return found
+
+
+def changes_to(
+    group: str,
+    left: dict[Join, str],
+    orders: Sequence[TimedEvent | None],
+    times_ns: Sequence[int],
+    records: Sequence[Record],
+) -> Iterator[ChannelChange]:
+    """One receiver's changes to a group, from each leave and join that it made there, and when."""
+    arrivals_ns = [*sorted(record.received_ns for record in records), math.inf]
+    for event, (joined_ns, gone_ns) in zip(orders, pairwise([*times_ns, math.inf]), strict=True):
+        if (
+            event
+            and event.action == "join"
+            and (key := (event.nodes[0], event.at_s, event.group)) in left
+        ):
+            first_ns = arrivals_ns[bisect_left(arrivals_ns, joined_ns)]
+            yield ChannelChange(
+                receiver=event.nodes[0],
+                at_s=event.at_s,
+                left=left[key],
+                joined=group,
+                time_ms=(first_ns - joined_ns) / 1e6 if first_ns < gone_ns else None,
+            )
+
+
+def summarise(changes: Iterable[ChannelChange]) -> ChannelChanges | None:
+    if not (listed := sorted(changes, key=lambda change: change.at_s)):
+        return None
+    times_ms = [change.time_ms for change in listed if change.time_ms is not None]
+    return ChannelChanges(
+        time_ms=Spread.of(times_ms), failed=len(listed) - len(times_ms), changes=listed
+    )

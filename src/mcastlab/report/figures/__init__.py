@@ -1,0 +1,1 @@
+"""The report's charts: what each shows, and how it is drawn."""

@@ -1,0 +1,166 @@
+"""Distributions of stretch, stress, delivery spread and channel-change time."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import accumulate
+from statistics import fmean
+
+from mcastlab.analysis.scenarios import Scenario
+from mcastlab.report.figures.charts import (
+    Look,
+    Looks,
+    Panel,
+    Plot,
+    Scale,
+    Series,
+    keys_for,
+    scale_for,
+    sentences,
+)
+from mcastlab.results import Trial
+
+_PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
+
+
+def cumulative(samples: Sequence[Sequence[float]], look: Look) -> Series:
+    """The percentage of values at or below each. Every sample has the same weight."""
+    weights: dict[float, float] = {}
+    for sample in samples:
+        for value, count in Counter(sample).items():
+            weights[value] = weights.get(value, 0) + 100 * count / len(sample) / len(samples)
+    values = sorted(weights)
+    shares = accumulate(weights[value] for value in values)
+    return Series(look, [*values[:1], *values], [0, *shares] if values else [], "steps")
+
+
+def _share_scale(label: str) -> Scale:
+    return Scale(label, (0, 104))
+
+
+def _stretches(trial: Trial) -> list[float]:
+    return [each.delay_stretch for each in trial.receivers if each.delay_stretch is not None]
+
+
+def _stresses(trial: Trial) -> list[float]:
+    return [link.copies for link in trial.link_stress]
+
+
+def _cost_panel(
+    alike: Sequence[Scenario],
+    looks: Looks,
+    read: Callable[[Trial], list[float]],
+    labels: tuple[str, str],
+) -> Iterator[Panel]:
+    """Nothing where no valid trial has a value."""
+    curves = []
+    for variant, look in looks.items():
+        # A network counts once, however many of its trials were valid.
+        samples = (
+            [value for trial in scenario.trials(variant) if trial.valid for value in read(trial)]
+            for scenario in alike
+        )
+        if filled := list(filter(None, samples)):
+            curves.append(cumulative(filled, look))
+    values = [value for curve in curves for value in curve.xs]
+    if values:
+        x, least, most = scale_for(labels[0], values), min(1, *values), max(1, *values)
+        margin = 0.05 * (most - least)
+        x = replace(x, limits=(least - margin, most + margin))
+        yield Panel(x, _share_scale(labels[1]), curves)
+
+
+def _spread_panel(alike: Sequence[Scenario], looks: Looks) -> tuple[list[Panel], str]:
+    """At the traffic that most variants have sound trials of. Returns its part of the caption too."""
+    by_traffic: dict[str, dict[str, list[Trial]]] = {}
+    for section in (section for scenario in alike for section in scenario.sections):
+        for column in (column for column in section.columns if column.trial.delivery_spread_us):
+            variants = by_traffic.setdefault(section.title, {})
+            variants.setdefault(column.variant, []).append(column.trial)
+
+    def merit(traffic: str) -> int:
+        return sum(any(each.is_sound for each in some) for some in by_traffic[traffic].values())
+
+    if (traffic := max(by_traffic, key=merit, default=None)) is None:
+        return [], ""
+    curves, every = [], [trial for trials in by_traffic[traffic].values() for trial in trials]
+    for variant, trials in by_traffic[traffic].items():
+        sound = [trial for trial in trials if trial.is_sound]
+        spreads = [trial.delivery_spread_us for trial in sound or trials]
+        means = [fmean(getattr(spread, name) for spread in spreads) for name in _PERCENTILES]
+        shares = list(_PERCENTILES.values())
+        curves.append(Series(looks[variant], means, shares, is_hollow=not sound))
+    values = (value for curve in curves for value in curve.xs)
+    x = scale_for("Delivery spread (µs)", values, may_be_log=True)
+    words = (
+        f"Delivery spread is the time from a packet's first receiver to its last, with {traffic}. "
+        "Its marks are the least, p50, p90, p99 and the most, each a mean over trials. "
+        f"{sum(trial.is_sound for trial in every)} of {len(every)} trials have valid timings."
+    )
+    return [Panel(x, _share_scale("Packets (%)"), curves)], words
+
+
+def distribution_figure(name: str, alike: Sequence[Scenario], looks: Looks) -> Iterator[Plot]:
+    """Pools scenarios that differ only in their sender, or in their sample of receivers."""
+    costs = [
+        *_cost_panel(alike, looks, _stretches, ("Delay stretch", "Receivers (%)")),
+        *_cost_panel(alike, looks, _stresses, ("Link stress", "Links in use (%)")),
+    ]
+    # A panel in which every value is 1 is told in words.
+    plain = [
+        each
+        for each in costs
+        if {x for curve in each.marks if isinstance(curve, Series) for x in curve.xs} == {1}
+    ]
+    costs = [panel for panel in costs if panel not in plain]
+    spreads, spread_words = _spread_panel(alike, looks)
+    if not (panels := costs + spreads):
+        return
+    trials = [each for one in alike for variant in one.variants for each in one.trials(variant)]
+    caption = sentences(
+        f"Cumulative distributions on {name}, with {len(alike[0].receivers)} receivers"
+        f"{f' and {alike[0].conditions}' if alike[0].conditions else ''}.",
+        f"Each of {len(alike)} choices of sender and receivers has the same weight."
+        if alike[1:]
+        else "",
+        f"Stretch and stress are from the {sum(trial.valid for trial in trials)} valid trials of "
+        f"{len(trials)}."
+        if costs
+        else "",
+        *(f"{panel.x.label} is 1 throughout." for panel in plain),
+        spread_words,
+    )
+    yield Plot(f"{name} distributions", caption, keys_for(looks, panels), [panels])
+
+
+def channel_figure(scenario: Scenario, looks: Looks) -> Iterator[Plot]:
+    sections = [
+        section
+        for section in scenario.sections
+        if any(column.trial.channel_changes for column in section.columns)
+    ]
+    if not sections:
+        return
+    section, curves = max(sections, key=lambda section: section.pps), []
+    for variant, trials in section.variants.items():
+        sound = [trial for trial in trials if trial.is_sound]
+        changes = [
+            change.time_ms
+            for trial in sound or trials
+            for change in (trial.channel_changes.changes if trial.channel_changes else ())
+        ]
+        if times_ms := [time_ms for time_ms in changes if time_ms is not None]:
+            curve = cumulative([times_ms], looks[variant])
+            shares = [share * len(times_ms) / len(changes) for share in curve.ys]
+            curves.append(replace(curve, ys=shares, is_hollow=not sound))
+    if not curves:
+        return
+    times = (time_ms for curve in curves for time_ms in curve.xs)
+    x = scale_for("From the join to the first packet (ms)", times)
+    panel = Panel(x, _share_scale("Channel changes done (%)"), curves)
+    caption = (
+        f"The distribution of channel-change time, with {section.title} on each channel. "
+        "A line that ends below 100 % has changes that brought no packet."
+    )
+    keys = keys_for(looks, [panel])
+    yield Plot(f"{scenario.title} channel changes", caption, keys, [[panel]])

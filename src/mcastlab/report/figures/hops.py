@@ -1,0 +1,108 @@
+"""Latency against hops, across topologies."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from statistics import median
+from typing import NamedTuple
+
+from mcastlab.analysis.estimates import MEDIAN, TAIL, Quantity
+from mcastlab.analysis.scenarios import Scenario
+from mcastlab.report.figures.charts import (
+    Look,
+    Looks,
+    Panel,
+    Plot,
+    Series,
+    Spans,
+    heights,
+    keys_for,
+    scale_for,
+    sentences,
+)
+from mcastlab.results import Receiver
+
+# With more, a line from the least to the most stands for the marks at each distance.
+_MOST_MARKS = 200
+
+
+class _Point(NamedTuple):
+    variant: str
+    receiver: Receiver
+    is_joined: bool
+
+
+def _best_timed(found: list[Scenario]) -> str | None:
+    """The traffic with the most valid timings, and of those the highest rate."""
+    sections = [section for scenario in found for section in scenario.sections]
+    counts = Counter(
+        (section.title, section.pps)
+        for section in sections
+        for column in section.columns
+        if MEDIAN.holds_in(column.trial)
+    )
+    return max(counts, key=lambda count: (counts[count], count[1]))[0] if counts else None
+
+
+def _marks(
+    points: list[_Point], quantity: Quantity, look: Look, *, as_ranges: bool
+) -> Iterator[Series | Spans]:
+    for is_joined in (False, True):
+        by_hops: dict[int, list[float]] = {}
+        for point in sorted(points, key=lambda point: point.receiver.hops):
+            if point.is_joined == is_joined:
+                by_hops.setdefault(point.receiver.hops, []).append(
+                    quantity.read(point.receiver) or 0
+                )
+        places, groups = list(by_hops), by_hops.values()
+        if as_ranges:
+            yield Spans(look, places, list(map(min, groups)), list(map(max, groups)))
+        elif apart := [(hops, each) for hops, each in by_hops.items() if each[1:] or not is_joined]:
+            xs = [hops for hops, values in apart for _ in values]
+            ys = [value for _, values in apart for value in values]
+            yield Series(look, xs, ys, "points", is_pale=True)
+        if is_joined:
+            yield Series(look, places, list(map(median, groups)))
+
+
+def hops_figure(found: list[Scenario], looks: Looks) -> Iterator[Plot]:
+    plainest = min((scenario.conditions for scenario in found), key=len, default="")
+    alike = [scenario for scenario in found if scenario.conditions == plainest]
+    traffic = _best_timed(alike)
+    columns = [
+        column
+        for scenario in alike
+        for section in scenario.sections
+        if section.title == traffic
+        for column in section.columns
+    ]
+    sound = [column for column in columns if MEDIAN.holds_in(column.trial)]
+    chains = [column.trial for column in sound if len(column.trial.receivers) == 1]
+    # In a tree a packet also waits for other branches, so a line through both kinds would mislead.
+    by_chains = len({trial.receivers[0].hops for trial in chains}) > 1
+    points = [
+        _Point(column.variant, each, is_joined=not by_chains or len(column.trial.receivers) == 1)
+        for column in sound
+        for each in column.trial.receivers
+        if each.latency_us.p50 is not None
+    ]
+    if len(hops := {point.receiver.hops for point in points}) < 2:
+        return
+    x, panels = replace(scale_for("Routers on the path", hops), is_whole=True), []
+    as_ranges = len(points) > _MOST_MARKS
+    for quantity in (MEDIAN, TAIL):
+        marks: list[Series | Spans] = []
+        for variant, look in looks.items():
+            own = [point for point in points if point.variant == variant]
+            marks += _marks(own, quantity, look, as_ranges=as_ranges)
+        values = heights(marks) + [quantity.read(point.receiver) or 0 for point in points]
+        panels.append(Panel(x, scale_for(quantity.title, values, may_be_log=True), marks))
+    caption = sentences(
+        f"Latency against hops with {traffic}{f' and {plainest}' if plainest else ''},",
+        f"from the {len(sound)} of {len(columns)} trials that have valid timings.",
+        f"Lines join the medians over {'topologies with one receiver' if by_chains else 'receivers'}.",
+        "Upright lines span all receivers of all topologies."
+        if as_ranges
+        else "A pale mark is one receiver in one trial.",
+    )
+    yield Plot("latency against hops", caption, keys_for(looks, panels), [panels])

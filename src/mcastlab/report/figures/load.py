@@ -1,0 +1,78 @@
+"""Figures against the offered load, with a panel for each payload and variants side by side."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+
+from mcastlab.analysis.estimates import GOODPUT, JITTER, LOSS, TRIMMED, Quantity
+from mcastlab.analysis.scenarios import Scenario, StreamSection
+from mcastlab.report.figures.charts import Looks, Panel, Plot, keys_for, scale_for, sentences
+from mcastlab.report.figures.estimate_marks import (
+    Line,
+    left_out_words,
+    marks_of,
+    says_nothing,
+    scale_of_quantity,
+)
+
+_MOST_PANELS = 4
+_TOPICS = {LOSS: "loss", TRIMMED: "latency", GOODPUT: "bandwidth", JITTER: "jitter"}
+
+
+def _lines(sections: list[StreamSection], variants: list[str], looks: Looks) -> Iterator[Line]:
+    for variant in variants:
+        points = [(section.load_mbps, section.variants.get(variant, [])) for section in sections]
+        yield Line(variant, looks[variant], points)
+
+
+def _against_load(
+    scenario: Scenario,
+    payloads: list[list[StreamSection]],
+    receiver: str,
+    quantities: Sequence[Quantity],
+    looks: Looks,
+) -> Iterator[Plot]:
+    lines = [list(_lines(sections, scenario.variants, looks)) for sections in payloads]
+    rows: list[list[Panel]] = []
+    topics, left_out = [], []
+    for quantity in quantities:
+        marks = [
+            [mark for line in some for mark in marks_of(line, quantity, receiver)] for some in lines
+        ]
+        if says_nothing(together := list(chain(*marks))):
+            left_out.append(left_out_words(quantity, together))
+            continue
+        y, row = scale_of_quantity(quantity, together), list[Panel]()
+        for sections, own in zip(payloads, marks, strict=True):
+            x = scale_for("Offered load (Mbit/s)", (section.load_mbps for section in sections))
+            title = "" if rows else f"Payload of {sections[0].payload_bytes} B"
+            row.append(Panel(x, replace(y, label="") if row else y, own, title))
+        rows.append(row)
+        topics.append(_TOPICS[quantity])
+    if not rows:
+        return
+    rows[:-1] = [[replace(each, x=replace(each.x, label="")) for each in row] for row in rows[:-1]]
+    topic = " and ".join(topics)
+    caption = sentences(
+        f"{topic.capitalize()} against load at {receiver}, "
+        f"{scenario.receivers[receiver]} routers from the sender.",
+        *left_out,
+    )
+    keys = keys_for(looks, chain(*rows))
+    title = f"{scenario.title} {receiver} {' and '.join(_TOPICS[each] for each in quantities)}"
+    yield Plot(title, caption, keys, rows, panel_height=96)
+
+
+def load_figures(scenario: Scenario, looks: Looks, *, every_receiver: bool) -> Iterator[Plot]:
+    """The thesis's loss and latency, and then bandwidth and jitter, at the farthest receiver."""
+    by_payload: dict[int, list[StreamSection]] = {}
+    for section in (section for section in scenario.sections if not section.is_watched):
+        by_payload.setdefault(section.payload_bytes, []).append(section)
+    if all(len({section.pps for section in each}) == 1 for each in by_payload.values()):
+        return
+    payloads = list(by_payload.values())
+    for start in range(0, len(payloads), _MOST_PANELS):
+        some = payloads[start : start + _MOST_PANELS]
+        for receiver in scenario.receivers if every_receiver else [scenario.farthest]:
+            yield from _against_load(scenario, some, receiver, (LOSS, TRIMMED), looks)
+        yield from _against_load(scenario, some, scenario.farthest, (GOODPUT, JITTER), looks)

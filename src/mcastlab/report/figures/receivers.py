@@ -1,0 +1,79 @@
+"""Loss and latency per receiver, with variants side by side."""
+
+import math
+
+from mcastlab.analysis.scenarios import StreamSection
+from mcastlab.report.figures.charts import (
+    Look,
+    Looks,
+    Panel,
+    Plot,
+    Series,
+    Spans,
+    heights,
+    keys_for,
+    known,
+    named_scale,
+    scale_for,
+    scale_of,
+    sentences,
+    side_by_side,
+)
+
+_MOST_BESIDE, _MOST_LABELS = 12, 56
+_EXPECTED = Look("black", "_")
+
+
+def receiver_figure(scenario: str, section: StreamSection, looks: Looks) -> Plot:
+    hops = section.receivers
+    is_crowded = len(hops) > _MOST_BESIDE
+    names = list(hops)
+    if is_crowded:
+        medians_us = {
+            receiver.name: receiver.latency_us.p50 or math.inf
+            for column in reversed(section.columns)
+            for receiver in column.trial.receivers
+        }
+        names.sort(key=medians_us.__getitem__)
+    positions = {name: place for place, name in enumerate(names)}
+    losses: list[Series | Spans] = []
+    latencies: list[Series | Spans] = []
+    tails_us = []
+    for rank, column in enumerate(section.columns):
+        trial, look, receivers = column.trial, looks[column.variant], column.trial.receivers
+        shift = side_by_side(rank, len(section.columns))
+        places = [positions[receiver.name] + shift for receiver in receivers]
+        lost = known((receiver.loss for receiver in receivers), 100)
+        medians = known(receiver.latency_us.p50 for receiver in receivers)
+        tails = known(receiver.latency_us.p99 for receiver in receivers)
+        tails_us += tails
+        losses.append(Series(look, places, lost, "points", is_hollow=not trial.valid))
+        latencies.append(Series(look, places, medians, "points", is_hollow=not trial.is_sound))
+        latencies.append(Spans(look, places, medians, tails))
+        if trial.impairments and not is_crowded:
+            expected = [receiver.expected for receiver in receivers]
+            shares = known((each.loss if each else None for each in expected), 100)
+            delays_us = known(each.delay_us if each else None for each in expected)
+            losses.append(Series(_EXPECTED, places, shares, "points"))
+            latencies.append(Series(_EXPECTED, places, delays_us, "points"))
+    labels = [name if len(names) > 6 else f"{name} ({hops[name]})" for name in names]
+    x = named_scale(
+        "" if len(names) > 6 else "Receiver (routers on its path)",
+        labels,
+        math.ceil(len(names) / _MOST_LABELS),
+    )
+    has_loss, values = any(heights(losses)), heights(latencies)
+    panels = [Panel(x, scale_of("Loss (%)", losses), losses)] if has_loss or not values else []
+    if values:
+        panels.append(Panel(x, scale_for("Latency (µs)", values + tails_us), latencies))
+    keys = keys_for({**looks, "expected": _EXPECTED}, panels)
+    caption = sentences(
+        f"Each trial at each receiver, with {section.title}.",
+        "Latency is the median, with a line up to p99." if values else "",
+        f"Receivers are in the order of their latency with {section.columns[0].variant}."
+        if is_crowded
+        else "",
+        "" if has_loss else "No packet was lost.",
+    )
+    rows = [[panel] for panel in panels] if is_crowded else [panels]
+    return Plot(f"{scenario} {section.title}", caption, keys, rows, is_wide=is_crowded)

@@ -1,0 +1,140 @@
+"""Which figures a report has by itself: no more than a reader can use, unless all are asked for."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from mcastlab.analysis import axes, estimates
+from mcastlab.analysis.estimates import LOSS, MEAN_STRETCH, MEDIAN, MOST_STRESS, TAIL
+from mcastlab.analysis.scenarios import Scenario
+from mcastlab.report.figures.against_axis import CONDITIONS, Comparison, axis_figure, comparisons
+from mcastlab.report.figures.charts import Chart, Looks
+from mcastlab.report.figures.distributions import channel_figure, distribution_figure
+from mcastlab.report.figures.hops import hops_figure
+from mcastlab.report.figures.load import load_figures
+from mcastlab.report.figures.receivers import receiver_figure
+from mcastlab.report.figures.timeline import badness, close_look, outage_timeline
+from mcastlab.report.network.figure import network_figure
+
+T = TypeVar("T")
+# With more scenarios, each network has the figures of its worst one alone.
+_MOST_SCENARIOS = 6
+# With more kinds of traffic than this, each has only its table.
+_MOST_SECTIONS = 8
+_MOST_PER_AXIS = 3
+_USUAL = (LOSS, MEDIAN, TAIL)
+# Load and hops have figures of their own. Conditions come last, for what no other axis has shown.
+_SHOWN_ALONG = {
+    axes.GROUP_SIZE: (
+        *(estimates.TOTAL_COPIES, estimates.MEAN_STRESS, MOST_STRESS),
+        *(MEAN_STRETCH, estimates.MOST_STRETCH, MEDIAN),
+    ),
+    **dict.fromkeys(axes.LINK_AXES.values(), _USUAL),
+    axes.FANOUT: (MOST_STRESS, MEAN_STRETCH, MEDIAN),
+    axes.RECOVER: _USUAL,
+    axes.REROUTE: (estimates.WORST_OUTAGE, LOSS),
+    axes.PAYLOAD: _USUAL,
+    axes.SENDER: (LOSS, MEDIAN, MEAN_STRETCH),
+    CONDITIONS: (LOSS, MEDIAN),
+}
+
+
+@dataclass
+class ChapterCharts:
+    network: Chart | None = None
+    others: list[Chart] = field(default_factory=list)
+    # One for each section, or none at all.
+    of_sections: list[Chart] = field(default_factory=list)
+
+    def __iter__(self) -> Iterator[Chart]:
+        return filter(None, (self.network, *self.others, *self.of_sections))
+
+
+def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    groups: dict[Hashable, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return list(groups.values())
+
+
+def _network_name(scenario: Scenario) -> str:
+    """It is the same for all samples of a backbone's receivers."""
+    return scenario.plans[0].backbone or scenario.topology
+
+
+def _severity(scenario: Scenario) -> tuple[object, ...]:
+    trials = (trial for variant in scenario.variants for trial in scenario.trials(variant))
+    worst = max(badness(trial, receiver) for trial in trials for receiver in trial.receivers)
+    return len(scenario.receivers), worst
+
+
+def _along_axes(found: list[Scenario], looks: Looks, *, everything: bool) -> Iterator[Chart]:
+    networks = {scenario.title: _network_name(scenario) for scenario in found}
+    along = comparisons(found, [*_SHOWN_ALONG, axes.LOAD], looks)
+    swept: set[str] = set()
+
+    def merit(comparison: Comparison) -> tuple[int, int]:
+        return comparison.place_count, sum(trial.is_sound for trial in comparison.trials)
+
+    for axis, quantities in _SHOWN_ALONG.items():
+        some = along[axis]
+        if axis.part in ("links", "variant") or axis is axes.SENDER:
+            some = [each for each in some if each.place_count > 2]
+        if not everything:
+            if axis is axes.PAYLOAD and along[axes.LOAD]:
+                continue
+            if axis is CONDITIONS:
+                some = [each for each in some if not each.scenarios <= swept]
+            by_network = _grouped(some, lambda each: networks[min(each.scenarios)])
+            some = [max(alike, key=merit) for alike in by_network][:_MOST_PER_AXIS]
+        for comparison in some:
+            swept |= comparison.scenarios if axis.part == "links" else set()
+            yield from axis_figure(comparison, quantities)
+
+
+def _distributions(found: list[Scenario], looks: Looks, *, everything: bool) -> Iterator[Chart]:
+    pools = _grouped(
+        (scenario for scenario in found if len(scenario.receivers) > 1),
+        lambda each: (_network_name(each), each.conditions, len(each.receivers)),
+    )
+    if not everything:
+        by_network = _grouped(pools, lambda pool: _network_name(pool[0]))[:_MOST_SCENARIOS]
+        pools = [max(alike, key=lambda pool: len(pool[0].receivers)) for alike in by_network]
+    for pool in pools:
+        yield from distribution_figure(_network_name(pool[0]), pool, looks)
+
+
+def overview_charts(found: list[Scenario], looks: Looks, *, everything: bool) -> list[Chart]:
+    return [
+        *_along_axes(found, looks, everything=everything),
+        *hops_figure(found, looks),
+        *_distributions(found, looks, everything=everything),
+    ]
+
+
+def chapter_charts(found: list[Scenario], looks: Looks, *, everything: bool) -> list[ChapterCharts]:
+    """One for each scenario. It is empty for those that have only their tables."""
+    detailed = found
+    if len(found) > _MOST_SCENARIOS and not everything:
+        worst = (max(alike, key=_severity) for alike in _grouped(found, _network_name))
+        detailed = sorted(worst, key=_severity, reverse=True)[:_MOST_SCENARIOS]
+    has_sections = everything or sum(len(each.sections) for each in found) <= _MOST_SECTIONS
+
+    def charts(scenario: Scenario) -> ChapterCharts:
+        return ChapterCharts(
+            network_figure(scenario.title, scenario.plans, scenario.sections, looks),
+            [
+                *load_figures(scenario, looks, every_receiver=everything),
+                *outage_timeline(scenario, looks),
+                *close_look(scenario, looks),
+                *channel_figure(scenario, looks),
+            ],
+            [
+                receiver_figure(scenario.title, section, looks)
+                for section in scenario.sections
+                if has_sections
+            ],
+        )
+
+    chosen = set(map(id, detailed))
+    return [charts(scenario) if id(scenario) in chosen else ChapterCharts() for scenario in found]

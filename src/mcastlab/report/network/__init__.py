@@ -1,0 +1,1 @@
+"""Pictures of a network, as planned and as measured."""

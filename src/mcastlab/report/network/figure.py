@@ -1,0 +1,280 @@
+"""The topology, with the overlay's tree, link stress and loss on it.
+
+Nodes are boxes where their names stay legible on a page, and else dots on a map.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from mcastlab.analysis.estimates import LOSS, Estimate
+from mcastlab.analysis.scenarios import StreamSection
+from mcastlab.plan.model import Plan
+from mcastlab.plan.paths import along_tree
+from mcastlab.report.figures.charts import (
+    DASHES,
+    LETTER_WIDTH,
+    PAGE_WIDTH,
+    Frame,
+    Key,
+    Label,
+    Look,
+    Looks,
+    Point,
+    Series,
+    Sketch,
+    Strokes,
+    sentences,
+)
+from mcastlab.report.network.drawing import BOX_HEIGHT, Curve, draw
+from mcastlab.report.network.layout import is_large_mesh
+from mcastlab.report.network.map_layout import (
+    FONT_SIZE,
+    MOST_HEIGHT,
+    lay_out_map,
+    place_labels,
+    points_on,
+)
+from mcastlab.results import Trial
+
+# In pixels, as the drawing is. It has at least `_LEAST_SCALE` points for each.
+_FONT, _LINE, _SPARE_MARGIN = 14, 14, 22
+_LEAST_SCALE, _MOST_SCALE = 0.5, 0.65
+_MOST_BOXES, _MOST_LINES = 120, 3
+# On a map, as shares of a curve's length.
+_LINK_BENDS, _TUNNEL_BENDS = (0, 0.06, -0.06, 0.12, -0.12), (0.2, -0.2, 0.3, -0.3)
+_FILLS = {"sender": "#333333", "receiver": "#c4dff2", "lan": "#f0f0f0"}
+_TUNNEL, _STOP = Look("#D55E00", dashes=DASHES[1]), Look("black", "X")
+_CABLE, _IDLE = Look("#555555"), Look("#b0b0b0")
+_DOTS = {
+    "sender": Key("sender", Look("black", "*"), has_line=False),
+    "receiver": Key("receiver", Look("#0072B2", "o"), has_line=False),
+    "other": Key("other node", Look("#555555", "o"), has_line=False, is_hollow=True),
+}
+Ends = frozenset[str]
+
+
+@dataclass(frozen=True)
+class _Network:
+    plans: Sequence[Plan]
+    sections: Sequence[StreamSection]
+
+    @cached_property
+    def variants(self) -> dict[str, list[Trial]]:
+        found: dict[str, list[Trial]] = {}
+        columns = (column for section in self.sections for column in section.columns)
+        for column in sorted(columns, key=lambda column: column.rank):
+            found.setdefault(column.variant, []).append(column.trial)
+        return found
+
+    @cached_property
+    def shown(self) -> tuple[Plan, str | None]:
+        """The overlay's plan if there is one, as it has the most to show, and whose tree that has."""
+        plan = max(self.plans, key=lambda plan: plan.mode == "overlay")
+        for variant, trials in reversed(list(self.variants.items())):
+            for trial in reversed(trials):
+                if trial.overlay and (formed := along_tree(plan, trial.overlay.tree)):
+                    return formed, variant
+        return plan, None
+
+    @cached_property
+    def tunnels(self) -> list[tuple[str, str]]:
+        return [(parent, child) for child, parent in self.shown[0].parents().items() if parent]
+
+    @cached_property
+    def stops(self) -> list[tuple[str, str]]:
+        """The ends of each link on which packets stopped. For a node, both are that node."""
+        valid = (trial for trials in self.variants.values() for trial in trials if trial.valid)
+        findings = (finding for trial in valid for finding in trial.diagnosis if finding.receivers)
+        ends = {(finding.node, finding.towards or finding.node) for finding in findings}
+        return sorted(each for each in ends if {*each} <= self.shown[0].nodes.keys())
+
+    def copies(self, variant: str) -> dict[Ends, int]:
+        """On each link of a variant's last trial, in the busier direction."""
+        found: dict[Ends, int] = {}
+        for link in self.variants[variant][-1].link_stress:
+            ends = Ends((link.source, link.target))
+            found[ends] = max(found.get(ends, 0), link.copies)
+        return found
+
+    def losses(self) -> dict[str, list[str]]:
+        """For each receiver that lost packets: each variant, at the traffic that lost most."""
+        found: dict[str, list[str]] = {}
+        if len(self.variants) > _MOST_LINES:
+            return found
+        for name in {name: None for section in self.sections for name in section.receivers}:
+            worst: dict[str, Estimate] = {}
+            for variant in self.variants:
+                each = (LOSS.estimate(one.variants.get(variant, []), name) for one in self.sections)
+                if known := list(filter(None, each)):
+                    worst[variant] = max(known, key=lambda loss: (loss.mean, -(loss.high or 0)))
+            if any(loss.mean for loss in worst.values()):
+                found[name] = [f"{variant} {LOSS.show(loss)}" for variant, loss in worst.items()]
+        return found
+
+
+def _dots(look: Look, points: Sequence[Point], *, is_hollow: bool = False) -> Series:
+    return Series(look, [x for x, _ in points], [y for _, y in points], "points", is_hollow)
+
+
+def _as_boxes(title: str, network: _Network, looks: Looks) -> Iterator[Sketch]:
+    """Nothing if the names would be too small to read."""
+    plan, owner = network.shown
+    drawing, losses = draw(plan), network.losses()
+    letters = max((len(text) for each in losses.values() for text in each), default=0)
+    width = drawing.width - 2 * _SPARE_MARGIN + LETTER_WIDTH * _FONT * letters
+    spare_above = 0 if losses and not drawing.is_layered else _SPARE_MARGIN
+    height = drawing.height - 2 * spare_above
+    scale = min(_MOST_SCALE, PAGE_WIDTH / width, MOST_HEIGHT / height)
+    if scale < _LEAST_SCALE:
+        return
+
+    def at(x: float, y: float) -> Point:
+        return (x - _SPARE_MARGIN) * scale, (y - spare_above) * scale
+
+    def path(curve: Curve) -> tuple[Point, Point, Point]:
+        return at(*curve.at(0)), at(*curve.control), at(*curve.at(1))
+
+    cables = {Ends((cable.one.name, cable.other.name)): cable for cable in drawing.cables}
+    impaired = {Ends((link.a, link.b)) for link in plan.links if link.forward or link.backward}
+    strokes = [
+        Strokes(_CABLE, 0.7, [path(each) for ends, each in cables.items() if ends not in impaired]),
+        Strokes(_CABLE, 2, [path(each) for ends, each in cables.items() if ends in impaired]),
+        *(
+            Strokes(_TUNNEL, 0.9, [path(drawing.tunnel(*ends))], f"tunnel-{number}")
+            for number, ends in enumerate(network.tunnels)
+        ),
+    ]
+    frames, labels, dots, keys = [], [], [], []
+    for box in drawing.boxes.values():
+        edge = (_TUNNEL.colour, 1.5) if plan.nodes[box.name].relay else ("#444444", 0.5)
+        size, rounding = (box.width * scale, BOX_HEIGHT * scale), 1 + 5 * (box.role == "router")
+        frames.append(Frame(at(box.x, box.y), size, rounding, _FILLS.get(box.role, "white"), *edge))
+        ink = "white" if box.role == "sender" else "black"
+        labels.append(Label(box.name, at(box.x, box.y), ink, name=f"node-{box.name}"))
+        lines = losses.get(box.name, [])
+        for line, text in enumerate(lines):
+            x, y = box.x + box.width / 2 + 6, box.y + (line - (len(lines) - 1) / 2) * _LINE
+            if not drawing.is_layered:
+                x = box.x - box.width / 2
+                y += box.caption_side * (BOX_HEIGHT + len(lines) * _LINE + 6) / 2
+            labels.append(Label(text, at(x, y), align="left", is_backed=True))
+    lines_at = dict.fromkeys(cables, 0)
+    for variant in network.variants:
+        spots = []
+        for ends, copies in network.copies(variant).items():
+            if copies > 1 and ends in cables:
+                lines_at[ends] += 1
+                x, y = cables[ends].at(0.5)
+                y += lines_at[ends] * _LINE
+                spots.append(at(x - 11, y))
+                labels.append(Label(f"×{copies}", at(x - 5, y), align="left", is_backed=True))
+        if spots:
+            dots.append(_dots(looks[variant], spots))
+            keys.append(Key(f"copies with {variant}", looks[variant], has_line=False))
+    stops = []
+    for node, towards in network.stops:
+        box, cable = drawing.boxes[node], cables.get(Ends((node, towards)))
+        corner = box.x + box.width / 2 - 3, box.y - BOX_HEIGHT / 2
+        stops.append(at(*(cable.at(0.5) if cable else corner)))
+    overlays = sum(trials[0].mode == "overlay" for trials in network.variants.values())
+    trials = [trial for each in network.variants.values() for trial in each]
+    caption = sentences(
+        "Senders are dark, receivers shaded, routers round.",
+        "Overlay peers have a thick border, and their tunnels are dashed."
+        if network.tunnels
+        else "",
+        f"They are those of {owner}." if network.tunnels and owner and overlays > 1 else "",
+        "Thick links are impaired." if impaired else "",
+        "A receiver that lost packets has its mean loss"
+        f"{' at the traffic that lost most' if network.sections[1:] else ''}, from the "
+        f"{sum(trial.valid for trial in trials)} valid trials of {len(trials)}."
+        if losses
+        else "",
+        "A cross marks where packets stopped." if stops else "",
+        "A link carries one copy of each packet, unless it shows more." if keys else "",
+    )
+    dots.append(_dots(_STOP, stops))
+    size = width * scale, height * scale
+    yield Sketch(title, caption, keys, size, _FONT * scale, strokes, frames, dots, labels)
+
+
+def _as_map(title: str, network: _Network) -> Sketch:
+    plan, owner = network.shown
+    layout = lay_out_map(plan)
+    spots, homes = layout.spots, layout.homes
+
+    def middle(curve: tuple[Point, Point, Point]) -> Point:
+        x, y = points_on([curve], 3)[1]
+        return float(x), float(y)
+
+    variant = owner or next(reversed(list(network.variants)), None)
+    copies = network.copies(variant) if variant else {}
+    links = {
+        Ends((link.a, link.b)): layout.curve(link.a, link.b, _LINK_BENDS)
+        for link in plan.links
+        if homes[link.a] != homes[link.b]
+    }
+    tunnels = [
+        layout.curve(*ends, _TUNNEL_BENDS)
+        for ends in network.tunnels
+        if homes[ends[0]] != homes[ends[1]]
+    ]
+    strokes = [
+        Strokes(
+            _IDLE if copies else _CABLE,
+            0.6,
+            [curve for ends, curve in links.items() if ends not in copies],
+        ),
+        Strokes(_CABLE, 1.5, [curve for ends, curve in links.items() if ends in copies]),
+        *(Strokes(_TUNNEL, 0.8, [each], f"tunnel-{number}") for number, each in enumerate(tunnels)),
+    ]
+    kinds = dict.fromkeys(spots, "other")
+    senders = [column.trial.sender for section in network.sections for column in section.columns]
+    kinds |= {homes[name]: "receiver" for name in plan.named("receiver")}
+    kinds |= {homes[name]: "sender" for name in senders or plan.named("sender") if name in homes}
+    dots, keys = [], []
+    for kind, key in _DOTS.items():
+        if points := [spots[name] for name in spots if kinds[name] == kind]:
+            dots.append(_dots(key.look, points, is_hollow=key.is_hollow))
+            keys.append(key)
+    keys += [Key(f"link that {variant} uses", _CABLE)] if copies else []
+    keys += [Key("tunnel", _TUNNEL)] if tunnels else []
+    if stops := [
+        middle(links[Ends(ends)]) if Ends(ends) in links else spots[homes[ends[0]]]
+        for ends in network.stops
+    ]:
+        dots.append(_dots(_STOP, stops))
+        keys.append(Key("packets stopped", _STOP, has_line=False))
+    counts = [
+        Label(f"×{count}", middle(links[ends]), is_backed=True)
+        for ends, count in copies.items()
+        if count > 1 and ends in links
+    ]
+    most_hidden = max((count for ends, count in copies.items() if ends not in links), default=0)
+    by_rank = sorted(spots, key=lambda name: list(_DOTS).index(kinds[name]))
+    lines = [curve for ends, curve in links.items() if ends in copies or not copies]
+    names = place_labels(layout, by_rank, [*lines, *tunnels], [label.at for label in counts])
+    caption = sentences(
+        f"{plan.backbone or plan.topology}: {len(plan.named('router'))} routers"
+        + (
+            ", placed by their coordinates with crowded regions spread out."
+            if layout.is_geographic
+            else "."
+        ),
+        "A router with one host stands for both." if len(spots) < len(homes) else "",
+        f"Numbers are the copies of each packet on a link with {variant}." if counts else "",
+        f"A host's own link has up to {most_hidden} copies." if most_hidden > 1 else "",
+        f"{len(spots) - len(names)} names had no room." if len(names) < len(spots) else "",
+    )
+    return Sketch(title, caption, keys, layout.size, FONT_SIZE, strokes, [], dots, counts + names)
+
+
+def network_figure(
+    title: str, plans: Sequence[Plan], sections: Sequence[StreamSection], looks: Looks
+) -> Sketch:
+    network, title = _Network(plans, sections), f"{title} topology"
+    plan = network.shown[0]
+    may_fit = len(plan.nodes) <= _MOST_BOXES and not is_large_mesh(plan)
+    boxes = next(_as_boxes(title, network, looks), None) if may_fit else None
+    return boxes or _as_map(title, network)

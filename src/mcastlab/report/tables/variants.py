@@ -1,0 +1,195 @@
+"""The table of the variants, with which the report opens."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mcastlab.analysis.cases import (
+    TOO_FEW,
+    Case,
+    Coverage,
+    flattened,
+    placements_of,
+    range_words,
+    span,
+    span_us,
+    worst_loss,
+)
+from mcastlab.analysis.costs import Cost, show_latency
+from mcastlab.analysis.estimates import (
+    BOUND_ASSUMES,
+    CHANNEL_CHANGE,
+    LOSS,
+    MEAN_STRETCH,
+    MEDIAN,
+    MOST_STRESS,
+    WORST_OUTAGE,
+    Quantity,
+    show_value,
+)
+from mcastlab.analysis.variant_trials import VariantTrials
+from mcastlab.results import AnyTrial
+from mcastlab.spec.units import show_share
+
+# A sentence names no more variants than this.
+MOST_NAMED = 3
+# Where every case has at least this factor, the factor says more than the difference.
+_MANY_TIMES = 1.5
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    # Shown small, below it.
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Opening:
+    sentence: str
+    # By heading, then by variant.
+    columns: dict[str, dict[str, Cell]]
+    caption: str = ""
+
+    @property
+    def variants(self) -> list[str]:
+        return list(next(iter(self.columns.values()), ()))
+
+
+def _show_span(values: Sequence[float], quantity: Quantity) -> str:
+    if quantity.unit == "µs":
+        return span_us(values)
+    if (quantity is WORST_OUTAGE and values[1:]) or not (quantity.is_timing or min(values)):
+        return f"up to {show_value(max(values), quantity.unit)}" if max(values) else "none"
+    return span(values, quantity.unit)
+
+
+def summed_up(cases: Sequence[Case], quantity: Quantity) -> str:
+    """The estimate of one case, or the range of several cases' estimates."""
+    coverage = Coverage(cases, quantity)
+    if not coverage.is_enough:
+        return TOO_FEW
+    estimates = [estimate for case in cases if (estimate := quantity.estimate(case.trials))]
+    if not estimates:
+        return "n/a"
+    if all(estimate.is_bound for estimate in estimates):
+        return quantity.show(max(estimates, key=lambda estimate: estimate.high or 0))
+    is_open = quantity is WORST_OUTAGE and any(
+        trial.ended_in_an_outage(receiver)
+        for trial in flattened(coverage.kept)
+        for receiver in trial.receivers
+    )
+    means = [estimate.mean for estimate in estimates]
+    if is_open:
+        # Its length is then that of the rest of the trial, and no property of the network.
+        return f"{span(means, quantity.unit)} or more (a trial ended first)"
+    if means[1:] or not means[0]:
+        return _show_span(means, quantity)
+    return show_latency(estimates[0]) if quantity is MEDIAN else quantity.show(estimates[0])
+
+
+def _cell(cases: Sequence[Case], quantity: Quantity) -> Cell:
+    aside = flattened(Coverage(cases, quantity).set_aside)
+    values = quantity.values(aside, valid=False)
+    shown = values and _show_span(values, quantity)
+    if values and not any(values):
+        shown = show_value(0, quantity.unit)
+    elif values and quantity is LOSS:
+        shown = f"up to {show_share(worst_loss(aside))} at a receiver"
+    return Cell(summed_up(cases, quantity), f"set aside: {shown}" if shown else "")
+
+
+def validity_cell(trials: Sequence[AnyTrial], lacking: int = 0) -> Cell:
+    """`lacking` counts the cases that only other variants ran."""
+    valid, timed = sum(each.valid for each in trials), sum(each.is_sound for each in trials)
+    notes = [f"{timed:,} for timings"] if timed < valid else []
+    if lacking:
+        notes.append(f"{lacking:,} cases not run" if lacking > 1 else "one case not run")
+    return Cell(f"{valid:,} of {len(trials):,}", ", ".join(notes))
+
+
+def _cost_cell(cost: Cost | None) -> Cell:
+    if not (cost and cost.cases):
+        return Cell("not compared" if cost else "baseline")
+    if not cost.difference:
+        return Cell(TOO_FEW)
+    share = f"in {cost.coverage.share('pairs')}" if cost.coverage.set_aside else ""
+    difference = show_latency(cost.difference, signed=True)
+    if cost.factor and (is_many_times(cost) or cost.needs_factor):
+        return Cell(cost.factor.show("times"), ", ".join(filter(None, [difference, share])))
+    return Cell(difference, share)
+
+
+def is_many_times(cost: Cost) -> bool:
+    return bool(cost.factor) and min(cost.factors_by_case) >= _MANY_TIMES
+
+
+def _has_other_than(run: VariantTrials, quantity: Quantity, usual: float | None) -> bool:
+    values = (quantity.value(trial) for trial in run.all_trials)
+    return any(value not in (None, usual) for value in values)
+
+
+def table_columns(run: VariantTrials) -> dict[str, dict[str, Cell]]:
+    def column(quantity: Quantity) -> dict[str, Cell]:
+        return {name: _cell(cases, quantity) for name, cases in run.cases.items()}
+
+    columns = {
+        "Valid trials": {
+            name: validity_cell(
+                trials, run.case_count - len({case.key for case in run.cases[name]})
+            )
+            for name, trials in run.trials.items()
+        },
+        LOSS.label: column(LOSS),
+        MEDIAN.label: column(MEDIAN),
+    }
+    if run.latency_costs:
+        base = run.baselines[0]
+        costs = {name: _cost_cell(run.latency_costs.get((base, name))) for name in run.cases}
+        columns[f"Latency against {base}"] = costs
+    if _has_other_than(run, WORST_OUTAGE, 0):
+        columns["Longest outage"] = column(WORST_OUTAGE)
+    # Where stress and stretch are 1 for all, that follows from the topology, and is no finding.
+    for quantity, usual in ((CHANNEL_CHANGE, None), (MOST_STRESS, 1), (MEAN_STRETCH, 1)):
+        if _has_other_than(run, quantity, usual):
+            columns[quantity.label] = column(quantity)
+    return columns
+
+
+def table_caption(run: VariantTrials, columns: dict[str, dict[str, Cell]]) -> str:
+    count = run.case_count
+    has_repeats = any(case.repeats[1:] for cases in run.cases.values() for case in cases)
+    places = {(scenario.topology, scenario.conditions) for scenario in run.scenarios}
+    conditions = {conditions for _, conditions in places}
+    is_varied = len(places) > len({topology for topology, _ in places})
+    under = f", under {len(conditions)} sets of conditions" if is_varied else ""
+    extent = range_words(run.all_trials)
+    said = [f"Measured on {extent}{under}. Loss and latency are means over the receivers."]
+    if count > 1:
+        said.append(
+            f"One network with one traffic is a case, and there are {count:,}. A range or a bound "
+            "holds over the valid ones."
+        )
+        if any(cost.difference for cost in run.latency_costs.values()):
+            said.append("A difference is the mean over them, and a factor the geometric mean.")
+    drawn = placements_of(case for cases in run.cases.values() for case in cases)
+    if len(drawn) > 1:
+        said.append(
+            f"Intervals are at 95 %. In one over cases, each of the {len(drawn):,} sampled "
+            "placements counts once, however often it was repeated."
+        )
+    elif has_repeats:
+        said.append("Intervals are at 95 %, over trials.")
+    elif any(
+        cost.needs_factor or (cost.difference and cost.difference.margin)
+        for cost in run.latency_costs.values()
+    ):
+        said.append(
+            "No case was repeated, so the 95 % intervals come from the spread of the cases."
+        )
+    else:
+        said.append("No trial was repeated, so there are no intervals.")
+    if len(drawn) == 1:
+        said.append("The figures hold for this one placement of receivers and peers on the graph.")
+    if any(cell.text.startswith("under") for cell in columns[LOSS.label].values()):
+        said.append(BOUND_ASSUMES)
+    return " ".join(said)

@@ -1,0 +1,1 @@
+"""The sentences of a report, and its summary in the terminal."""

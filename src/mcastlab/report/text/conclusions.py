@@ -1,0 +1,314 @@
+"""The answer, computed from the data. Each claim says what it covers, and what was set aside."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from mcastlab.analysis.cases import Case, Coverage, across, flattened, span, worst_loss
+from mcastlab.analysis.costs import Cost, show_latency
+from mcastlab.analysis.counting import packets_owed
+from mcastlab.analysis.estimates import (
+    CONTROL_KBPS,
+    CPU,
+    LOSS,
+    MOST_STRESS,
+    MOST_STRETCH,
+    WORST_OUTAGE,
+    show_value,
+)
+from mcastlab.analysis.variant_trials import VariantTrials, sentence, under
+from mcastlab.analysis.words import listing
+from mcastlab.report.tables.variants import Opening, summed_up
+from mcastlab.report.text.benchmark_opening import lossless_rates
+from mcastlab.report.text.load_effects import latency_fall, loss_onset
+from mcastlab.report.text.opening import opening
+from mcastlab.report.text.set_aside import SetAside, loss_words, set_aside_rows, set_aside_words
+from mcastlab.results import Results, Trial
+from mcastlab.results.multicast import OUTAGE_PACKETS
+from mcastlab.spec import units
+
+
+@dataclass(frozen=True)
+class Answer:
+    opening: Opening
+    # Sentences by their topic.
+    details: dict[str, list[str]]
+    set_aside: list[SetAside]
+
+
+def _latency_cost(base: str, other: str, cost: Cost) -> str:
+    if not cost.cases:
+        return (
+            f"No trials of {other} and {base} share their network, conditions and traffic, "
+            "so the two are not compared."
+        )
+    coverage, aside = cost.coverage, cost.factors_set_aside
+    if cost.difference:
+        factor = f", to {cost.factor.show('times')} its value" if cost.factor else ""
+        words = (
+            f"Against {base}, {other} changed median latency by "
+            f"{show_latency(cost.difference, signed=True)}{factor}, in {coverage.words('pairs')}."
+        )
+        if cost.factors_by_case[1:]:
+            words += f" In single cases the factor was {span(cost.factors_by_case)}."
+    elif coverage.is_enough:
+        words = (
+            f"No receiver got a packet from both {base} and {other}, so latency is not compared."
+        )
+    elif not coverage.kept:
+        words = f"No pair of trials of {other} and {base} has valid timings."
+    else:
+        words = (
+            f"Too few timings are valid to compare {other} with {base}: {coverage.share('pairs')}."
+        )
+    return words + (f" In the pairs set aside, the factor was {span(aside)}." if aside else "")
+
+
+def _cpu_cost(base: str, other: str, cases: Sequence[Case]) -> Iterator[str]:
+    # What the kernel forwards after an impairer's delay is not counted.
+    plain = [case for case in cases if not any(trial.impairments for trial in case.trials)]
+    cost = Cost(plain, CPU)
+    if cost.factor:
+        where = "" if len(plain) == len(cases) else " on links without impairments"
+        pairs, aside = sum(len(case.repeats) for case in plain), cost.factors_set_aside
+        if cost.factor.count < pairs:
+            where += f", in {cost.factor.count:,} of {pairs:,} pairs"
+        yield sentence(
+            f"{other} took {cost.factor.show('times')} the CPU time per packet of {base}{where}"
+            + (f" ({span(aside, 'times')} in those set aside)." if aside else ".")
+        )
+    elif Coverage(cases, CPU).is_enough:
+        yield (
+            "CPU time is compared only for the lab's own tester, "
+            "with one stream on links without impairments."
+        )
+
+
+def _control(variant: str, cases: Sequence[Case]) -> Iterator[str]:
+    # Streams that ran together all carry the same count, which is one observation.
+    cases = [
+        case
+        for case in cases
+        if all(trial.id < other for trial in case.trials[:1] for other in trial.together)
+    ]
+    coverage = Coverage(cases, CONTROL_KBPS)
+    kbps = across((CONTROL_KBPS.values(case.trials) for case in cases), cases)
+    if kbps and coverage.is_enough:
+        yield sentence(
+            f"{variant} sent {kbps.within(0).show('kbit/s')} of control traffic{_in_valid(cases)}."
+        )
+    elif coverage.is_enough and cases[0].trials[0].mode == "overlay":
+        yield sentence(f"{variant} gave no count of its control traffic.")
+
+
+def _in_valid(cases: Sequence[Case]) -> str:
+    """Says so if a claim rests on only some of the trials."""
+    coverage = Coverage(cases, LOSS)
+    return f", in {coverage.share()}" if coverage.set_aside else ""
+
+
+def _valid(cases: Sequence[Case]) -> list[Trial]:
+    return flattened(Coverage(cases, LOSS).kept)
+
+
+def _delivery(variant: str, cases: Sequence[Case]) -> Iterator[str]:
+    coverage = Coverage(cases, LOSS)
+    valid = flattened(coverage.kept)
+    if not valid:
+        yield f"{under(variant)}, no trial is valid."
+        return
+    if not coverage.is_enough:
+        yield f"{under(variant)}, too few trials are valid to tell loss: {coverage.share()}."
+        return
+    receivers = [
+        (case, receiver)
+        for case in cases
+        for trial in flattened(case.kept(LOSS))
+        for receiver in trial.receivers
+    ]
+    sent, lost = (sum(getattr(each, name) for _, each in receivers) for name in ("sent", "lost"))
+    if not sent:
+        yield f"{under(variant)}, no receiver was owed a packet."
+    elif not lost:
+        each = " in each case" if cases[1:] else ""
+        yield sentence(
+            f"{variant} lost none of the {packets_owed(valid):,} packets sent, which is "
+            f"{summed_up(cases, LOSS)}{each}, in {coverage.words()}."
+        )
+    else:
+        case, worst = max(receivers, key=lambda entry: entry[1].loss or 0)
+        where = f" with {case.traffic}" if len({each.traffic for each in cases}) > 1 else ""
+        where += f" ({case.place})" if len({each.place for each in cases}) > 1 else ""
+        most = (
+            f" The most in one trial was {units.show_share(worst.loss)}, at {worst.name}{where}."
+            if receivers[1:]
+            else ""
+        )
+        yield sentence(
+            f"{variant} lost {lost:,} of the {sent:,} packets owed to receivers, "
+            f"in {coverage.words()}.{most}"
+        )
+
+
+def _loss_cost(base: str, other: str, cases: Sequence[Case]) -> Iterator[str]:
+    cost = Cost(cases, LOSS)
+    difference = cost.difference
+    if difference and difference.margin and worst_loss(flattened(cost.coverage.kept)):
+        yield (
+            f"Against {base}, {other} changed loss by "
+            f"{difference.show('percentage points', signed=True)}, in {cost.coverage.share('pairs')}."
+        )
+
+
+def _outages(run: VariantTrials) -> Iterator[str]:
+    with_events = [trial for trial in run.all_trials if trial.has_outage_lists]
+    if not any(map(WORST_OUTAGE.value, with_events)):
+        if with_events := [trial for trial in with_events if trial.valid]:
+            shortest_s = OUTAGE_PACKETS / min(trial.intended_pps for trial in with_events)
+            yield (
+                f"In trials with events, no receiver lost {OUTAGE_PACKETS} packets in a row while it "
+                f"was a member. An outage under about {show_value(1e3 * shortest_s, 'ms')} may not show."
+            )
+        return
+    for name, cases in run.cases.items():
+        yield from _longest_outage(name, cases)
+
+
+def _longest_outage(variant: str, cases: Sequence[Case]) -> Iterator[str]:
+    """Silent where there was none: the table has that, beside what the other trials had."""
+    outages = [
+        (trial, receiver.name, outage)
+        for trial in _valid(cases)
+        for receiver in trial.receivers
+        for outage in receiver.outages or ()
+    ]
+    if not outages:
+        return
+    trial, name, longest = max(outages, key=lambda entry: entry[2].duration_s)
+    end = ""
+    if trial.ended_during(longest):
+        end = " and had not ended with the trial"
+    elif longest.repair_s is not None:
+        end = f" and ended {show_value(longest.repair_s, 's')} after the last event before that"
+    yield (
+        f"{under(variant)}{_in_valid(cases)}, the longest single outage, at {name} in trial "
+        f"{trial.id}, lasted {show_value(longest.duration_s, 's')}{end}."
+    )
+
+
+def _detours(variant: str, cases: Sequence[Case]) -> Iterator[str]:
+    stress, stretch = (
+        max(quantity.values(_valid(cases)), default=1) for quantity in (MOST_STRESS, MOST_STRETCH)
+    )
+    parts = [f"put up to {show_value(stress)} copies of a packet on a link"] if stress > 1 else []
+    if round(stretch, 2) > 1:
+        parts.append(f"stretched a receiver's delay up to {show_value(stretch, 'times')}")
+    if parts:
+        yield f"{under(variant)}, the paths {' and '.join(parts)}{_in_valid(cases)}."
+
+
+def _side_flows(run: VariantTrials) -> Iterator[str]:
+    for traffic, trials in run.side_flows.items():
+        yield (
+            f"T{traffic[1:]} has too few packets ({span(trial.sent for trial in trials)}) to enter "
+            f"these figures beside the others. It showed {loss_words(trials)}."
+        )
+
+
+def _throughputs(results: Results) -> Iterator[str]:
+    for subject, rates in lossless_rates(results).items():
+        each = "; ".join(f"{rate} with {variant}" for variant, rate in rates.items())
+        yield f"For {subject}, the highest rate without loss at any receiver was {each}."
+
+
+def _slow_routes(results: Results) -> Iterator[str]:
+    """Said once for each topology, because it bears on every comparison of latency there."""
+    said = {
+        trial.topology: warning.message
+        for trial in results.multicast_trials
+        for warning in trial.warnings
+        if warning.code == "slow_route"
+    }
+    for topology, message in said.items():
+        yield f"On {topology}, {message[0].lower()}{message[1:]}"
+
+
+def _assumptions(results: Results) -> Iterator[str]:
+    """What was assumed of a graph, and which rerouting is only a model."""
+    plans = results.plans
+    yield from dict.fromkeys(
+        f"{plan.backbone}: {note}" for plan in plans.values() for note in plan.notes
+    )
+    modelled = {
+        trial.variant: reroute_s
+        for trial in results.multicast_trials
+        if trial.events and (reroute_s := plans[trial.plan].reroute_s) is not None
+    }
+    if modelled:
+        times = listing(dict.fromkeys(map(units.show_time, modelled.values())))
+        yield (
+            f"For {listing(modelled)}, rerouting is a model of an ideal control plane: static routes "
+            f"are planned anew {times} after a link changes. It says nothing of any real protocol."
+        )
+
+
+def _unwanted(variant: str, cases: Sequence[Case]) -> Iterator[str]:
+    valid = _valid(cases)
+    counts = [(count, name) for trial in valid for name, count in trial.unwanted().items() if count]
+    if counts:
+        yield (
+            f"{under(variant)}, {sum(count for count, _ in counts):,} packets reached hosts that "
+            f"were no members{_in_valid(cases)}, the most at {max(counts)[1]}."
+        )
+
+
+def _slow_programs(variant: str, cases: Sequence[Case]) -> Iterator[str]:
+    drops = [
+        (receiver.receiver_drops, receiver.name)
+        for trial in _valid(cases)
+        for receiver in trial.receivers
+        if receiver.receiver_drops
+    ]
+    if drops:
+        yield (
+            f"{under(variant)}, programs were too slow for {sum(count for count, _ in drops):,} packets "
+            f"that the network had delivered{_in_valid(cases)}, the most at {max(drops)[1]}."
+        )
+
+
+def answer(results: Results) -> Answer:
+    run = VariantTrials(results)
+
+    def of_variants(tell: Callable[[str, Sequence[Case]], Iterator[str]]) -> list[str]:
+        return [words for name, cases in run.cases.items() for words in tell(name, cases)]
+
+    def of_pairs(tell: Callable[[str, str, Sequence[Case]], Iterator[str]]) -> list[str]:
+        costs = run.latency_costs.items()
+        return [words for names, cost in costs for words in tell(*names, cost.cases)]
+
+    details = {
+        "Outages": list(_outages(run)),
+        "Latency": [_latency_cost(*names, cost) for names, cost in run.latency_costs.items()],
+        "Loss": [*of_variants(_delivery), *of_pairs(_loss_cost), *of_variants(_slow_programs)],
+        "Load": [*of_variants(loss_onset), *latency_fall(run.cases)],
+        "Overhead": [
+            *dict.fromkeys(of_pairs(_cpu_cost)),
+            *of_variants(_control),
+            *of_variants(_detours),
+            *of_variants(_unwanted),
+        ],
+        # Without streams, the opening has them.
+        "Throughput": list(_throughputs(results)) if run.cases else [],
+        "Set aside": [*set_aside_words(results), *_side_flows(run)],
+        "Assumed": [*_slow_routes(results), *_assumptions(results)],
+    }
+    return Answer(
+        opening(run),
+        {topic: sentences for topic, sentences in details.items() if sentences},
+        set_aside_rows(results),
+    )
+
+
+def conclusions(results: Results) -> list[str]:
+    """The answer as sentences, the opening one first."""
+    found = answer(results)
+    return [found.opening.sentence, *(words for each in found.details.values() for words in each)]

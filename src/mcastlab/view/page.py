@@ -1,0 +1,32 @@
+"""The live view's page, drawn anew from each snapshot."""
+
+from mcastlab.analysis.words import describe_routing
+from mcastlab.plan.model import Plan
+from mcastlab.report.network.picture import Picture, picture_templates
+from mcastlab.results.snapshot import LivePath, Snapshot
+
+
+class ViewPage:
+    def __init__(self, plan: Plan, title: str) -> None:
+        self._plan, self._title, self._picture = plan, title, Picture(plan)
+
+    def render(self, snapshot: Snapshot, notice: str = "") -> str:
+        """With a `notice`, the snapshot is shown as one of the past."""
+        paths: dict[str, list[LivePath]] = {}
+        for path in snapshot.paths:
+            paths.setdefault(path.receiver, []).append(path)
+        links = {(link.source, link.target): link for link in snapshot.links}
+        return (
+            picture_templates()
+            .get_template("view.html")
+            .render(
+                title=self._title,
+                notice=notice,
+                plan=self._plan,
+                routing=describe_routing(self._plan),
+                snapshot=snapshot,
+                picture=self._picture.as_found(snapshot),
+                paths=paths,
+                links=[(links[link.a, link.b], links[link.b, link.a]) for link in self._plan.links],
+            )
+        )
