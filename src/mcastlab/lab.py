@@ -23,7 +23,6 @@ from mcastlab.measure.evaluate.validity import unrouted_words
 from mcastlab.measure.pairs import background
 from mcastlab.measure.pairs.calls import PairCalls
 from mcastlab.measure.pairs.runner import AnyPairTrial, run_pair_test
-from mcastlab.measure.recorder import Recorder
 from mcastlab.measure.rfc3918.suite import KINDS
 from mcastlab.measure.session.bring_up import LiveNetwork
 from mcastlab.measure.session.context import LabContext
@@ -40,6 +39,7 @@ from mcastlab.plan.workload import (
     default_duration,
     feed_groups,
 )
+from mcastlab.report.recording import open_recorder
 from mcastlab.results import (
     BenchmarkTrial,
     Results,
@@ -47,6 +47,7 @@ from mcastlab.results import (
     WatchedTrial,
 )
 from mcastlab.results.folder import RunFolder
+from mcastlab.results.recorder import Recorder
 from mcastlab.results.snapshot import Snapshot
 from mcastlab.spec import units
 from mcastlab.spec.app import App
@@ -222,7 +223,7 @@ class Lab(PairCalls):
         if isinstance(self._out, Recorder):
             return self._out
         folder = None if self._out is None else RunFolder.claim(Path(self._out))
-        return resources.enter_context(Recorder(self._backend.describe(self._seed), folder))
+        return resources.enter_context(open_recorder(self._backend.describe(self._seed), folder))
 
     @property
     def _running(self) -> LiveNetwork:

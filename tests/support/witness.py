@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from mcastlab.measure.recorder import Recorder
+from mcastlab.results.recorder import Recorder
 
 FOLDER_VARIABLE = "MCASTLAB_TEST_WITNESS"
 SUFFIX = ".witnessed.json"

@@ -26,7 +26,7 @@ from mcastlab.errors import InputError, LabError, choose
 from mcastlab.experiment.bundle import make_bundle
 from mcastlab.experiment.running import run_batch
 from mcastlab.lab import new_seed
-from mcastlab.measure.recorder import Recorder
+from mcastlab.report.recording import open_recorder
 from mcastlab.report.text.check_words import faults
 from mcastlab.results import FILE_NAME, Results
 from mcastlab.results.folder import RunFolder, check_unused
@@ -130,7 +130,7 @@ def _measure(given: Any) -> Any:
     ):
         job = Assignment.model_validate_json(given["assignment"])
         hosts = backend.ProvisionedHosts(job, backend.connect(handovers, resources))
-        recorder = Recorder(
+        recorder = open_recorder(
             hosts.describe(new_seed() if settings.seed is None else settings.seed, command),
             RunFolder(out) if earlier else RunFolder.claim(out),
             settings.thresholds,

@@ -30,10 +30,11 @@ from mcastlab.experiment.running import Countdown, run_batch
 from mcastlab.forwarders.base import Forwarder
 from mcastlab.forwarders.choice import wanted_forwarder
 from mcastlab.lab import Lab, choose_backend, new_seed
-from mcastlab.measure.recorder import Recorder, draw_report
+from mcastlab.report.recording import draw_report, open_recorder
 from mcastlab.report.text.terminal import trial_line
 from mcastlab.results import FILE_NAME, Results, StoredTrial, Substitute
 from mcastlab.results.folder import RunFolder, check_unused, make_folders, new_folder
+from mcastlab.results.recorder import Recorder
 from mcastlab.spec.variant import Variant
 from mcastlab.system import environment
 
@@ -174,7 +175,9 @@ def _open_recorder(job: Job, folder: Path, *, draws: bool) -> Recorder:
     if job.earlier and not settings.inventory:
         resuming.check_same_machine(job.earlier.environment, machine, folder)
     claimed = RunFolder(folder) if job.earlier else RunFolder.claim(folder)
-    recorder = Recorder(machine, claimed, settings.thresholds, draws=draws, earlier=job.earlier)
+    recorder = open_recorder(
+        machine, claimed, settings.thresholds, draws=draws, earlier=job.earlier
+    )
     recorder.results.retries = settings.retries
     return recorder
 

@@ -14,10 +14,11 @@ from mcastlab.cli.work_options import add_work_arguments, read_work
 from mcastlab.control.client import Remote, working_folder
 from mcastlab.errors import LabError, Problems
 from mcastlab.experiment.checkable import check_thresholds_fit
-from mcastlab.measure.recorder import Recorder
+from mcastlab.report.recording import open_recorder
 from mcastlab.report.text.terminal import trial_line
 from mcastlab.results import Results, StoredTrial
 from mcastlab.results.folder import RunFolder, check_unused
+from mcastlab.results.recorder import Recorder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -80,7 +81,7 @@ def execute(arguments: argparse.Namespace) -> int:
     results: Results | None = None
     with (
         writing_junit(arguments.junit, plan.topology, lambda: results),
-        Recorder(environment, out and RunFolder.claim(out), thresholds) as recorder,
+        open_recorder(environment, out and RunFolder.claim(out), thresholds) as recorder,
     ):
         results = recorder.results
         try:

@@ -10,7 +10,7 @@ from pathlib import Path
 from mcastlab.backends.emulator.backend import Emulator
 from mcastlab.cli import exit_with
 from mcastlab.experiment.running import run_batch
-from mcastlab.measure.recorder import Recorder
+from mcastlab.report.recording import open_recorder
 from mcastlab.results.folder import RunFolder
 
 
@@ -22,7 +22,9 @@ def _work(errand: Path, archive: Path) -> int:
         fcntl.flock(lock, fcntl.LOCK_EX)
         shutil.rmtree(folder, ignore_errors=True)
         backend = Emulator("netns", impairer)
-        with Recorder(backend.describe(seed), RunFolder.claim(folder), draws=False) as recorder:
+        with open_recorder(
+            backend.describe(seed), RunFolder.claim(folder), draws=False
+        ) as recorder:
             recorder.results.study, recorder.results.digest = study, study.digest
             list(
                 run_batch(

@@ -5,9 +5,9 @@ import tarfile
 from collections.abc import Callable
 from pathlib import Path
 
-from mcastlab.measure.recorder import Recorder
 from mcastlab.results import FILE_NAME, Environment, Results, StoredTrial, Trial
 from mcastlab.results.folder import RunFolder
+from mcastlab.results.recorder import Recorder
 
 # From a file's name in the machine's run folder to one in the study's.
 Copy = Callable[[str, str], None]

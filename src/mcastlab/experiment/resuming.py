@@ -11,9 +11,9 @@ from mcastlab.experiment.forwarder_digests import forwarder_digests
 from mcastlab.experiment.model import Batch, Experiment
 from mcastlab.forwarders import forwarders
 from mcastlab.forwarders.base import Forwarder
-from mcastlab.measure.recorder import Recorder
 from mcastlab.results import FILE_NAME, Environment, Results, StudyFacts
 from mcastlab.results.folder import check_unused
+from mcastlab.results.recorder import Recorder
 from mcastlab.results.run import ForwarderDigests
 from mcastlab.system import environment
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from mcastlab.experiment.model import Batch, Benchmarks, Cell, Multicast, Programs, Together, Work
 from mcastlab.lab import Lab
-from mcastlab.measure.recorder import Recorder
 from mcastlab.plan.events import channels
 from mcastlab.results import StoredTrial
+from mcastlab.results.recorder import Recorder
 from mcastlab.spec.variant import Variant
 
 # What a trial takes beyond its traffic, until that has been measured.

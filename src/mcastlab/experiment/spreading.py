@@ -13,9 +13,9 @@ from mcastlab.errors import LabError
 from mcastlab.experiment.dispatch import MachineLost, dispatch
 from mcastlab.experiment.merging import merge
 from mcastlab.experiment.model import Batch
-from mcastlab.measure.recorder import Recorder
 from mcastlab.results import Results, Trial
 from mcastlab.results.folder import RunFolder, make_folders
+from mcastlab.results.recorder import Recorder
 
 
 @dataclass

@@ -22,7 +22,7 @@ from mcastlab.errors import LabError, Stopped
 from mcastlab.lab import Lab
 from mcastlab.live.server import Server, sendable
 from mcastlab.live.tunnel import Tunnel
-from mcastlab.measure.recorder import Recorder, draw_report
+from mcastlab.report.recording import draw_report, open_recorder
 from mcastlab.results import FILE_NAME, Results, Substitute
 from mcastlab.results.folder import RunFolder
 from mcastlab.spec.topology import Topology
@@ -69,7 +69,9 @@ def _keep(order: Order, server: Server, tell: Tell) -> None:
     environment = order.backend.describe(order.seed, order.command)
     environment.substitutes += order.substitutes
     # The host draws a guest's report, many times faster than an emulated CPU.
-    with Recorder(environment, RunFolder(order.folder), draws=not order.needs_guest) as recorder:
+    with open_recorder(
+        environment, RunFolder(order.folder), draws=not order.needs_guest
+    ) as recorder:
         wiring: dict[str, Any] = {"progress": server.progress, "announce": server.announce}
         with Lab(
             order.topology, out=recorder, backend=order.backend, **wiring, **order.keywords
@@ -144,7 +146,7 @@ def _finish_for_guest(folder: Path) -> None:
     if not (folder / FILE_NAME).exists():
         return
     if (results := Results.read(folder)).status == "running":
-        recorder = Recorder(results.environment, RunFolder(folder), earlier=results)
+        recorder = open_recorder(results.environment, RunFolder(folder), earlier=results)
         recorder.finish(LabError("the lab's guest has died."))
     else:
         draw_report(results, folder)

@@ -14,10 +14,10 @@ from mcastlab import InputError, Results
 from mcastlab.analysis.verdict.bounds import bounds_of
 from mcastlab.analysis.verdict.checking import final_checks
 from mcastlab.measure.evaluate.idle_events import events_without_traffic
-from mcastlab.measure.recorder import Recorder
 from mcastlab.measure.watching.silences import find_silences
 from mcastlab.report.export.junit import junit_xml
 from mcastlab.report.export.summary_csv import SUMMARY_HEADER, summary_rows
+from mcastlab.report.recording import open_recorder
 from mcastlab.report.text.check_words import verdict_line
 from mcastlab.results import (
     Bystander,
@@ -60,7 +60,7 @@ def trial_with(each=None, **fields):
 
 
 def recorded(trials, thresholds, error=None, earlier=None):
-    recorder = Recorder(TEMPLATE.environment, None, thresholds, earlier=earlier)
+    recorder = open_recorder(TEMPLATE.environment, None, thresholds, earlier=earlier)
     recorder.results.plans = TEMPLATE.plans
     for trial in trials:
         recorder.add_trial(trial.model_copy(update={"id": recorder.next_id()}))

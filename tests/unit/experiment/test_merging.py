@@ -7,7 +7,7 @@ from helpers import ROOT
 
 from mcastlab import Results
 from mcastlab.experiment.merging import merge
-from mcastlab.measure.recorder import Recorder
+from mcastlab.report.recording import open_recorder
 from mcastlab.results.folder import RunFolder
 
 
@@ -37,7 +37,7 @@ def packed_batch():
 def test_feeds_and_their_attempts_still_name_each_other_after_a_merge():
     archive, environment = packed_batch()
     folder = RunFolder.claim(Path("run"))
-    with Recorder(environment, folder, draws=False) as recorder:
+    with open_recorder(environment, folder, draws=False) as recorder:
         for machine in ("one", "two"):
             merge(machine, archive, recorder, folder)
     whole = Results.read("run")

@@ -12,7 +12,7 @@ from mcastlab import InputError, Results, Study
 from mcastlab.experiment import resuming
 from mcastlab.experiment.studies import expand
 from mcastlab.forwarders.base import Forwarder, Setup
-from mcastlab.measure.recorder import Recorder
+from mcastlab.report.recording import open_recorder
 from mcastlab.results.folder import RunFolder
 from mcastlab.spec.catalog import load_study
 from mcastlab.system.environment import program_version
@@ -37,7 +37,7 @@ def study_of(*forwarders):
 def store(experiment, forwarder="mesh"):
     """Begins a run as the commands do, and gives it one trial."""
     frozen = Results.read(FROZEN)
-    with Recorder(frozen.environment, RunFolder.claim(RUN), draws=False) as recorder:
+    with open_recorder(frozen.environment, RunFolder.claim(RUN), draws=False) as recorder:
         recorder.results.environment.versions = {}
         resuming.begin(experiment, recorder, is_emulated=False)
         trial = frozen.trials[0]

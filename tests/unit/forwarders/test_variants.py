@@ -13,8 +13,8 @@ from mcastlab import InputError, Lab, Results, Study
 from mcastlab.analysis.differences import compare
 from mcastlab.analysis.scenarios import scenarios
 from mcastlab.experiment.studies import expand
-from mcastlab.measure.recorder import Recorder
 from mcastlab.report.figures.charts import looks_for
+from mcastlab.report.recording import open_recorder
 from mcastlab.report.text.conclusions import conclusions
 from mcastlab.results.folder import RunFolder
 from mcastlab.spec.variant import Variant, parse_variants
@@ -22,7 +22,7 @@ from mcastlab.spec.variant import Variant, parse_variants
 
 def recorded(*trials, folder=None):
     """Each trial comes with the name of its variant and the overlay's settings."""
-    recorder = Recorder(TEMPLATE.environment, folder and RunFolder.claim(Path(folder)))
+    recorder = open_recorder(TEMPLATE.environment, folder and RunFolder.claim(Path(folder)))
     for trial, name, settings in trials:
         plan = TEMPLATE.plans[trial.mode].model_copy(deep=True)
         plan.overlay = plan.overlay and plan.overlay.model_copy(update=settings)

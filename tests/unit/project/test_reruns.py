@@ -16,7 +16,8 @@ from pathlib import Path
 import pytest
 from helpers import FROZEN
 from mcastlab import Results
-from mcastlab.measure.recorder import Recorder
+from mcastlab.results.recorder import Recorder
+from mcastlab.report.recording import open_recorder, draw_report
 from mcastlab.results import Notice
 
 def measure(*codes, valid=False, timing_valid=False):
@@ -24,7 +25,7 @@ def measure(*codes, valid=False, timing_valid=False):
     trial = stored.trials[0]
     trial.valid, trial.timing_valid = valid, timing_valid
     trial.warnings = [Notice(code=code, message=code) for code in codes]
-    recorder = Recorder(stored.environment, None)
+    recorder = open_recorder(stored.environment, None)
     recorder.results.plans = stored.plans
     recorder.add_trial(trial)
     return recorder

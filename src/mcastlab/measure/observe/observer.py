@@ -13,9 +13,9 @@ from mcastlab.backends.node import NodeHandle
 from mcastlab.errors import LabError
 from mcastlab.measure.diagnosis.counters import protocol_counters, read_relays
 from mcastlab.measure.observe.live_paths import LivePaths
-from mcastlab.measure.recorder import timestamp
 from mcastlab.measure.session.context import LabContext
 from mcastlab.results import Trial
+from mcastlab.results.recorder import timestamp
 from mcastlab.results.snapshot import (
     LatestTrial,
     LiveLink,

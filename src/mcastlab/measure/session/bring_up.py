@@ -8,7 +8,6 @@ from mcastlab.backends.capture import capturing
 from mcastlab.backends.impairers.links import Links
 from mcastlab.backends.network import Backend, Blueprint, BuildContext
 from mcastlab.measure.observe.observer import Observer
-from mcastlab.measure.recorder import Recorder
 from mcastlab.measure.rfc3918.suite import Suite
 from mcastlab.measure.session.context import LabContext
 from mcastlab.measure.session.runner import Runner
@@ -16,6 +15,7 @@ from mcastlab.measure.stream.commands import Flow
 from mcastlab.measure.watching.sockets import bound_ports
 from mcastlab.plan import linux
 from mcastlab.results import Substitute
+from mcastlab.results.recorder import Recorder
 from mcastlab.spec.variant import Variant
 
 

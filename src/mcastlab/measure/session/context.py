@@ -15,9 +15,9 @@ from mcastlab.errors import InputError
 from mcastlab.forwarders.base import Forwarder
 from mcastlab.measure.evaluate.validity import Circumstances
 from mcastlab.measure.observe.cpu import trial_load
-from mcastlab.measure.recorder import Recorder, timestamp
 from mcastlab.measure.session.draws import Draws
 from mcastlab.results import CpuLoad, Event
+from mcastlab.results.recorder import Recorder, timestamp
 
 T = TypeVar("T")
 

@@ -2,21 +2,19 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from itertools import count, takewhile
 from pathlib import Path
-from typing import IO, Self
+from typing import IO, NamedTuple, Self
 
-from mcastlab.analysis.verdict.bounds import bounds_of
-from mcastlab.analysis.verdict.checking import early_checks, final_checks
 from mcastlab.errors import InputError, LabError
 from mcastlab.plan.model import Plan
-from mcastlab.report.export.summary_csv import SUMMARY_HEADER, summary_rows
 from mcastlab.results import (
     FILE_NAME,
     BenchmarkTrial,
+    Check,
     Environment,
     Results,
     StoredTrial,
@@ -24,11 +22,27 @@ from mcastlab.results import (
     trial_json,
 )
 from mcastlab.results.folder import RunFolder, write_atomically
-from mcastlab.spec.thresholds import Thresholds
 
 
 def timestamp() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+class Checker(NamedTuple):
+    """Holds trials against a run's thresholds."""
+
+    # The checks of one trial's own figures, for a run that may never get to its end.
+    early: Callable[[StoredTrial], list[Check]]
+    # All checks, once no more trials are to come.
+    final: Callable[[Sequence[StoredTrial]], list[Check]]
+
+
+class Exports(NamedTuple):
+    """Makes the files of a run's folder that follow from its results."""
+
+    summary_header: str
+    summary_rows: Callable[[StoredTrial, Plan], str]
+    draw_report: Callable[[Results, Path], None] | None
 
 
 class Recorder:
@@ -38,22 +52,20 @@ class Recorder:
         self,
         environment: Environment,
         folder: RunFolder | None,
-        thresholds: Thresholds | None = None,
-        *,
-        draws: bool = True,
+        exports: Exports,
+        checker: Checker | None = None,
         earlier: Results | None = None,
     ) -> None:
         """`earlier` is a run in that folder that this one goes on with."""
         self.results = earlier or Results(started=timestamp(), environment=environment)
         self.results.status, self.results.error = "running", None
         self.folder = folder
-        self._bounds = bounds_of(thresholds or Thresholds())
+        self._exports, self._checker = exports, checker
         # An earlier run's trials keep the checks of its own thresholds, until `check_again`.
         self._earlier_trials, self._earlier_checks = (
             len(self.results.trials),
             self.results.checks[:],
         )
-        self._draws = draws
         self._ids = count(self._first_free_id())
         self._labels: dict[str, object] = {}
         self._variant_names: dict[tuple[str, str, str], str] = {}
@@ -70,7 +82,9 @@ class Recorder:
         trials = self.results.trials
         self._repeats = Counter(trial.conditions() for trial in trials)
         self._json = list(map(trial_json, trials))
-        self._csv = [summary_rows(trial, self.results.plans[trial.plan]) for trial in trials]
+        self._csv = [
+            self._exports.summary_rows(trial, self.results.plans[trial.plan]) for trial in trials
+        ]
 
     def add_plan(self, plan: Plan, variant: str | None = None) -> str:
         """Stores a plan, and returns the name that trials know it by."""
@@ -140,11 +154,11 @@ class Recorder:
         if "repeat" not in self._labels:
             trial.repeat = self._repeats[same]
         self._repeats[same] += 1
-        self.results.checks += early_checks(trial, self._bounds)
+        self.results.checks += self._early_checks(trial)
         self.results.trials.append(trial)
         if self.folder:
             self._json.append(trial_json(trial))
-            self._csv.append(summary_rows(trial, self.results.plans[trial.plan]))
+            self._csv.append(self._exports.summary_rows(trial, self.results.plans[trial.plan]))
         self.save()
 
     def supersede(self, number: int) -> None:
@@ -184,29 +198,34 @@ class Recorder:
         self.results.superseded.append(trial)
         self._superseded_json.append(trial_json(trial))
 
+    def _early_checks(self, trial: StoredTrial) -> list[Check]:
+        return self._checker.early(trial) if self._checker else []
+
     def check_again(self) -> None:
         """Holds the trials of an earlier run against this one's thresholds."""
         self._earlier_trials, self._earlier_checks = 0, []
         self.results.checks = [
-            check for trial in self.results.trials for check in early_checks(trial, self._bounds)
+            check for trial in self.results.trials for check in self._early_checks(trial)
         ]
 
     def _conclude_checks(self) -> None:
-        checks = final_checks(self.results.trials[self._earlier_trials :], self._bounds)
+        trials = self.results.trials[self._earlier_trials :]
+        checks = self._checker.final(trials) if self._checker else []
         if self.results.status != "complete":
             # The trial that has a threshold's figure may be among those that never ran.
             checks = [check for check in checks if check.trial]
         self.results.checks = self._earlier_checks + checks
 
     def save(self) -> None:
-        self.results.set_verdict(has_thresholds=bool(self._bounds))
+        self.results.set_verdict(has_thresholds=bool(self._checker))
         if self.folder:
             write_atomically(
                 self.folder.path / FILE_NAME,
                 self.results.to_json(self._json, self._superseded_json),
             )
             write_atomically(
-                self.folder.path / "summary.csv", "".join([SUMMARY_HEADER, *self._csv])
+                self.folder.path / "summary.csv",
+                "".join([self._exports.summary_header, *self._csv]),
             )
 
     def __enter__(self) -> Self:
@@ -227,13 +246,5 @@ class Recorder:
             self.results.error = str(error) if is_foreseen else repr(error)
         self._conclude_checks()
         self.save()
-        if self.folder and self._draws:
-            draw_report(self.results, self.folder.path)
-
-
-def draw_report(results: Results, folder: Path) -> None:
-    if results.trials:
-        # Matplotlib takes longer to import than a small lab takes to start.
-        from mcastlab.report.page import write_report
-
-        write_report({folder.name: results}, folder)
+        if self.folder and self._exports.draw_report:
+            self._exports.draw_report(self.results, self.folder.path)
