@@ -8,8 +8,20 @@ from mcastlab.analysis.verdict.checking import early_checks, final_checks
 from mcastlab.report.export.summary_csv import SUMMARY_HEADER, summary_rows
 from mcastlab.results import Environment, Results
 from mcastlab.results.folder import RunFolder
-from mcastlab.results.recorder import Checker, Exports, Recorder
+from mcastlab.results.recorder import Checker, Recorder
 from mcastlab.spec.thresholds import Thresholds
+
+
+class _Summary:
+    """summary.csv, for which each trial is turned into rows only once."""
+
+    def __init__(self) -> None:
+        self._rows: list[str] = []
+
+    def text(self, results: Results, unchanged: int) -> str:
+        new = results.trials[unchanged:]
+        self._rows[unchanged:] = [summary_rows(trial, results.plans[trial.plan]) for trial in new]
+        return "".join([SUMMARY_HEADER, *self._rows])
 
 
 def open_recorder(
@@ -26,8 +38,14 @@ def open_recorder(
         checker = Checker(
             partial(early_checks, bounds=bounds), partial(final_checks, bounds=bounds)
         )
-    exports = Exports(SUMMARY_HEADER, summary_rows, draw_report if draws else None)
-    return Recorder(environment, folder, exports, checker, earlier)
+    return Recorder(
+        environment,
+        folder,
+        summarise=_Summary().text,
+        draw_report=draw_report if draws else None,
+        checker=checker,
+        earlier=earlier,
+    )
 
 
 def draw_report(results: Results, folder: Path) -> None:

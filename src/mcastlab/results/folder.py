@@ -1,27 +1,30 @@
 """A run's folder: claimed once, written atomically, and owned by the user who called sudo."""
 
+import errno
 import os
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
 from typing import IO, Self
 
 from mcastlab.errors import InputError, LabError
+from mcastlab.results.journal import JOURNAL_NAME
 from mcastlab.system.ownership import hand_over, hand_over_below
 
-REPORT_NAME = "report.html"
-_RUN_ENTRIES = (
-    "results.json",
-    "summary.csv",
-    REPORT_NAME,
-    "records",
-    "captures",
-    "logs",
-    "figures",
-    "tables",
-)
+REPORT_NAME, SUMMARY_NAME = "report.html", "summary.csv"
+_RUN_FILES = ("results.json", SUMMARY_NAME, JOURNAL_NAME, REPORT_NAME)
+_RUN_ENTRIES = (*_RUN_FILES, "records", "captures", "logs", "figures", "tables")
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise LabError(f"cannot write {path}: {error.strerror}.") from error
 
 
 def _make_folder(path: Path) -> None:
@@ -39,7 +42,7 @@ def make_folders(path: Path) -> None:
 
 
 def _open_no_link(path: str, flags: int) -> int:
-    """Opens a file, and hands it over if that has made it."""
+    """Opens a file without following a link. A new file is handed over to the user."""
     try:
         descriptor = os.open(path, flags | os.O_EXCL, 0o666)
     except FileExistsError:
@@ -48,19 +51,25 @@ def _open_no_link(path: str, flags: int) -> int:
     return descriptor
 
 
+def _write(file: IO[bytes], content: bytes) -> None:
+    """Returns once the content is on disk."""
+    file.write(content)
+    file.flush()
+    os.fsync(file.fileno())
+
+
 def write_atomically(path: Path, content: str | bytes) -> None:
-    """A reader, or a crash, finds the old file or the new one, whole."""
+    """Replaces a file so that a reader, or a crash, finds the old or the new content whole."""
     partial = path.with_name(f".{path.name}.partial")
     try:
-        partial.unlink(missing_ok=True)
-        with partial.open("xb") as file:
-            hand_over(file.fileno())
-            file.write(content.encode(errors="replace") if isinstance(content, str) else content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise LabError(f"cannot write {path}: {error.strerror}.") from error
+        with _writing(path):
+            partial.unlink(missing_ok=True)
+            with partial.open("xb") as file:
+                hand_over(file.fileno())
+                _write(
+                    file, content.encode(errors="replace") if isinstance(content, str) else content
+                )
+            partial.replace(path)
     finally:
         with suppress(OSError):
             partial.unlink()
@@ -108,12 +117,12 @@ class RunFolder:
         return cls(path)
 
     def prefix(self, relative: str) -> Path:
-        """The beginning of the names of files that a program is to make."""
+        """Returns the prefix for files that a program is to make, and makes their folder."""
         make_folders((self.path / relative).parent)
         return self.path / relative
 
     def adopt(self, relative: str) -> list[str]:
-        """Gives the user the files whose names begin so, and lists them."""
+        """Hands the files with this prefix over to the user, and lists them."""
         made = [path.relative_to(self.path) for path in sorted(self.path.glob(f"{relative}*"))]
         hand_over_below(self.path, made)
         return list(map(str, made))
@@ -123,16 +132,38 @@ class RunFolder:
             (self.path / relative).replace(self.path / new)
 
     def create(self, relative: str) -> Path:
-        """An empty file. What a trial that never finished has left there goes."""
+        """Makes an empty file, in place of what an unfinished trial may have left there."""
         with self.open(relative) as file:
             file.truncate(0)
         return self.path / relative
 
     def open(self, relative: str) -> IO[bytes]:
-        """A file to append to, unbuffered, so that processes can share it."""
-        path = self.path / relative
-        try:
+        """Opens a file for appending, unbuffered, so that processes can share it."""
+        with _writing(path := self.path / relative):
             make_folders(path.parent)
             return open(path, "a+b", buffering=0, opener=_open_no_link)
+
+    def append_durably(self, name: str, content: bytes) -> None:
+        """Appends to a file, and returns once a power cut would not undo that."""
+        with _writing(path := self.path / name), open(path, "ab", opener=_open_no_link) as file:
+            if not file.tell():
+                self._sync_entries()
+            _write(file, content)
+
+    def remove_durably(self, name: str) -> None:
+        """Removes a file, if there is one, once the files that replace it are sure to last."""
+        with _writing(path := self.path / name):
+            if os.path.lexists(path):
+                self._sync_entries()
+                path.unlink()
+
+    def _sync_entries(self) -> None:
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
         except OSError as error:
-            raise LabError(f"cannot write {path}: {error.strerror}.") from error
+            # Some network file systems cannot sync a folder.
+            if error.errno != errno.EINVAL:
+                raise
+        finally:
+            os.close(descriptor)

@@ -1,4 +1,4 @@
-"""Collects the trials of a run, and keeps its folder up to date."""
+"""Collects the trials of a run, numbers and labels them, and has them saved."""
 
 import tempfile
 from collections import Counter
@@ -11,17 +11,10 @@ from typing import IO, NamedTuple, Self
 
 from mcastlab.errors import InputError, LabError
 from mcastlab.plan.model import Plan
-from mcastlab.results import (
-    FILE_NAME,
-    BenchmarkTrial,
-    Check,
-    Environment,
-    Results,
-    StoredTrial,
-    Trial,
-    trial_json,
-)
-from mcastlab.results.folder import RunFolder, write_atomically
+from mcastlab.results import BenchmarkTrial, Check, Environment, Results, StoredTrial, Trial
+from mcastlab.results.checks import Outcome, verdict_of
+from mcastlab.results.folder import RunFolder
+from mcastlab.results.store import RunStore, Summariser
 
 
 def timestamp() -> str:
@@ -37,54 +30,38 @@ class Checker(NamedTuple):
     final: Callable[[Sequence[StoredTrial]], list[Check]]
 
 
-class Exports(NamedTuple):
-    """Makes the files of a run's folder that follow from its results."""
-
-    summary_header: str
-    summary_rows: Callable[[StoredTrial, Plan], str]
-    draw_report: Callable[[Results, Path], None] | None
-
-
 class Recorder:
-    """Stores a run. Without a folder, results stay in memory and logs in files without a name."""
+    """Records a run. Without a folder, results stay in memory and logs in files without a name."""
 
     def __init__(
         self,
         environment: Environment,
         folder: RunFolder | None,
-        exports: Exports,
+        *,
+        summarise: Summariser,
+        draw_report: Callable[[Results, Path], None] | None = None,
         checker: Checker | None = None,
         earlier: Results | None = None,
     ) -> None:
-        """`earlier` is a run in that folder that this one goes on with."""
+        """Starts a run, or goes on with the `earlier` run of the same folder."""
         self.results = earlier or Results(started=timestamp(), environment=environment)
         self.results.status, self.results.error = "running", None
-        self.folder = folder
-        self._exports, self._checker = exports, checker
+        self.folder, self._checker, self._draw_report = folder, checker, draw_report
+        self._store = RunStore(folder, self.results, summarise) if folder else None
         # An earlier run's trials keep the checks of its own thresholds, until `check_again`.
-        self._earlier_trials, self._earlier_checks = (
-            len(self.results.trials),
-            self.results.checks[:],
-        )
+        self._earlier_trials = len(self.results.trials)
+        self._earlier_checks = self.results.checks[:]
+        self._outcomes: set[Outcome] = {check.outcome for check in self.results.checks}
         self._ids = count(self._first_free_id())
         self._labels: dict[str, object] = {}
-        self._variant_names: dict[tuple[str, str, str], str] = {}
-        self._superseded_json = list(map(trial_json, self.results.superseded))
-        self._summarise()
+        self._repeats = Counter(trial.conditions() for trial in self.results.trials)
+        # One trial for each variant, forwarder and plan. The names of variants rest on no more.
+        self._samples = {_origin(trial): trial.model_copy() for trial in self.results.trials}
         self.save()
 
     def _first_free_id(self) -> int:
         taken = (int(trial.id) for trial in self.results.trials if trial.id.isdecimal())
         return 1 + max(taken, default=0)
-
-    def _summarise(self) -> None:
-        # A finished trial is turned into text once, or a long study would slow down as it went.
-        trials = self.results.trials
-        self._repeats = Counter(trial.conditions() for trial in trials)
-        self._json = list(map(trial_json, trials))
-        self._csv = [
-            self._exports.summary_rows(trial, self.results.plans[trial.plan]) for trial in trials
-        ]
 
     def add_plan(self, plan: Plan, variant: str | None = None) -> str:
         """Stores a plan, and returns the name that trials know it by."""
@@ -107,26 +84,26 @@ class Recorder:
     def discard_unfinished(self) -> None:
         """Frees the ids that were given to trials which never ended, and removes their records."""
         first = self._first_free_id()
-        for number in range(first, next(self._ids)):
-            for path in self.folder.path.glob(f"records/{number:04}-*") if self.folder else ():
-                path.unlink()
+        if self.folder:
+            for number in range(first, next(self._ids)):
+                for path in self.folder.path.glob(f"records/{number:04}-*"):
+                    path.unlink()
         self._ids = count(first)
 
     def seed_for(self, trial_id: str) -> str:
-        """A seed that no other trial has, and that this one has in every run with the same seed.
+        """Returns a seed that is unique to the trial, and the same in every run with this seed.
 
-        For a cell that holds wherever and whenever it runs, whatever ids its trials get.
+        Within a cell the seed does not rest on the id, which depends on where and when it runs.
         """
         if (cell := self._labels.get("cell")) is None:
             return f"{self.results.environment.seed} {trial_id}"
-        earlier = sum(
-            1 for _ in takewhile(lambda trial: trial.cell == cell, reversed(self.results.trials))
-        )
+        of_cell = takewhile(lambda trial: trial.cell == cell, reversed(self.results.trials))
+        earlier = len(list(of_cell))
         return f"{self.results.environment.seed} {cell}" + (f" {earlier}" if earlier else "")
 
     @contextmanager
     def labelling(self, **fields: object) -> Iterator[None]:
-        """Sets those fields in the trials that are added meanwhile."""
+        """Sets these fields in each trial that is added during the block."""
         before, self._labels = self._labels, self._labels | fields
         try:
             yield
@@ -134,38 +111,41 @@ class Recorder:
             self._labels = before
 
     def _name_variant(self, trial: StoredTrial) -> None:
-        """The first trial of another variant may also change the names of earlier ones."""
-        origin = trial.variant, trial.forwarder, trial.plan
-        if origin not in self._variant_names:
-            self._variant_names.clear()
-            self.results.trials.append(trial)
-            has_changed = self.results.name_variants()
-            self.results.trials.pop()
-            if has_changed:
-                self._summarise()
-            self._variant_names[origin] = trial.variant
-        trial.variant = self._variant_names[origin]
+        """Names a trial's variant. A new variant may also change the names of earlier trials."""
+        if (origin := _origin(trial)) not in self._samples:
+            known = [(sample, sample.variant) for sample in self._samples.values()]
+            self._samples[origin] = trial.model_copy()
+            samples = list(self._samples.values())
+            self.results.name_variants(samples)
+            if any(sample.variant != old_name for sample, old_name in known):
+                if self._store:
+                    self._store.invalidate()
+                self.results.name_variants([*self.results.trials, *samples])
+                self._repeats = Counter(earlier.conditions() for earlier in self.results.trials)
+        trial.variant = self._samples[origin].variant
 
     def add_trial(self, trial: StoredTrial) -> None:
+        """Labels a finished trial, checks it, and returns once it is on disk."""
         for name, value in self._labels.items():
             setattr(trial, name, value)
         self._name_variant(trial)
-        same = trial.conditions()
+        conditions = trial.conditions()
         if "repeat" not in self._labels:
-            trial.repeat = self._repeats[same]
-        self._repeats[same] += 1
-        self.results.checks += self._early_checks(trial)
+            trial.repeat = self._repeats[conditions]
+        self._repeats[conditions] += 1
+        self._check(trial)
         self.results.trials.append(trial)
-        if self.folder:
-            self._json.append(trial_json(trial))
-            self._csv.append(self._exports.summary_rows(trial, self.results.plans[trial.plan]))
         self.save()
 
     def supersede(self, number: int) -> None:
-        """Sets that many of the last trials aside, with their files. The next ones take their ids."""
+        """Sets the last `number` trials aside, with their files. The next trials take their ids."""
         results, moves = self.results, dict[str, str]()
         kept = len(results.trials) - number
         ids = {trial.id: self._id_for_attempt(trial.id) for trial in results.trials[kept:]}
+        # Checks are in the order of their trials, so only the last ones go.
+        kept_checks = [check for check in results.checks if check.trial not in ids]
+        if self._store:
+            self._store.invalidate(kept, len(kept_checks))
 
         def rename(relative: str) -> str:
             folder, _, name = relative.rpartition("/")
@@ -181,8 +161,8 @@ class Recorder:
             elif isinstance(trial, Trial):
                 trial.together = [ids.get(other, other) for other in trial.together]
             self.add_superseded(trial)
-        del results.trials[kept:], self._json[kept:], self._csv[kept:]
-        results.checks = [check for check in results.checks if check.trial not in ids]
+        del results.trials[kept:]
+        self._set_checks(kept_checks)
         self._ids = count(self._first_free_id())
         # First, so that no crash leaves a trial that counts without its records.
         self.save()
@@ -196,37 +176,32 @@ class Recorder:
 
     def add_superseded(self, trial: StoredTrial) -> None:
         self.results.superseded.append(trial)
-        self._superseded_json.append(trial_json(trial))
 
-    def _early_checks(self, trial: StoredTrial) -> list[Check]:
-        return self._checker.early(trial) if self._checker else []
+    def _check(self, trial: StoredTrial) -> None:
+        if self._checker:
+            checks = self._checker.early(trial)
+            self.results.checks += checks
+            self._outcomes.update(check.outcome for check in checks)
+
+    def _set_checks(self, checks: list[Check]) -> None:
+        self.results.checks, self._outcomes = checks, {check.outcome for check in checks}
 
     def check_again(self) -> None:
-        """Holds the trials of an earlier run against this one's thresholds."""
+        """Holds the trials of an earlier run against this run's thresholds."""
+        if self._store:
+            self._store.invalidate(len(self.results.trials), 0)
         self._earlier_trials, self._earlier_checks = 0, []
-        self.results.checks = [
-            check for trial in self.results.trials for check in self._early_checks(trial)
-        ]
+        self._set_checks([])
+        for trial in self.results.trials:
+            self._check(trial)
 
-    def _conclude_checks(self) -> None:
-        trials = self.results.trials[self._earlier_trials :]
-        checks = self._checker.final(trials) if self._checker else []
-        if self.results.status != "complete":
-            # The trial that has a threshold's figure may be among those that never ran.
-            checks = [check for check in checks if check.trial]
-        self.results.checks = self._earlier_checks + checks
-
-    def save(self) -> None:
-        self.results.set_verdict(has_thresholds=bool(self._checker))
-        if self.folder:
-            write_atomically(
-                self.folder.path / FILE_NAME,
-                self.results.to_json(self._json, self._superseded_json),
-            )
-            write_atomically(
-                self.folder.path / "summary.csv",
-                "".join([self._exports.summary_header, *self._csv]),
-            )
+    def save(self, *, whole: bool = False) -> None:
+        """Saves what has changed. `whole` also brings a large run's results.json up to date."""
+        is_complete = self.results.status == "complete"
+        verdict = verdict_of(self._outcomes, is_complete=is_complete)
+        self.results.verdict = verdict if self._checker or self._outcomes else None
+        if self._store:
+            self._store.save(whole=whole)
 
     def __enter__(self) -> Self:
         return self
@@ -236,15 +211,25 @@ class Recorder:
 
     def finish(self, error: BaseException | None) -> None:
         """Stores how the run ended, and draws the report of what it measured."""
+        results = self.results
+        checks = []
+        if self._checker:
+            checks = self._checker.final(results.trials[self._earlier_trials :])
         if error is None:
-            self.results.status = "complete"
+            results.status = "complete"
         elif isinstance(error, KeyboardInterrupt):
-            self.results.status = "interrupted"
+            results.status = "interrupted"
         else:
             is_foreseen = isinstance(error, InputError | LabError | OSError)
-            self.results.status = "failed"
-            self.results.error = str(error) if is_foreseen else repr(error)
-        self._conclude_checks()
-        self.save()
-        if self.folder and self._exports.draw_report:
-            self._exports.draw_report(self.results, self.folder.path)
+            results.status, results.error = "failed", str(error) if is_foreseen else repr(error)
+        if error is not None:
+            # The trial that has a threshold's figure may be among those that never ran.
+            checks = [check for check in checks if check.trial]
+        self._set_checks(self._earlier_checks + checks)
+        self.save(whole=True)
+        if self.folder and self._draw_report:
+            self._draw_report(results, self.folder.path)
+
+
+def _origin(trial: StoredTrial) -> tuple[str, str, str]:
+    return trial.variant, trial.forwarder, trial.plan

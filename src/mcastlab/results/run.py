@@ -1,7 +1,10 @@
 """A whole run, and its file."""
 
 import json
+import os
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -12,6 +15,7 @@ from mcastlab.errors import InputError
 from mcastlab.plan.model import Plan
 from mcastlab.results.benchmarks import BenchmarkTrial
 from mcastlab.results.checks import Check, Verdict, verdict_of
+from mcastlab.results.journal import JOURNAL_NAME, replay
 from mcastlab.results.multicast import Trial
 from mcastlab.results.pairs import (
     Iperf3Trial,
@@ -23,7 +27,7 @@ from mcastlab.results.pairs import (
 )
 from mcastlab.results.variants import variant_names
 from mcastlab.results.watched import WatchedTrial
-from mcastlab.spec.model import Model
+from mcastlab.spec.model import Model, unless_set
 
 FORMAT = 1
 FILE_NAME = "results.json"
@@ -100,6 +104,8 @@ class Results(Model):
     format: int = FORMAT
     status: Status = "running"
     error: str | None = None
+    # Only in the file of a large, unfinished run: the id of the journal with its latest trials.
+    journal: str | None = unless_set(None)
     # `None` without thresholds.
     verdict: Verdict | None = None
     started: str
@@ -136,22 +142,15 @@ class Results(Model):
     def pair_trials(self) -> list[PairTrial]:
         return [trial for trial in self.trials if isinstance(trial, PairTrial)]
 
-    def set_verdict(self, *, has_thresholds: bool = False) -> None:
-        outcomes, is_complete = {check.outcome for check in self.checks}, self.status == "complete"
-        is_judged = has_thresholds or outcomes
-        self.verdict = verdict_of(outcomes, is_complete=is_complete) if is_judged else None
-
-    def name_variants(self) -> bool:
-        """Names the variant of each trial for which the user has not. Says whether any changed."""
-        has_changed = False
-        names = variant_names(self.trials, self.plans, self.named_variants)
-        for trial, name in zip(self.trials, names, strict=True):
-            if trial.variant not in (name, *self.named_variants):
-                trial.variant, has_changed = name, True
-        return has_changed
+    def name_variants(self, trials: Sequence[StoredTrial]) -> None:
+        """Names the variant of each of these trials, unless the user has named it."""
+        names = variant_names(trials, self.plans, self.named_variants)
+        for trial, name in zip(trials, names, strict=True):
+            if trial.variant not in self.named_variants:
+                trial.variant = name
 
     def to_json(self, trials: list[str] | None = None, superseded: list[str] | None = None) -> str:
-        """The arguments are what `trial_json` made of those lists, if the caller has kept that."""
+        """Returns the text of results.json. The arguments are the trials' texts, if at hand."""
         listed = ",\n".join(map(trial_json, self.trials) if trials is None else trials)
         earlier = ",\n".join(map(trial_json, self.superseded) if superseded is None else superseded)
         before = self.model_dump_json(indent=1, exclude={"trials", "superseded", "checks", "plans"})
@@ -162,22 +161,9 @@ class Results(Model):
 
     @classmethod
     def read(cls, source: str | PathLike[str]) -> Self:
-        """Reads a run's folder, or its results.json."""
-        path = Path(source)
-        try:
-            path = path / FILE_NAME if path.is_dir() else path
-            stored = json.loads(path.read_bytes())
-        except OSError as error:
-            raise InputError(
-                f"{path}: {error.strerror}. Name a folder that a run wrote."
-            ) from error
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{path} is damaged, or is not JSON: {error}.") from error
-        version = stored.get("format") if isinstance(stored, dict) else None
-        if type(version) is not int or version < 1:
-            raise InputError(f"{path} holds no results of mcastlab: it has no format number.")
-        if version > FORMAT:
-            raise InputError(f"{path} has format {version}, newer than {FORMAT}. Upgrade mcastlab.")
+        """Reads a run's folder or its results.json, with the journal of an unfinished run."""
+        path = Path(source, FILE_NAME) if os.path.isdir(source) else Path(source)  # noqa: PTH112
+        stored = _load(path)
         try:
             results = cls.model_validate(stored)
         except ValidationError as error:
@@ -187,7 +173,36 @@ class Results(Model):
         for trial in results.trials:
             if trial.plan not in results.plans:
                 raise InputError(f"{path} is damaged: the plan of trial {trial.id} is missing.")
-        results.name_variants()
-        if "verdict" not in stored:
-            results.set_verdict()
+        results.name_variants(results.trials)
+        if "verdict" not in stored and (outcomes := {check.outcome for check in results.checks}):
+            results.verdict = verdict_of(outcomes, is_complete=results.status == "complete")
         return results
+
+
+def _load(path: Path) -> dict[str, object]:
+    """Parses results.json, and applies its journal."""
+    journal_path, journal = path.parent / JOURNAL_NAME, b""
+    try:
+        # The journal first: a run that then rewrites results.json has put all of it there.
+        with suppress(FileNotFoundError):
+            if os.path.isfile(journal_path):  # noqa: PTH113
+                journal = journal_path.read_bytes()
+        stored = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(
+            f"{error.filename or path}: {error.strerror}. Name a folder that a run wrote."
+        ) from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is damaged, or is not JSON: {error}.") from error
+    version = stored.get("format") if isinstance(stored, dict) else None
+    if type(version) is not int or version < 1:
+        raise InputError(f"{path} holds no results of mcastlab: it has no format number.")
+    if version > FORMAT:
+        raise InputError(f"{path} has format {version}, newer than {FORMAT}. Upgrade mcastlab.")
+    if "journal" in stored:
+        try:
+            replay(stored, journal)
+        except ValueError as error:
+            raise InputError(f"{journal_path} is damaged at {error}.") from error
+        del stored["journal"]
+    return dict(stored)
