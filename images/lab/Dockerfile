@@ -26,7 +26,7 @@ FROM $BASE
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
         python3 iproute2 iputils-ping net-tools nftables tcpdump iperf3 kmod xz-utils liblzo2-2 libvdeplug2 \
-        libreadline8 \
+        libreadline8 openssl libnl-genl-3-200 libpkcs11-helper1 \
     && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb
 COPY --from=build /usr/bin/mnexec /usr/local/bin/
 COPY --from=build /opt/mcastlab/.venv /opt/mcastlab/.venv

@@ -95,6 +95,7 @@ _ATTEMPTS: dict[str, Callable[[], None]] = {
     "namespaces": lambda: None,
     "tap": _tap,
     "vxlan": lambda: host.run("ip", "link", "add", "type", "vxlan", "id", "1", "dstport", "4789"),
+    "wireguard": lambda: host.run("ip", "link", "add", "type", "wireguard"),
     "multicast_routing": lambda: _route(*_IGMP),
     "multicast_routing_ipv6": lambda: _route(
         socket.AF_INET6, socket.IPPROTO_ICMPV6, socket.IPPROTO_IPV6, _MRT_INIT

@@ -67,6 +67,9 @@ ABILITIES = {
         "CONFIG_VXLAN",
         partial(_run, "ip", "link", "add", "type", "vxlan", "id", "1", "dstport", "4789"),
     ),
+    "wireguard": Ability(
+        "WireGuard", "CONFIG_WIREGUARD", partial(_run, "ip", "link", "add", "type", "wireguard")
+    ),
     "multicast_routing": Ability("multicast routing", "CONFIG_IP_MROUTE", _ipv4_routing),
     "multicast_routing_ipv6": Ability(
         "IPv6 multicast routing",
