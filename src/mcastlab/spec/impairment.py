@@ -1,7 +1,7 @@
 """What one direction of a link does to packets."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from mcastlab.errors import InputError, Problems, suggestion
 from mcastlab.spec import units
@@ -37,17 +37,29 @@ def _rate(value: object) -> float:
     return bps
 
 
-# What users write: the field that it sets, how it is read, and its help.
-SETTINGS: dict[str, tuple[str, Callable[[object], float], str]] = {
-    "delay": ("delay_s", units.seconds, "one-way delay, such as 10ms"),
-    "jitter": ("jitter_s", units.seconds, "the delay varies evenly by up to this, either way"),
-    "loss": ("loss", units.fraction, "share of packets lost, such as 1%"),
-    "burst": ("burst", _packets(1000), "make loss bursty: mean packets lost in a row"),
-    "duplicate": ("duplicate", units.fraction, "share of packets sent twice"),
-    "corrupt": ("corrupt", units.fraction, "share of packets with one bit flipped"),
-    "reorder": ("reorder", units.fraction, "share of packets that skip the delay"),
-    "rate": ("rate_bps", _rate, "capacity for whole Ethernet frames, such as 100mbit"),
-    "queue": ("queue", _queue, f"packets that may wait for that rate (default {DEFAULT_QUEUE})"),
+class Setting(NamedTuple):
+    """An impairment as users write it."""
+
+    # The field of `Impairment` that it sets.
+    field: str
+    parse: Callable[[object], float]
+    summary: str
+
+
+SETTINGS = {
+    "delay": Setting("delay_s", units.seconds, "one-way delay, such as 10ms"),
+    "jitter": Setting(
+        "jitter_s", units.seconds, "the delay varies evenly by up to this, either way"
+    ),
+    "loss": Setting("loss", units.fraction, "share of packets lost, such as 1%"),
+    "burst": Setting("burst", _packets(1000), "make loss bursty: mean packets lost in a row"),
+    "duplicate": Setting("duplicate", units.fraction, "share of packets sent twice"),
+    "corrupt": Setting("corrupt", units.fraction, "share of packets with one bit flipped"),
+    "reorder": Setting("reorder", units.fraction, "share of packets that skip the delay"),
+    "rate": Setting("rate_bps", _rate, "capacity for whole Ethernet frames, such as 100mbit"),
+    "queue": Setting(
+        "queue", _queue, f"packets that may wait for that rate (default {DEFAULT_QUEUE})"
+    ),
 }
 
 

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from mcastlab.errors import InputError, Located, Problems
 from mcastlab.spec.limits import MAX_YAML_FAULTS
@@ -21,6 +21,15 @@ class Place:
     content: Any = None
     # Whether it is text without quotes, which alone can be null or left out.
     is_bare: bool = False
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether nothing stands after the key."""
+        return self.is_bare and not self.content
+
+    @property
+    def is_null(self) -> bool:
+        return self.is_bare and self.content in ("null", "Null", "NULL", "~")
 
     @property
     def parts(self) -> Mapping[Any, "Place"]:
@@ -43,8 +52,9 @@ class Place:
             return self.content[key]  # type: ignore[no-any-return]
         return self.parts.get(key) or self.holding(None)
 
-    def holding(self, content: object) -> Self:
-        return replace(self, content=content, is_bare=False)
+    def holding(self, content: object) -> "Place":
+        """Returns a place on the same line with other content."""
+        return Place(self.file, self.line, content)
 
     def only(self, *keys: str) -> "Place":
         """A place that takes the blame for those keys, and for nothing else."""

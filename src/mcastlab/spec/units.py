@@ -24,6 +24,11 @@ _BITS = {
     for prefix, factor in {"": "1", "k": "1e3", "m": "1e6", "g": "1e9"}.items()
     for unit in ("bit", "bit/s")
 }
+# For JSON Schemas, with which editors check a quantity's form.
+_QUANTITY_PATTERN = r"^\s*[0-9.][0-9.eE+-]*\s*({unit})\s*$"
+TIME_PATTERN = _QUANTITY_PATTERN.format(unit="[uUµμmM]?[sS]|min|MIN|[hH]")
+SHARE_PATTERN = _QUANTITY_PATTERN.format(unit="%")
+RATE_PATTERN = _QUANTITY_PATTERN.format(unit="[kKmMgG]?[bB]([iI][tT](/s)?|ps|/s)")
 
 
 def _quantity(text: object, units: dict[str, str], expected: str) -> float:

@@ -22,28 +22,29 @@ from mcastlab.spec.impairment import SETTINGS
 from mcastlab.spec.modes import MODES, OVERLAY_OPTIONS
 from mcastlab.spec.thresholds import STUDY_THRESHOLDS
 from mcastlab.spec.traffic import Traffic
-from mcastlab.spec.yaml_files import keys
+from mcastlab.spec.yaml_files import study_keys
+from mcastlab.spec.yaml_files import topology_keys as keys
 
 SAMPLES = ROOT / "tests" / "support" / "yaml_files"
 MANUAL = (ROOT / "docs" / "yaml.md").read_text()
 # Each call: its key, the record of an item, and where that has a parameter under another name.
 # `None` is for one that is no key of the item: its own key in a table, or the topology's `name`.
 CALLS = {
-    "sender": ("senders", keys.NODE, {}),
-    "receiver": ("receivers", keys.NODE, {}),
-    "host": ("hosts", keys.NODE, {}),
-    "router": ("routers", keys.NODE, {}),
-    "lan": ("lans", keys.LAN, {"name": None}),
-    "link": ("links", keys.LINK, {"one": "ends", "other": "ends"}),
-    "chain": ("chains", keys.CHAIN, {}),
-    "impair": ("impairments", keys.IMPAIRMENT, {"source": "ends", "target": "ends"}),
+    "sender": ("senders", keys.NodeKeys, {}),
+    "receiver": ("receivers", keys.NodeKeys, {}),
+    "host": ("hosts", keys.NodeKeys, {}),
+    "router": ("routers", keys.NodeKeys, {}),
+    "lan": ("lans", keys.LanKeys, {"name": None}),
+    "link": ("links", keys.LinkKeys, {"one": "ends", "other": "ends"}),
+    "chain": ("chains", keys.ChainKeys, {}),
+    "impair": ("impairments", keys.LinkChangeKeys, {"source": "ends", "target": "ends"}),
     "configure": ("configurations", None, {"router": None, "lines": None}),
-    "app": ("apps", keys.APP, {}),
-    "container": ("containers", keys.CONTAINER, {"node": None}),
-    "from_graph": ("graph", keys.GRAPH, {"graph": "file", "name": None}),
-    "at": ("events", keys.EVENT, {}),
-    "churn": ("churn", keys.CHURN, {}),
-    "change_channels": ("channel_changes", keys.CHANNEL_CHANGE, {}),
+    "app": ("apps", keys.AppKeys, {}),
+    "container": ("containers", keys.ContainerKeys, {"node": None}),
+    "from_graph": ("graph", keys.GraphKeys, {"graph": "file", "name": None}),
+    "at": ("events", keys.EventKeys, {}),
+    "churn": ("churn", keys.ChurnKeys, {}),
+    "change_channels": ("channel_changes", keys.ChannelChangeKeys, {}),
 }
 
 
@@ -55,27 +56,27 @@ def keywords(function):
 
 
 def lacking_in_yaml(kind, file):
-    lacking = [name for name in keywords(kind) if name not in file.keys]
+    lacking = [name for name in keywords(kind) if name not in file.types()]
     for call, function in inspect.getmembers(kind, callable):
         if call.startswith("_"):
             continue
         key, record, renamed = CALLS.get(call, (None, None, {}))
-        if key not in file.keys:
+        if key not in file.types():
             lacking.append(call)
             continue
         wanted = {renamed.get(name, name) for name in keywords(function)} - {None}
-        lacking += [f"{call}({name})" for name in wanted - set(record.keys if record else ())]
+        lacking += [f"{call}({name})" for name in wanted - set(record.types() if record else ())]
     return lacking
 
 
 def test_yaml_has_every_keyword_and_call():
-    assert lacking_in_yaml(Topology, keys.TOPOLOGY) == []
-    assert lacking_in_yaml(Study, keys.STUDY) == []
-    assert set(keys.CHAIN.keys) - {"nodes"} == set(keys.LINK.keys) - {"ends"}
-    assert set(keys.VARIANT.keys) == {"mode", *variant.OPTIONS}
-    assert set(keys.OVERLAY.keys) == set(OVERLAY_OPTIONS)
-    assert set(keys.TRAFFIC.keys) == set(keywords(Traffic.of))
-    assert set(keys.THRESHOLDS.keys) == set(STUDY_THRESHOLDS)
+    assert lacking_in_yaml(Topology, keys.TopologyKeys) == []
+    assert lacking_in_yaml(Study, study_keys.StudyKeys) == []
+    assert set(keys.ChainKeys.types()) - {"nodes"} == set(keys.LinkKeys.types()) - {"ends"}
+    assert set(study_keys.VariantKeys.types()) == {"mode", "command", *variant.OPTIONS}
+    assert set(study_keys.OverlayKeys.types()) == {"command", *OVERLAY_OPTIONS}
+    assert set(study_keys.TrafficKeys.types()) == set(keywords(Traffic.of))
+    assert set(study_keys.ThresholdKeys.types()) == set(STUDY_THRESHOLDS)
 
 
 def test_a_new_keyword_or_call_would_be_noticed():
@@ -84,7 +85,7 @@ def test_a_new_keyword_or_call_would_be_noticed():
         def firewall(self, name): ...
         def host(self, name, *, peer=False, cpus=1): ...
 
-    assert lacking_in_yaml(Grown, keys.TOPOLOGY) == ["colour", "firewall", "host(cpus)"]
+    assert lacking_in_yaml(Grown, keys.TopologyKeys) == ["colour", "firewall", "host(cpus)"]
 
 
 def every_key_in_python():
@@ -143,7 +144,7 @@ def declared(thing, *left_out):
 
 def test_a_topology_with_every_key_is_the_same_as_in_python():
     path = SAMPLES / "every_key.yml"
-    assert set(yaml.safe_load(path.read_text())) == set(keys.TOPOLOGY.keys) - {"graph"}
+    assert set(yaml.safe_load(path.read_text())) == set(keys.TopologyKeys.types()) - {"graph"}
     read, written = load(path), every_key_in_python()
     assert declared(read, "tree") == declared(written, "tree")
     for mode in MODES:
@@ -152,7 +153,7 @@ def test_a_topology_with_every_key_is_the_same_as_in_python():
 
 def test_a_study_with_every_key_is_the_same_as_in_python():
     path = SAMPLES / "every_study_key.yml"
-    assert set(yaml.safe_load(path.read_text())) == set(keys.STUDY.keys)
+    assert set(yaml.safe_load(path.read_text())) == set(study_keys.StudyKeys.types())
     pim = {"router": "frr", "rendezvous": "colo_a", "routing": "ospf", "timers": "2s"}
     wide = {"tree": "spt", "fanout": 8, "packing": False, "auth": False, "recover": "100ms"}
     written = Study(
@@ -299,9 +300,9 @@ def test_the_manuals_examples_do_what_it_shows(examples):
 
 
 def test_the_manual_names_every_key_of_a_topology():
-    records = [keys.TOPOLOGY, *(record for _, record, _ in CALLS.values() if record)]
+    records = [keys.TopologyKeys, *(record for _, record, _ in CALLS.values() if record)]
     quoted = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", MANUAL))))
-    assert {key for record in records for key in record.keys} - quoted - set(SETTINGS) == set()
+    assert {key for record in records for key in record.types()} - quoted - set(SETTINGS) == set()
 
 
 WRONG = {

@@ -7,16 +7,19 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from mcastlab.errors import InputError, Problems
 from mcastlab.spec.app import App
 from mcastlab.spec.limits import MAX_YAML_FAULTS
 from mcastlab.spec.origin import Origin, Place
-from mcastlab.spec.profiles import BUILT_IN_PROFILES
 from mcastlab.spec.study import Study
 from mcastlab.spec.topology import Topology
 from mcastlab.spec.trees import PlannedTree
-from mcastlab.spec.yaml_files import keys
 from mcastlab.spec.yaml_files.document import read_document
+from mcastlab.spec.yaml_files.keys import Keys
+from mcastlab.spec.yaml_files.topology_keys import TopologyKeys
+from mcastlab.spec.yaml_files.validation import TooManyFaults, YamlValue
 
 _TOPOLOGY_KEYWORDS = ("groups", "rendezvous", "tree", "routing", "reroute", "timers")
 _SCHEDULE_KEYS = ("events", "churn", "channel_changes")
@@ -167,7 +170,7 @@ def _topology(whole: Place, name: str, folder: Path, faults: Problems) -> Topolo
     return net
 
 
-def _read(path: Path, kind: str, faults: Problems) -> Place:
+def _read(path: Path, kind: str, keys: type[Keys], faults: Problems) -> Place:
     """Raises if too little of the file can be read for the checks to go on with."""
     document = read_document(path, faults)
     if document is None:
@@ -182,19 +185,22 @@ def _read(path: Path, kind: str, faults: Problems) -> Place:
         raise document.error(
             f"this is a topology, where a study is wanted. Run it with: mcastlab run {path}"
         )
-    with faults.catching():
-        whole = keys.FILES[kind].read(document, f"a {kind}", faults)
-        if len(faults.found) <= MAX_YAML_FAULTS:
-            return whole
-    if len(faults.found) > MAX_YAML_FAULTS:
-        raise InputError(*faults.found[:MAX_YAML_FAULTS], f"{path} has more, which are left out.")
-    raise faults.error()
+    try:
+        whole: Place | None = TypeAdapter[Any](keys).validate_python(
+            YamlValue(document, f"a {kind}", faults)
+        )
+    except TooManyFaults:
+        shown = faults.found[:MAX_YAML_FAULTS]
+        raise InputError(*shown, f"{path} has more, which are left out.") from None
+    if whole is None:
+        raise faults.error()
+    return whole
 
 
 def read_topology(path: Path) -> Topology:
     """Faults that leave the rest readable stay in its `origin`, for the plan to tell with its own."""
     faults = Problems()
-    net = _topology(_read(path, "topology", faults), path.stem, path.parent, faults)
+    net = _topology(_read(path, "topology", TopologyKeys, faults), path.stem, path.parent, faults)
     if net is None:
         raise faults.error()
     net.origin = replace(net.origin, faults=tuple(faults.found))
@@ -203,8 +209,12 @@ def read_topology(path: Path) -> Topology:
 
 def read_study(path: Path) -> Study:
     """The topologies that it names are loaded when it is expanded, and its faults told then."""
+    # Loading a topology need not pay for these models.
+    from mcastlab.spec.profiles import BUILT_IN_PROFILES
+    from mcastlab.spec.yaml_files.study_keys import StudyKeys
+
     faults = Problems()
-    whole = _read(path, "study", faults)
+    whole = _read(path, "study", StudyKeys, faults)
     keywords = {key: value for key, value in whole.value.items() if key not in _SCHEDULE_KEYS}
     sources: list[tuple[Place, Topology | str]] = []
     for number, entry in enumerate(whole["topologies"].content, 1):

@@ -5,7 +5,6 @@ name or a switch is for the key that it stands under to say.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +23,13 @@ _NO_BREAK_SPACE = "\u00a0".encode()
 _CHARACTERS_PER_VALUE = 32
 
 
+def _on_line(place: Place, line: int) -> Place:
+    return Place(place.file, line, place.content, place.is_bare)
+
+
 class _Composer:
+    """Builds each document's tree of places from the parser's events."""
+
     def __init__(self, file: str, events: Iterator[Any], faults: Problems) -> None:
         self._file, self._events, self._faults = file, events, faults
         # Each with the number of values in it.
@@ -54,7 +59,7 @@ class _Composer:
                 )
             anchored, values = self._anchors[event.anchor]
             self._count(values, place)
-            return replace(anchored, line=place.line)
+            return _on_line(anchored, place.line)
         if event.tag and event.tag not in _PLAIN_TAGS:
             tag = event.tag.replace("tag:yaml.org,2002:", "!!")
             raise place.error(
@@ -67,7 +72,7 @@ class _Composer:
             if "\0" in event.value:
                 raise place.error("text cannot hold a NUL character.")
             is_bare = not event.style and event.tag != "tag:yaml.org,2002:str"
-            place = replace(place, content=event.value, is_bare=is_bare)
+            place = Place(place.file, place.line, event.value, is_bare)
         else:
             items = []
             while not isinstance(inner := next(self._events), yaml.CollectionEndEvent):
@@ -84,7 +89,7 @@ class _Composer:
             if not isinstance(key.content, str):
                 raise key.error("a key is text, not a list or a mapping. Does this need quotes?")
             if (first := mapping.get(key.content)) is None:
-                mapping[key.content] = replace(value, line=key.line)
+                mapping[key.content] = _on_line(value, key.line)
                 continue
             self._faults.add(
                 key.locate(f"{key.content!r} is given twice, first on line {first.line}.")

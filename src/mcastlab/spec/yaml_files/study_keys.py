@@ -1,0 +1,133 @@
+"""The models of a study's YAML file. They validate it, and make its JSON Schema."""
+
+from typing import Annotated
+
+from mcastlab.spec import limits
+from mcastlab.spec.modes import DATAPATHS, MODES, TUNNELS
+from mcastlab.spec.variant import OF_THE_RUN
+from mcastlab.spec.yaml_files.keys import Keys, optional, required
+from mcastlab.spec.yaml_files.topology_keys import (
+    ImpairmentKeys,
+    Routing,
+    ScheduleKeys,
+    TopologyKeys,
+    Tree,
+)
+from mcastlab.spec.yaml_files.validation import ByForm, Table
+from mcastlab.spec.yaml_files.values import (
+    AnyText,
+    Group,
+    Integer,
+    ListOf,
+    Name,
+    Number,
+    OneOrMore,
+    OrNull,
+    Rate,
+    Share,
+    Switch,
+    Text,
+    Time,
+    one_of,
+    or_just,
+)
+
+_Mode = Annotated[str, one_of(MODES)]
+_USE_FLAG = {name: f"It is for the whole run: use --{name}." for name in OF_THE_RUN}
+
+
+# The keys of forwarders' options and of thresholds are declared in higher layers, which parse the
+# text as they do on the command line.
+_TextAsTyped = OrNull[Annotated[str, Text("a single value")]]
+
+
+class OverlayKeys(Keys):
+    further = _TextAsTyped
+
+    tree: Tree = TopologyKeys.tree
+    fanout: OrNull[Integer] = optional(
+        "The most children of a peer (default 4)", minimum=1, maximum=limits.MAX_NODES
+    )
+    command: OrNull[Annotated[str, Text("a command", type="string")]] = optional(
+        "Your own overlay daemon, which runs on each peer"
+    )
+    tunnel: Annotated[str, one_of(TUNNELS)] = optional("What tunnels run over")
+    packing: Switch = optional("Whether several packets may share a datagram")
+    auth: Switch = optional("Whether tunnels have a key")
+    recover: OrNull[AnyText] = optional(
+        "What a tunnel lost is resent for at most this long; or never"
+    )
+    datapath: Annotated[str, one_of(DATAPATHS)] = optional("What copies the packets")
+
+
+class VariantKeys(OverlayKeys, ImpairmentKeys):
+    advice = _USE_FLAG
+
+    mode: _Mode = required("How the stream is delivered")
+    router: AnyText = optional("For native mode, such as smcroute, pimd or frr")
+    forwarder: OrNull[AnyText] = optional("Such as tinc")
+    group: OrNull[Group] = optional("The group to measure (default: the topology's first)")
+    rendezvous: OrNull[Name] = TopologyKeys.rendezvous
+    routing: Routing = TopologyKeys.routing
+    reroute: OrNull[AnyText] = TopologyKeys.reroute
+    timers: AnyText = TopologyKeys.timers
+
+
+class ThresholdKeys(Keys):
+    example = "max_loss"
+
+    max_loss: OrNull[Share] = optional("At any receiver")
+    max_p99: OrNull[Time] = optional("Of any receiver's latency")
+    max_outage: OrNull[Time] = optional("Any receiver's longest")
+    max_unwanted: OrNull[Integer] = optional("Packets at any host that is no member", minimum=0)
+    max_channel_change: OrNull[Time] = optional("The slowest")
+
+
+class TrafficKeys(Keys):
+    synonyms = {"size": "payload", "rate": "load"}
+
+    payload: OrNull[Integer] = optional("Bytes of UDP payload (default 512)", *limits.PAYLOAD_BYTES)
+    pps: OrNull[Number] = optional("Packets a second (default 1000)", *limits.PPS)
+    load: OrNull[Rate] = optional("In place of pps: the payload's rate")
+    count: OrNull[Integer] = optional("Packets to send", minimum=1, maximum=limits.MAX_COUNT)
+    duration: OrNull[Time] = optional("In place of count (default 2s)")
+
+
+_Topology = Annotated[
+    TopologyKeys | Annotated[str, Text("a name, a path or a topology", type="string")], ByForm(dict)
+]
+_Variants = Annotated[
+    dict[str, Annotated[VariantKeys | _Mode, or_just("mode")]],
+    Table("each variant's name, as in ip: native"),
+]
+_Traffic = Annotated[
+    ListOf[TrafficKeys] | TrafficKeys | Annotated[str, Text("a profile or trials", type="string")],
+    ByForm(list, dict),
+]
+
+
+class StudyKeys(ScheduleKeys):
+    advice = _USE_FLAG
+
+    name: AnyText = optional("What reports call it (default: the file's name)")
+    topologies: OneOrMore[_Topology] = required(
+        "Each is a built-in name, a path relative to this file, or a topology's keys"
+    )
+    modes: OneOrMore[_Mode] = optional("Default: native and overlay")
+    routers: OneOrMore[AnyText] = optional("Native mode runs with each (default auto)")
+    variants: OrNull[_Variants] = optional(
+        "In place of modes and routers, by name. The first is the baseline"
+    )
+    impairments: OneOrMore[ImpairmentKeys] = optional(
+        "Each goes on every link between two routers; {} is none"
+    )
+    traffic: _Traffic = optional(
+        "quick (the default), thesis, a CSV file relative to this file, or each trial's keys"
+    )
+    background: OneOrMore[OrNull[AnyText]] = optional(
+        "Each is null, or such as: iperf3 SENDER FARTHEST --udp --bitrate 20M"
+    )
+    repeats: Integer = optional("From 2 on, means have confidence intervals", minimum=1)
+    together: Switch = optional("Whether all senders of a topology send at once")
+    overlay: OverlayKeys = optional("Options for overlay mode")
+    thresholds: ThresholdKeys = optional("The study exits with 1 if one is missed")

@@ -1,0 +1,170 @@
+"""Has pydantic validate a YAML document, and turns its errors into messages with lines.
+
+The annotations here hand pydantic the content of a `Place`, and put the typed result back into a
+`Place` on the same line. A value that fails is reported and left out, so that the checks which
+Python shares can report their errors in the rest of the file at the same time.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from pydantic import GetCoreSchemaHandler as CoreHandler
+from pydantic import GetJsonSchemaHandler as JsonHandler
+from pydantic import ValidationError
+from pydantic_core import CoreSchema, core_schema
+
+from mcastlab.errors import Problems
+from mcastlab.spec.limits import MAX_YAML_FAULTS
+from mcastlab.spec.origin import Place
+
+Validator = Callable[[Any], Any]
+MAX_SHOWN_CHARACTERS = 60
+
+
+class TooManyFaults(Exception):
+    """Ends a validation. It is no `ValueError`, which pydantic would catch."""
+
+
+class YamlValue(NamedTuple):
+    """The input of every validator."""
+
+    place: Place
+    # What messages call the value, such as "delay" or "each of links".
+    name: str
+    faults: Problems
+
+    def part(self, place: Place, name: str) -> "YamlValue":
+        return YamlValue(place, name, self.faults)
+
+    def report(self, problem: str) -> None:
+        self.faults.add(self.place.locate(problem))
+        if len(self.faults.found) > MAX_YAML_FAULTS:
+            raise TooManyFaults
+
+
+class Takes:
+    """Annotates a single value's type. `wanted` says in a message what the key takes."""
+
+    def __init__(self, wanted: str) -> None:
+        self.wanted = wanted
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: CoreHandler) -> CoreSchema:
+        return core_schema.no_info_wrap_validator_function(self.read, handler(source))
+
+    def read(self, value: YamlValue, validate: Validator) -> Place | None:
+        """Returns the typed value on its line, or `None` after reporting why it is unusable."""
+        try:
+            return self._validate(value, validate)
+        except ValidationError as error:
+            value.report(f"{value.name} {self._explain(error, value.place)}.")
+            return None
+
+    def _validate(self, value: YamlValue, validate: Validator) -> Place | None:
+        return value.place.holding(validate(None if value.place.is_blank else value.place.content))
+
+    def _explain(self, error: ValidationError, place: Place) -> str:
+        if missing := [str(one["loc"][0]) for one in error.errors() if one["type"] == "missing"]:
+            return f"needs {' and '.join(missing)}"
+        if place.is_blank:
+            return f"has no value. It takes {self.wanted}"
+        if isinstance(place.content, str):
+            return f"takes {self.wanted}, not {place.content[:MAX_SHOWN_CHARACTERS]!r}"
+        found = "a list" if isinstance(place.content, list) else "a mapping"
+        return f"takes {self.wanted}, not {found}"
+
+
+class Nullable:
+    """Annotates `Type | None`. Only null is `None`: a forgotten value is an error."""
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: CoreHandler) -> CoreSchema:
+        return core_schema.no_info_wrap_validator_function(self._read, handler(source))
+
+    def _read(self, value: YamlValue, validate: Validator) -> Place | None:
+        return value.place.holding(None) if value.place.is_null else validate(value)
+
+
+class Items(Takes):
+    """Annotates a list. With `takes_one`, a single item will do for a list of one."""
+
+    def __init__(self, takes_one: bool = False) -> None:
+        super().__init__("a list, with - before each item")
+        self._takes_one = takes_one
+
+    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: JsonHandler) -> Any:
+        listed = handler(schema) | {"type": ["array", "null"]}
+        return {"anyOf": [listed, listed["items"]]} if self._takes_one else listed
+
+    def _validate(self, value: YamlValue, validate: Validator) -> Place | None:
+        place = value.place
+        if place.is_blank or place.is_null:
+            return place.holding([])
+        if isinstance(place.content, list):
+            items = validate([value.part(item, f"each of {value.name}") for item in place.content])
+        else:
+            items = validate([value] if self._takes_one else None)
+        usable = [item for item in items if item]
+        return place.holding(usable) if usable or not items else None
+
+
+class Words(Takes):
+    """Annotates a list of single values that is unusable unless all of them are valid."""
+
+    def __init__(self, wanted: str, least: int = 0, most: int | None = None) -> None:
+        super().__init__(wanted)
+        self._least, self._most = least, most
+
+    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: JsonHandler) -> Any:
+        most = {"maxItems": self._most} if self._most else {}
+        return handler(schema) | {"minItems": self._least, **most}
+
+    def _validate(self, value: YamlValue, validate: Validator) -> Place | None:
+        if not isinstance(words := value.place.content, list):
+            return super()._validate(value, lambda _: validate(None))
+        if mapping := next((word for word in words if isinstance(word.content, dict)), None):
+            value.part(mapping, value.name).report(
+                f"{value.name} takes {self.wanted}, with no key: value in it. "
+                "Settings go in the long form, and text with a colon in quotes."
+            )
+        elif not self._least <= len(words) <= (self._most or len(words)):
+            value.report(f"{value.name} takes {self.wanted}, not a list of {len(words)}.")
+        elif all(typed := validate([value.part(word, value.name) for word in words])):
+            return value.place.holding(typed)
+        return None
+
+
+class Table(Takes):
+    """Annotates a dictionary whose keys are the user's own names."""
+
+    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: JsonHandler) -> Any:
+        return handler(schema) | {"type": ["object", "null"]}
+
+    def _validate(self, value: YamlValue, validate: Validator) -> Place | None:
+        place = value.place
+        parts = {name: value.part(part, name) for name, part in place.parts.items()}
+        is_table = isinstance(place.content, dict) or place.is_blank or place.is_null
+        usable = {
+            name: part for name, part in validate(parts if is_table else None).items() if part
+        }
+        return place.holding(usable) if usable or not parts else None
+
+
+class ByForm:
+    """Annotates a union. A value that is one of `forms` has the member at that form's position.
+
+    Any other value has the last member, and `lengthen` then turns it into the long form's content.
+    """
+
+    def __init__(self, *forms: type, lengthen: Callable[[Place], object] | None = None) -> None:
+        self._forms, self._lengthen = forms, lengthen
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: CoreHandler) -> CoreSchema:
+        *members, last = handler(source)["choices"]
+        last = core_schema.no_info_after_validator_function(self._long_form, last)
+        return core_schema.tagged_union_schema(dict(enumerate([*members, last])), self._member)
+
+    def _member(self, value: YamlValue) -> int:
+        form = type(value.place.content)
+        return self._forms.index(form) if form in self._forms else len(self._forms)
+
+    def _long_form(self, short: Place | None) -> Place | None:
+        return short.holding(self._lengthen(short)) if short and self._lengthen else short
