@@ -17,7 +17,7 @@ from relay import delivered_pps, worst_receivers_pps
 
 from mcastlab import Lab
 from mcastlab.forwarders.base import Forwarder, Setup
-from mcastlab.forwarders.overlay import FORWARDER
+from mcastlab.forwarders.mcastrelay import FORWARDER
 from mcastlab.plan.model import Node, Plan
 
 ROOT = Path(__file__).resolve().parent.parent

@@ -1,6 +1,7 @@
 """The ways in which a run ends early."""
 
 import signal
+import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -73,6 +74,20 @@ class Problems:
     def raise_if_any(self) -> None:
         if self.found:
             raise self.error()
+
+
+@contextmanager
+def running_users_code(subject: str) -> Iterator[None]:
+    """Turns a crash in a user's function into an InputError with its file and line."""
+    try:
+        yield
+    except (InputError, LabError):
+        raise
+    except (Exception, SystemExit) as error:
+        # The first two frames are this generator's and its caller's.
+        frames = traceback.extract_tb(error.__traceback__)[2:3]
+        where = "".join(f" in {frame.filename}, line {frame.lineno}" for frame in frames)
+        raise InputError(f"{subject} raised {type(error).__name__}{where}: {error}") from error
 
 
 def suggestion(word: object, known: Iterable[str]) -> str:

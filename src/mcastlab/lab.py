@@ -18,7 +18,8 @@ from mcastlab.backends.node import COMMAND_TIMEOUT_S
 from mcastlab.control.attached import AttachedLab
 from mcastlab.errors import InputError, LabError, choose
 from mcastlab.forwarders.base import Forwarder
-from mcastlab.forwarders.choice import asked_forwarder, plan_variant
+from mcastlab.forwarders.choice import asked_forwarder
+from mcastlab.forwarders.planning import located, plan_variant, without_other_modes_options
 from mcastlab.measure.evaluate.validity import unrouted_words
 from mcastlab.measure.pairs import background
 from mcastlab.measure.pairs.calls import PairCalls
@@ -54,7 +55,7 @@ from mcastlab.spec.app import App
 from mcastlab.spec.benchmark import BenchmarkSettings
 from mcastlab.spec.catalog import load
 from mcastlab.spec.limits import MAX_TTL, check_retries
-from mcastlab.spec.modes import Mode
+from mcastlab.spec.modes import MODES, Mode
 from mcastlab.spec.pair_test import PairTest
 from mcastlab.spec.topology import Node, Topology
 from mcastlab.spec.traffic import Traffic
@@ -99,12 +100,8 @@ class Lab(PairCalls):
         timers: str | None = None,
         tree: str | TreeRule | None = None,
         fanout: int | None = None,
-        tunnel: str = "udp",
-        packing: bool | None = None,
-        auth: bool | None = None,
-        recover: str | None = None,
-        datapath: str = "user",
-        forwarder: Forwarder | str | None = None,
+        forwarder: Forwarder | str | PathLike[str] | None = None,
+        command: str | None = None,
         variant: str | None = None,
         seed: int | None = None,
         capture: bool = False,
@@ -115,21 +112,21 @@ class Lab(PairCalls):
         out: str | PathLike[str] | Recorder | None = None,
         progress: Callable[[str], None] = lambda message: None,
         announce: Callable[[str], None] = _print_notice,
-        **impairments: object,
+        **options: object,
     ) -> None:
-        """Checks and plans. `impairments`, such as delay="10ms", go on each link between routers."""
+        """Checks and plans.
+
+        `options` are the forwarder's, such as tunnel="tcp", and the impairments of each link
+        between routers, such as delay="10ms".
+        """
         topology = topology if isinstance(topology, Topology) else load(topology)
-        options: dict[str, object] = {
-            "router": router,
-            "forwarder": forwarder,
-            "group": group,
-            "tree": tree,
-        }
-        options |= {"rendezvous": rendezvous, "fanout": fanout, "tunnel": tunnel}
-        options |= {"packing": packing, "auth": auth, "recover": recover, "datapath": datapath}
-        options |= {"routing": routing, "reroute": reroute, "timers": timers}
+        own: dict[str, object] = {"router": router, "forwarder": forwarder, "command": command}
+        own |= {"group": group, "rendezvous": rendezvous, "tree": tree, "fanout": fanout}
+        own |= {"routing": routing, "reroute": reroute, "timers": timers}
         name = None if variant is None else check_name(variant)
-        self._variant = Variant(mode, options | impairments, name)
+        asked = located(Variant(choose("mode", mode, MODES), own | options, name))
+        # Those of another mode's forwarder are left out, so that one call serves for every mode.
+        self._variant = without_other_modes_options(asked)
         self.plan = plan_variant(self._variant, topology)
         self.apps = [App.of(*declared) for declared in topology.apps]
         if out is None and (capture or inventory):

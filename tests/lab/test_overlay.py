@@ -334,7 +334,7 @@ def test_the_flags_reach_the_relays_and_the_runs_key_is_stored_nowhere():
     assert set(re.findall("[0-9a-f]{64}", "".join(texts))) == digests
     assert (
         json.loads(cli("plan", "tree_d", "--no-auth", "--json").stdout)["plans"]["overlay"][
-            "overlay"
+            "options"
         ]["auth"]
         is False
     )

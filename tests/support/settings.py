@@ -6,19 +6,20 @@ from mcastlab import load
 from mcastlab.forwarders.choice import (
     wanted_forwarder,
 )
+from mcastlab.forwarders.planning import plan_variant
 from mcastlab.measure.diagnosis.counters import Reading
 from mcastlab.measure.evaluate.assembly import StreamConditions
 from mcastlab.measure.stream.commands import Flow
-from mcastlab.plan import make_plan
 from mcastlab.results import LinkState
 from mcastlab.spec.traffic import Traffic
+from mcastlab.spec.variant import Variant
 
 
 def setting_of(
     net, mode="native", *, payload=100, pps=1000, count=1000, relays=None, **impairments
 ):
     net = load(net) if isinstance(net, str) else net
-    plan = make_plan(net, mode, impairments=impairments, relays=relays or {})
+    plan = plan_variant(Variant(mode, impairments | (relays or {})), net)
     links = {
         ends: LinkState(source=ends[0], target=ends[1], impairment=impairment)
         for ends, impairment in plan.impairments().items()

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from mcastlab.forwarders.base import ServiceDaemon
-from mcastlab.forwarders.overlay import FORWARDER as RELAY
+from mcastlab.forwarders.mcastrelay import FORWARDER as RELAY
 
 FOLDER = "/var/tmp"
 

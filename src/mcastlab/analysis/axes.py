@@ -1,13 +1,17 @@
 """The axes of a study, and each trial's value on each: what a table has a column for."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 
 from mcastlab.plan.model import Plan
-from mcastlab.results import AnyTrial, Trial
+from mcastlab.results import AnyTrial, Receiver, Trial, WatchedTrial
+from mcastlab.results.migrations import FIRST_OPTIONS
 from mcastlab.spec.impairment import SETTINGS
 from mcastlab.spec.modes import TREES_WITH_FANOUT
+from mcastlab.spec.options import OptionLabel
 
 # `None` where a trial has no place on the axis, as native mode has no fan-out.
 Value = float | str | bool | None
@@ -55,31 +59,8 @@ def _fanout(_: AnyTrial, plan: Plan) -> Value:
     return plan.overlay.fanout if plan.overlay and plan.overlay.tree in TREES_WITH_FANOUT else None
 
 
-def _obeys(trial: AnyTrial, option: str) -> bool:
-    """A plan has all of the relay's options, of which another forwarder follows few or none."""
-    is_relay = trial.forwarder == "mcastrelay"
-    return is_relay or (trial.forwarder == "tinc" and option in ("tunnel", "auth"))
-
-
-def _overlay_option(name: str, title: str) -> Axis:
-    def read(trial: AnyTrial, plan: Plan) -> Value:
-        return getattr(plan.overlay, name, None) if _obeys(trial, name) else None
-
-    return Axis(name, title, "variant", read, is_numeric=False)
-
-
-def _recover_ms(trial: AnyTrial, plan: Plan) -> Value:
-    return _scaled(plan.recover_s or 0, 1e3) if _obeys(trial, "recover") else None
-
-
 def _reroute_ms(_: AnyTrial, plan: Plan) -> Value:
     return None if plan.reroute_s is None else _scaled(plan.reroute_s, 1e3)
-
-
-def _rendezvous(trial: AnyTrial, plan: Plan) -> Value:
-    """Each native plan has one, which only PIM uses."""
-    is_pim = trial.forwarder in ("pimd", "frr")
-    return plan.rendezvous.router if plan.rendezvous and is_pim else None
 
 
 def _words(name: str, title: str, part: Part, read: Callable[[AnyTrial, Plan], Value]) -> Axis:
@@ -123,39 +104,99 @@ LOAD = Axis(
     _of_streams(lambda trial: _scaled(trial.intended_pps * trial.payload_bytes, 8e-6)),
 )
 FANOUT = Axis("fanout", "Fan-out", "variant", _fanout)
-RECOVER = Axis("recover_ms", "Time to recover (ms)", "variant", _recover_ms)
 REROUTE = Axis("reroute_ms", "Rerouting after (ms)", "variant", _reroute_ms)
-OPTIONS = (
+_OF_THE_OVERLAY = (
     _words("mode", "Mode", "variant", lambda trial, _: trial.mode),
     _words("forwarder", "Forwarder", "variant", lambda trial, _: trial.forwarder),
     _words("tree", "Tree", "variant", _tree),
     FANOUT,
-    _overlay_option("tunnel", "Tunnel"),
-    _overlay_option("packing", "Packing"),
-    _overlay_option("auth", "Key"),
-    _overlay_option("datapath", "Data path"),
-    RECOVER,
+)
+_OF_ROUTING = (
     _words("routing", "Routing", "variant", lambda _, plan: plan.routing),
     REROUTE,
     _words("timers", "Timers", "variant", lambda _, plan: getattr(plan.timers, "name", None)),
-    _words("rendezvous", "Rendezvous", "variant", _rendezvous),
+    _words("rendezvous", "Rendezvous", "variant", lambda trial, _: trial.rendezvous),
 )
-AXES = (
+LAB_OPTIONS = (*_OF_THE_OVERLAY, *_OF_ROUTING)
+_OF_THE_CASE = (
     *(TOPOLOGY, SENDER, GROUP_SIZE, HOPS),
     *LINK_AXES.values(),
     _words("background", "Background", "conditions", lambda trial, _: "; ".join(trial.background)),
     _words("group", "Group", "conditions", _of_streams(lambda trial: trial.group)),
     *(PAYLOAD, RATE, LOAD),
-    *OPTIONS,
+)
+# What the CSV files have, or may gain, as a column, an axis or a quantity of the lab's own.
+_LABS_COLUMNS = re.compile(
+    "|".join(
+        [
+            *(axis.name for axis in (*_OF_THE_CASE, *LAB_OPTIONS)),
+            *WatchedTrial.model_fields,
+            *Receiver.model_fields,
+            "run|trial|test|conditions|receiver|quantity|metric|value|unit|mean|loss|trials",
+            "is_bound|valid_trials|resent|recovered|unrecovered|control_bps|packets_per_datagram",
+            "(ci95|latency|rtt|skew|rtp|ts|cpu|expected|overall|delivery_spread|option|counter)_.*",
+            "reroute_s|content_warnings",
+        ]
+    )
 )
 
 
-def values_of(trial: AnyTrial, plan: Plan, axes: Iterable[Axis] = AXES) -> dict[str, Value]:
-    """By each axis's name."""
+@cache
+def _option_axis(option: str, title: str, unit: str, is_numeric: bool) -> Axis:
+    """One object for each, as axes are compared by identity. A time has the unit "s" or "ms"."""
+
+    def read(_: AnyTrial, plan: Plan) -> Value:
+        label = plan.option_labels.get(option)
+        if label is None or (label.kind == "time") != bool(unit):
+            return None
+        value: Value = plan.options[option]
+        return _scaled(plan.options[option] or 0, 1e3) if unit == "ms" else value
+
+    name = free_column(f"{option}_{unit}" if unit else option, "option")
+    return Axis(name, f"{title} ({unit})" if unit else title, "variant", read, is_numeric)
+
+
+def free_column(name: str, prefix: str) -> str:
+    """The column for a name that a forwarder chose. It gets the prefix if the lab has that name."""
+    return f"{prefix}_{name}" if _LABS_COLUMNS.fullmatch(name) else name
+
+
+def forwarder_axes(plans: Iterable[Plan], time_unit: str = "ms") -> list[Axis]:
+    """An axis for each option of those plans' forwarders."""
+    labels: dict[tuple[str, bool], list[OptionLabel]] = {}
+    for by_name in (FIRST_OPTIONS, *(plan.option_labels for plan in plans)):
+        for name, label in by_name.items():
+            labels.setdefault((name, label.kind == "time"), []).append(label)
+    return [
+        _option_axis(
+            name,
+            alike[-1].title,
+            time_unit if is_time else "",
+            all(label.kind != "word" for label in alike),
+        )
+        for (name, is_time), alike in labels.items()
+    ]
+
+
+def variant_axes(plans: Iterable[Plan]) -> list[Axis]:
+    """All that can tell the variants of those plans apart."""
+    return [*_OF_THE_OVERLAY, *forwarder_axes(plans), *_OF_ROUTING]
+
+
+def all_axes(plans: Iterable[Plan]) -> list[Axis]:
+    return [*_OF_THE_CASE, *variant_axes(plans)]
+
+
+def values_of(trial: AnyTrial, plan: Plan, axes: Iterable[Axis]) -> dict[str, Value]:
+    """The trial's value on each axis, by the axis's name."""
     return {axis.name: axis.read(trial, plan) for axis in axes}
 
 
-def varying(trials: Iterable[tuple[AnyTrial, Plan]], axes: Iterable[Axis] = AXES) -> list[Axis]:
+def varying(trials: Iterable[tuple[AnyTrial, Plan]], axes: Iterable[Axis]) -> list[Axis]:
     """The axes on which those trials have two values or more."""
     listed = list(trials)
-    return [axis for axis in axes if len({axis.read(*each) for each in listed} - {None}) > 1]
+    return [
+        axis
+        for axis in axes
+        if len({axis.read(trial, plan) for trial, plan in listed} - {None}) > 1
+    ]

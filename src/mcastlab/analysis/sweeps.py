@@ -12,8 +12,6 @@ from mcastlab.plan.model import Plan
 from mcastlab.results import Trial
 
 _SETTING_OF = {axis: setting for setting, axis in axes.LINK_AXES.items()}
-# The rate is swept as the load.
-_SWEPT = [axis for axis in axes.AXES if axis.is_numeric and axis is not axes.RATE]
 
 
 @dataclass
@@ -92,12 +90,9 @@ def _by_links(entries: list[_Entry], axis: Axis) -> list[list[_Entry]]:
 def _series_key(column: Column[Trial], axis: Axis) -> Hashable:
     if axis.part != "variant":
         return column.variant
-    others = (option for option in axes.OPTIONS if option is not axis)
-    return (
-        column.run,
-        column.trial.group,
-        *axes.values_of(column.trial, column.plan, others).values(),
-    )
+    others = axes.values_of(column.trial, column.plan, axes.variant_axes([column.plan]))
+    others.pop(axis.name, None)
+    return column.run, column.trial.group, *others.items()
 
 
 def _sweep(axis: Axis, held: str, entries: list[_Entry]) -> Sweep | None:
@@ -155,4 +150,7 @@ def sweeps(found: list[Scenario]) -> list[Sweep]:
         for column in section.columns
     ]
     trials = [(entry.column.trial, entry.column.plan) for entry in entries]
-    return [sweep for axis in axes.varying(trials, _SWEPT) for sweep in _along(axis, entries)]
+    known = axes.all_axes(plan for _, plan in trials)
+    # The rate is swept as the load.
+    swept = [axis for axis in known if axis.is_numeric and axis is not axes.RATE]
+    return [sweep for axis in axes.varying(trials, swept) for sweep in _along(axis, entries)]

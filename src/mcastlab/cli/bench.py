@@ -59,6 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = add_job_arguments(parser)
     group.add_argument("--min-pps", type=float, metavar="N", help="the least lossless rate")
     group.add_argument("--max-join-delay", metavar="TIME", help="at any receiver, such as 50ms")
+    network_options.add_forwarder_arguments(parser)
 
 
 def _keywords(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -1,31 +1,33 @@
 """The options that say which network to build, and what they ask for once checked."""
 
 import argparse
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from mcastlab.backends import selection
 from mcastlab.cli.impairment_options import add_impairment_arguments
 from mcastlab.errors import InputError, Problems, choose
-from mcastlab.forwarders.choice import (
-    plan_variant,
-    routers,
-)
+from mcastlab.forwarders.choice import routers
+from mcastlab.forwarders.planning import check_all_apply, located, plan_variant, with_run_options
+from mcastlab.forwarders.registry import declared_options
 from mcastlab.plan import Plan
 from mcastlab.spec import units
 from mcastlab.spec.catalog import is_graph_file, load
 from mcastlab.spec.impairment import SETTINGS
 from mcastlab.spec.modes import (
-    DATAPATHS,
     MODES,
-    OVERLAY_OPTIONS,
     ROUTING_OPTIONS,
     ROUTINGS,
+    TREE_OPTIONS,
     TREES,
-    TUNNELS,
 )
+from mcastlab.spec.options import Time
 from mcastlab.spec.topology import Topology
 from mcastlab.spec.variant import Variant, parse_variants
 
+_OF_A_FORWARDER = "forwarder option "
+_METAVARS: dict[object, str] = {int: "N", float: "NUMBER", Time: "TIME"}
 _USUAL_MODES = "native,overlay"
 _MODE_HELP = f"any list of {', '.join(MODES)} (default: {_USUAL_MODES})"
 
@@ -159,31 +161,6 @@ def add_network_arguments(
         metavar="N",
         help="the most children in a measured tree or spt (default 4)",
     )
-    group.add_argument("--tunnel", choices=TUNNELS, default="udp", help="what tunnels run over")
-    group.add_argument(
-        "--no-packing",
-        dest="packing",
-        action="store_false",
-        default=None,
-        help="never put several packets in one datagram",
-    )
-    group.add_argument(
-        "--no-auth",
-        dest="auth",
-        action="store_false",
-        default=None,
-        help="run without a key, so that captures are readable",
-    )
-    group.add_argument(
-        "--recover",
-        metavar="TIME",
-        help="resend what a tunnel lost, for at most this long, such as 250ms; or never",
-    )
-    group.add_argument(
-        "--datapath",
-        choices=DATAPATHS,
-        help="kernel: VXLAN copies the packets, without a key or packing (default: user)",
-    )
 
     group = parser.add_argument_group(
         "impairments", "for each direction of every link between two routers"
@@ -194,6 +171,23 @@ def add_network_arguments(
         type=units.whole_number,
         help="for mcastwire's random choices (default: a new one), and a graph's samples (default: 0)",
     )
+
+
+def add_forwarder_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds a flag for each option of a forwarder. Call it last: a flag that is taken stays as it is."""
+    group = parser.add_argument_group("forwarders", "each flag is for those that have the option")
+    for name, option in declared_options().items():
+        flag, words = name.replace("_", "-"), option.help.replace("%", "%%")
+        how: dict[str, Any] = {"metavar": _METAVARS.get(option.kind, "TEXT")}
+        if option.kind is bool:
+            how = {"action": "store_const", "const": not option.default}
+            flag, words = (f"no-{flag}", f"do not {words}") if option.default else (flag, words)
+        elif option.default is not None:
+            words += f" (default: {option.default})".replace("%", "%%")
+        if isinstance(option.kind, tuple):
+            how = {"metavar": f"{{{','.join(option.kind)}}}"}
+        with suppress(argparse.ArgumentError):
+            group.add_argument(f"--{flag}", dest=_OF_A_FORWARDER + name, help=words, **how)
 
 
 @dataclass(frozen=True)
@@ -224,14 +218,24 @@ def _asked_variants(arguments: argparse.Namespace, problems: Problems) -> list[V
 
 
 def make_network(arguments: argparse.Namespace, problems: Problems) -> Network:
-    names = ("router", "group", "rendezvous", *ROUTING_OPTIONS, *OVERLAY_OPTIONS, *SETTINGS)
-    common = {name: value for name in names if (value := getattr(arguments, name)) is not None}
-    # Without any, the topology is still checked.
-    asked = _asked_variants(arguments, problems) or [Variant("native")]
+    names = ("router", "group", "rendezvous", *ROUTING_OPTIONS, *TREE_OPTIONS, *SETTINGS)
+    common = {
+        name.removeprefix(_OF_A_FORWARDER): value
+        for name, value in vars(arguments).items()
+        if value is not None and (name in names or name.startswith(_OF_A_FORWARDER))
+    }
+    asked = []
+    for variant in _asked_variants(arguments, problems):
+        with problems.catching(variant.name or ""):
+            asked.append(with_run_options(located(variant), common))
+    if not problems.found:
+        with problems.catching():
+            check_all_apply(common, asked)
     variants, plans, topology = [], [], arguments.topology
     with problems.catching():
         topology = load_topology(arguments)
-        for variant in (variant.with_defaults(common) for variant in asked):
+        # Without any, the topology is still checked.
+        for variant in asked or [with_run_options(Variant("native"), common)]:
             with problems.catching(variant.name or ""):
                 plans.append(plan_variant(variant, topology))
                 variants.append(variant)

@@ -4,7 +4,12 @@ import argparse
 from dataclasses import dataclass
 
 from mcastlab.cli.job_options import JobSettings, add_job_arguments, read_job_settings
-from mcastlab.cli.network_options import Network, add_network_arguments, make_network
+from mcastlab.cli.network_options import (
+    Network,
+    add_forwarder_arguments,
+    add_network_arguments,
+    make_network,
+)
 from mcastlab.cli.work_options import add_work_arguments, read_work
 from mcastlab.errors import Problems
 from mcastlab.experiment.checkable import check_thresholds_fit
@@ -27,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser, names_topology: bool = True) 
         action="store_true",
         help="give Mininet's prompt on the live network, before any trial",
     )
+    add_forwarder_arguments(parser)
 
 
 @dataclass(frozen=True)

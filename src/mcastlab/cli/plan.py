@@ -17,11 +17,11 @@ _MOST_EVENTS = 100
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print the whole plan as JSON")
     parser.add_argument(
         "--draw", type=Path, metavar="FILE", help="also write a picture of the network, as SVG"
     )
+    options.add_arguments(parser)
 
 
 def _duties(plan: Plan, node: Node) -> Iterator[str]:
@@ -30,11 +30,11 @@ def _duties(plan: Plan, node: Node) -> Iterator[str]:
             yield f"routes {route.source.ipv4} from {route.incoming} to {', '.join(route.outgoing)}"
     if relay := node.relay:
         place = f"below {relay.parent}" if relay.parent else "as the root"
-        if relay.parent and plan.has_measured_tree:
+        if plan.is_mesh:
+            place = "to every other peer"
+        elif relay.parent and plan.has_measured_tree:
             place = "below the parent that it chooses"
-        yield f"relays on {relay.listen} {place}" + (
-            f", with {relay.tap} on {relay.bridge}" if relay.bridge else ""
-        )
+        yield f"relays {place}" + (f", with {relay.tap} on {relay.bridge}" if relay.bridge else "")
 
 
 def _describe(planned: list[tuple[Variant, Plan]]) -> Iterator[str]:

@@ -40,9 +40,6 @@ def execute(arguments: argparse.Namespace) -> int:
     folders = {path: (path.parent if path.is_file() else path).resolve() for path in arguments.runs}
     uses = Counter(folder.name for folder in folders.values())
     problems, runs, requests = Problems(), {}, []
-    for text in dict.fromkeys(arguments.plot):
-        with problems.catching():
-            requests.append(parse_request(text))
     for path, folder in folders.items():
         with problems.catching():
             runs[folder.name if uses[folder.name] == 1 else str(path)] = results = Results.read(
@@ -50,6 +47,10 @@ def execute(arguments: argparse.Namespace) -> int:
             )
             if not results.trials:
                 raise InputError(f"{path} holds no finished trial.")
+    plans = [plan for results in runs.values() for plan in results.plans.values()]
+    for text in dict.fromkeys(arguments.plot):
+        with problems.catching():
+            requests.append(parse_request(text, plans))
     problems.raise_if_any()
     own = next(iter(folders.values())) if len(runs) == 1 else None
     out = arguments.out or own or new_folder("comparison")

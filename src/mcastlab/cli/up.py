@@ -10,7 +10,11 @@ from mcastlab.backends.emulator.backend import Emulator
 from mcastlab.cli.console import Terminal
 from mcastlab.cli.job import Job, needs_guest
 from mcastlab.cli.job_options import add_storing_arguments, read_job_settings
-from mcastlab.cli.network_options import add_network_arguments, make_network
+from mcastlab.cli.network_options import (
+    add_forwarder_arguments,
+    add_network_arguments,
+    make_network,
+)
 from mcastlab.control import address
 from mcastlab.control.line import Gone, Line
 from mcastlab.errors import InputError, LabError, Problems
@@ -29,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_storing_arguments(group)
     group.add_argument("--capture", action="store_true", help="write a pcap per link, until down")
     add_network_arguments(parser, mode_help=f"one of {', '.join(MODES)} (default: native)")
+    add_forwarder_arguments(parser)
     parser.set_defaults(inventory=None, repeats=None, resume=None, junit=None)
 
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import posixpath
 import re
 import shlex
 from collections import defaultdict
@@ -14,16 +13,14 @@ from pathlib import Path
 from mcastlab.backends.emulator.docker import engine
 from mcastlab.backends.network import Blueprint
 from mcastlab.errors import InputError
-from mcastlab.forwarders.base import Forwarder, Service, is_in_own_run
+from mcastlab.forwarders.base import Forwarder
 from mcastlab.forwarders.choice import substitute_for, wanted_forwarder
+from mcastlab.forwarders.files import is_input
 from mcastlab.plan.model import Plan
 from mcastlab.results.run import ForwarderDigests
 from mcastlab.spec.container import Container
 from mcastlab.system import programs
 
-# What a daemon writes changes with every run, and says nothing of the daemon.
-_OUTPUT_SUFFIXES = (".log", ".out", ".err", ".pid", ".pcap", ".pcapng")
-_OF_THE_KERNEL = ("/proc/", "/sys/", "/dev/")
 _WRAPPERS = ("sh", "bash", "env", "nice", "taskset", "chrt", "stdbuf", "setpriv", "prlimit")
 _WHOLE_PATH = re.compile(r"(?<![\w./])/[\w.+/-]+")
 _IMPORTED = re.compile(rb"^[ \t]*(?:from[ \t]+\.*(\w+)|import[ \t]+([\w., \t]+))", re.MULTILINE)
@@ -41,11 +38,6 @@ def _candidates(blueprint: Blueprint) -> Iterator[Forwarder]:
             yield wanted_forwarder(blueprint.plan, other)
 
 
-def _commands(service: Service) -> list[list[str]]:
-    of_daemons = (command for daemon in service.daemons for command in (daemon.argv, *daemon.then))
-    return [*service.commands, *of_daemons, *service.undo]
-
-
 def _words(argument: str) -> set[str]:
     """What may name a file in an argument: all of it, an option's value, or a word of a shell's line."""
     words = {argument}
@@ -54,19 +46,6 @@ def _words(argument: str) -> set[str]:
         lexer.whitespace_split = True
         words.update(lexer)
     return words | {word.partition("=")[2] for word in words}
-
-
-def _is_input(path: Path) -> bool:
-    normal = posixpath.normpath(path)
-    if (
-        path.suffix in _OUTPUT_SUFFIXES
-        or normal.startswith(_OF_THE_KERNEL)
-        or is_in_own_run(normal)
-    ):
-        return False
-    with suppress(OSError, ValueError):
-        return path.is_file()
-    return False
 
 
 def _module_files(folder: Path, module: str) -> list[Path]:
@@ -97,7 +76,7 @@ def _named_files(commands: Iterable[tuple[str, ...]]) -> dict[str, Path]:
         if "/" not in word and (found := programs.find(word)):
             files[word] = Path(found)
     files |= {str(path): path for module in modules for path in _module_files(Path(), module)}
-    return {name: path for name, path in files.items() if _is_input(path)}
+    return {name: path for name, path in files.items() if is_input(path)}
 
 
 def _file_digests(files: dict[str, Path]) -> dict[str, str]:
@@ -132,14 +111,14 @@ def _digest(uses: list[tuple[Forwarder, Plan]]) -> ForwarderDigests:
             if node.container and node.container.overlay and plan.has_own_overlay:
                 containers.append(node.container)
             if service := forwarder.service(plan, node):
-                given = [[str(word) for word in command] for command in _commands(service)]
+                given = service.all_commands()
                 commands.update(map(tuple, given))
                 texts.update(service.files.values())
                 setups.append(_hash(json.dumps([name, given, service.files], sort_keys=True)))
     others = {path for container in containers for path in _mounted_files(container)}
     others |= {Path(path) for text in texts for path in _WHOLE_PATH.findall(text)}
     contents = _file_digests(
-        _named_files(commands) | {str(path): path for path in others if _is_input(path)}
+        _named_files(commands) | {str(path): path for path in others if is_input(path)}
     )
     for image in {container.image for container in containers} if programs.find("docker") else ():
         if found := engine.inspect_image(image):

@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from mcastlab.backends.network import Blueprint
+from mcastlab.forwarders.choice import variant_forwarder
 from mcastlab.plan import Plan
+from mcastlab.results.migrations import plan_for_digest
 from mcastlab.spec.app import App
-from mcastlab.spec.modes import OVERLAY_OPTIONS
+from mcastlab.spec.modes import TREE_OPTIONS
 from mcastlab.spec.pair_test import PairTest
 from mcastlab.spec.random_schedules import FIRST_DRAW
 from mcastlab.spec.topology import Topology, plain_copy
@@ -83,11 +85,9 @@ def with_planned_tree(variant: Variant, plan: Plan) -> Variant:
     of a rule need reach a guest or another machine.
     """
     if (overlay := plan.overlay) is None:
-        kept = {
-            name: value for name, value in variant.options.items() if name not in OVERLAY_OPTIONS
-        }
+        kept = {name: value for name, value in variant.options.items() if name not in TREE_OPTIONS}
         return replace(variant, options=kept)
-    if overlay.tree in ("fixed", "measured"):
+    if overlay.tree in ("fixed", "measured") or variant_forwarder(variant).tree:
         return variant
     tree = PlannedTree(overlay.tree, overlay.tree_function, plan.parents())
     return replace(variant, options={**variant.options, "tree": tree})
@@ -173,7 +173,7 @@ def digest_of(
 ) -> str:
     """Stored runs hold it, so the same input must give the same digest in every release."""
     networks = [
-        (each.plan.model_dump_json(), getattr(each.forwarder, "name", each.forwarder))
-        for each in blueprints
+        (plan_for_digest(network.plan), getattr(network.forwarder, "name", network.forwarder))
+        for network in blueprints
     ]
     return hashlib.sha256(repr([name, traffic, beside, networks, *variants]).encode()).hexdigest()

@@ -22,11 +22,15 @@ from mcastlab.experiment.model import (
     with_planned_tree,
     without_tree_function,
 )
-from mcastlab.forwarders.choice import (
-    asked_forwarder,
+from mcastlab.forwarders.choice import asked_forwarder, routers, variant_forwarder
+from mcastlab.forwarders.planning import (
+    check_all_apply,
+    given_options,
+    located,
     plan_variant,
-    routers,
+    with_run_options,
 )
+from mcastlab.forwarders.registry import is_file_name
 from mcastlab.plan import Plan
 from mcastlab.plan.workload import (
     check_background,
@@ -35,7 +39,7 @@ from mcastlab.plan.workload import (
 from mcastlab.spec import limits, units
 from mcastlab.spec.catalog import load
 from mcastlab.spec.impairment import parse_settings
-from mcastlab.spec.modes import MODES, OVERLAY_OPTIONS
+from mcastlab.spec.modes import MODES, TREE_OPTIONS
 from mcastlab.spec.origin import Place
 from mcastlab.spec.pair_test import PairTest
 from mcastlab.spec.profiles import load_profile
@@ -44,7 +48,7 @@ from mcastlab.spec.study import Study
 from mcastlab.spec.thresholds import parse_thresholds
 from mcastlab.spec.topology import Topology, plain_copy
 from mcastlab.spec.traffic import Traffic
-from mcastlab.spec.variant import Variant, check_distinct
+from mcastlab.spec.variant import RESERVED_NAMES, Variant, check_distinct
 
 _TRAFFIC_KEYS = ("payload", "pps", "count", "load", "duration")
 
@@ -112,9 +116,9 @@ def _with_events_of(study: Study, source: Topology) -> Topology:
     topology = plain_copy(source)
     topology.events += study.events
     places = [
-        each.origin.of("events", index)
-        for each in (source, study)
-        for index in range(len(each.events))
+        owner.origin.of("events", index)
+        for owner in (source, study)
+        for index in range(len(owner.events))
     ]
     topology.origin = replace(source.origin, places={**source.origin.places, "events": places})
     return topology
@@ -159,7 +163,10 @@ def _check_overlay(study: Study) -> None:
     if not isinstance(study.overlay, Mapping):
         raise InputError('overlay is a dictionary, such as {"tunnel": "tcp"}.')
     for name in study.overlay:
-        choose("each key of overlay", name, OVERLAY_OPTIONS)
+        if name in RESERVED_NAMES and name not in TREE_OPTIONS:
+            raise InputError(
+                f"{name} is no key of overlay, which takes tree, fanout and the forwarders' options."
+            )
 
 
 _CHECKS: dict[str, Callable[[Study], object]] = {
@@ -189,7 +196,26 @@ def _sound_part(study: Study, problems: Problems) -> Study:
     return sound
 
 
-def _variants(study: Study, problems: Problems) -> dict[str, Variant]:
+def _named_variant(study: Study, name: str, keywords: object, allow_python: bool) -> Variant:
+    variant, folder = Variant.named(name, keywords), study.origin.folder
+    is_from_yaml, file = (
+        study.origin.whole["variants"][name].parts,
+        variant.options.get("forwarder"),
+    )
+    if is_from_yaml and is_file_name(file) and not allow_python:
+        raise InputError(
+            f"{file!r} would be run as Python, and a YAML study runs no code. "
+            "If you trust that file, give --allow-python."
+        )
+    problems = Problems()
+    with problems.catching(name):
+        variant = located(variant, folder if is_from_yaml else None)
+        given_options(variant_forwarder(variant), variant)
+    problems.raise_if_any()
+    return variant
+
+
+def _variants(study: Study, allow_python: bool, problems: Problems) -> dict[str, Variant]:
     """The study's variants, by the part of a cell's key that stands for each."""
     modes, native = _listed(study, "modes"), _listed(study, "routers")
     if study.variants is None:
@@ -206,7 +232,7 @@ def _variants(study: Study, problems: Problems) -> dict[str, Variant]:
             raise InputError('variants is a dictionary, such as {"ip": {"mode": "native"}}.')
         for name, keywords in study.variants.items():
             with listed[name].blamed(problems, "variants"):
-                variants[name] = Variant.named(name, keywords)
+                variants[name] = _named_variant(study, name, keywords, allow_python)
         check_distinct(variants.values())
     # Without any, the topologies are still checked.
     return variants or {"": Variant("native")}
@@ -249,7 +275,7 @@ def expand(study: Study, *, allow_python: bool = False) -> Experiment:
     with whole["traffic"].blamed(problems, "traffic"):
         rows = _traffic(study, False)
         rows_if_emulated = _traffic(study, True) if study.traffic == "quick" else rows
-    variants = _variants(study, problems)
+    variants = _variants(study, allow_python, problems)
     topologies = list(_topologies(study, allow_python, problems)) if study.topologies else []
     backgrounds = _listed(study, "background")
     conditions = _listed(study, "impairments")
@@ -263,12 +289,13 @@ def expand(study: Study, *, allow_python: bool = False) -> Experiment:
         problems.raise_if_any()
 
     blueprints, batches, batches_if_emulated = [], list[Batch](), list[Batch]()
+    settled: dict[str, Variant] = {}
     networks = product(topologies, enumerate(conditions))
     for number, (topology, (position, impairments)) in enumerate(networks):
         settled, tests = {}, []
         for key, variant in variants.items():
             with _checking_on(topology, _options_place(study, position, variant), problems):
-                variant = variant.with_defaults({**impairments, **study.overlay})
+                variant = with_run_options(variant, {**impairments, **study.overlay})
                 plan = plan_variant(variant, topology)
                 settled[key] = with_planned_tree(variant, plan)
                 blueprints.append(Blueprint(plan, asked_forwarder(variant), {}))
@@ -291,6 +318,9 @@ def expand(study: Study, *, allow_python: bool = False) -> Experiment:
                         for key, variant in settled.items()
                     )
                     made.append(Batch(portable, test, repeat, tuple(runs)))
+    if settled:
+        with whole["overlay"].blamed(problems):
+            check_all_apply(study.overlay, settled.values())
     problems.raise_if_any()
     named = list(study.variants or ())
     digest = digest_of(

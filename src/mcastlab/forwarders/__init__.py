@@ -1,20 +1,27 @@
-"""The ways to get a packet to every receiver. Each module here offers one as FORWARDER."""
+"""The ways to get a packet to every receiver, and all that a plug-in needs to declare its own."""
 
-import pkgutil
-from functools import cache
-from importlib import import_module
+from mcastlab.forwarders.base import (
+    CONFIG_FOLDER,
+    KEY_FILE,
+    Forwarder,
+    Service,
+    ServiceDaemon,
+    Setup,
+)
+from mcastlab.forwarders.registry import forwarders, option_schemas
+from mcastlab.plan.model import Tunnels
+from mcastlab.spec.options import Option, Time
 
-from mcastlab.forwarders.base import Forwarder
-from mcastlab.spec.modes import Mode
-
-
-@cache
-def _offered() -> list[Forwarder]:
-    modules = (
-        import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__)
-    )
-    return [module.FORWARDER for module in modules if hasattr(module, "FORWARDER")]
-
-
-def forwarders(mode: Mode | None = None) -> dict[str, Forwarder]:
-    return {forwarder.name: forwarder for forwarder in _offered() if mode in (None, forwarder.mode)}
+__all__ = [
+    "CONFIG_FOLDER",
+    "KEY_FILE",
+    "Forwarder",
+    "Option",
+    "Service",
+    "ServiceDaemon",
+    "Setup",
+    "Time",
+    "Tunnels",
+    "forwarders",
+    "option_schemas",
+]

@@ -1,22 +1,46 @@
 """What a forwarder declares."""
 
+import json
 import math
 import posixpath
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import PurePosixPath
-from typing import Any, Protocol
+from typing import Any, Protocol, get_args
 
-from mcastlab.errors import InputError
-from mcastlab.plan.model import Node, Plan
-from mcastlab.spec.modes import Mode
+from mcastlab.errors import InputError, LabError, choose, running_users_code
+from mcastlab.plan.crossings import Journey
+from mcastlab.plan.model import Node, Plan, Tunnels
+from mcastlab.spec.modes import MODES, Mode, Shape
+from mcastlab.spec.options import Option, OptionValue, check_identifier
+from mcastlab.spec.units import plain
+from mcastlab.spec.variant import RESERVED_NAMES
 
 # Each node has a /run of its own.
 CONFIG_FOLDER = "/run/mcastlab"
 KEY_FILE = f"{CONFIG_FOLDER}/key"
 # Users' files may lie below these, so they stay the host's.
 SHARED_IN_RUN = ("media", "user")
+
+# Options that several overlays have.
+TUNNEL = Option(
+    "tunnel",
+    ("udp", "tcp"),
+    default="udp",
+    help="what tunnels run over",
+    title="Tunnel",
+    words=lambda protocol: f"over {protocol.upper()}",
+)
+AUTH = Option(
+    "auth",
+    bool,
+    default=True,
+    help="use a key, which makes captures unreadable",
+    title="Key",
+    words=lambda is_on: "with a key" if is_on else "without a key",
+)
 
 
 def is_in_own_run(path: str) -> bool:
@@ -36,6 +60,14 @@ def check_private(path: str, folders: Sequence[str] = ()) -> None:
         )
 
 
+def _make_words(*commands: list[str]) -> None:
+    """Turns the numbers and paths in those commands into text."""
+    for command in commands:
+        if not isinstance(command, list):
+            raise InputError(f"a forwarder's command must be a list of words, not {command!r}.")
+        command[:] = map(str, command)
+
+
 @dataclass(frozen=True)
 class ServiceDaemon:
     """A program that stays in the foreground. If it ends, the run fails."""
@@ -52,6 +84,9 @@ class ServiceDaemon:
     forwards: bool = True
     # The UDP buffers that it asks for. The lab takes them past the kernel's limit, as mcastrelay does.
     socket_bytes: int | None = None
+
+    def __post_init__(self) -> None:
+        _make_words(self.argv, self.ready or [], *self.then)
 
 
 @dataclass(frozen=True)
@@ -77,6 +112,11 @@ class Service:
                 )
         for path in self.files:
             check_private(path, self.folders)
+        _make_words(*self.commands, *self.undo)
+
+    def all_commands(self) -> list[list[str]]:
+        of_daemons = (command for daemon in self.daemons for command in (daemon.argv, *daemon.then))
+        return [*self.commands, *of_daemons, *self.undo]
 
 
 @dataclass(frozen=True)
@@ -98,6 +138,8 @@ class Setup:
 
 
 class Router(Protocol):
+    """A running node, as a forwarder may read it."""
+
     def must(self, argv: Sequence[str], *, logged: bool = True) -> str: ...
 
     def read_net(self, name: str) -> str: ...
@@ -160,65 +202,128 @@ class RelayState:
 
 @dataclass(frozen=True)
 class Forwarder:
+    """One way to copy packets to receivers. docs/forwarders.md is the guide to writing one."""
+
     name: str
     mode: Mode
     # Pure. `None` for a node that has nothing to do.
     setup: Callable[[Plan, Node], Setup | Service | None]
     programs: tuple[str, ...] = ()
-    # Kernel abilities, as `system.abilities` names them: always, and for IPv6 groups.
+    # Kernel abilities, as `system.abilities` names them: always, for IPv6 groups, and for a plan.
     needs: tuple[str, ...] = ()
     needs_for_ipv6: tuple[str, ...] = ()
     # Why it cannot run a plan on any kernel, if so.
     refuses: Callable[[Plan], str | None] = lambda plan: None
-    # What a running router does with a source and a group, for the diagnosis.
-    read_route: Callable[[Router, str, str], RouteState] | None = None
-    # What an overlay's peer says of itself. `None` if it does not answer.
-    read_relay: Callable[[Router], RelayState | None] | None = None
+    _: KW_ONLY
+    needs_for: Callable[[Plan], tuple[str, ...]] = lambda plan: ()
+    # By program: the Debian package that has it.
+    packages: Mapping[str, str] = field(default_factory=dict)
+    # A command that fails, and says why, on a machine whose programs cannot run a plan.
+    self_test: Callable[[Plan], list[str]] | None = None
+
+    # Their values are in `plan.options`.
+    options: Sequence[Option] = ()
+    # Takes the options that the user gave, raises if they clash, and returns those that they imply.
+    check_options: Callable[[Mapping[str, Any]], Mapping[str, OptionValue]] = lambda given: {}
+    # By name: the title of each. A trial stores their growth, summed over the nodes.
+    counters: Mapping[str, str] = field(default_factory=dict)
+    # One node's counts since its start. Without it, they are those of `read_relay`.
+    read_counters: Callable[[Router], Mapping[str, float]] | None = None
+
+    # An overlay's only shape. Without one, it takes the tree that the lab plans.
+    tree: Shape | None = None
+    tunnels: Callable[[Plan], Tunnels] = lambda plan: Tunnels()
     # The lengths of the Ethernet frames in which a tunnel carries an IP packet of some length.
     tunnel_frames: Callable[[Plan, int], list[int]] | None = None
+    # Where tunnels resend: the share of packets that a receiver still loses.
+    residual_loss: Callable[[Plan, Journey, Mapping[str, RelayState]], float] | None = None
+    # What an overlay's peer says of itself. `None` if it does not answer.
+    read_relay: Callable[[Router], RelayState | None] | None = None
+    # For a measured tree: the daemon of a peer that is to begin below its parent in the plan.
+    rejoin: Callable[[Plan, Node], list[str]] | None = None
+
+    # What a running router does with a source and a group, for the diagnosis.
+    read_route: Callable[[Router, str, str], RouteState] | None = None
+    # What a router's protocols know of a source and a group.
+    read_protocols: Callable[[Router, Plan, Node, str, str], ProtocolState] | None = None
+    # Whether a protocol chooses its routes, which `read_route` then gives with their interfaces.
+    chooses_routes: bool = False
+    uses_rendezvous: bool = False
+    # Whether it takes changed files without a restart: by SIGHUP, or by running its commands again.
+    reloads: bool = False
+
     follows_joins: bool = False
+    # If it follows joins: how long hosts may take to answer its first query.
+    query_response_s: Callable[[Plan], float] = lambda plan: 10.0
     repairs_itself: bool = False
     # How long after its start the first packet may take to arrive.
     converges_within_s: float = 5.0
     # After this long without a packet it may drop a route, and lose packets while it remakes it.
     keeps_idle_routes_s: float = math.inf
-    # For a measured tree: the daemon of a peer that is to begin below its parent in the plan.
-    rejoin: Callable[[Plan, Node], list[str]] | None = None
+
     # Whether its mode means this one, where the user names none.
     is_usual: bool = False
     # The forwarder that then stands in for it, if it cannot run here.
     substitute: str | None = None
-    # Whether a protocol chooses its routes, which `read_route` then gives with their interfaces.
-    chooses_routes: bool = False
-    # Whether it takes changed files without a restart: by SIGHUP, or by running its commands again.
-    reloads: bool = False
-    # What a router's protocols know of a source and a group.
-    read_protocols: Callable[[Router, Plan, Node, str, str], ProtocolState] | None = None
-    # A command that fails, and says why, on a machine whose programs cannot run a plan.
-    self_test: Callable[[Plan], list[str]] | None = None
-    # If it follows joins: how long hosts may take to answer its first query.
-    query_response_s: Callable[[Plan], float] = lambda plan: 10.0
-    # Whether an overlay follows the option recover.
-    recovers: bool = False
-    # If it follows datapath kernel: the kernel abilities that it then needs as well.
-    needs_for_kernel_datapath: tuple[str, ...] | None = None
+    # Set by the lab for a plug-in: the file or the entry point that another process loads it by.
+    source: str | None = None
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.name, str) and self.name.strip() and self.name.isprintable()):
+            raise InputError(f"a forwarder's name must be printable text, not {self.name!r}.")
+        choose(f"the mode of {self.name}", self.mode, MODES)
+        if self.tree is not None:
+            choose(f"the tree of {self.name}", self.tree, get_args(Shape))
+        for option in self.options:
+            if option.name in RESERVED_NAMES:
+                raise InputError(
+                    f"{option.name} is one of the lab's own options. Give that of {self.name} another name."
+                )
+        for counter in self.counters:
+            check_identifier("a counter", counter)
+        if self.counters and not (self.read_counters or self.read_relay):
+            raise InputError(f"{self.name} declares counters, and has no read_counters.")
+
+    @property
+    def option_names(self) -> list[str]:
+        return [option.name for option in self.options]
 
     def kernel_needs(self, plan: Plan) -> tuple[str, ...]:
-        for_datapath = self.needs_for_kernel_datapath if plan.has_kernel_datapath else None
-        return self.needs + (self.needs_for_ipv6 if plan.has_ipv6 else ()) + (for_datapath or ())
+        return (*self.needs, *(self.needs_for_ipv6 if plan.has_ipv6 else ()), *self.needs_for(plan))
 
     def refusal(self, plan: Plan) -> str | None:
         """Why it cannot run a plan on any kernel, if so."""
-        if plan.recover_s and not self.recovers:
-            return "recover is an option of mcastrelay."
-        if plan.has_kernel_datapath and self.needs_for_kernel_datapath is None:
-            return "datapath kernel is an option of mcastrelay."
-        if reason := self.refuses(plan):
-            return reason
+        with running_users_code(f"the forwarder {self.name}"):
+            if reason := self.refuses(plan):
+                return reason
         if plan.has_measured_tree and self.read_relay is None:
             return "the lab cannot read a tree that it forms. Ask for tree fixed."
+        for node in plan.nodes.values():
+            # That much is not granted unasked to a user's own program.
+            if node.relay and node.container:
+                lacking = sorted({*plan.tunnels.capabilities} - {*node.container.capabilities})
+                if lacking:
+                    return f"the container {node.name} needs capabilities={json.dumps(lacking)}."
         return None
 
+    def counts(self, node: Router, relay: RelayState | None) -> dict[str, float]:
+        """Reads the declared counters on one node. Those that it does not give are left out."""
+        found: Mapping[str, float] = {}
+        if self.read_counters:
+            # The node's log has the error of a command that failed.
+            with suppress(LabError), running_users_code(f"the forwarder {self.name}"):
+                found = {name: float(count) for name, count in self.read_counters(node).items()}
+        elif relay:
+            found = {name: relay.counters[name] for name in self.counters}
+        return {
+            name: plain(count)
+            for name, count in found.items()
+            if name in self.counters and math.isfinite(count)
+        }
+
     def service(self, plan: Plan, node: Node) -> Service | None:
-        declared = self.setup(plan, node)
+        with running_users_code(f"the forwarder {self.name}"):
+            declared = self.setup(plan, node)
+        if not isinstance(declared, Setup | Service | None):
+            raise InputError(f"the setup of {self.name} must return a Setup, a Service or None.")
         return declared.as_service() if isinstance(declared, Setup) else declared

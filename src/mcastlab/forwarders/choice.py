@@ -1,82 +1,74 @@
 """Which forwarder a variant asks for, whatever the machine can run."""
 
 from mcastlab.errors import InputError, choose
-from mcastlab.forwarders import forwarders
+from mcastlab.forwarders import registry
 from mcastlab.forwarders.base import Forwarder
+from mcastlab.forwarders.command import FROM_COMMAND, command_forwarder
+from mcastlab.forwarders.container_overlay import CONTAINER_OVERLAY
 from mcastlab.forwarders.ospf import over_ospf
-from mcastlab.forwarders.own_overlay import OWN_OVERLAY
-from mcastlab.plan import Plan, make_plan
-from mcastlab.spec.modes import OVERLAY_OPTIONS, ROUTING_OPTIONS
-from mcastlab.spec.topology import Topology
+from mcastlab.plan import Plan
+from mcastlab.spec.modes import Mode
 from mcastlab.spec.variant import Variant
+
+# The only router that takes its routes from OSPF.
+OSPF_ROUTER = "frr"
 
 
 def routers() -> list[str]:
-    return ["auto", *forwarders("native")]
+    return ["auto", *registry.forwarders("native")]
+
+
+def asked_forwarder(variant: Variant) -> str | Forwarder:
+    """What the variant names, or "auto". A router counts only in native mode."""
+    router = choose("router", variant.options.get("router") or "auto", routers())
+    if variant.mode == "overlay" and variant.options.get("command") is not None:
+        return FROM_COMMAND
+    return variant.options.get("forwarder") or (router if variant.mode == "native" else "auto")
+
+
+def _find(asked: str | Forwarder, mode: Mode) -> Forwarder:
+    if asked == "auto":
+        return next(own for own in registry.shipped().values() if own.is_usual and own.mode == mode)
+    forwarder = asked if isinstance(asked, Forwarder) else registry.find(str(asked), mode)
+    choose(f"the mode for {forwarder.name}", mode, [forwarder.mode])
+    return forwarder
+
+
+def variant_forwarder(variant: Variant) -> Forwarder:
+    """The forwarder that the variant names, or else its mode's usual one."""
+    asked, command = asked_forwarder(variant), variant.options.get("command")
+    if asked == FROM_COMMAND and command is not None:
+        return command_forwarder(command, variant.options)
+    return _find(asked, variant.mode)
+
+
+def forwarder_for_plan(plan: Plan, asked: str | Forwarder, named: Forwarder) -> Forwarder:
+    """The named forwarder, unless the plan's routing or the topology's own overlay rules it out."""
+    if isinstance(asked, Forwarder):
+        return named
+    if plan.routing == "ospf" and plan.mode == "native" and named.source is None:
+        if asked not in ("auto", OSPF_ROUTER):
+            raise InputError(
+                f"{asked} goes by static routes. With routing by ospf, the router is {OSPF_ROUTER}."
+            )
+        return registry.shipped()[OSPF_ROUTER]
+    if plan.has_own_overlay and asked != "auto":
+        raise InputError(f"{plan.topology} brings its own overlay, so {named.name} cannot run it.")
+    return CONTAINER_OVERLAY if plan.has_own_overlay else named
 
 
 def wanted_forwarder(plan: Plan, asked: str | Forwarder) -> Forwarder:
-    """The forwarder that was asked for, or for "auto" the mode's usual one.
-
-    Raises if it could not run this plan on any kernel.
-    """
-    offered = forwarders(plan.mode)
-    is_over_ospf = plan.routing == "ospf"
-    if is_over_ospf and plan.mode == "native" and not isinstance(asked, Forwarder):
-        if asked not in ("auto", "frr"):
-            raise InputError(
-                f"{asked} goes by static routes. With routing by ospf, the router is frr."
-            )
-        asked = "frr"
-    if isinstance(asked, Forwarder):
-        forwarder = asked
-        choose(f"the mode for {forwarder.name}", plan.mode, [forwarder.mode])
-    elif asked != "auto":
-        forwarder = offered[choose(f"the forwarder in {plan.mode} mode", asked, offered)]
-        if plan.has_own_overlay:
-            raise InputError(f"{plan.topology} brings its own overlay, so {asked} cannot run it.")
-    elif plan.has_own_overlay:
-        forwarder = OWN_OVERLAY
+    """The forwarder that is to run a variant's plan. Raises if it could not on any kernel."""
+    if asked == FROM_COMMAND:
+        named = command_forwarder(plan.options["command"], plan.options)
     else:
-        forwarder = next(forwarder for forwarder in offered.values() if forwarder.is_usual)
+        named = _find(asked, plan.mode)
+    forwarder = forwarder_for_plan(plan, asked, named)
     if reason := forwarder.refusal(plan):
         raise InputError(f"{forwarder.name} cannot run {plan.topology}: {reason}")
-    return over_ospf(forwarder) if is_over_ospf else forwarder
+    return over_ospf(forwarder) if plan.routing == "ospf" else forwarder
 
 
 def substitute_for(forwarder: Forwarder, asked: str | Forwarder) -> str | None:
     """The name of what may stand in for it. Nothing may for one that the user named."""
     return forwarder.substitute if asked == "auto" else None
-
-
-def asked_forwarder(variant: Variant) -> str | Forwarder:
-    """What the variant names, or "auto". A router counts only in native mode."""
-    router = choose("router", variant.options.get("router", "auto"), routers())
-    return variant.options.get("forwarder") or (router if variant.mode == "native" else "auto")
-
-
-def plan_variant(variant: Variant, topology: Topology) -> Plan:
-    """Plans the topology, or raises with all that keeps the variant from running on it."""
-    impairments = dict(variant.options)
-    group, rendezvous = impairments.pop("group", None), impairments.pop("rendezvous", None)
-    relays = {name: impairments.pop(name, None) for name in OVERLAY_OPTIONS}
-    routes = {name: impairments.pop(name, None) for name in ROUTING_OPTIONS}
-    named = [impairments.pop(name, None) for name in ("router", "forwarder")]
-    # Also in other modes, so that a run compares like with like.
-    if "frr" in named and routes["routing"] is None:
-        routes["routing"] = "ospf"
-    if asked_forwarder(variant) == "frr" and routes["routing"] != "ospf":
-        raise InputError(
-            f"frr gets its routes from ospf, so routing cannot be {routes['routing']}."
-        )
-    plan = make_plan(
-        topology,
-        variant.mode,
-        group=group,
-        rendezvous=rendezvous,
-        impairments=impairments,
-        relays=relays,
-        routes=routes,
-    )
-    wanted_forwarder(plan, asked_forwarder(variant))
-    return plan

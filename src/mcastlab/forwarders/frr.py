@@ -125,6 +125,7 @@ FORWARDER = Forwarder(
     refuses=_refuses,
     read_route=read_route,
     chooses_routes=True,
+    uses_rendezvous=True,
     read_protocols=_read_protocols,
     self_test=lambda plan: [FRR, "has", "pim6d" if plan.has_ipv6 else "pimd"],
     query_response_s=_response_s,

@@ -111,7 +111,7 @@ def _service(forwarder: Forwarder, plan: Plan, node: Node) -> Service | None:
     daemons = [*map(daemon, configs), *above.daemons]
     if node.frr_lines:
         files["own.conf"] = "".join(f"{line}\n" for line in node.frr_lines)
-        last = max(place for place, each in enumerate(daemons) if each.argv[0] == FRR)
+        last = max(place for place, started in enumerate(daemons) if started.argv[0] == FRR)
         daemons[last] = replace(daemons[last], then=[[FRR, "configure", f"{FOLDER}/own.conf"]])
     return replace(
         above,

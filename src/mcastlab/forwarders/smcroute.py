@@ -35,6 +35,7 @@ FORWARDER = Forwarder(
     mode="native",
     setup=_setup,
     programs=("smcrouted",),
+    packages={"smcrouted": "smcroute"},
     needs=("multicast_routing",),
     needs_for_ipv6=("multicast_routing_ipv6",),
     read_route=read_route,

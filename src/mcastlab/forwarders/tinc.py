@@ -1,8 +1,8 @@
 """An overlay that is not ours: tinc 1.0 as a switch, on the same tree and bridges as mcastrelay."""
 
-from mcastlab.forwarders.base import CONFIG_FOLDER, Forwarder, Service, ServiceDaemon
+from mcastlab.forwarders.base import AUTH, CONFIG_FOLDER, TUNNEL, Forwarder, Service, ServiceDaemon
 from mcastlab.plan.frames import ETHERNET, fragments
-from mcastlab.plan.model import MTU, Node, Plan
+from mcastlab.plan.model import MTU, Node, Plan, Tunnels
 
 # As large as mcastrelay's.
 _SOCKET_BYTES = 4 << 20
@@ -19,7 +19,7 @@ def _config(settings: dict[str, object]) -> str:
 
 
 def _setup(plan: Plan, node: Node) -> Service | None:
-    if (relay := node.relay) is None or (overlay := plan.overlay) is None:
+    if (relay := node.relay) is None:
         return None
     name = _tinc_name(plan, node.name)
     own: dict[str, object] = {
@@ -36,9 +36,9 @@ def _setup(plan: Plan, node: Node) -> Service | None:
     tunnel: dict[str, object] = {
         # mcastrelay does not encrypt either, and its tag has this length.
         "Cipher": "none",
-        "Digest": "sha256" if overlay.auth else "none",
-        "MACLength": _TAG if overlay.auth else 0,
-        "TCPOnly": "yes" if overlay.tunnel == "tcp" else "no",
+        "Digest": "sha256" if plan.options["auth"] else "none",
+        "MACLength": _TAG if plan.options["auth"] else 0,
+        "TCPOnly": "yes" if plan.tunnels.over_tcp else "no",
         # While it probes a path's MTU, for some seconds, tinc sends over TCP whatever is set.
         "PMTUDiscovery": "no",
     }
@@ -59,7 +59,7 @@ def _setup(plan: Plan, node: Node) -> Service | None:
 
 def _tunnel_frames(plan: Plan, packet_bytes: int) -> list[int]:
     """It sends each frame whole, so IP cuts a long one in two."""
-    tag = _TAG if plan.overlay and plan.overlay.auth else 0
+    tag = _TAG if plan.options["auth"] else 0
     return fragments(_UDP + _NUMBER + ETHERNET + packet_bytes + tag, _IP, plan.mtus[1])
 
 
@@ -77,6 +77,11 @@ FORWARDER = Forwarder(
     setup=_setup,
     programs=("tincd",),
     needs=("tap",),
+    packages={"tincd": "tinc"},
+    options=(TUNNEL, AUTH),
+    tunnels=lambda plan: Tunnels(
+        over_tcp=plan.options["tunnel"] == "tcp", floods=True, passes_duplicates=False
+    ),
     refuses=_refuses,
     tunnel_frames=_tunnel_frames,
     repairs_itself=True,

@@ -14,7 +14,7 @@ from mcastlab.plan.multicast import add_multicast_routes, place_rendezvous
 from mcastlab.plan.paths import stream_path
 from mcastlab.plan.routing import check_router_lines, check_routing, with_interfaces
 from mcastlab.plan.tree_rules import RULES
-from mcastlab.spec.modes import MODES, ROUTING_OPTIONS, Mode
+from mcastlab.spec.modes import MODES, ROUTING_OPTIONS, Mode, Shape
 from mcastlab.spec.topology import Topology
 
 
@@ -27,11 +27,13 @@ def make_plan(
     impairments: Mapping[str, object] | None = None,
     relays: Mapping[str, object] | None = None,
     routes: Mapping[str, object] | None = None,
+    shape: Shape | None = None,
 ) -> Plan:
     """Plans a topology, or raises an InputError with all that is wrong with it.
 
     `group` becomes the first group. `impairments` apply to every link between two routers.
-    `relays` holds the overlay's options, and `routes` overrides routing, reroute and timers.
+    `relays` holds tree and fanout, unless the forwarder has only one `shape`. `routes` overrides
+    routing, reroute and timers.
     """
     choose("mode", mode, MODES)
     problems = Problems()
@@ -72,11 +74,13 @@ def make_plan(
         if senders and mode == "overlay" and all(graph.weights.values())
         else {}
     )
-    wishes = dict(relays or {})
-    if wishes.get("tree") is None:
-        wishes["tree"] = topology.tree
+    tree, fanout = (relays or {}).get("tree"), (relays or {}).get("fanout")
+    if shape:
+        tree = "star"
+    elif tree is None:
+        tree = topology.tree
     with in_file.only("tree").blamed(problems) as own:
-        settings = overlay.check_settings(wishes, own)
+        settings = overlay.check_tree(tree, fanout, own)
     with in_file["rendezvous"].blamed(problems) as own:
         meeting = checks.check_rendezvous(rendezvous or topology.rendezvous, roles, own)
     events, schedules = check_events(topology, roles, links, next(iter(groups), None), problems)
@@ -93,14 +97,14 @@ def make_plan(
     if mode == "native" and is_static:
         add_multicast_routes(graph, nodes, senders)
     if mode == "overlay":
-        root, tree = entries[senders[0]], wishes["tree"]
+        root = entries[senders[0]]
         parents = overlay.fixed_tree(graph, peers, senders[0], root)
         if rule := tree if callable(tree) else RULES.get(settings.tree):
             given = trees.describe_peers(graph, links, peers, root, topology.sites, settings.fanout)
             with in_file["tree"].blamed(
                 problems, f"tree {settings.tree_function or settings.tree}"
             ):
-                parents = trees.apply_rule(rule, given, is_bounded=wishes.get("fanout") is not None)
+                parents = trees.apply_rule(rule, given, is_bounded=fanout is not None)
             problems.raise_if_any()
         overlay.add_relays(graph, nodes, parents, entries)
     _default_multicast_devices(graph, nodes, senders[0])
@@ -112,9 +116,13 @@ def make_plan(
             node.label, node.position = site.label, site.position
 
     parents = {name: node.relay.parent for name, node in nodes.items() if node.relay}
+    if shape == "mesh":
+        settings.tree = shape
     paths = []
     for sender, receiver in product(senders, receivers):
-        if path := stream_path(graph, mode, parents, entries, sender, receiver):
+        if path := stream_path(
+            graph, mode, None if shape == "mesh" else parents, entries, sender, receiver
+        ):
             paths.append(path)
         else:
             problem = f"{mode} mode: no route leads from {sender} to {receiver}."

@@ -5,16 +5,17 @@ from collections.abc import Iterable
 from functools import cached_property
 from ipaddress import ip_address, ip_network
 from itertools import pairwise
-from typing import Self
+from typing import Any, Self
 
-from pydantic import model_validator
+from pydantic import ConfigDict, model_validator
 
 from mcastlab.errors import InputError, suggestion
 from mcastlab.spec.container import Container
 from mcastlab.spec.event import TimedEvent
 from mcastlab.spec.impairment import Impairment
 from mcastlab.spec.model import Model, unless_set
-from mcastlab.spec.modes import Datapath, Mode, Routing, Tree, Tunnel
+from mcastlab.spec.modes import Mode, Routing, Tree
+from mcastlab.spec.options import OptionLabel
 from mcastlab.spec.random_schedules import RandomSchedule
 from mcastlab.spec.topology import Role
 
@@ -25,6 +26,7 @@ _TREE_WORDS = {
     "mst": "a minimum spanning tree",
     "spt": "a shortest-path tree",
     "delaunay": "a Delaunay tree",
+    "mesh": "a full mesh",
     "custom": "the tree of {}",
 }
 
@@ -95,17 +97,33 @@ class Relay(Model):
     bridge: str | None = None
 
 
+class Tunnels(Model):
+    """What an overlay's tunnels do, as its forwarder declares for the options in force."""
+
+    over_tcp: bool = False
+    # Whether the kernel copies the packets, within the sender's system call.
+    in_kernel: bool = False
+    # Whether peers without a member below them get the stream too.
+    floods: bool = False
+    # Whether a packet that a link has duplicated leaves a tunnel twice. `None` if not known.
+    passes_duplicates: bool | None = None
+    # For how long a tunnel resends what it lost, and how long it may take to notice a loss.
+    resends_for_s: float | None = None
+    notices_loss_within_s: float = 0.0
+    # False if the daemons choose ways of their own, which the plan's paths only guess.
+    follow_the_plan: bool = True
+    # What a peer's container needs beyond NET_ADMIN.
+    capabilities: tuple[str, ...] = ()
+
+
 class Overlay(Model):
+    # An earlier release stored mcastrelay's options here. They are kept, and read from `options`.
+    model_config = ConfigDict(extra="allow")
+
     tree: Tree = "fixed"
     fanout: int = 4
-    tunnel: Tunnel = "udp"
-    packing: bool = True
-    auth: bool = True
     # For a custom tree: the name of the user's function.
     tree_function: str | None = unless_set(None)
-    # For how long tunnels resend what they lost.
-    recover_s: float | None = unless_set(None)
-    datapath: Datapath = unless_set("user")
 
     @property
     def tree_words(self) -> str:
@@ -238,6 +256,13 @@ class Plan(Model):
     # The published graph that it was made of, and what had to be assumed of that.
     backbone: str | None = unless_set(None)
     notes: list[str] = unless_set([])
+    # The rest comes from the forwarder: the options in force, and the titles of its counters.
+    options: dict[str, Any] = unless_set({})
+    option_labels: dict[str, OptionLabel] = unless_set({})
+    counter_titles: dict[str, str] = unless_set({})
+    tunnels: Tunnels = unless_set(Tunnels())
+    # Where tunnels flood: the way from each sender to each peer.
+    flood_paths: list[Path] = unless_set([])
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -245,6 +270,8 @@ class Plan(Model):
         mentioned |= {parent for parent in self.parents().values() if parent}
         if mentioned != self.nodes.keys() or not self.named("sender"):
             raise ValueError("its nodes and its links do not match")
+        if self.options.keys() != self.option_labels.keys():
+            raise ValueError("its options and their labels do not match")
         return self
 
     def named(self, role: Role) -> list[str]:
@@ -290,13 +317,15 @@ class Plan(Model):
     def has_group(self, group: str) -> bool:
         """Whether it is one of the groups, or lies in one of the ranges."""
         ranges = map(ip_network, self.group_ranges)
-        return group in self.groups or any(ip_address(group) in each for each in ranges)
+        return group in self.groups or any(ip_address(group) in block for block in ranges)
 
     def routed_groups(self) -> list[str]:
         """The ranges, and the groups that lie in none of them."""
         ranges = list(map(ip_network, self.group_ranges))
         alone = (
-            group for group in self.groups if not any(ip_address(group) in each for each in ranges)
+            group
+            for group in self.groups
+            if not any(ip_address(group) in block for block in ranges)
         )
         return [*alone, *self.group_ranges]
 
@@ -305,12 +334,9 @@ class Plan(Model):
         return bool(self.overlay and self.overlay.tree == "measured")
 
     @property
-    def has_kernel_datapath(self) -> bool:
-        return bool(self.overlay and self.overlay.datapath == "kernel")
-
-    @property
-    def recover_s(self) -> float | None:
-        return self.overlay.recover_s if self.overlay else None
+    def is_mesh(self) -> bool:
+        """Whether each peer sends straight to every other."""
+        return bool(self.overlay and self.overlay.tree == "mesh")
 
     @property
     def has_own_overlay(self) -> bool:
@@ -334,6 +360,14 @@ class Plan(Model):
     def parents(self) -> dict[str, str | None]:
         return {name: node.relay.parent for name, node in self.nodes.items() if node.relay}
 
+    def children(self, name: str) -> list[str]:
+        return [child for child, parent in self.parents().items() if parent == name]
+
+    def stored_options(self) -> dict[str, Any]:
+        """The forwarder's options, by their names with units."""
+        labels = self.option_labels
+        return {labels[name].stored_name(name): value for name, value in self.options.items()}
+
     def paths_from(self, sender: str) -> list[Path]:
         return [path for path in self.paths if path.sender == sender]
 
@@ -342,11 +376,12 @@ class Plan(Model):
         return self.nodes[path.receiver].towards(path.nodes[-2])
 
     def link_stress(self, sender: str) -> Counter[tuple[str, str]]:
-        """How many copies of each packet cross each link on the ways to the receivers."""
+        """How many copies of each packet cross each link, towards receivers and flooded peers."""
         # Native multicast crosses a link once, an overlay once per tunnel, unicast once per receiver.
         streams = dict.fromkeys(
             (ends, path.receiver if self.mode == "unicast" else tunnel)
-            for path in self.paths_from(sender)
+            for path in (*self.paths, *self.flood_paths)
+            if path.sender == sender
             for ends, tunnel in zip(path.links(), path.tunnels(), strict=True)
         )
         return Counter(ends for ends, _ in streams)

@@ -2,15 +2,14 @@
 
 from collections.abc import Callable, Collection, Mapping
 from itertools import pairwise
-from typing import Any
 
-from mcastlab.errors import InputError, Problems, choose
+from mcastlab.errors import Problems, choose
 from mcastlab.plan.graph import Graph
 from mcastlab.plan.model import Node, Overlay, Path, Relay
 from mcastlab.plan.trees import below_root, function_name
-from mcastlab.spec import units
-from mcastlab.spec.limits import MAX_NODES, RECOVER_S
-from mcastlab.spec.modes import DATAPATHS, TREES, TREES_WITH_FANOUT, TUNNELS
+from mcastlab.spec.limits import MAX_NODES
+from mcastlab.spec.modes import TREES, TREES_WITH_FANOUT
+from mcastlab.spec.options import Option
 from mcastlab.spec.origin import Place
 from mcastlab.spec.topology import END_HOSTS
 from mcastlab.spec.trees import PlannedTree
@@ -18,65 +17,28 @@ from mcastlab.spec.trees import PlannedTree
 TAP = "tap0"
 BRIDGE = "br0"
 RELAY_PORT = 7702
+_FANOUT = Option("fanout", int, limits=(1, MAX_NODES))
 
 
-def _recover_s(given: object) -> float | None:
-    if given == "never":
-        return None
-    least, most = RECOVER_S
-    if not least <= (recover_s := units.seconds(given)) <= most:
-        raise InputError(f"{given} is not from {least * 1e3:g}ms to {most:g}s.")
-    return recover_s
-
-
-def _check_together(overlay: Overlay, problems: Problems) -> None:
-    if overlay.recover_s and overlay.tunnel == "tcp":
-        problems.add("recover is for tunnels over UDP. TCP resends by itself.")
-    for is_asked, lack, option in (
-        (overlay.auth is True, "encrypt", "auth"),
-        (overlay.packing is True, "pack", "packing"),
-        (overlay.recover_s, "resend", "recover"),
-        (overlay.tunnel == "tcp", "run over TCP", "tunnel tcp"),
-    ):
-        if is_asked and overlay.datapath == "kernel":
-            problems.add(
-                f"datapath kernel cannot {lack}. Leave out {option}, or use datapath user."
-            )
-
-
-def check_settings(settings: Mapping[str, Any], problems: Problems) -> Overlay:
-    """What is left out, or `None`, has its default."""
-    given = {name: units.plain(value) for name, value in settings.items() if value is not None}
-    if isinstance(tree := given.get("tree", "fixed"), PlannedTree):
-        given |= {"tree": tree.tree, "tree_function": tree.function}
+def check_tree(tree: object, fanout: object, problems: Problems) -> Overlay:
+    """Checks the choice of a tree, which is a word or a rule, and of its fan-out."""
+    settings: dict[str, object] = {"tree": tree}
+    if isinstance(tree, PlannedTree):
+        settings = {"tree": tree.tree, "tree_function": tree.function}
     elif callable(tree):
-        given |= {"tree": "custom", "tree_function": function_name(tree)}
+        settings = {"tree": "custom", "tree_function": function_name(tree)}
     else:
         with problems.catching():
-            choose("tree", tree, TREES)
-    with problems.catching("recover"):
-        given["recover_s"] = _recover_s(given.pop("recover", "never"))
-    if given.get("datapath") == "kernel":
-        given = {"packing": False, "auth": False} | given
-    overlay = Overlay().model_copy(update=given)
-    with problems.catching():
-        choose("tunnel", overlay.tunnel, TUNNELS)
-    with problems.catching():
-        choose("datapath", overlay.datapath, DATAPATHS)
-    _check_together(overlay, problems)
-    if not (type(overlay.fanout) is int and 1 <= overlay.fanout <= MAX_NODES):
-        problems.add(
-            f"fanout must be a whole number from 1 to {MAX_NODES:,}, not {overlay.fanout!r}."
-        )
-    elif "fanout" in given and tree in TREES and tree not in TREES_WITH_FANOUT:
-        problems.add(
-            f"fanout bounds a measured or a shortest-path tree, and this one is {tree}. "
-            "Ask for tree measured or spt too."
-        )
-    for what, switch in (("packing", overlay.packing), ("auth", overlay.auth)):
-        if not isinstance(switch, bool):
-            problems.add(f"{what} must be True or False, not {switch!r}.")
-    return overlay
+            choose("tree", str(tree), TREES)
+    if fanout is not None:
+        with problems.catching():
+            settings["fanout"] = _FANOUT.parse(fanout)
+            if tree in TREES and tree not in TREES_WITH_FANOUT:
+                problems.add(
+                    f"fanout bounds a measured or a shortest-path tree, and this one is {tree}. "
+                    "Ask for tree measured or spt too."
+                )
+    return Overlay().model_copy(update=settings)
 
 
 def find_entries(
@@ -138,13 +100,15 @@ def add_relays(
 
 def overlay_path(
     graph: Graph,
-    parents: Mapping[str, str | None],
+    parents: Mapping[str, str | None] | None,
     entries: Mapping[str, str],
     sender: str,
     receiver: str,
 ) -> Path | None:
-    """The way along the tree of `parents`, if each of its tunnels has a route."""
-    up, down = [entries[sender]], [entries[receiver]]
+    """The way to a host or a peer, if each of its tunnels has a route. A mesh has no `parents`."""
+    up, down = [entries[sender]], [entries.get(receiver, receiver)]
+    if parents is None:
+        parents = {down[0]: up[0], up[0]: None}
     for line in (up, down):
         while above := parents[line[-1]]:
             line.append(above)

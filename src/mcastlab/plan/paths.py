@@ -13,7 +13,7 @@ from mcastlab.spec.modes import Mode
 def stream_path(
     graph: Graph,
     mode: Mode,
-    parents: Mapping[str, str | None],
+    parents: Mapping[str, str | None] | None,
     entries: Mapping[str, str],
     sender: str,
     receiver: str,
@@ -32,12 +32,26 @@ def stream_path(
 
 def over_routes(plan: Plan, graph: Graph) -> Plan:
     """The plan with the paths that those routes give. One that they cut off stays as it was."""
-    parents = plan.parents()
+    parents = None if plan.is_mesh else plan.parents()
     paths = [
         stream_path(graph, plan.mode, parents, plan.entries, path.sender, path.receiver) or path
         for path in plan.paths
     ]
-    return plan.model_copy(update={"paths": paths})
+    return plan.model_copy(update={"paths": paths, "flood_paths": flood_paths(plan, graph)})
+
+
+def flood_paths(plan: Plan, graph: Graph) -> list[Path]:
+    """The way from each sender to each peer but its own, if the plan's tunnels flood."""
+    if not plan.tunnels.floods:
+        return []
+    parents = None if plan.is_mesh else plan.parents()
+    paths = (
+        overlay_path(graph, parents, plan.entries, sender, peer)
+        for sender in plan.named("sender")
+        for peer in plan.parents()
+        if peer != plan.entries[sender]
+    )
+    return [path for path in paths if path]
 
 
 def along_tree(

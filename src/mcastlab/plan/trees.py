@@ -1,13 +1,12 @@
 """Gives a tree rule its input, and checks what it returns."""
 
 import math
-import traceback
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from itertools import pairwise
 
-from mcastlab.errors import InputError, Problems, suggestion
+from mcastlab.errors import InputError, Problems, running_users_code, suggestion
 from mcastlab.plan.graph import Graph
 from mcastlab.plan.model import Link
 from mcastlab.spec.topology import Node, Site
@@ -55,18 +54,8 @@ def describe_peers(
 
 
 def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED:,} more" if names[_MOST_NAMED:] else ""
+    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
     return ", ".join(names[:_MOST_NAMED]) + more
-
-
-def _call(rule: TreeRule, peers: Peers) -> object:
-    try:
-        return rule(peers)
-    except (Exception, SystemExit) as error:
-        # The first frame is this one, and the second the rule's own.
-        frames = traceback.extract_tb(error.__traceback__)[1:2]
-        where = "".join(f" in {frame.filename}, line {frame.lineno}" for frame in frames)
-        raise InputError(f"it raised {type(error).__name__}{where}: {error}") from error
 
 
 def _as_parents(returned: object, peers: Peers) -> dict[str, str | None]:
@@ -105,15 +94,17 @@ def below_root(parents: Mapping[str, str | None]) -> list[str]:
 
 def apply_rule(rule: TreeRule, peers: Peers, *, is_bounded: bool) -> dict[str, str | None]:
     """Each peer's parent. Raises unless they make one tree, which keeps to the fan-out if bounded."""
-    parents, problems = _as_parents(_call(rule, peers), peers), Problems()
+    with running_users_code("it"):
+        returned = rule(peers)
+    parents, problems = _as_parents(returned, peers), Problems()
     reached = set(below_root(parents))
     if astray := [name for name in parents if name not in reached]:
         problems.add(f"the parents of {_some(astray)} lead into a loop, and not to {peers.root}.")
     for name, parent in parents.items():
         if parent and math.inf in (peers.delay_s(parent, name), peers.delay_s(name, parent)):
             problems.add(f"no route joins {name} and its parent {parent}.")
-    for parent, count in Counter(filter(None, parents.values())).items() if is_bounded else ():
-        if count > peers.fanout:
+    for parent, count in Counter(filter(None, parents.values())).items():
+        if is_bounded and count > peers.fanout:
             problems.add(f"{parent} has {count} children, and the fanout is {peers.fanout}.")
     problems.raise_if_any()
     return parents

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from itertools import takewhile
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from mcastlab.results.parts import AnyTrial, Figures, PacingError, Reception, Spread
 from mcastlab.spec.model import Model
-from mcastlab.spec.modes import Datapath, Routing, Tunnel
+from mcastlab.spec.modes import Routing
 
 # Fewer lost packets in a row are as likely to be a lossy link's.
 OUTAGE_PACKETS = 3
@@ -129,14 +129,16 @@ class Recovery(Model):
 
 
 class OverlayUse(Model):
-    """All peers together, from just before a trial until just after it."""
+    """All peers together, from just before a trial until just after it.
+
+    It also has each of the forwarder's options, such as `tunnel`.
+    """
+
+    model_config = ConfigDict(extra="allow")
 
     # Each peer's parent at the end.
     tree: dict[str, str | None]
     tree_changed: bool
-    tunnel: Tunnel
-    auth: bool
-    packing: bool
     packets_per_datagram: float | None
     data_bytes: int | None
     control_bytes: int | None
@@ -144,7 +146,6 @@ class OverlayUse(Model):
     control_bps: float | None
     # By peer, then by reason.
     drops: dict[str, dict[str, int]]
-    datapath: Datapath = "user"
     recover_s: float | None = None
     # `None` without recovery, and where a relay took its counters with it.
     recovery: Recovery | None = None
@@ -191,6 +192,8 @@ class Trial(AnyTrial):
     diagnosis: list[Finding] = []
     link_stress: list[LinkStress] = []
     overlay: OverlayUse | None = None
+    # The forwarder's own, as their growth on all nodes together. `None` where a node's is not known.
+    counters: dict[str, int | float | None] = {}
     # These two are `None` in what an older release stored.
     routing: RoutingUse | None = None
     bystanders: list[Bystander] | None = None

@@ -225,6 +225,8 @@ class AnyTrial(Model):
     variant: str = ""
     mode: Mode
     forwarder: str
+    # The router that was its rendezvous point, if the forwarder has a use for one.
+    rendezvous: str | None = None
     plan: str
     machine: str
     started: str

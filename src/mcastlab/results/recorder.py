@@ -14,6 +14,7 @@ from mcastlab.plan.model import Plan
 from mcastlab.results import BenchmarkTrial, Check, Environment, Results, StoredTrial, Trial
 from mcastlab.results.checks import Outcome, verdict_of
 from mcastlab.results.folder import RunFolder
+from mcastlab.results.migrations import is_same_plan
 from mcastlab.results.store import RunStore, Summariser
 
 
@@ -69,7 +70,9 @@ class Recorder:
             self.results.named_variants.append(variant)
         stem = variant or plan.mode
         names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
-        name = next(name for name in names if self.results.plans.setdefault(name, plan) == plan)
+        plans = self.results.plans
+        name = next(name for name in names if is_same_plan(plans.get(name, plan), plan))
+        plans[name] = plan
         self.save()
         return name
 

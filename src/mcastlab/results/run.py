@@ -13,6 +13,7 @@ from pydantic import Field, ValidationError
 
 from mcastlab.errors import InputError
 from mcastlab.plan.model import Plan
+from mcastlab.results import migrations
 from mcastlab.results.benchmarks import BenchmarkTrial
 from mcastlab.results.checks import Check, Verdict, verdict_of
 from mcastlab.results.journal import JOURNAL_NAME, replay
@@ -164,6 +165,7 @@ class Results(Model):
         """Reads a run's folder or its results.json, with the journal of an unfinished run."""
         path = Path(source, FILE_NAME) if os.path.isdir(source) else Path(source)  # noqa: PTH112
         stored = _load(path)
+        migrations.upgrade(stored)
         try:
             results = cls.model_validate(stored)
         except ValidationError as error:

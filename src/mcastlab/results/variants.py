@@ -23,23 +23,11 @@ class _Origin(NamedTuple):
 def traits(forwarder: str, plan: Plan) -> dict[str, str]:
     """Each setting that can tell two variants of one mode apart, in the words for a name."""
     found = {"forwarder": f"by {forwarder}"}
+    found |= {name: label.words for name, label in plan.option_labels.items() if label.words}
     if overlay := plan.overlay:
-        found["tunnel"] = f"over {overlay.tunnel.upper()}"
         found["tree"] = f"on {overlay.tree_words}"
         if overlay.tree in TREES_WITH_FANOUT:
             found["fanout"] = f"with fan-out {overlay.fanout}"
-        if plan.has_kernel_datapath:
-            # It has no choice of the rest.
-            found["datapath"] = "in the kernel"
-        else:
-            found["datapath"] = "in user space"
-            found["packing"] = "with packing" if overlay.packing else "without packing"
-            found["auth"] = "with a key" if overlay.auth else "without a key"
-            found["recover"] = (
-                f"recovering for {show_time(overlay.recover_s)}"
-                if overlay.recover_s
-                else "without recovery"
-            )
     found["routing"] = f"routed by {plan.routing}"
     if plan.timers:
         found["timers"] = f"with {plan.timers.name} timers"

@@ -132,25 +132,29 @@ def _read(path: Path, kind: type[T]) -> T:
         raise InputError(f"{path}: {error.strerror}.") from error
 
 
-def _run_file(path: Path, kind: type[T]) -> T:
-    word = kind.__name__.lower()
+def run_python_file(path: Path, expected: str, alternative: str = "") -> dict[str, Any]:
+    """Runs a user's file, and returns the names that it defines. `expected` says what it should be."""
     if b"\0" in path.read_bytes():
-        raise InputError(f"{path} is not text. A {word} is Python, saved as UTF-8.")
+        raise InputError(f"{path} is not text. {expected}.")
     folder = str(path.resolve().parent)
     sys.path.append(folder)
     try:
-        names = runpy.run_path(str(path))
+        return runpy.run_path(str(path))
     except SyntaxError as error:
         where = f"{error.filename}, line {error.lineno}" if error.lineno else str(path)
-        raise InputError(
-            f"{where}: {error.msg}. A {word} is Python, saved as UTF-8, or YAML in a file named .yml."
-        ) from error
+        raise InputError(f"{where}: {error.msg}. {expected}{alternative}.") from error
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
         raise InputError(f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {error}") from error
     finally:
         sys.path.remove(folder)
+
+
+def _run_file(path: Path, kind: type[T]) -> T:
+    word = kind.__name__.lower()
+    expected = f"A {word} is Python, saved as UTF-8"
+    names = run_python_file(path, expected, ", or YAML in a file named .yml")
     if isinstance(named := names.get(word), kind):
         return named
     found = {id(value): value for value in names.values() if isinstance(value, kind)}

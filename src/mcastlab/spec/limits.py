@@ -14,8 +14,6 @@ MAX_HOST_PORTS = 2
 MAX_COST = 65_535
 # IPv6 needs more than IPv4's least. mcastrelay goes no higher.
 MTUS, LEAST_IPV6_MTU = (576, 9000), 1280
-# mcastrelay's, for --recover.
-RECOVER_S = (0.01, 10.0)
 # A TTL of 255 crosses one router fewer.
 MAX_HOPS = 254
 

@@ -2,25 +2,27 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Self
 
-from mcastlab.errors import InputError, Problems, choose, suggestion
-from mcastlab.spec import units
+from mcastlab.errors import InputError, Problems, choose
 from mcastlab.spec.impairment import SETTINGS
-from mcastlab.spec.modes import MODES, OVERLAY_OPTIONS, ROUTING_OPTIONS, TREES_WITH_FANOUT, Mode
+from mcastlab.spec.modes import MODES, ROUTING_OPTIONS, TREE_OPTIONS, Mode
 
 # It also names the variant's folders of logs and captures.
 _NAME = re.compile(r"[^\W_]([\w .+-]{0,38}\w)?")
 _FORM = "NAME:MODE[,OPTION=VALUE...], such as tcp:overlay,tunnel=tcp"
 _ONLY_IN_MODE = {"router": "native", "rendezvous": "native"} | dict.fromkeys(
-    OVERLAY_OPTIONS, "overlay"
+    (*TREE_OPTIONS, "command"), "overlay"
 )
-OPTIONS = ("forwarder", "group", *ROUTING_OPTIONS, *_ONLY_IN_MODE, *SETTINGS)
+# Any other option of a variant is its forwarder's.
+LAB_OPTIONS = ("forwarder", "group", *ROUTING_OPTIONS, *_ONLY_IN_MODE, *SETTINGS)
 # A run stores one machine for all of its trials.
 OF_THE_RUN = ("runtime", "kernel", "impairer", "seed", "capture", "out")
-_SWITCHES = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
-    ("false", "no", "off", "0"), False
+# All the keywords of `Lab` that are no option of a forwarder.
+RESERVED_NAMES = (
+    *(*LAB_OPTIONS, *OF_THE_RUN, "topology", "mode", "variant", "retries", "inventory"),
+    *("tools", "backend", "progress", "announce"),
 )
 
 
@@ -33,16 +35,17 @@ def check_name(name: object) -> str:
     return name
 
 
-def _typed(option: str, text: str) -> object:
-    """An option's value on the command line, as `Lab` takes it."""
-    if option in ("packing", "auth"):
-        return _SWITCHES[choose(option, text.lower(), _SWITCHES)]
-    if option == "fanout":
-        try:
-            return units.whole_number(text)
-        except ValueError:
-            raise InputError(f"fanout must be a whole number, not {text!r}.") from None
-    return text
+def _split_settings(text: str) -> list[str]:
+    """Splits at commas. A command keeps those that are in quotes, or that no NAME= follows."""
+    settings: list[str] = []
+    for piece in text.split(","):
+        if settings and re.match(r"\s*command\s*=", last := settings[-1]):
+            is_in_quotes = re.search("[\"']", re.sub(r"""\\.|"(\\.|[^"])*"|'[^']*'""", "", last))
+            if is_in_quotes or not re.match(r"\s*\w+\s*=", piece):
+                settings[-1] += f",{piece}"
+                continue
+        settings.append(piece)
+    return [setting.strip() for setting in settings]
 
 
 @dataclass(frozen=True)
@@ -66,18 +69,17 @@ class Variant:
         for option in options:
             if option in OF_THE_RUN:
                 problems.add(f"{name}: {option} is the same for all variants. Use --{option}.")
-            elif option not in OPTIONS:
-                problems.add(f"{name}: {option!r} is no option.{suggestion(option, OPTIONS)}")
             elif _ONLY_IN_MODE.get(option, mode) != mode:
                 problems.add(f"{name}: {option} is for {_ONLY_IN_MODE[option]} mode, not {mode}.")
-        if {"router", "forwarder"} <= options.keys():
-            problems.add(f"{name}: give a router or a forwarder, not both.")
+        named = [key for key in ("router", "forwarder", "command") if options.get(key)]
+        if len(named) > 1:
+            problems.add(f"{name}: give a {named[0]} or a {named[1]}, not both.")
         problems.raise_if_any()
         return cls(mode, options, name)
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        head, *settings = (part.strip() for part in text.split(","))
+        head, *settings = _split_settings(text)
         name, colon, mode = (part.strip() for part in head.partition(":"))
         if not colon or any("=" not in setting for setting in settings):
             raise InputError(f"{text!r} does not have the form {_FORM}.")
@@ -86,20 +88,16 @@ class Variant:
             option, _, value = (part.strip() for part in setting.partition("="))
             if option in keywords:
                 raise InputError(f"{name}: {option} is given twice.")
-            keywords[option] = _typed(option, value)
+            keywords[option] = value
         return cls.named(name, keywords)
 
-    def with_defaults(self, common: Mapping[str, Any]) -> Self:
-        """Adds the options that a run sets for all of its variants. Its own win."""
-        options = {**common, **self.options}
-        tree = self.options.get("tree")
-        if isinstance(tree, str) and tree not in TREES_WITH_FANOUT and "fanout" not in self.options:
-            options.pop("fanout", None)
-        if self.options.get("routing") == "ospf" or "frr" in self.options.values():
-            # A protocol is then held against the static routes that the run's flags describe.
-            for name in {"routing", "reroute"} - self.options.keys():
-                options.pop(name, None)
-        return replace(self, options=options)
+    @property
+    def forwarder_options(self) -> dict[str, Any]:
+        """The options that have a value and are not the lab's own."""
+        options = self.options.items()
+        return {
+            name: value for name, value in options if name not in LAB_OPTIONS and value is not None
+        }
 
     @property
     def label(self) -> str:

@@ -15,9 +15,9 @@ from mcastlab import InputError, Lab, Study, load
 from mcastlab.backends.impairers.base import Drops
 from mcastlab.experiment.studies import expand
 from mcastlab.forwarders.base import Forwarder, RelayState
-from mcastlab.forwarders.overlay import FORWARDER
+from mcastlab.forwarders.mcastrelay import FORWARDER, residue
 from mcastlab.measure.diagnosis.suspects import Gap, Shortfall
-from mcastlab.measure.evaluate import cost, residue
+from mcastlab.measure.evaluate import cost
 from mcastlab.measure.evaluate.validity import Circumstances, judge
 from mcastlab.report.export.summary_csv import SUMMARY_HEADER, summary_rows
 from mcastlab.report.text.terminal import trial_line
@@ -29,18 +29,13 @@ def plan_of(**options):
     return Lab("chain_a", "overlay", **options).plan
 
 
-def test_a_plan_without_them_is_stored_as_releases_stored_it():
-    stored = plan_of(recover="never", datapath="user").overlay.model_dump_json()
-    assert stored == '{"tree":"fixed","fanout":4,"tunnel":"udp","packing":true,"auth":true}'
-
-
 def test_flags_reach_the_overlay_alone_and_the_kernel_goes_without_key_and_packing():
     def overlays(*flags):
         plans = json.loads(cli("plan", "chain_a", "--json", *flags).stdout)["plans"]
-        return {name: plan["overlay"] for name, plan in plans.items()}
+        return {name: plan.get("options") for name, plan in plans.items()}
 
     found = overlays("--recover", "0.25s")
-    assert (found["native"], found["overlay"]["recover_s"]) == (None, 0.25)
+    assert (found["native"], found["overlay"]["recover"]) == (None, 0.25)
     found = overlays("--recover=1s", "--variant", "k:overlay,datapath=kernel,recover=never")
     assert [found["k"][name] for name in ("datapath", "auth", "packing")] == [
         "kernel",
@@ -52,7 +47,10 @@ def test_flags_reach_the_overlay_alone_and_the_kernel_goes_without_key_and_packi
     assert ("--no-auth" in setup.daemon, setup.needs_key) == (True, False)
     assert "vxlan" in set(FORWARDER.kernel_needs(plan)) - set(FORWARDER.kernel_needs(plan_of()))
     study = Study("s", topologies=["chain_a"], overlay={"recover": "50ms"})
-    assert [each.plan.recover_s for each in expand(study).blueprints] == [None, 0.05]
+    assert [network.plan.options.get("recover") for network in expand(study).blueprints] == [
+        None,
+        0.05,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -67,11 +65,11 @@ def test_flags_reach_the_overlay_alone_and_the_kernel_goes_without_key_and_packi
         ({"datapath": "kernel", "packing": True}, "Leave out packing"),
         ({"datapath": "kernel", "recover": "1s"}, "Leave out recover"),
         ({"datapath": "kernel", "tunnel": "tcp"}, "Leave out tunnel tcp"),
-        ({"forwarder": "tinc", "recover": "1s"}, "tinc cannot run chain_a: recover is"),
-        ({"forwarder": "tinc", "datapath": "kernel"}, "tinc cannot run chain_a: datapath"),
+        ({"forwarder": "tinc", "recover": "1s"}, "recover is an option of mcastrelay, not of tinc"),
+        ({"forwarder": "tinc", "datapath": "kernel"}, "datapath is an option of mcastrelay"),
         (
             {"forwarder": Forwarder("toy", "overlay", lambda plan, node: None), "recover": "1s"},
-            "toy cannot run",
+            "not of toy",
         ),
     ],
 )
@@ -86,7 +84,7 @@ def test_a_peer_of_your_own_image_must_ask_for_what_the_kernel_path_needs():
     with pytest.raises(InputError, match=r"p2 needs .*SYS_ADMIN"):
         Lab(net, "overlay", datapath="kernel")
     net.container("p2", "mine", capabilities=["SYS_ADMIN"])
-    assert Lab(net, "overlay", datapath="kernel").plan.has_kernel_datapath
+    assert Lab(net, "overlay", datapath="kernel").plan.tunnels.in_kernel
 
 
 def test_unnamed_variants_are_told_apart_by_them():

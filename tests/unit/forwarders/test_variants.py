@@ -9,10 +9,11 @@ from browsing import show
 from helpers import cli
 from planting import TEMPLATE, made_up, run_of
 
-from mcastlab import InputError, Lab, Results, Study
+from mcastlab import InputError, Lab, Results, Study, load
 from mcastlab.analysis.differences import compare
 from mcastlab.analysis.scenarios import scenarios
 from mcastlab.experiment.studies import expand
+from mcastlab.forwarders.planning import plan_variant, with_run_options
 from mcastlab.report.figures.charts import looks_for
 from mcastlab.report.recording import open_recorder
 from mcastlab.report.text.conclusions import conclusions
@@ -24,8 +25,7 @@ def recorded(*trials, folder=None):
     """Each trial comes with the name of its variant and the overlay's settings."""
     recorder = open_recorder(TEMPLATE.environment, folder and RunFolder.claim(Path(folder)))
     for trial, name, settings in trials:
-        plan = TEMPLATE.plans[trial.mode].model_copy(deep=True)
-        plan.overlay = plan.overlay and plan.overlay.model_copy(update=settings)
+        plan = Lab("tree_e", trial.mode, **settings).plan
         trial.id, trial.variant = recorder.next_id(), name or trial.mode
         trial.plan = recorder.add_plan(plan, name)
         recorder.add_trial(trial)
@@ -49,13 +49,9 @@ def latency_sentences(results):
 def test_a_variant_is_read_with_its_types_and_wins_over_the_runs_options():
     variant = Variant.parse("wide v6: overlay, tree=measured,fanout=8,auth=No,group=ff0e::1")
     assert (variant.name, variant.mode) == ("wide v6", "overlay")
-    assert variant.with_defaults({"fanout": 2, "tunnel": "tcp"}).options == {
-        "tree": "measured",
-        "fanout": 8,
-        "auth": False,
-        "group": "ff0e::1",
-        "tunnel": "tcp",
-    }
+    plan = plan_variant(with_run_options(variant, {"fanout": 2, "tunnel": "tcp"}), load("chain_a"))
+    assert (plan.overlay.tree, plan.overlay.fanout, plan.groups[0]) == ("measured", 8, "ff0e::1")
+    assert (plan.options["auth"], plan.options["tunnel"]) == (False, "tcp")
 
 
 @pytest.mark.parametrize(
@@ -78,7 +74,7 @@ def test_a_variant_is_read_with_its_types_and_wins_over_the_runs_options():
 )
 def test_a_bad_variant_is_refused_with_its_cause(texts, cause):
     with pytest.raises(InputError, match=cause):
-        parse_variants(texts)
+        [plan_variant(variant, load("chain_a")) for variant in parse_variants(texts)]
 
 
 @pytest.mark.parametrize(
@@ -99,7 +95,7 @@ def test_each_variant_has_its_plan():
     flags = ["--variant", "ip:native", "--variant", "tcp:overlay,tunnel=tcp", "--no-auth"]
     plans = json.loads(cli("plan", "chain_a", "--json", *flags).stdout)["plans"]
     assert list(plans) == ["ip", "tcp"]
-    assert (plans["tcp"]["overlay"]["tunnel"], plans["tcp"]["overlay"]["auth"]) == ("tcp", False)
+    assert (plans["tcp"]["options"]["tunnel"], plans["tcp"]["options"]["auth"]) == ("tcp", False)
     done = cli("plan", "chain_a", "--mode", "native", *flags)
     assert (done.returncode, "--mode cannot go with it" in done.stderr) == (2, True)
 

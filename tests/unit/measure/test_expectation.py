@@ -7,7 +7,7 @@ from settings import setting_of
 
 from mcastlab import Topology, load
 from mcastlab.forwarders import tinc
-from mcastlab.forwarders.own_overlay import OWN_OVERLAY
+from mcastlab.forwarders.container_overlay import CONTAINER_OVERLAY
 from mcastlab.measure.evaluate import cost
 from mcastlab.plan.graph import Graph
 from mcastlab.spec.impairment import Impairment
@@ -100,8 +100,8 @@ def test_a_route_that_is_slower_than_the_network_is_found():
     [
         (tinc.FORWARDER, 1410, 0.1),
         (tinc.FORWARDER, 1411, 0.19),
-        (OWN_OVERLAY, 1200, 0.1),
-        (OWN_OVERLAY, 1472, None),
+        (CONTAINER_OVERLAY, 1200, 0.1),
+        (CONTAINER_OVERLAY, 1472, None),
     ],
 )
 def test_another_overlay_may_cut_a_long_packet_in_two(forwarder, payload, loss):

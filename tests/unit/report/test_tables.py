@@ -9,7 +9,7 @@ from helpers import FROZEN
 from planting import TEMPLATE, made_up, run_of
 from rich.console import Console
 
-from mcastlab import Results
+from mcastlab import Lab, Results
 from mcastlab.analysis import axes
 from mcastlab.analysis.conditions import LONGEST_NAME
 from mcastlab.analysis.scenarios import scenarios
@@ -157,8 +157,8 @@ def test_a_sweep_holds_everything_else_and_the_links_that_have_the_impairment():
 
 def test_variants_that_differ_in_fanout_alone_are_one_series():
     def measured(**options):
-        usual = TEMPLATE.plans["overlay"].overlay
-        return {"overlay": usual.model_copy(update={"tree": "measured", **options})}
+        plan = Lab("tree_e", "overlay", tree="measured", **options).plan
+        return {name: getattr(plan, name) for name in ("overlay", "options", "option_labels")}
 
     changes = {"f2": measured(fanout=2), "f8": measured(fanout=8), "tcp": measured(tunnel="tcp")}
     results = with_plans("overlay", changes).model_copy(update={"named_variants": list(changes)})
@@ -169,17 +169,6 @@ def test_variants_that_differ_in_fanout_alone_are_one_series():
         ("f2 to f8", [2, 8]),
         ("tcp", [4]),
     ]
-
-
-def test_an_option_that_a_forwarder_ignores_has_no_value():
-    def values(mode, forwarder):
-        found = axes.values_of(changed(trial(mode), forwarder=forwarder), TEMPLATE.plans[mode])
-        return [found[name] for name in ("tunnel", "packing", "fanout", "rendezvous")]
-
-    assert values("overlay", "mcastrelay") == ["udp", True, None, None]
-    assert values("overlay", "tinc") == ["udp", None, None, None]
-    assert values("native", "smcroute") == [None] * 4
-    assert values("native", "pimd") == [None, None, None, "p2"]
 
 
 def test_the_summary_has_a_column_for_each_axis():

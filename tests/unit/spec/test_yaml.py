@@ -14,12 +14,13 @@ from helpers import BIN, ROOT, cli
 
 from mcastlab import InputError, Lab, Study, Topology, load
 from mcastlab.experiment.studies import expand
+from mcastlab.forwarders import option_schemas
 from mcastlab.plan import make_plan
 from mcastlab.spec import variant
 from mcastlab.spec.app import App
 from mcastlab.spec.catalog import load_study
 from mcastlab.spec.impairment import SETTINGS
-from mcastlab.spec.modes import MODES, OVERLAY_OPTIONS
+from mcastlab.spec.modes import MODES
 from mcastlab.spec.thresholds import STUDY_THRESHOLDS
 from mcastlab.spec.traffic import Traffic
 from mcastlab.spec.yaml_files import study_keys
@@ -73,8 +74,8 @@ def test_yaml_has_every_keyword_and_call():
     assert lacking_in_yaml(Topology, keys.TopologyKeys) == []
     assert lacking_in_yaml(Study, study_keys.StudyKeys) == []
     assert set(keys.ChainKeys.types()) - {"nodes"} == set(keys.LinkKeys.types()) - {"ends"}
-    assert set(study_keys.VariantKeys.types()) == {"mode", "command", *variant.OPTIONS}
-    assert set(study_keys.OverlayKeys.types()) == {"command", *OVERLAY_OPTIONS}
+    assert set(study_keys.VariantKeys.types()) == {"mode", *variant.LAB_OPTIONS, *option_schemas()}
+    assert set(study_keys.OverlayKeys.types()) == {"command", "tree", "fanout", *option_schemas()}
     assert set(study_keys.TrafficKeys.types()) == set(keywords(Traffic.of))
     assert set(study_keys.ThresholdKeys.types()) == set(STUDY_THRESHOLDS)
 
@@ -271,7 +272,7 @@ def test_a_yaml_study_runs_a_python_topology_only_when_allowed(tmp_path, name):
 
 def test_the_library_and_the_commands_take_a_yaml_file():
     path = ROOT / "topologies" / "branch.yml"
-    assert Lab(path, "overlay").plan == make_plan(load("branch"), "overlay")
+    assert Lab(path, "overlay").plan == Lab("branch", "overlay").plan
     assert "desk2" in cli("inventory", path).stdout
 
 

@@ -28,6 +28,8 @@ class Assignment(Model):
 
     plan: Plan
     forwarder_name: str
+    # What it is found by: its name, or a plug-in's source.
+    forwarder_source: str
     substitute: Substitute | None
     impairer: str
     places: dict[str, Place]
@@ -35,7 +37,7 @@ class Assignment(Model):
 
     @property
     def forwarder(self) -> Forwarder:
-        return wanted_forwarder(self.plan, self.forwarder_name)
+        return wanted_forwarder(self.plan, self.forwarder_source)
 
     def played_by(self, host: str) -> list[str]:
         return [name for name, place in self.places.items() if place.host == host]
@@ -75,7 +77,9 @@ def _why_it_does_not_start(program: str, host: str, reason: str, *, is_a_copy: b
 def _forwarder_lacks(
     plan: Plan, forwarder: Forwarder, places: Mapping[str, Place], facts: Mapping[str, Facts]
 ) -> list[str]:
-    hosts = [places[name].host for name, node in plan.nodes.items() if forwarder.setup(plan, node)]
+    hosts = [
+        places[name].host for name, node in plan.nodes.items() if forwarder.service(plan, node)
+    ]
     needs = forwarder.kernel_needs(plan)
     lacks = [
         f"{forwarder.name} needs {lack}." for need in needs for lack in _lacks(need, hosts, facts)
@@ -161,6 +165,7 @@ def assign(
     return Assignment(
         plan=plan,
         forwarder_name=forwarder.name,
+        forwarder_source=forwarder.source or forwarder.name,
         substitute=substitute,
         impairer=impairer,
         places=places,

@@ -88,7 +88,7 @@ class CounterEvidence:
                 yield Suspect("membership_expired", near, far, words)
             for suspect in self._after_recovery(self._at_node(near, path), entered_by):
                 # What fails its checksum where the first tunnel begins is a request, and no packet.
-                is_request = self._plan.recover_s and tunnel and not entered_by
+                is_request = self._plan.tunnels.resends_for_s and tunnel and not entered_by
                 if not (is_request and suspect.cause == "bad_checksum"):
                     yield self._in_packets(suspect, entered_by or tunnel, copies=1)
             on_link = self._on_link(self._plan.nodes[near], self._plan.nodes[far])
@@ -103,13 +103,18 @@ class CounterEvidence:
         """Takes what a tunnel recovered off what its links dropped."""
         sender, receiver = map(self._growth.relays.get, tunnel) if tunnel else (None, None)
         for suspect in suspects:
-            if not (self._plan.recover_s and sender and receiver and suspect.cause in _ON_A_LINK):
+            if not (
+                self._plan.tunnels.resends_for_s
+                and sender
+                and receiver
+                and suspect.cause in _ON_A_LINK
+            ):
                 yield suspect
                 continue
             # A receiver that hears nothing more never learns of the loss, and so asks for nothing.
             never_resent = suspect.most - sender.counters["resent"]
             if (left := max(receiver.drops["unrecovered"], never_resent)) > 0:
-                words = f"{suspect.words}, not recovered in {show_time(self._plan.recover_s)}"
+                words = f"{suspect.words}, not recovered in {show_time(self._plan.tunnels.resends_for_s)}"
                 if sender.counters["resends_refused"]:
                     words += " while resending was at its limit"
                 yield replace(
@@ -240,7 +245,7 @@ class CounterEvidence:
         if tunnel and (relay := self._growth.relays.get(tunnel[0])):
             # To a relay, each fragment is a packet.
             resent_share = relay.counters["resent"] / (relay.counters["datagrams"] or 1)
-            if not self._plan.has_kernel_datapath:
+            if not self._plan.tunnels.in_kernel:
                 return len(self._frames) * relay.datagrams_per_packet * (1 + resent_share)
         return len(self._tunnel_frames if tunnel else self._frames)
 

@@ -60,6 +60,8 @@ class Reading:
     # These two are read only after a stream that may have lost something.
     protocols: dict[str, ProtocolState] = field(default_factory=dict)
     forgotten: dict[Direction, str] = field(default_factory=dict)
+    # The counters that the forwarder declares, by each node that it runs on.
+    of_forwarder: dict[str, Mapping[str, float]] = field(default_factory=dict)
 
     def add(self, node: NodeHandle, forwarder: Forwarder, source: str, group: str) -> None:
         name = node.planned.name
@@ -91,7 +93,23 @@ class Reading:
             self.mtus,
             self.down,
             self.suspended,
+            of_forwarder={
+                node: _growth(now, earlier.of_forwarder.get(node, {}))
+                for node, now in self.of_forwarder.items()
+            },
         )
+
+    def forwarder_total(self, counter: str) -> float | None:
+        """The sum over all nodes, unless one of them has not given its part."""
+        parts = [counts[counter] for counts in self.of_forwarder.values() if counter in counts]
+        return sum(parts) if parts and len(parts) == len(self.of_forwarder) else None
+
+
+def _growth(now: Mapping[str, float], then: Mapping[str, float]) -> dict[str, float]:
+    """Leaves out a counter that has fallen, as it began anew in between."""
+    return {
+        name: now[name] - before for name, before in then.items() if now.get(name, -1) >= before
+    }
 
 
 def _relay_delta(now: RelayState, then: RelayState | None) -> RelayState:

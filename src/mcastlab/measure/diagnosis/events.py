@@ -155,7 +155,7 @@ def blame(
     cutting = [event for event in on_path if event.kind in _WORDS and event.kind != "join"]
     for event in cutting:
         near = [gap for gap in gaps if _is_at_onset(gap, event)]
-        if plan.recover_s:
+        if plan.tunnels.resends_for_s:
             # A short failure may have been recovered from, and must not take the next one's gap.
             near = [gap for gap in near if _nearest(cutting, gap).at_s == event.at_s]
         if near:

@@ -14,7 +14,7 @@ from mcastlab.measure.diagnosis.counters import Reading
 from mcastlab.measure.diagnosis.events import EarlierChanges
 from mcastlab.measure.diagnosis.findings import diagnose
 from mcastlab.measure.diagnosis.suspects import Shortfall
-from mcastlab.measure.evaluate import cost, residue, validity
+from mcastlab.measure.evaluate import cost, validity
 from mcastlab.measure.evaluate.expectation import Predictor
 from mcastlab.measure.evaluate.waiting import LINGER_S, WAIT_S, Waiting, longest_hold_s
 from mcastlab.measure.stream.commands import Flow
@@ -108,12 +108,16 @@ class StreamConditions:
         A tunnel may learn of a last, lost datagram only when its sender is about to forget it,
         as the notes that tell of it are lost too. It then waits its whole time before it gives up.
         """
-        return self.longest_delay_s + ((self.plan.recover_s or 0) if self._may_lose else 0)
+        return self.longest_delay_s + (
+            (self.plan.tunnels.resends_for_s or 0) if self._may_lose else 0
+        )
 
     def _recovery_s(self, path: Path) -> float:
         """How long tunnels that recover can hold a packet back. Each may first have to miss it."""
         tunnels = max(0, len(path.relays) - 1)
-        return (self.plan.recover_s or 0) * (1 + residue.NOTICE * tunnels)
+        return (
+            self.plan.tunnels.resends_for_s or 0
+        ) + tunnels * self.plan.tunnels.notices_loss_within_s
 
     @property
     def time_limit_s(self) -> float:
@@ -216,6 +220,11 @@ def assemble(
     has_counters = all(event.kind != "kill" for event in events) and crashed.isdisjoint(
         plan.parents()
     )
+    kept_counters = (
+        has_counters
+        and not any(event.kind == "restart" for event in events)
+        and not any(map(plan.has_forwarder_on, filter(None, crashed)))
+    )
     overlay = cost.overlay_use(plan, counter_delta.relays, counter_delta.time_s, has_counters)
     has_changed = bool(events or (overlay and overlay.tree_changed))
     stress = plan.link_stress(flow.sender)
@@ -261,6 +270,10 @@ def assemble(
         diagnosis=conditions.explain(counter_delta, shortfalls, events),
         link_stress=[LinkStress(source=a, target=b, copies=n) for (a, b), n in stress.items()],
         overlay=overlay,
+        counters={
+            name: counter_delta.forwarder_total(name) if kept_counters else None
+            for name in plan.counter_titles
+        },
         receivers=receivers,
     )
     if crashed:

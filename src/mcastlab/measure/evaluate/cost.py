@@ -78,9 +78,6 @@ def overlay_use(
     use = OverlayUse(
         tree={name: relay.parent for name, relay in counter_delta.items()},
         tree_changed=total["changes"] > 0 or not has_counters,
-        tunnel=plan.overlay.tunnel,
-        auth=plan.overlay.auth,
-        packing=plan.overlay.packing,
         packets_per_datagram=round(total["packets"] / total["datagrams"], 3)
         if total["datagrams"]
         else None,
@@ -89,10 +86,14 @@ def overlay_use(
         control_datagrams=total["control_datagrams"],
         control_bps=round(8 * total["control_bytes"] / seconds, 1),
         drops={name: dict(relay.drops) for name, relay in counter_delta.items() if relay.drops},
-        datapath=plan.overlay.datapath,
-        recover_s=plan.recover_s,
+        recover_s=plan.tunnels.resends_for_s,
+        **{
+            name: value
+            for name, value in plan.stored_options().items()
+            if name not in OverlayUse.model_fields
+        },
     )
-    if plan.recover_s and has_counters:
+    if plan.tunnels.resends_for_s and has_counters:
         use.recovery = Recovery(
             resent=total["resent"],
             resent_bytes=total["resent_bytes"],

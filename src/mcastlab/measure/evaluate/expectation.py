@@ -1,46 +1,28 @@
 """What the impairments on a path predict for its receiver."""
 
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from itertools import groupby
+from collections.abc import Mapping
 
 from mcastlab.forwarders.base import Forwarder, RelayState
-from mcastlab.measure.evaluate import residue
 from mcastlab.measure.stream.commands import Flow
+from mcastlab.plan.crossings import (
+    Crossing,
+    Journey,
+    Tunnel,
+    Unpredictable,
+    loss_over,
+    loss_with_single_copies,
+    overtaking_s,
+)
 from mcastlab.plan.frames import ETHERNET, fragments
 from mcastlab.plan.model import Path, Plan, is_ipv6
 from mcastlab.results import Expected, LinkState
 from mcastlab.spec.impairment import Impairment
 from mcastlab.spec.traffic import Traffic
-from mcastlab.spec.units import show_share
 
 _UDP = 8
 # The most that a tunnel of unknown make is taken to add to a packet.
 _UNKNOWN_HEADERS = 160
-# A loss after recovery is stated if its two bounds are this close: as a share, or of each other.
-_CLOSE, _CLOSE_RATIO = 1e-6, 1.1
-# Resending that needs more of the relay's share than this meets the limit now and then.
-_SAFE_SHARE = 0.8 * residue.SHARE
-
-
-_Tunnel = tuple[str, str]
-
-
-class _Unknown(Exception):
-    """Says why a figure cannot be worked out."""
-
-
-@dataclass(frozen=True)
-class _Crossing:
-    """One packet of the stream on one impaired link."""
-
-    impairment: Impairment
-    frames: int
-    bits: int
-    # How many times the link carries each packet, for all receivers together.
-    copies: int
-    tunnel: _Tunnel | None
 
 
 class Predictor:
@@ -52,10 +34,9 @@ class Predictor:
         links: Mapping[tuple[str, str], LinkState],
         traffic: Traffic,
     ) -> None:
-        self._links = links
+        self._forwarder, self._links = forwarder, links
         self._traffic = traffic
         self._copies = plan.link_stress(flow.sender)
-        self._is_over_tcp = bool(plan.overlay and plan.overlay.tunnel == "tcp")
         header, self._plan = 40 if is_ipv6(flow.group) else 20, plan
         self._frames = fragments(
             _UDP + traffic.payload_bytes, header, plan.sending_mtu(flow.sender)
@@ -70,14 +51,14 @@ class Predictor:
                 wrapped for size in self._frames for wrapped in wrap(plan, size - ETHERNET)
             ]
 
-    def _crossings(self, path: Path) -> list[_Crossing]:
+    def _crossings(self, path: Path) -> list[Crossing]:
         crossings = []
         for ends, tunnel in zip(path.links(), path.tunnels(), strict=True):
             if ends in self._links:
                 frames = self.frames(is_in_tunnel=bool(tunnel))
                 impairment = self._links[ends].impairment
                 crossings.append(
-                    _Crossing(impairment, len(frames), 8 * sum(frames), self._copies[ends], tunnel)
+                    Crossing(impairment, len(frames), 8 * sum(frames), self._copies[ends], tunnel)
                 )
         return crossings
 
@@ -95,38 +76,30 @@ class Predictor:
         return total
 
     def expect(self, path: Path, relays: Mapping[str, RelayState] = {}) -> Expected:
+        tunnels = self._plan.tunnels
+        if path.relays and not tunnels.follow_the_plan:
+            return _unknown("This overlay chooses its own ways, which the lab does not know.")
         if any(self._links[ends].down for ends in path.links() if ends in self._links):
             return Expected(delay_us=None, loss=1.0, note="A link on the path is down.")
         for (near, far), tunnel in zip(path.links(), path.tunnels(), strict=True):
             longest = max(self.frames(is_in_tunnel=bool(tunnel))) - ETHERNET
             if longest > self._plan.nodes[near].towards(far).mtu:
-                return Expected(delay_us=None, loss=None, note="Packets are over a link's MTU.")
+                return _unknown("Packets are over a link's MTU.")
         crossings = self._crossings(path)
         tunnelled = [crossing.impairment for crossing in crossings if crossing.tunnel]
-        if self._is_over_tcp and any(
-            impairment != Impairment(delay_s=impairment.delay_s) for impairment in tunnelled
-        ):
-            return Expected(
-                delay_us=None, loss=None, note="TCP turns loss and disorder into delay."
-            )
+        if tunnels.over_tcp and any(link != Impairment(delay_s=link.delay_s) for link in tunnelled):
+            return _unknown("TCP turns loss and disorder into delay.")
         delay_s, note = 0.0, None
         for crossing in crossings:
-            delay_s += crossing.impairment.delay_s * (1 - crossing.impairment.reorder)
-            if rate := crossing.impairment.rate_bps:
-                if (
-                    self._traffic.intended_pps
-                    * crossing.bits
-                    * crossing.copies
-                    * (1 + crossing.impairment.duplicate)
-                    > rate
-                ):
-                    return Expected(
-                        delay_us=None, loss=None, note="The load is over a link's rate."
-                    )
+            link = crossing.impairment
+            delay_s += link.delay_s * (1 - link.reorder)
+            if rate := link.rate_bps:
+                load_bps = self._traffic.intended_pps * crossing.bits * crossing.copies
+                if load_bps * (1 + link.duplicate) > rate:
+                    return _unknown("The load is over a link's rate.")
                 delay_s += crossing.bits / rate
-            varies = crossing.impairment.jitter_s or crossing.impairment.reorder
             if (rate and crossing.copies * crossing.frames > 1) or (
-                varies and (crossing.frames > 1 or crossing.impairment.duplicate)
+                (link.jitter_s or link.reorder) and (crossing.frames > 1 or link.duplicate)
             ):
                 note = "The delay depends on the order of copies or fragments."
         delay_us = None if note else round(delay_s * 1e6, 3)
@@ -134,132 +107,43 @@ class Predictor:
             crossing.frames > 1 and (crossing.impairment.burst or crossing.impairment.duplicate)
             for crossing in crossings
         ):
-            return Expected(
-                delay_us=delay_us,
-                loss=None,
-                note="Fragments of a packet do not fare independently.",
-            )
-        if self._may_be_cut and any(each.loss or each.corrupt for each in tunnelled):
+            return _unknown("Fragments of a packet do not fare independently.", delay_us)
+        if self._may_be_cut and any(link.loss or link.corrupt for link in tunnelled):
             note = "This overlay may cut so long a packet in two, and either part may be lost."
-            return Expected(delay_us=delay_us, loss=None, note=note)
-        if self._plan.recover_s and any(map(_disturbs_order, tunnelled)):
-            try:
-                loss = self._loss_after_recovery(path, crossings, self._plan.recover_s, relays)
-            except _Unknown as unknown:
-                return Expected(delay_us=None, loss=None, note=str(unknown))
-            return Expected(
-                delay_us=None, loss=loss, note="Packets wait for those that are missing."
-            )
-        # The kernel's tunnels pass on every copy, as routers do.
-        loss = (
-            _loss_over(crossings[::-1], 0) if self._plan.has_kernel_datapath else _loss(crossings)
-        )
+            return _unknown(note, delay_us)
+        if tunnels.resends_for_s and any(
+            link.loss or link.corrupt or overtaking_s(link) for link in tunnelled
+        ):
+            return self._after_resending(path, relays)
+        every_copy, one_copy = loss_over(crossings[::-1]), loss_with_single_copies(crossings)
+        if tunnels.passes_duplicates is None and not math.isclose(every_copy, one_copy):
+            return _unknown("It depends on whether this overlay passes duplicates on.", delay_us)
+        loss = every_copy if tunnels.passes_duplicates else one_copy
         return Expected(delay_us=delay_us, loss=round(loss, 12), note=note)
 
-    def _ways_back(self, path: Path) -> dict[_Tunnel | None, list[_Crossing]]:
+    def _ways_back(self, path: Path) -> dict[Tunnel | None, list[Crossing]]:
         """What a request meets in each tunnel, in the stream's order of links."""
-        found: dict[_Tunnel | None, list[_Crossing]] = {}
+        found: dict[Tunnel | None, list[Crossing]] = {}
         for (near, far), tunnel in zip(path.links(), path.tunnels(), strict=True):
             if state := self._links.get((far, near)):
                 impairment = Impairment(loss=1) if state.down else state.impairment
-                found.setdefault(tunnel, []).append(_Crossing(impairment, 1, 0, 1, tunnel))
+                found.setdefault(tunnel, []).append(Crossing(impairment, 1, 0, 1, tunnel))
         return found
 
-    def _lossy_tunnel(
-        self, there: list[_Crossing], back: list[_Crossing], allowed_s: float
-    ) -> residue.LossyTunnel:
-        both, pps = there + back, self._traffic.intended_pps
-        tunnel = residue.LossyTunnel(
-            loss=_loss_over((replace(crossing, frames=1) for crossing in reversed(there)), 0),
-            request_loss=_loss_over(back, 0),
-            round_trip_s=sum(each.impairment.time_to_pass_s(each.bits / 8) for each in both),
-            datagrams_per_s=pps * there[0].frames,
-        )
-        if any(each.impairment.jitter_s or each.impairment.reorder for each in both):
-            raise _Unknown("Disorder changes how many resends fit, and causes needless ones.")
-        for crossing in there:
-            most_bps = pps * crossing.bits * crossing.copies * (1 + residue.SHARE)
-            if (rate := crossing.impairment.rate_bps) and most_bps > rate:
-                raise _Unknown("With resends, the load may be over a link's rate.")
-        if tunnel.tries(allowed_s, allowed_s):
-            if any(crossing.impairment.burst for crossing in both):
-                raise _Unknown("A burst also takes requests and resends, so tries fail together.")
-            if tunnel.resent_share > _SAFE_SHARE:
-                raise _Unknown("So much loss takes more resends than a tunnel's share allows.")
-        return tunnel
-
-    def _loss_after_recovery(
-        self,
-        path: Path,
-        crossings: list[_Crossing],
-        allowed_s: float,
-        relays: Mapping[str, RelayState],
-    ) -> float:
-        ways_back, lossy = self._ways_back(path), list[residue.LossyTunnel]()
-        least: dict[_Tunnel, float] = {}
-        most: dict[_Tunnel, float] = {}
-        overtaking_s = sum(_overtaking_s(each.impairment) for each in crossings if each.tunnel)
-        for ends, stretch in groupby(crossings, key=lambda crossing: crossing.tunnel):
-            there = list(stretch)
-            if ends and _loss_over(reversed(there), 0):
-                tunnel = self._lossy_tunnel(there, ways_back.get(ends, []), allowed_s)
-                measured = relays[ends[1]].round_trips_s if ends[1] in relays else {}
-                if tunnel.is_asked_early(allowed_s, measured.get(ends[0], math.inf)):
-                    raise _Unknown(
-                        f"{ends[1]} still went by a shorter round trip than its tunnel has."
-                    )
-                frames = there[0].frames
-                least[ends] = _any_of(frames, residue.least_residue(tunnel, allowed_s))
-                most[ends] = _any_of(frames, residue.most_residue(tunnel, tuple(lossy), allowed_s))
-                lossy.append(tunnel)
-        if overtaking_s and (lossy or overtaking_s >= allowed_s):
-            raise _Unknown("Waiting for packets that were overtaken uses up the time to recover.")
-        low, high = _loss(crossings, least), _loss(crossings, most)
-        if high > max(low + _CLOSE, low * _CLOSE_RATIO):
-            raise _Unknown(
-                "It depends on how much of the time to recover a packet has left: "
-                f"from {show_share(low)} to about {show_share(high)}."
+    def _after_resending(self, path: Path, relays: Mapping[str, RelayState]) -> Expected:
+        try:
+            if self._forwarder.residual_loss is None:
+                raise Unpredictable(
+                    "This overlay resends, and has no model of the loss that is left."
+                )
+            journey = Journey(
+                self._crossings(path), self._ways_back(path), self._traffic.intended_pps
             )
-        return float(f"{high:.6g}")
+            loss = self._forwarder.residual_loss(self._plan, journey, relays)
+        except Unpredictable as unknown:
+            return _unknown(str(unknown))
+        return Expected(delay_us=None, loss=loss, note="Packets wait for those that are missing.")
 
 
-def _overtaking_s(impairment: Impairment) -> float:
-    """By how much a later packet can get ahead of an earlier one."""
-    return 2 * impairment.jitter_s + (impairment.delay_s if impairment.reorder else 0)
-
-
-def _disturbs_order(impairment: Impairment) -> bool:
-    """Whether a packet can arrive while one before it has not."""
-    return bool(impairment.loss or impairment.corrupt or _overtaking_s(impairment))
-
-
-def _any_of(count: int, chance: float) -> float:
-    """The chance of at least one in so many, which keeps its digits however small it is."""
-    return -math.expm1(count * math.log1p(-chance)) if chance < 1 else 1.0
-
-
-def _loss(crossings: list[_Crossing], residues: Mapping[_Tunnel, float] = {}) -> float:
-    """The chance that no copy of a packet arrives, worked out from the receiver backwards.
-
-    `residues` take the place of the links' loss in tunnels that recover.
-    """
-    lost = 0.0
-    for tunnel, stretch in groupby(reversed(crossings), key=lambda crossing: crossing.tunnel):
-        # A relay passes on one copy, however many reach it.
-        if tunnel:
-            here = residues.get(tunnel, _loss_over(stretch, 0))
-            lost = here + (1 - here) * lost
-        else:
-            lost = _loss_over(stretch, lost)
-    return lost
-
-
-def _loss_over(backwards: Iterable[_Crossing], lost: float) -> float:
-    """The expected loss over these links, beyond which each copy still runs that risk."""
-    for crossing in backwards:
-        loss, twice = crossing.impairment.loss, crossing.impairment.duplicate
-        copy_lost = 1 - (1 - crossing.impairment.corrupt) ** crossing.frames * (1 - lost)
-        # netem's rule: a loss cancels a duplication, and the copy runs the risk of loss again.
-        none, two = 1 - (1 - (1 - twice) * loss) ** crossing.frames, twice * (1 - loss) ** 2
-        lost = none + (1 - none - two) * copy_lost + two * copy_lost**2
-    return lost
+def _unknown(note: str, delay_us: float | None = None) -> Expected:
+    return Expected(delay_us=delay_us, loss=None, note=note)

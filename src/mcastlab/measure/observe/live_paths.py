@@ -47,9 +47,8 @@ class LivePaths:
             ends = planned.sender, planned.receiver
             roots = {_root(parents, plan.entries[end]) for end in ends if plan.mode == "overlay"}
             is_apart = None in roots or len(roots) > 1
-            found = (
-                None if is_apart else stream_path(graph, plan.mode, parents, plan.entries, *ends)
-            )
+            tree = None if plan.is_mesh else parents
+            found = None if is_apart else stream_path(graph, plan.mode, tree, plan.entries, *ends)
             yield planned, None, found
 
     def _by_pim(self) -> Iterator[tuple[Path, str | None, Path | None]]:

@@ -39,6 +39,11 @@ class NetworkState:
         reading.drops = self.context.links.drops()
         reading.relays = read_relays(network.nodes, forwarder)
         reading.time_s = time.monotonic()
+        for name in filter(self.plan.has_forwarder_on, self.plan.nodes):
+            if forwarder.counters and not network.is_killed(name):
+                reading.of_forwarder[name] = forwarder.counts(
+                    network.nodes[name], reading.relays.get(name)
+                )
         return reading
 
     def follow(self, flow: Flow, reading: Reading) -> Graph:

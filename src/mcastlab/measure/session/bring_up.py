@@ -73,7 +73,7 @@ class LiveNetwork:
             resources.enter_context(capturing(self.network, recorder.folder, plan_name))
         if any(plan.impairments().values()) or any(event.fields for event in plan.events):
             self.announce_impairer()
-        if plan.recover_s and not plan.has_measured_tree:
+        if plan.tunnels.resends_for_s and not plan.has_measured_tree:
             # Relays time their requests by the least round trip that they have seen for a while.
             self.links.apply_planned_delays()
         self.runner.converge()

@@ -146,11 +146,13 @@ class Observation:
 
     def trial_fields(self) -> dict[str, Any]:
         context = self._context
+        meeting = context.network.plan.rendezvous
         return {
             "topology": context.network.plan.topology,
             "mode": context.network.plan.mode,
             "variant": context.variant,
             "forwarder": context.forwarder.name,
+            "rendezvous": meeting.router if meeting and context.forwarder.uses_rendezvous else None,
             "plan": context.plan_name,
             "machine": context.recorder.results.environment.machine,
             "started": self._started,

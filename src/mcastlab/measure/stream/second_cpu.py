@@ -44,7 +44,7 @@ def is_needed(network: Network, conditions: StreamConditions) -> bool:
     """Found by a short rehearsal. Relays and impairers spread the work by themselves."""
     plan, traffic = conditions.plan, conditions.traffic
     crossings = traffic.intended_pps * plan.link_stress(conditions.flow.sender).total()
-    has_relays = plan.overlay and not plan.has_kernel_datapath
+    has_relays = plan.overlay and not plan.tunnels.in_kernel
     if has_relays or conditions.links or crossings < _SURELY_FINE or not network.has_second_cpu:
         return False
     count = min(traffic.count, 5000, max(100, round(traffic.intended_pps * _REHEARSAL_S)))

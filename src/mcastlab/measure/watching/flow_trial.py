@@ -69,7 +69,7 @@ def _why_loss_is_unknown(conditions: StreamConditions, least_bytes: int) -> str 
     has_parts = len(conditions.predictor.frames(is_in_tunnel=True)) > 1
     if has_parts and least_bytes < conditions.traffic.payload_bytes:
         return "Packets differ in length, and the long ones travel in parts that are lost apart."
-    if conditions.plan.recover_s:
+    if conditions.plan.tunnels.resends_for_s:
         return "What recovery leaves is known only for packets at even gaps."
     return None
 

@@ -31,11 +31,12 @@ _OF_CONTENT = {
         *("delay_factor_ms", "media_loss_rate"),
     ),
 }
-_OF_OVERLAY = ("tunnel", "packing", "datapath", "recover_s", "packets_per_datagram", "control_bps")
+_OF_OVERLAY = ("packets_per_datagram", "control_bps")
 _OF_RECOVERY = ("resent", "recovered", "unrecovered")
 _OF_NETWORK = (axes.GROUP_SIZE, axes.HOPS, *axes.LINK_AXES.values())
-_OF_OPTIONS = tuple(
-    axis for axis in axes.OPTIONS if axis.name in ("tree", "fanout", "auth", "timers", "rendezvous")
+_OF_OPTIONS = (
+    *(axis for axis in axes.LAB_OPTIONS if axis.name in ("tree", "fanout", "timers", "rendezvous")),
+    *axes.forwarder_axes([], "s"),
 )
 _OF_AXES = (axes.LOAD, *_OF_NETWORK, *_OF_OPTIONS)
 _HEADER = (

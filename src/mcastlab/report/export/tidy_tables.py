@@ -14,7 +14,6 @@ _FIRST_OF_MEANS = (
     *("run", "topology", "conditions", "variant", "receiver", "hops", "quantity"),
     *("mean", "ci95_low", "ci95_high", "ci95_margin", "is_bound", "trials", "valid_trials"),
 )
-_OF_BENCHMARKS = (*axes.LINK_AXES.values(), *axes.OPTIONS)
 
 
 def _estimated(quantity: Quantity, trials: list[Trial], receiver: str | None) -> Row:
@@ -34,9 +33,13 @@ def _estimated(quantity: Quantity, trials: list[Trial], receiver: str | None) ->
     }
 
 
-def _means_of(column: Column[Trial], trials: list[Trial]) -> Iterator[Row]:
+def _means_of(
+    column: Column[Trial], trials: list[Trial], known_axes: list[axes.Axis]
+) -> Iterator[Row]:
     """A quantity that none of the trials has gets no row, unless it is one of the usual."""
-    common: Row = dict.fromkeys(_FIRST_OF_MEANS) | axes.values_of(column.trial, column.plan)
+    common: Row = dict.fromkeys(_FIRST_OF_MEANS) | axes.values_of(
+        column.trial, column.plan, known_axes
+    )
     common |= {"run": column.run, "conditions": column.conditions_name}
     common |= {"variant": column.trial.variant, "trials": len(trials)}
     common |= {"port": getattr(column.trial, "port", None), "count": column.trial.count}
@@ -59,9 +62,10 @@ def _means_of(column: Column[Trial], trials: list[Trial]) -> Iterator[Row]:
 
 
 def mean_rows(found: list[Scenario]) -> Iterator[Row]:
+    known_axes = axes.all_axes(plan for scenario in found for plan in scenario.plans)
     for section in (section for scenario in found for section in scenario.sections):
         for variant, column in {column.variant: column for column in section.columns}.items():
-            yield from _means_of(column, section.variants[variant])
+            yield from _means_of(column, section.variants[variant], known_axes)
 
 
 def condition_rows(runs: Mapping[str, Results]) -> Iterator[Row]:
@@ -81,13 +85,15 @@ def link_rows(runs: Mapping[str, Results]) -> Iterator[Row]:
 
 
 def benchmark_rows(runs: Mapping[str, Results]) -> Iterator[Row]:
+    plans = (plan for run in runs.values() for plan in run.plans.values())
+    known_axes = [*axes.LINK_AXES.values(), *axes.variant_axes(plans)]
     for column in columns_of_kind(runs, BenchmarkTrial):
         trial = column.trial
         common = {"run": column.run, "trial": trial.id, "conditions": column.conditions_name}
         common |= trial.model_dump(
             include={"kind", "topology", "variant", "mode", "forwarder", "timing_valid"}
         )
-        settings = axes.values_of(trial, column.plan, _OF_BENCHMARKS)
+        settings = axes.values_of(trial, column.plan, known_axes)
         yield from (common | metric.model_dump() | settings for metric in trial.metrics)
 
 

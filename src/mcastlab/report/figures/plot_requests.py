@@ -5,15 +5,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
 from typing import NamedTuple, TypeVar
 
-from mcastlab.analysis.axes import AXES, Axis
+from mcastlab.analysis.axes import Axis, all_axes
 from mcastlab.analysis.estimates import OF_RECEIVERS, OF_TRIALS, Quantity
 from mcastlab.analysis.scenarios import Scenario
 from mcastlab.errors import InputError, Problems
+from mcastlab.plan import Plan
 from mcastlab.report.figures.against_axis import CONDITIONS, axis_figure, comparisons
 from mcastlab.report.figures.charts import Looks, Plot
 
 Named = TypeVar("Named", Axis, Quantity)
-_QUANTITIES, _AXES = (*OF_RECEIVERS, *OF_TRIALS), (*AXES, CONDITIONS)
+_QUANTITIES = (*OF_RECEIVERS, *OF_TRIALS)
 
 
 class PlotRequest(NamedTuple):
@@ -37,20 +38,23 @@ def _find(word: str, known: Sequence[Named], kind: str) -> Named:
     raise InputError(f"--plot: there is no {kind} {word!r}. There are: {', '.join(by_name)}.")
 
 
-def parse_request(text: str) -> PlotRequest:
+def parse_request(text: str, plans: Iterable[Plan] = ()) -> PlotRequest:
     if not (parts := re.fullmatch(r"([^:@]+)(?:@([^:@]+))?:([^:@]+)", text)):
         raise InputError(f"--plot takes QUANTITY:AXIS, such as latency_p99:load, not {text!r}.")
     quantity, receiver = _find(parts[1], _QUANTITIES, "quantity"), parts[2]
     if receiver and quantity.of_trial:
         raise InputError(f"--plot {text}: {parts[1]} is of the whole network, not of a receiver.")
-    return PlotRequest(text, quantity, _find(parts[3], _AXES, "axis"), receiver)
+    return PlotRequest(
+        text, quantity, _find(parts[3], [*all_axes(plans), CONDITIONS], "axis"), receiver
+    )
 
 
 def _figures(request: PlotRequest, found: list[Scenario], looks: Looks) -> Iterator[Plot]:
     text, quantity, axis, receiver = request
     if not (along := comparisons(found, [axis], looks)[axis]):
-        others = comparisons(found, _AXES, looks)
-        varied = ", ".join(_without_unit(each.name) for each in _AXES if others[each])
+        known = [*all_axes(plan for scenario in found for plan in scenario.plans), CONDITIONS]
+        others = comparisons(found, known, looks)
+        varied = ", ".join(_without_unit(each.name) for each in known if others[each])
         raise InputError(
             f"--plot {text}: no streams here differ in {_without_unit(axis.name)} alone. "
             + (f"Some do in: {varied}." if varied else "They differ along no axis.")

@@ -31,7 +31,6 @@ _SHOWN_ALONG = {
     ),
     **dict.fromkeys(axes.LINK_AXES.values(), _USUAL),
     axes.FANOUT: (MOST_STRESS, MEAN_STRETCH, MEDIAN),
-    axes.RECOVER: _USUAL,
     axes.REROUTE: (estimates.WORST_OUTAGE, LOSS),
     axes.PAYLOAD: _USUAL,
     axes.SENDER: (LOSS, MEDIAN, MEAN_STRETCH),
@@ -70,13 +69,15 @@ def _severity(scenario: Scenario) -> tuple[object, ...]:
 
 def _along_axes(found: list[Scenario], looks: Looks, *, everything: bool) -> Iterator[Chart]:
     networks = {scenario.title: _network_name(scenario) for scenario in found}
-    along = comparisons(found, [*_SHOWN_ALONG, axes.LOAD], looks)
+    options = axes.forwarder_axes(plan for scenario in found for plan in scenario.plans)
+    shown = _SHOWN_ALONG | {axis: _USUAL for axis in options if axis.is_numeric}
+    along = comparisons(found, [*shown, axes.LOAD], looks)
     swept: set[str] = set()
 
     def merit(comparison: Comparison) -> tuple[int, int]:
         return comparison.place_count, sum(trial.is_sound for trial in comparison.trials)
 
-    for axis, quantities in _SHOWN_ALONG.items():
+    for axis, quantities in shown.items():
         some = along[axis]
         if axis.part in ("links", "variant") or axis is axes.SENDER:
             some = [each for each in some if each.place_count > 2]

@@ -54,7 +54,10 @@ def variants_grid(runs: Mapping[str, Results]) -> Grid:
     for column in sorted(columns_of(runs), key=lambda column: column.rank):
         by_variant.setdefault(column.variant, []).append(column)
     name = Field[list[Column[Any]]]("Variant", lambda columns: columns[0].variant, is_text=True)
-    return grid_of([name, *map(_option, axes.OPTIONS)], [by_variant.values()])
+    options = axes.variant_axes(
+        column.plan for columns in by_variant.values() for column in columns
+    )
+    return grid_of([name, *map(_option, options)], [by_variant.values()])
 
 
 def routing_sentences(runs: Mapping[str, Results]) -> list[str]:

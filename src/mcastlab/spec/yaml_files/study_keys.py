@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from mcastlab.spec import limits
-from mcastlab.spec.modes import DATAPATHS, MODES, TUNNELS
+from mcastlab.spec.modes import MODES
 from mcastlab.spec.variant import OF_THE_RUN
 from mcastlab.spec.yaml_files.keys import Keys, optional, required
 from mcastlab.spec.yaml_files.topology_keys import (
@@ -51,13 +51,13 @@ class OverlayKeys(Keys):
     command: OrNull[Annotated[str, Text("a command", type="string")]] = optional(
         "Your own overlay daemon, which runs on each peer"
     )
-    tunnel: Annotated[str, one_of(TUNNELS)] = optional("What tunnels run over")
+    tunnel: Annotated[str, one_of(("udp", "tcp"))] = optional("What tunnels run over")
     packing: Switch = optional("Whether several packets may share a datagram")
     auth: Switch = optional("Whether tunnels have a key")
     recover: OrNull[AnyText] = optional(
         "What a tunnel lost is resent for at most this long; or never"
     )
-    datapath: Annotated[str, one_of(DATAPATHS)] = optional("What copies the packets")
+    datapath: Annotated[str, one_of(("user", "kernel"))] = optional("What copies the packets")
 
 
 class VariantKeys(OverlayKeys, ImpairmentKeys):

@@ -95,9 +95,8 @@ def _capabilities(plan: Plan, node: Node) -> list[str]:
         return _OF_FRR
     if node.role == "router" and plan.mode == "native":
         return ["NET_ADMIN", "NET_RAW"]
-    if node.relay and plan.has_kernel_datapath and not node.container:
-        # The relay makes a network namespace.
-        return ["NET_ADMIN", "SYS_ADMIN"]
+    if node.relay and not node.container:
+        return ["NET_ADMIN", *plan.tunnels.capabilities]
     return ["NET_ADMIN"] if node.relay or node.role in ("sender", "receiver") else []
 
 
@@ -106,10 +105,9 @@ def _variables(plan: Plan, node: Node) -> dict[str, str]:
     variables = {"NODE": node.name, "MODE": plan.mode, "GROUP": plan.groups[0]}
     variables["ADDRESS"] = plan.address(node.name)
     if relay := node.relay:
-        below = [name for name, parent in plan.parents().items() if parent == node.name]
         variables["TAP"] = relay.tap
         variables["PARENT"] = plan.address(relay.parent) if relay.parent else ""
-        variables["CHILDREN"] = " ".join(map(plan.address, below))
+        variables["CHILDREN"] = " ".join(map(plan.address, plan.children(node.name)))
     return {f"MCASTLAB_{name}": value for name, value in variables.items()}
 
 

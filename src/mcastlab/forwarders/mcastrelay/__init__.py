@@ -3,8 +3,11 @@
 from collections import Counter
 
 from mcastlab.forwarders.base import KEY_FILE, Forwarder, RelayState, Router, Setup
+from mcastlab.forwarders.mcastrelay import residue
+from mcastlab.forwarders.mcastrelay.loss import residual_loss
+from mcastlab.forwarders.mcastrelay.options import OPTIONS, check_options
 from mcastlab.plan.frames import ETHERNET, fragments
-from mcastlab.plan.model import MTU, Node, Plan
+from mcastlab.plan.model import MTU, Node, Plan, Tunnels
 
 _IP, _UDP, _VXLAN = 20, 8, 8
 # Of mcastrelay's wire format, which docs/relay-protocol.md describes.
@@ -17,11 +20,12 @@ def _daemon(plan: Plan, node: Node, above: str | None) -> list[str]:
     if (relay := node.relay) is None or (overlay := plan.overlay) is None:
         return []
     daemon = ["mcastrelay", "--tap", relay.tap, "--listen", relay.listen, "--name", node.name]
-    daemon += ["--key-file", KEY_FILE] if overlay.auth else ["--no-auth"]
-    daemon += ["--tunnel", overlay.tunnel] + (["--no-packing"] if not overlay.packing else [])
-    if overlay.recover_s:
-        daemon += ["--recover", f"{round(overlay.recover_s * 1e6)}us"]
-    if plan.has_kernel_datapath:
+    options = plan.options
+    daemon += ["--key-file", KEY_FILE] if options["auth"] else ["--no-auth"]
+    daemon += ["--tunnel", options["tunnel"]] + ([] if options["packing"] else ["--no-packing"])
+    if recover_s := plan.tunnels.resends_for_s:
+        daemon += ["--recover", f"{round(recover_s * 1e6)}us"]
+    if plan.tunnels.in_kernel:
         daemon += ["--datapath", "kernel"]
     if plan.mtus[0] != MTU:
         daemon += ["--mtu", str(plan.mtus[0])]
@@ -40,7 +44,7 @@ def _setup(plan: Plan, node: Node) -> Setup | None:
     above = node.relay.parent
     if above and plan.has_measured_tree:
         above = plan.entries[plan.named("sender")[0]]
-    return Setup(needs_key=plan.overlay.auth, daemon=_daemon(plan, node, above))
+    return Setup(needs_key=plan.options["auth"], daemon=_daemon(plan, node, above))
 
 
 def _rejoin(plan: Plan, node: Node) -> list[str]:
@@ -48,11 +52,11 @@ def _rejoin(plan: Plan, node: Node) -> list[str]:
 
 
 def _tunnel_frames(plan: Plan, packet_bytes: int) -> list[int]:
-    if plan.has_kernel_datapath:
+    if plan.tunnels.in_kernel:
         outer = _UDP + _VXLAN + ETHERNET + packet_bytes
         return fragments(outer, _IP, plan.mtus[1])
-    headers = _IP + _UDP + _HEADER + _TAG * bool(plan.overlay and plan.overlay.auth)
-    if plan.recover_s:
+    headers = _IP + _UDP + _HEADER + _TAG * plan.options["auth"]
+    if plan.options["recover"]:
         headers += _RECOVERY_HEADER
     record, room = _RECORD_HEADER + packet_bytes, plan.mtus[0] - headers
     if record > room:
@@ -84,19 +88,22 @@ def _read_relay(router: Router) -> RelayState | None:
             control_bytes=counters["control_sent"]["bytes"],
         ),
         drops=Counter(status["drops"]),
-        round_trips_s={each["name"]: 2e-6 * each["delay_us"] for each in neighbours},
-        silences_s={each["name"]: each["silent_ms"] / 1e3 for each in neighbours},
+        round_trips_s={peer["name"]: 2e-6 * peer["delay_us"] for peer in neighbours},
+        silences_s={peer["name"]: peer["silent_ms"] / 1e3 for peer in neighbours},
     )
 
 
-def _refuses(plan: Plan) -> str | None:
-    for node in plan.nodes.values() if plan.has_kernel_datapath else ():
-        # That much is not granted unasked to a user's own program.
-        if node.relay and node.container and "SYS_ADMIN" not in node.container.capabilities:
-            return (
-                f'with datapath kernel, the container {node.name} needs capabilities=["SYS_ADMIN"].'
-            )
-    return None
+def _tunnels(plan: Plan) -> Tunnels:
+    is_in_kernel, recover_s = plan.options["datapath"] == "kernel", plan.options["recover"]
+    return Tunnels(
+        over_tcp=plan.options["tunnel"] == "tcp",
+        in_kernel=is_in_kernel,
+        passes_duplicates=is_in_kernel,
+        resends_for_s=recover_s,
+        notices_loss_within_s=residue.NOTICE * (recover_s or 0),
+        # For the network namespace that the relay makes.
+        capabilities=("SYS_ADMIN",) if is_in_kernel else (),
+    )
 
 
 FORWARDER = Forwarder(
@@ -105,7 +112,12 @@ FORWARDER = Forwarder(
     setup=_setup,
     programs=("mcastrelay",),
     needs=("tap",),
-    refuses=_refuses,
+    needs_for=lambda plan: ("vxlan", "nftables_egress") if plan.tunnels.in_kernel else (),
+    options=OPTIONS,
+    check_options=check_options,
+    counters={"data_bytes": "Data in tunnels (B)", "control_bytes": "Control traffic (B)"},
+    tunnels=_tunnels,
+    residual_loss=residual_loss,
     read_relay=_read_relay,
     tunnel_frames=_tunnel_frames,
     follows_joins=True,
@@ -113,6 +125,4 @@ FORWARDER = Forwarder(
     rejoin=_rejoin,
     is_usual=True,
     query_response_s=lambda plan: 2.5,
-    recovers=True,
-    needs_for_kernel_datapath=("vxlan", "nftables_egress"),
 )

@@ -3,7 +3,7 @@
 from mcastlab.forwarders.base import Forwarder
 
 # Not offered as FORWARDER, because the topology chooses it and no option does.
-OWN_OVERLAY = Forwarder(
+CONTAINER_OVERLAY = Forwarder(
     name="own overlay",
     mode="overlay",
     setup=lambda plan, node: None,

@@ -43,7 +43,7 @@ class LossyTunnel:
     def missing_after(self, tries: int) -> float:
         """Each request is sent in one copy more than the last."""
         unheard = (self.request_loss ** min(_MOST_COPIES, done + 1) for done in range(tries))
-        return self.loss * math.prod(each + (1 - each) * self.loss for each in unheard)
+        return self.loss * math.prod(lost + (1 - lost) * self.loss for lost in unheard)
 
     @property
     def resent_share(self) -> float:

@@ -1,0 +1,92 @@
+"""Finds forwarders: the lab's own, those of installed packages, and those in users' files."""
+
+import pkgutil
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, lru_cache
+from importlib import import_module, metadata
+from pathlib import Path
+from typing import Any
+
+from mcastlab.errors import InputError, choose, running_users_code
+from mcastlab.forwarders.base import Forwarder
+from mcastlab.forwarders.files import local_copy
+from mcastlab.spec.catalog import run_python_file
+from mcastlab.spec.modes import Mode
+from mcastlab.spec.options import Option
+
+ENTRY_POINT_GROUP = "mcastlab.forwarders"
+
+
+@cache
+def shipped() -> dict[str, Forwarder]:
+    """The FORWARDER of each module in this package that has one."""
+    found = pkgutil.iter_modules([str(Path(__file__).parent)])
+    modules = (import_module(f"{__package__}.{module.name}") for module in found)
+    declared = (module.FORWARDER for module in modules if hasattr(module, "FORWARDER"))
+    return {forwarder.name: forwarder for forwarder in declared}
+
+
+@cache
+def entry_points() -> dict[str, metadata.EntryPoint]:
+    """Those of installed plug-ins. None takes the place of one of the lab's own."""
+    found = metadata.entry_points(group=ENTRY_POINT_GROUP)
+    return {entry.name: entry for entry in found if entry.name not in shipped()}
+
+
+@cache
+def _installed(name: str) -> Forwarder:
+    with running_users_code(f"the plug-in {name}"):
+        loaded = entry_points()[name].load()
+    if not isinstance(forwarder := getattr(loaded, "FORWARDER", loaded), Forwarder):
+        raise InputError(
+            f"the plug-in {name} is neither a Forwarder nor a module with a FORWARDER."
+        )
+    return replace(forwarder, name=name, source=name)
+
+
+def is_file_name(reference: object) -> bool:
+    return isinstance(reference, str) and (reference.lower().endswith(".py") or "/" in reference)
+
+
+@lru_cache(maxsize=64)
+def _in_file(path: str, _modified_ns: int) -> Forwarder:
+    names = run_python_file(Path(local_copy(path)), "A forwarder is Python, saved as UTF-8")
+    if not isinstance(forwarder := names.get("FORWARDER"), Forwarder):
+        raise InputError(f"{path} must put a Forwarder in a variable named FORWARDER.")
+    return replace(forwarder, source=path)
+
+
+def forwarders(mode: Mode | None = None) -> dict[str, Forwarder]:
+    """All that have a name. A plug-in that is broken troubles only those who ask for it."""
+    found = dict(shipped())
+    for name in entry_points():
+        with suppress(InputError):
+            found[name] = _installed(name)
+    return {name: forwarder for name, forwarder in found.items() if mode in (None, forwarder.mode)}
+
+
+def find(reference: str, mode: Mode) -> Forwarder:
+    """The forwarder of that name, or the one that the file of that path defines."""
+    if is_file_name(reference):
+        try:
+            return _in_file(reference, Path(local_copy(reference)).stat().st_mtime_ns)
+        except OSError as error:
+            raise InputError(f"forwarder: {reference}: {error.strerror}.") from error
+    if reference in entry_points():
+        return _installed(reference)
+    offered = forwarders(mode)
+    return offered[choose(f"the forwarder in {mode} mode", reference, offered)]
+
+
+def declared_options(mode: Mode | None = None) -> dict[str, Option]:
+    """The options of the forwarders that have a name. Of two with one name, the first counts."""
+    options: dict[str, Option] = {}
+    for forwarder in forwarders(mode).values():
+        for option in forwarder.options:
+            options.setdefault(option.name, option)
+    return options
+
+
+def option_schemas() -> dict[str, dict[str, Any]]:
+    return {name: option.json_schema() for name, option in declared_options().items()}
