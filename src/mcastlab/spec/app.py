@@ -19,7 +19,7 @@ class App:
 
     @classmethod
     def of(cls, node: object, command: Sequence[str] | str) -> Self:
-        """Text is split into words as by a shell, but no shell runs it."""
+        """Checks a command. Text is split into words as by a shell, but no shell runs them."""
         try:
             words = shlex.split(command) if isinstance(command, str) else list(map(_word, command))
         except (ValueError, TypeError) as error:
@@ -27,7 +27,7 @@ class App:
         if not (words and words[0]) or any("\0" in word for word in words):
             raise InputError(f"{command!r} is no command.")
         if isinstance(command, str):
-            # One that is quoted, or lies within quotes, is in only one of the two.
+            # An operator in quotes is among the words of only one of the two ways to split.
             bare = set(command.split()).intersection(words)
             if word := next(filter(_SHELL_OPERATOR.fullmatch, sorted(bare)), None):
                 raise InputError(

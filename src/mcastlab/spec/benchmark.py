@@ -1,4 +1,4 @@
-"""What a user may choose of a benchmark."""
+"""The settings of RFC 3918's benchmarks."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -29,8 +29,8 @@ class BenchmarkSettings:
         max_groups: int = 256,
     ) -> Self:
         problems, seconds, share = Problems(), 0.0, 0.0
-        payloads = tuple(dict.fromkeys(payload)) if isinstance(payload, Iterable) else (payload,)
-        payloads, max_groups = tuple(map(units.plain, payloads)), units.plain(max_groups)
+        payloads = tuple(map(units.plain, dict.fromkeys(units.as_list(payload))))
+        max_groups = units.plain(max_groups)
         for size in payloads or (0,):
             with problems.catching():
                 seconds = Traffic.of(size, max_pps, duration=duration).duration_s

@@ -4,10 +4,9 @@ import re
 import runpy
 import sys
 import traceback
-from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from mcastlab.errors import InputError, suggestion
 from mcastlab.spec.limits import MAX_HOPS, MAX_NODES
@@ -19,7 +18,7 @@ _YAML_SUFFIXES = (".yml", ".yaml")
 
 
 def chain(routers: int, name: str | None = None) -> Topology:
-    """tx, then p1 to pN in a row, then rxN."""
+    """Returns a row of nodes: tx, then p1 to pN, then rxN."""
     if not 1 <= routers <= MAX_HOPS:
         raise InputError(f"a chain has 1 to {MAX_HOPS} routers, the most that a TTL can cross.")
     net = Topology(name or f"chain:{routers}")
@@ -30,7 +29,7 @@ def chain(routers: int, name: str | None = None) -> Topology:
 
 
 def tree(depth: int, fanout: int) -> Topology:
-    """`depth` levels of routers below tx, numbered level by level, with a receiver at each leaf."""
+    """Returns `depth` levels of routers below tx, numbered by level, with a receiver at each leaf."""
     if not (1 <= depth <= MAX_HOPS and fanout >= 1):
         raise InputError(f"a tree has a depth of 1 to {MAX_HOPS} and a fan-out of at least 1.")
     routers, leaves = sum(fanout**level for level in range(depth)), fanout ** (depth - 1)
@@ -46,7 +45,7 @@ def tree(depth: int, fanout: int) -> Topology:
 
 
 def shipped_folder(name: str) -> Path:
-    """A wheel has it inside the package, and a checkout at its top."""
+    """Returns a folder of examples, which is inside a wheel's package and at a checkout's top."""
     package = Path(__file__).parents[1]
     return package / name if (package / name).is_dir() else package.parents[1] / name
 
@@ -67,9 +66,9 @@ def is_graph_file(source: object) -> bool:
 def load(
     source: str | PathLike[str], folder: Path | None = None, *, allow_python: bool = True
 ) -> Topology:
-    """A built-in name, a file's path, chain:N or tree:DEPTH,FANOUT. Planning checks it.
+    """Returns the unchecked topology of a built-in name, a path, chain:N or tree:DEPTH,FANOUT.
 
-    `folder` is that of the YAML file which names it.
+    `folder` is the folder of the YAML study that names the source, if one does.
     """
     text = str(source)
     if is_graph_file(text) and folder:
@@ -98,7 +97,7 @@ def load(
 
 
 def load_study(source: str | PathLike[str]) -> Study:
-    """A built-in name, or a file's path."""
+    """Returns the unchecked study of a built-in name or a path."""
     return _read(_find(str(source), "study", shipped("studies"), None), Study)
 
 
@@ -125,9 +124,7 @@ def _read(path: Path, kind: type[T]) -> T:
         # The machines that a study is spread over have no PyYAML.
         from mcastlab.spec.yaml_files.declaring import read_study, read_topology
 
-        readers: dict[type, Callable[[Path], Any]] = {Topology: read_topology, Study: read_study}
-        declared: T = readers[kind](path)
-        return declared
+        return cast(T, read_study(path) if kind is Study else read_topology(path))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from error
 

@@ -14,7 +14,7 @@ from mcastlab.spec.model import Model
 
 # Where the lab's own files are in every container.
 LAB_FOLDER = "/.mcastlab"
-# Docker's own least.
+# Docker's own minimum.
 _LEAST_MEMORY_BYTES = 6 << 20
 
 
@@ -97,18 +97,15 @@ def _capability(text: str) -> str:
     return text.upper().removeprefix("CAP_")
 
 
-# What users write: the field that it sets, and how it is read.
+# For each keyword: the field of `Container` that it sets, and its parser.
 _SETTINGS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "image": ("image", _image),
     "command": ("command", _command),
     "environment": ("environment", _environment),
-    "volumes": ("volumes", lambda value: [_volume(volume) for volume in _listed(value)]),
+    "volumes": ("volumes", lambda value: list(map(_volume, _listed(value)))),
     "cpus": ("cpus", _cpus),
     "memory": ("memory_bytes", _memory),
-    "capabilities": (
-        "capabilities",
-        lambda value: [_capability(capability) for capability in _listed(value)],
-    ),
+    "capabilities": ("capabilities", lambda value: list(map(_capability, _listed(value)))),
     "overlay": ("overlay", bool),
 }
 

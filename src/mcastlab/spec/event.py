@@ -9,7 +9,6 @@ from mcastlab.spec.model import Model, unless_set
 Action = Literal["link_down", "link_up", "impair", "kill", "restart", "leave", "join", "crash"]
 ACTIONS: tuple[Action, ...] = get_args(Action)
 ON_LINKS: tuple[Action, ...] = ("link_down", "link_up", "impair")
-ON_DAEMONS: tuple[Action, ...] = ("kill", "restart")
 ON_MEMBERS: tuple[Action, ...] = ("leave", "join")
 
 

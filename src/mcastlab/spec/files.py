@@ -6,7 +6,7 @@ from mcastlab.errors import InputError
 
 
 def read_bytes(path: Path, most_bytes: int) -> bytes:
-    """Stops at the limit, since a pipe or a device has no size and may have no end."""
+    """Reads a file up to the limit, since a pipe or a device has no size and may have no end."""
     with path.open("rb") as file:
         content = file.read(most_bytes + 1)
     if len(content) > most_bytes:

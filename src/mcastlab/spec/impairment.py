@@ -64,7 +64,7 @@ SETTINGS = {
 
 
 def parse_settings(settings: Mapping[str, object]) -> dict[str, float | None]:
-    """Impairment fields from what a user wrote. `None` puts a field back to its default."""
+    """Returns the fields of `Impairment` that the settings change. `None` restores a default."""
     problems = Problems()
     fields: dict[str, float | None] = {}
     for name, value in settings.items():
@@ -100,7 +100,7 @@ class Impairment(Model):
         return not self.model_copy(update={"delay_s": 0.0})
 
     def changed(self, fields: Mapping[str, float | None]) -> Self:
-        """A copy with those fields set, if a link can have them together."""
+        """Returns a copy with the fields set. Raises if a link cannot have them together."""
         new = self.model_copy(update=fields)
         faults = {
             f"delay is over the limit of {MAX_DELAY_S:g} s.": new.delay_s > MAX_DELAY_S,
@@ -117,7 +117,7 @@ class Impairment(Model):
         return new
 
     def at_worst(self, other: "Impairment") -> "Impairment":
-        """One that holds a packet back at least as long as any change between the two can."""
+        """Returns an impairment that delays a packet at least as long as a mix of the two can."""
         both = (self, other)
         limited = [impairment for impairment in both if impairment.rate_bps]
         return Impairment(
@@ -130,7 +130,7 @@ class Impairment(Model):
         )
 
     def time_to_pass_s(self, waiting_bytes: float) -> float:
-        """The longest that a packet takes, with so much waiting for the link's rate."""
+        """Returns the longest time that a packet takes, behind `waiting_bytes` in the queue."""
         queueing_s = 8 * waiting_bytes / self.rate_bps if self.rate_bps else 0
         return self.delay_s + self.jitter_s + queueing_s
 

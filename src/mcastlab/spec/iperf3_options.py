@@ -46,14 +46,14 @@ _PASSED = {
         ("no-fq-socket-pacing", "skip-rx-copy", "timestamps", "udp-counters-64bit"), ""
     ),
 }
-_THE_LABS = "the lab starts both ends, and chooses their addresses and their port"
+_LAB_DECIDES = "the lab starts both ends, and chooses their addresses and their port"
 _HIDES_RESULT = "the lab reads iperf3's result from its output"
 _REFUSED = {
-    "client=": ("c", _THE_LABS),
-    "server": ("s", _THE_LABS),
-    "port=": ("p", _THE_LABS),
-    "daemon": ("D", _THE_LABS),
-    "one-off": ("1", _THE_LABS),
+    "client=": ("c", _LAB_DECIDES),
+    "server": ("s", _LAB_DECIDES),
+    "port=": ("p", _LAB_DECIDES),
+    "daemon": ("D", _LAB_DECIDES),
+    "one-off": ("1", _LAB_DECIDES),
     "logfile=": ("", _HIDES_RESULT),
     "json-stream": ("", _HIDES_RESULT),
     "debug": ("d", _HIDES_RESULT),
@@ -66,7 +66,7 @@ _NAMES |= {f"-{letter}": name for name, letter in _LETTERS.items() if letter}
 
 
 def parse(options: Sequence[str]) -> dict[str, str]:
-    """Each flag's value by its long name, however it was spelt or shortened."""
+    """Returns each flag's value by its long name, however the flag was spelt or shortened."""
     letters = "".join(
         letter + (":" if name.endswith("=") else "") for name, letter in _LETTERS.items() if letter
     )
@@ -85,7 +85,7 @@ def parse(options: Sequence[str]) -> dict[str, str]:
 
 
 def arguments(flags: dict[str, str]) -> list[str]:
-    """The command line for what `parse` returned. A time stamp on each line would spoil the JSON."""
+    """Returns the arguments for parsed flags, less --timestamps, which would spoil the JSON."""
     return [
         f"--{name}={value}" if f"{name}=" in _PASSED else f"--{name}"
         for name, value in flags.items()
@@ -94,7 +94,7 @@ def arguments(flags: dict[str, str]) -> list[str]:
 
 
 def check_measurable(flags: dict[str, str]) -> None:
-    """Refuses what background traffic may do, but what leaves no true figure to store."""
+    """Refuses the flags that suit background traffic, but leave a trial no true figure."""
     if "bidir" in flags:
         raise InputError(
             "a trial has one direction, and --bidir has two. Run two tests, one with --reverse, "

@@ -1,4 +1,4 @@
-"""The base of everything that is stored."""
+"""The base class of the models that are stored."""
 
 from typing import Any
 

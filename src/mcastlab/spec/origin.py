@@ -19,7 +19,7 @@ class Place:
     line: int = 0
     # A single value, or a list or a dictionary of places.
     content: Any = None
-    # Whether it is text without quotes, which alone can be null or left out.
+    # Whether the content is text without quotes. Only such text can be null or blank.
     is_bare: bool = False
 
     @property
@@ -39,7 +39,7 @@ class Place:
 
     @property
     def value(self) -> Any:
-        """The content without its lines."""
+        """The content as plain values, without lines."""
         if isinstance(self.content, list):
             return [part.value for part in self.content]
         if isinstance(self.content, dict):
@@ -47,7 +47,7 @@ class Place:
         return self.content
 
     def __getitem__(self, key: object) -> "Place":
-        """That part, or else an empty place on this line."""
+        """Returns the part with that key or index, or else an empty place on this line."""
         if isinstance(self.content, list) and isinstance(key, int) and key < len(self.content):
             return self.content[key]  # type: ignore[no-any-return]
         return self.parts.get(key) or self.holding(None)
@@ -57,7 +57,7 @@ class Place:
         return Place(self.file, self.line, content)
 
     def only(self, *keys: str) -> "Place":
-        """A place that takes the blame for those keys, and for nothing else."""
+        """Returns a place that takes the blame for the given keys, and for nothing else."""
         return Place(content={key: self.parts[key] for key in keys if key in self.parts})
 
     def locate(self, problem: str) -> str:
@@ -74,17 +74,17 @@ class Place:
         return next(filter(None, (part._quoted_in(problem) for part in self.parts.values())), None)
 
     def _culprit(self, problem: str) -> "Place":
-        """A check's message begins with the keyword at fault, or quotes the value."""
+        """Returns the part at fault. A check's message begins with its key, or quotes its value."""
         keyword = self.parts.get(re.split("[ :]", problem, maxsplit=1)[0], self)
         return keyword._quoted_in(problem) or keyword
 
     @contextmanager
     def blamed(self, problems: Problems, where: str = "") -> Iterator[Problems]:
-        """Like `problems.catching`, with the line. So is what is added to the problems it yields."""
-        own = Problems()
-        with own.catching():
-            yield own
-        for problem in own.found:
+        """Adds to `problems`, with a line, what the block raises or adds to the yielded ones."""
+        caught = Problems()
+        with caught.catching():
+            yield caught
+        for problem in caught.found:
             if not isinstance(problem, Located):
                 problem = self._culprit(problem).locate(f"{where}: {problem}" if where else problem)
             problems.add(problem)
@@ -98,12 +98,12 @@ NOWHERE = Place()
 
 @dataclass(frozen=True)
 class Origin:
-    """The YAML file that a topology or a study was read from. It is empty for one from Python."""
+    """The YAML file that a topology or a study was read from. Empty for one from Python."""
 
     whole: Place = NOWHERE
-    # What its relative paths begin at.
+    # Where the file's relative paths start.
     folder: Path | None = None
-    # Parts that could not be read. They are told with what the checks find in the rest.
+    # Errors in parts that could not be read. They are reported with those that the checks find.
     faults: tuple[str, ...] = ()
     # By the name of a topology's or study's attribute, the place of each of its items.
     places: Mapping[str, list[Place]] = field(default_factory=dict)

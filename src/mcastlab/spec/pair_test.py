@@ -3,7 +3,7 @@
 import argparse
 import shlex
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -30,12 +30,12 @@ class PairTest:
     kind: str
     client: str
     servers: tuple[str, ...]
-    # As mcastperf's command of that kind, or iperf3, takes them.
+    # The flags for mcastperf's command of that kind, or for iperf3.
     options: tuple[str, ...]
 
     @classmethod
     def of(cls, kind: str, client: object, servers: object, keywords: Mapping[str, object]) -> Self:
-        """A keyword such as no_verify=True stands for the flag of that name."""
+        """Makes a test from Python's keywords: no_verify=True stands for --no-verify."""
         options = []
         for name, value in keywords.items():
             flag = f"--{name.replace('_', '-')}"
@@ -45,10 +45,7 @@ class PairTest:
                 for value in values
                 if value is not None and value is not False
             ]
-        several = (
-            servers if isinstance(servers, Iterable) and not isinstance(servers, str) else [servers]
-        )
-        return cls(kind, str(client), tuple(map(str, several)), tuple(options))
+        return cls(kind, str(client), tuple(map(str, units.as_list(servers))), tuple(options))
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -67,17 +64,15 @@ class PairTest:
         return any(option.partition("=")[0] == flag for option in self.options)
 
     def tools(self) -> dict[str, frozenset[str]]:
-        """The programs that it needs at each end, beyond the lab's own."""
-        needed = []
-        if self.kind == "iperf3":
+        """Returns the programs that each end needs, beyond the lab's own."""
+        needed = ["iperf3"] if self.kind == "iperf3" else []
+        if needed and "udp" in iperf3_options.parse(self.options):
             # nftables counts the datagrams that iperf3 itself would miss.
-            needed = (
-                ["iperf3", "nft"] if "udp" in iperf3_options.parse(self.options) else ["iperf3"]
-            )
+            needed.append("nft")
         return dict.fromkeys((self.client, *self.servers), frozenset(needed))
 
     def page(self) -> tuple[Page, list[str]]:
-        """The lab's own options for `http`, and the rest."""
+        """Returns the page that an `http` test asks for, and the options left for mcastperf."""
         parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
         parser.add_argument("--size", type=units.whole_number, default=10_000)
         parser.add_argument("--port", type=units.whole_number)

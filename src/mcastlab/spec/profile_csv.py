@@ -12,9 +12,9 @@ from mcastlab.spec.limits import MAX_PROFILE_ROWS
 from mcastlab.spec.traffic import Traffic
 
 COLUMNS = ("payload_bytes", "pps", "count")
-# As the flag and the keyword are called.
+# The flag and the keyword are called payload.
 _OTHER_NAMES = {"payload": "payload_bytes"}
-# For the reader alone. pandas leaves the heading of its row numbers empty.
+# Columns that are ignored without a warning. pandas leaves the heading of its row numbers empty.
 _REMARKS = ("", "unnamed:_0", "note", "notes", "comment", "comments")
 MAX_BYTES = 1 << 20
 # A spreadsheet's errors, such as #N/A and #DIV/0!, begin with that sign too.
@@ -55,7 +55,7 @@ def _text(path: Path) -> str:
 
 
 def _table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
-    """The header, and the rows below it with their line numbers."""
+    """Returns the header, and the rows below it with their line numbers."""
     text = _text(path)
     for separator in ",;\t|":
         reader = csv.reader(
@@ -82,7 +82,7 @@ def _table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
 
 
 def _number(column: str, cell: str) -> float:
-    """A number with a decimal point or comma, and perhaps marks between its thousands."""
+    """Parses a number with a decimal point or comma, and perhaps marks between its thousands."""
     text = re.sub(r"(?<=\d)[\s'\u2019_](?=\d{3}(?!\d))", "", cell)
     if either := re.fullmatch(r"([1-9]\d{0,2})[.,](\d{3})", text):
         as_decimal, as_thousands = float(f"{either[1]}.{either[2]}"), either[1] + either[2]

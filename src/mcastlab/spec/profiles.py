@@ -10,58 +10,42 @@ BUILT_IN_PROFILES = ("quick", "thesis")
 _EMULATED_SLOWDOWN = 40
 _QUICK = ((32, 8000), (512, 5000), (1024, 3000))
 
-# The thesis's table 2.1. For each payload as it names it: the frame's length without CRC, and for
-# each load in Mbit/s as it labels it, the gap in bit times and the number of packets.
+# The thesis's table 2.1. By payload and load in Mbit/s, as the thesis labels them: the gap between
+# two frames in bit times, and the number of packets.
 _THESIS = {
-    32: (
-        79,
-        {
-            1.0: (61_000, 8000),
-            5.0: (11_600, 40_000),
-            10.0: (5500, 80_000),
-            24.8: (1720, 130_000),
-            49.6: (485, 130_000),
-        },
-    ),
-    512: (
-        559,
-        {
-            1.0: (430_000, 1200),
-            24.8: (12_500, 28_000),
-            49.6: (4000, 56_000),
-            75.2: (1100, 85_000),
-            84.8: (450, 95_000),
-        },
-    ),
-    1024: (
-        1071,
-        {
-            1.0: (830_000, 600),
-            24.8: (24_000, 15_000),
-            49.6: (7700, 29_000),
-            75.2: (2250, 44_000),
-            84.8: (960, 50_000),
-        },
-    ),
+    (32, 1.0): (61_000, 8000),
+    (32, 5.0): (11_600, 40_000),
+    (32, 10.0): (5500, 80_000),
+    (32, 24.8): (1720, 130_000),
+    (32, 49.6): (485, 130_000),
+    (512, 1.0): (430_000, 1200),
+    (512, 24.8): (12_500, 28_000),
+    (512, 49.6): (4000, 56_000),
+    (512, 75.2): (1100, 85_000),
+    (512, 84.8): (450, 95_000),
+    (1024, 1.0): (830_000, 600),
+    (1024, 24.8): (24_000, 15_000),
+    (1024, 49.6): (7700, 29_000),
+    (1024, 75.2): (2250, 44_000),
+    (1024, 84.8): (960, 50_000),
 }
+# For each of those payloads, the length of the thesis's frame without its CRC.
+_FRAME_BYTES = {32: 79, 512: 559, 1024: 1071}
 _FRAME_HEADER_BYTES, _PREAMBLE_AND_CRC_BYTES = 14 + 20 + 8, 12
 
 
 def thesis_rows() -> dict[tuple[int, float], Traffic]:
-    """The thesis's traffic by payload and load, timed as on its 100 Mbit/s Ethernet."""
-    return {
-        (payload, load): Traffic.of(
-            frame - _FRAME_HEADER_BYTES, 1e8 / (8 * (frame + _PREAMBLE_AND_CRC_BYTES) + gap), count
-        )
-        for payload, (frame, rows) in _THESIS.items()
-        for load, (gap, count) in rows.items()
-    }
+    """Returns the thesis's traffic by payload and load, timed as on its 100 Mbit/s Ethernet."""
+    rows = {}
+    for (payload, load), (gap, count) in _THESIS.items():
+        frame = _FRAME_BYTES[payload]
+        pps = 1e8 / (8 * (frame + _PREAMBLE_AND_CRC_BYTES) + gap)
+        rows[payload, load] = Traffic.of(frame - _FRAME_HEADER_BYTES, pps, count)
+    return rows
 
 
 def load_profile(source: str, is_emulated: bool = False) -> list[Traffic]:
     if source == "quick":
-        return [
-            Traffic.of(size, pps / (_EMULATED_SLOWDOWN if is_emulated else 1))
-            for size, pps in _QUICK
-        ]
+        slowdown = _EMULATED_SLOWDOWN if is_emulated else 1
+        return [Traffic.of(size, pps / slowdown) for size, pps in _QUICK]
     return list(thesis_rows().values()) if source == "thesis" else read_profile(Path(source))

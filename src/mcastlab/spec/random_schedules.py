@@ -20,7 +20,7 @@ _CHANGE_SHIFT = 0.25
 
 
 def draw_name(repeat: int, *case: int) -> str:
-    """Names the draw for one repeat of a case, which is given by its place in each list."""
+    """Names the draw for one repeat of a case, which is given by its index in each list."""
     return "/".join(map(str, (repeat, *case))) if any(case) else str(repeat)
 
 
@@ -28,8 +28,8 @@ class _Seeded(Model):
     nodes: list[str]
     seed: str
 
-    def _chance(self, node: str, draw: str) -> random.Random:
-        """Each node has its own, so that adding a node changes no other's times."""
+    def _generator(self, node: str, draw: str) -> random.Random:
+        """Returns a node's own generator, so that adding a node changes no other's times."""
         return random.Random(f"{self.seed} {node}" + ("" if draw == FIRST_DRAW else f" {draw}"))
 
 
@@ -46,10 +46,10 @@ class ChurnSchedule(_Seeded):
 
     def events(self, draw: str) -> Iterator[TimedEvent]:
         for name in self.nodes:
-            chance, at_s, is_present = self._chance(name, draw), 0.0, True
+            generator, at_s, is_present = self._generator(name, draw), 0.0, True
             while True:
                 mean_s = self.present_s if is_present else self.absent_s
-                at_s += max(STEP_S, chance.expovariate(1 / mean_s))
+                at_s += max(STEP_S, generator.expovariate(1 / mean_s))
                 if at_s >= self.until_s:
                     break
                 action = self.by if is_present else UNDOING[self.by]
@@ -73,9 +73,9 @@ class ZappingSchedule(_Seeded):
     def events(self, draw: str) -> Iterator[TimedEvent]:
         steps: tuple[Action, ...] = ("leave", "join")
         for name in self.nodes:
-            chance = self._chance(name, draw)
+            generator = self._generator(name, draw)
             for number in range(self.changes):
-                shift = chance.uniform(-_CHANGE_SHIFT, _CHANGE_SHIFT)
+                shift = generator.uniform(-_CHANGE_SHIFT, _CHANGE_SHIFT)
                 at_s = round(self.every_s * (number + 1 + shift), 6)
                 for step, action in enumerate(steps):
                     group = self.groups[(number + step) % len(self.groups)]

@@ -22,6 +22,8 @@ def _check_count(count: float) -> None:
 
 @dataclass(frozen=True)
 class Churn:
+    """The unchecked arguments of `churn`."""
+
     nodes: tuple[str, ...]
     present: object
     absent: object
@@ -50,6 +52,8 @@ class Churn:
 
 @dataclass(frozen=True)
 class Zapping:
+    """The unchecked arguments of `change_channels`."""
+
     nodes: tuple[str, ...]
     groups: tuple[str, ...]
     every: object
@@ -85,7 +89,7 @@ class Scheduling:
     events: list[Declared]
 
     def at(self, time: str, action: str, *nodes: object, **settings: object) -> None:
-        """Makes something happen that long into each trial, and undoes it after the trial.
+        """Applies an action at `time` into each trial, and undoes the action after the trial.
 
         The actions are link_down, link_up and impair for a link's two ends, kill and restart for a
         node's forwarder, crash and restart for a host, and leave and join for a receiver. The last
@@ -102,7 +106,7 @@ class Scheduling:
         by: str = "leave",
         seed: int = 0,
     ) -> None:
-        """Has those receivers, or all, come and go `by` "leave" or by "crash".
+        """Makes the named receivers, or all, come and go `by` "leave" or by "crash".
 
         Each begins present. Its stays are exponential, with the means `present` and `absent`.
         Each repeat draws other times from `seed`, and all its variants get the same.
@@ -112,6 +116,6 @@ class Scheduling:
     def change_channels(
         self, *nodes: object, groups: Iterable[str], every: str, changes: int, seed: int = 0
     ) -> None:
-        """Has those receivers, or all, begin in the first of the groups and step through them."""
-        listed = (groups,) if isinstance(groups, str) else tuple(map(str, groups))
+        """Makes the named receivers, or all, step through the groups, starting in the first."""
+        listed = tuple(map(str, units.as_list(groups)))
         self.events.append(Zapping(tuple(map(str, nodes)), listed, every, changes, seed))

@@ -11,6 +11,7 @@ from mcastlab.spec.modes import Routing, Tree
 from mcastlab.spec.origin import Origin
 from mcastlab.spec.schedules import Declared, Scheduling
 from mcastlab.spec.trees import TreeRule
+from mcastlab.spec.units import as_list
 
 Role = Literal["sender", "receiver", "host", "router", "lan"]
 END_HOSTS: tuple[Role, ...] = ("sender", "receiver", "host")
@@ -71,7 +72,7 @@ class Topology(Scheduling):
         self.tree = tree
         self.rendezvous = rendezvous
         self.name = name
-        self.groups = [groups] if isinstance(groups, str) else list(groups)
+        self.groups = as_list(groups)
         self.nodes: list[Node] = []
         self.links: list[tuple[str, str]] = []
         self.impairments: list[LinkSettings] = []
@@ -112,19 +113,19 @@ class Topology(Scheduling):
         return self.nodes[-1]
 
     def sender(self, name: str, *, peer: bool = False) -> Node:
-        """An end host that sends the test stream. A `peer` runs the overlay daemon itself."""
+        """Adds an end host that sends the test stream. A `peer` runs the overlay daemon itself."""
         return self._add(name, "sender", peer)
 
     def receiver(self, name: str, *, peer: bool = False) -> Node:
-        """An end host at which every trial is measured."""
+        """Adds an end host at which every trial is measured."""
         return self._add(name, "receiver", peer)
 
     def host(self, name: str, *, peer: bool = False) -> Node:
-        """An end host that trials leave alone, for your own programs."""
+        """Adds an end host that trials leave alone, for your own programs."""
         return self._add(name, "host", peer)
 
     def router(self, name: str, *, peer: bool = True) -> Node:
-        """A router. One that is no `peer` forwards only unicast in overlay mode."""
+        """Adds a router. One that is no `peer` forwards only unicast in overlay mode."""
         return self._add(name, "router", peer)
 
     def lan(
@@ -137,11 +138,11 @@ class Topology(Scheduling):
         flood: bool | None = None,
         expiry: str | None = None,
     ) -> Node:
-        """A shared segment. `link` adds members too, with impairments if wanted, and trunks.
+        """Adds a shared segment. `link` adds members too, with impairments if wanted, and trunks.
 
-        With `snooping` it is a switch that follows IGMP and MLD. That is its own `querier`, unless
-        told otherwise, and forgets a silent member after `expiry`. While nobody queries it floods,
-        or with `flood=False` goes on filtering.
+        With `snooping` the LAN is a switch that follows IGMP and MLD. The switch is its own
+        `querier`, unless told otherwise, and forgets a silent member after `expiry`. While nobody
+        queries, the switch floods, or with `flood=False` goes on filtering.
         """
         lan = self._add(name, "lan", peer=False)
         options = {"querier": querier, "fast_leave": fast_leave, "flood": flood, "expiry": expiry}
@@ -219,7 +220,7 @@ class Topology(Scheduling):
 
 
 def plain_copy(topology: Topology) -> Topology:
-    """One that can be changed, and pickled: a user's subclass may not be importable elsewhere."""
+    """Returns a copy of the base class, since a user's subclass may not be importable elsewhere."""
     plain = Topology("", tree=topology.tree)
     copied = vars(plain).keys() - {"tree"}
     vars(plain).update({name: copy(getattr(topology, name)) for name in copied})

@@ -38,7 +38,7 @@ class Traffic:
         load: str | None = None,
         duration: str | None = None,
     ) -> Self:
-        """Checked traffic. `load` may stand for `pps`, and `duration` for `count`."""
+        """Checks a trial's keywords. `load` may stand for `pps`, and `duration` for `count`."""
         problems = Problems()
         if pps is not None and load is not None:
             problems.add("give pps or load, not both.")

@@ -1,6 +1,7 @@
 """Quantities as users write them, and as they are shown. A unit is always required."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from decimal import Decimal
 from numbers import Real
@@ -45,7 +46,7 @@ def seconds(text: object) -> float:
 
 
 def bits_per_second(text: object) -> float:
-    # Only as it is rightly spelt: tc reads "mbps" as megabytes, and "MBps" means them.
+    # "Mbps" counts only in that spelling: tc reads "mbps" as megabytes, and "MBps" means megabytes.
     spelt_out = re.sub(r"(?<![mg])b(ps|/s)\s*$", "bit", str(text))
     try:
         return _quantity(spelt_out, _BITS, "a rate")
@@ -56,13 +57,18 @@ def bits_per_second(text: object) -> float:
 
 
 def plain(value: Any) -> Any:
-    """A whole number as an `int`, such as pandas' 512.0 or NumPy's own. Anything else is kept."""
+    """Returns a whole number, such as pandas' 512.0, as an `int`, and any other value unchanged."""
     is_number = isinstance(value, Real) and not isinstance(value, bool)
     return int(value) if is_number and value % 1 == 0 else value
 
 
+def as_list(value: Any) -> list[Any]:
+    """Returns the items of a keyword for which one item will do. Text is one item."""
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
 def whole_number(text: str) -> int:
-    """Parses a flag, which may have been written from a float."""
+    """Parses a flag's whole number, which a script may have written as 512.0."""
     with suppress(ValueError):
         return int(text)
     if not (number := float(text)).is_integer():
@@ -88,7 +94,7 @@ def show_rate(bps: float) -> str:
 
 
 def show_share(value: float | None) -> str:
-    """A percentage that never rounds some loss to none, or nearly all to all."""
+    """Formats a percentage, never rounding some loss to none, or nearly all to all."""
     if value is None:
         return "n/a"
     if 0.999 < value < 1:

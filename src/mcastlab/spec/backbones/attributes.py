@@ -34,7 +34,7 @@ _KILOMETRES = _spellings(
         "mi mile miles": 1.609344,
     }
 )
-# Of several on one link, the earliest here holds.
+# If a link has several, the first in this order is used.
 _WORDS: dict[str, Kind] = {
     **dict.fromkeys(("delay", "latency"), "delay"),
     "rtt": "round trip",
@@ -91,7 +91,7 @@ def resembles_delay(name: str) -> bool:
 
 
 def resembles_delay_or_length(name: str) -> bool:
-    """For a link's attributes, among which `lat` is no latitude."""
+    """Whether a link's attribute may be a delay or a length. On a link, `lat` is no latitude."""
     plain = plain_name(name)
     is_alike = _LIKE_DELAY.search(plain) or _LIKE_LENGTH.search(plain) or plain in ("lat", "owd")
     return bool(is_alike) and not _is_of_a_unit(plain)
@@ -103,7 +103,7 @@ class Meaning:
 
     kind: Kind
     unit: str | None
-    # The lowest on a link holds.
+    # Of a link's attributes, the one with the lowest rank is used.
     rank: tuple[int, bool, bool]
 
 
@@ -124,14 +124,14 @@ def meaning(name: str) -> Meaning | None:
 
 
 @dataclass(frozen=True)
-class Stated:
+class StatedAmount:
     """A link's delay in seconds, or its length in kilometres."""
 
     name: str
     kind: Kind
     amount: float
     # Whether nothing gave its unit, so that ms or km was taken.
-    is_bare: bool
+    lacks_unit: bool
 
 
 def _declared_unit(name: str, kind: Kind, *holders: Mapping[str, Any]) -> str | None:
@@ -151,8 +151,8 @@ def _declared_unit(name: str, kind: Kind, *holders: Mapping[str, Any]) -> str | 
 
 def read_stated(
     name: str, meant: Meaning, link: Mapping[str, Any], graph: Mapping[str, Any]
-) -> Stated:
-    """The unit is the value's own, else the name's, else one that the link or the graph declares."""
+) -> StatedAmount:
+    """Parses a link's attribute. Its unit is the value's, the name's, the link's or the graph's."""
     value, is_length = link[name], meant.kind == "length"
     shown = reprlib.repr(value)
     found = _AMOUNT.fullmatch(str(value).strip().lower())
@@ -168,4 +168,4 @@ def read_stated(
         wanted = "a length in m, km or mi" if is_length else "a time in ns, us, ms or s"
         shown = shown if found["unit"] else f"{shown}, in the unit {unit!r},"
         raise InputError(f"its {name} {shown} is not {wanted}.")
-    return Stated(name, meant.kind, number * factor, is_bare=unit is None)
+    return StatedAmount(name, meant.kind, number * factor, lacks_unit=unit is None)

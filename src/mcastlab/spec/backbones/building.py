@@ -8,7 +8,7 @@ import networkx as nx
 Attributes = dict[str, object]
 
 
-class Link(NamedTuple):
+class GraphLink(NamedTuple):
     source: str | None
     target: str | None
     attributes: Attributes
@@ -17,18 +17,18 @@ class Link(NamedTuple):
 
 def build(
     nodes: Iterable[tuple[str | None, Attributes]],
-    links: Sequence[Link],
+    links: Sequence[GraphLink],
     attributes: Mapping[str, object] = {},
 ) -> Any:
-    """Keeps parallel links. Raises `ValueError` unless each link joins two of the nodes."""
+    """Returns a graph that keeps parallel links. Raises `ValueError` for a link without its nodes."""
     graph = nx.MultiDiGraph() if any(link.is_directed for link in links) else nx.MultiGraph()
     graph.graph.update(attributes)
-    for node, of_node in nodes:
+    for node, node_attributes in nodes:
         if not node:
             raise ValueError("a node has no id")
         if node in graph:
             raise ValueError(f"two nodes have the id {node!r}")
-        graph.add_nodes_from([(node, of_node)])
+        graph.add_nodes_from([(node, node_attributes)])
     for link in links:
         ends = link.source, link.target
         if not all(ends):

@@ -9,9 +9,9 @@ from typing import Any
 
 from mcastlab.errors import InputError, Problems
 from mcastlab.spec.backbones import attributes, geography
-from mcastlab.spec.backbones.attributes import Stated
+from mcastlab.spec.backbones.attributes import StatedAmount
 from mcastlab.spec.backbones.geography import Coordinates, great_circle_km
-from mcastlab.spec.backbones.naming import Names, some
+from mcastlab.spec.backbones.naming import Names, first_few
 
 Ends = tuple[Hashable, Hashable]
 # Light in glass.
@@ -25,29 +25,29 @@ _LEAST_FOR_A_GRID = 10
 
 
 @dataclass
-class _Link:
+class _Edge:
     ends: Ends
     attributes: dict[str, Any]
-    stated: Stated | None = None
+    stated: StatedAmount | None = None
 
 
 def _is_near(length: float, other: float) -> bool:
-    """Allows for rounding, and for another radius of the earth."""
+    """Whether two lengths agree, allowing for rounding and for another radius of the earth."""
     return math.isclose(length, other, rel_tol=0.005, abs_tol=0.01)
 
 
 class LinkDelays:
-    """`seconds` has the delay of each direction that the graph lists."""
+    """Works out `seconds`, the delay of each direction that the graph lists."""
 
     def __init__(self, graph: Any, reached: Any, names: Names, coordinates: Coordinates) -> None:
-        """`reached` is the part that counts, as a simple graph."""
+        """`reached` is the part of the graph that the sender reaches, without parallel links."""
         self._graph, self._reached, self._names = graph, reached, names
         self._coordinates = coordinates
-        self._known = {
+        self._positions = {
             node: place for node, place in coordinates.on_earth.items() if node in reached
         }
         self._links = [
-            _Link((one, other), attributes.with_values(own, graph.graph.get("edge_default")))
+            _Edge((one, other), attributes.with_values(own, graph.graph.get("edge_default")))
             for one, other, own in graph.edges(data=True)
             if one != other and one in reached
         ]
@@ -77,54 +77,54 @@ class LinkDelays:
                     link.stated = stated
         problems.raise_if_any()
 
-    def _is_made_of_false_places(self, link: _Link, length: Stated) -> bool:
-        """Whether it was worked out from coordinates that are no places, as topohub does."""
+    def _derives_from_false_positions(self, link: _Edge, length: StatedAmount) -> bool:
+        """Whether a length was worked out from coordinates that are not on earth, as topohub's are."""
         places = [self._coordinates.given.get(end, (math.nan, math.nan)) for end in link.ends]
         are_finite = all(math.isfinite(value) for place in places for value in place)
-        if not are_finite or all(end in self._known for end in link.ends):
+        if not are_finite or all(end in self._positions for end in link.ends):
             return False
         # topohub's Gabriel graphs lie in a plane of kilometres, and their `dist` says so.
-        may_be_pixels = length.is_bare and length.name != "dist"
+        may_be_pixels = length.lacks_unit and length.name != "dist"
         return _is_near(length.amount, great_circle_km(*places)) or (
             may_be_pixels and _is_near(length.amount, math.dist(*places))
         )
 
-    def _are_in_another_unit(self, lengths: list[tuple[_Link, Stated]]) -> bool:
-        """Holds bare numbers against the map. `dist` is in kilometres by definition."""
+    def _are_in_another_unit(self, lengths: list[tuple[_Edge, StatedAmount]]) -> bool:
+        """Whether lengths without a unit are not km, to judge by the map. `dist` always is."""
         detours = [
             length.amount / km
             for link, length in lengths
-            if length.is_bare and length.name != "dist"
-            if all(end in self._known for end in link.ends)
-            if (km := great_circle_km(*(self._known[end] for end in link.ends))) > 1
+            if length.lacks_unit and length.name != "dist"
+            if all(end in self._positions for end in link.ends)
+            if (km := great_circle_km(*(self._positions[end] for end in link.ends))) > 1
         ]
         least, most = _LIKELY_DETOUR
         return bool(detours) and not least <= median(detours) <= most
 
     def _reject_false_lengths(self) -> None:
-        by_name: dict[str, list[tuple[_Link, Stated]]] = {}
+        by_name: dict[str, list[tuple[_Edge, StatedAmount]]] = {}
         for link in self._links:
             if link.stated and link.stated.kind == "length":
                 by_name.setdefault(link.stated.name, []).append((link, link.stated))
         for name, lengths in by_name.items():
-            every = [link for link, _ in lengths]
-            false = [
-                link for link, length in lengths if self._is_made_of_false_places(link, length)
+            links = [link for link, _ in lengths]
+            rejected = [
+                link for link, length in lengths if self._derives_from_false_positions(link, length)
             ]
             if self._coordinates.is_a_drawing:
-                false = every if 2 * len(false) > len(every) else []
+                rejected = links if 2 * len(rejected) > len(links) else []
                 reason = "as it was worked out from the drawing"
             elif self._are_in_another_unit(lengths):
-                false, reason = every, "as it is not in km, to judge by the coordinates"
+                rejected, reason = links, "as it is not in km, to judge by the coordinates"
             else:
                 reason = "where it was worked out from coordinates that are no place on earth"
-            for link in false:
+            for link in rejected:
                 link.stated, self._rejected[name] = None, reason
 
     def _choose_delays(self) -> dict[Ends, float]:
-        placed = geography.with_guesses(self._reached, self._known)
+        placed = geography.with_guesses(self._reached, self._positions)
         if not placed and 0 < len(self._unstated) < len(self._links):
-            lacking = some(self._title(link.ends) for link in self._unstated)
+            lacking = first_few(self._title(link.ends) for link in self._unstated)
             raise InputError(
                 f"other links have a delay or a length, but not {lacking}, "
                 "and there are no coordinates to work one out from."
@@ -141,7 +141,7 @@ class LinkDelays:
         return seconds
 
     def _ignored(self) -> list[str]:
-        """The names that may be meant as a delay or a length, and had no effect somewhere."""
+        """Returns the attributes that resemble a delay or a length, and had no effect on some link."""
         names = {
             name
             for link in self._links
@@ -165,10 +165,12 @@ class LinkDelays:
             yield f"The links' {name!r} is ignored, {reason}."
         if ignored := self._ignored():
             yield f"Ignored for the delays of some or all links: {', '.join(map(repr, ignored))}."
-        used = {(one.name, one.kind, one.is_bare) for link in self._links if (one := link.stated)}
-        for name, kind, is_bare in sorted(used):
+        used = {
+            (one.name, one.kind, one.lacks_unit) for link in self._links if (one := link.stated)
+        }
+        for name, kind, lacks_unit in sorted(used):
             is_defined = name == "delay" or (name == "dist" and not self._coordinates.is_a_drawing)
-            if is_bare and not is_defined:
+            if lacks_unit and not is_defined:
                 unit = "km" if kind == "length" else "ms"
                 yield f"The links' {name!r} has no unit, and is taken as {unit}."
         for name in sorted({name for name, kind, _ in used if kind == "round trip"}):
@@ -183,29 +185,31 @@ class LinkDelays:
                     "no delays or true lengths, so links have no delay."
                 )
             return
-        if bad := [node for node in given if node in self._reached and node not in self._known]:
-            shown = some(f"{named[node]} ({given[node][0]:g}, {given[node][1]:g})" for node in bad)
+        if bad := [node for node in given if node in self._reached and node not in self._positions]:
+            shown = first_few(
+                f"{named[node]} ({given[node][0]:g}, {given[node][1]:g})" for node in bad
+            )
             yield f"Ignored, as no longitude and latitude of a place: {shown}."
         if not self._unstated:
             return
-        if not self._known:
+        if not self._positions:
             yield "The graph has no delays, lengths or coordinates, so links have none."
             return
         if len(self._unstated) < len(self._links):
-            lacking = some(self._title(link.ends) for link in self._unstated)
+            lacking = first_few(self._title(link.ends) for link in self._unstated)
             yield f"Given the great circle's delay, as unlike other links they state none: {lacking}."
         ends = dict.fromkeys(end for link in self._unstated for end in link.ends)
-        if guessed := [named[end] for end in ends if end not in self._known]:
+        if guessed := [named[end] for end in ends if end not in self._positions]:
             yield (
-                f"Put amid their neighbours, for want of coordinates: {some(guessed)}. "
+                f"Put amid their neighbours, for want of coordinates: {first_few(guessed)}. "
                 "The delays of their links are guesses."
             )
-        if swapped := list(geography.perhaps_swapped(self._reached, self._known)):
+        if swapped := list(geography.perhaps_swapped(self._reached, self._positions)):
             yield (
                 "Taken as given, although longitude and latitude may be swapped: "
-                f"{some(named[node] for node in swapped)}."
+                f"{first_few(named[node] for node in swapped)}."
             )
-        if len(self._known) >= _LEAST_FOR_A_GRID and geography.are_whole(self._known):
+        if len(self._positions) >= _LEAST_FOR_A_GRID and geography.are_whole(self._positions):
             yield "All coordinates are whole numbers. They are taken as degrees, but may be a drawing's."
 
     def notes(self) -> list[str]:
@@ -214,10 +218,10 @@ class LinkDelays:
         if parallel := [self._title(ends) for ends, number in listed.items() if number > 1]:
             notes.append(
                 f"Of parallel links only the quickest is kept, and {listed.total() - len(listed):,} "
-                f"are not: {some(parallel)}."
+                f"are not: {first_few(parallel)}."
             )
         return notes
 
 
-def _delay_s(stated: Stated) -> float:
+def _delay_s(stated: StatedAmount) -> float:
     return stated.amount / {"delay": 1, "round trip": 2, "length": KM_PER_S}[stated.kind]

@@ -22,7 +22,7 @@ _GML_STRING_OR_POWER = re.compile(r'"[^"]*"|(?<=\s)([-+]?\d+)([eE][-+]?\d+)\b')
 def _from_node_link(data: Any) -> Any:
     if not (isinstance(data, Mapping) and "nodes" in data and data.keys() & {"edges", "links"}):
         raise ValueError('it needs a list of "nodes", and one of "edges" or "links"')
-    # Whatever it says of itself, or of two parallel links the later would hide the other.
+    # Always a multigraph, or the later of two parallel links would hide the other.
     whole = {**data, "multigraph": True}
     if not isinstance(data.get("graph"), Mapping):
         # Older NetworkX wrote a list of pairs.

@@ -19,7 +19,7 @@ _FAR_KM = 1500
 
 
 def _pair(values: Any) -> Position:
-    """Returns NaN for what is not two numbers."""
+    """Parses two numbers. Both are NaN if the value is anything else."""
     try:
         x, y = map(float, () if isinstance(values, str) else values)
     except (TypeError, ValueError, OverflowError):
@@ -36,7 +36,7 @@ def are_whole(positions: Mapping[Hashable, Position]) -> bool:
 
 
 def _is_a_drawing(given: Mapping[Hashable, Position], *, says_earth: bool) -> bool:
-    """Tells pixels from a map with a few mistakes. `says_earth`: they are called longitudes."""
+    """Tells pixels from a map with a few mistakes. `says_earth`: the file calls them longitudes."""
     numbers = {node: position for node, position in given.items() if not math.isnan(sum(position))}
     sound = {node: position for node, position in numbers.items() if _is_on_globe(position)}
     off_globe = len(numbers) - len(sound)
@@ -55,7 +55,7 @@ def _is_a_drawing(given: Mapping[Hashable, Position], *, says_earth: bool) -> bo
 
 @dataclass(frozen=True)
 class Coordinates:
-    # All as the graph gives them, whatever they are.
+    # As the graph gives them, on the earth or not.
     given: dict[Hashable, Position]
     # Those that are places on the earth.
     on_earth: dict[Hashable, Position]
@@ -106,7 +106,7 @@ def perhaps_swapped(graph: Any, known: Mapping[Hashable, Position]) -> Iterator[
 
 
 def with_guesses(graph: Any, known: Mapping[Hashable, Position]) -> dict[Hashable, Position]:
-    """Puts each node without coordinates amid those of its neighbours that are nearest to any."""
+    """Adds a position for each node that has none, amid its neighbours that are placed already."""
     placed = dict(known)
     for layer in list(nx.bfs_layers(graph, list(known)))[1:]:
         placed |= {

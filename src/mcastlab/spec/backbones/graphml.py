@@ -7,10 +7,10 @@ lets one parallel link overwrite another with the same id.
 from typing import Any
 from xml.etree.ElementTree import Element
 
-from mcastlab.spec.backbones.building import Attributes, Link, build
+from mcastlab.spec.backbones.building import Attributes, GraphLink, build
 
 
-class _Keys:
+class _DeclaredKeys:
     def __init__(self, root: Element) -> None:
         keys = root.findall("{*}key")
         self._names = {key.get("id"): key.get("attr.name") or key.get("id", "") for key in keys}
@@ -22,7 +22,7 @@ class _Keys:
                     defaults[self._names[key.get("id")]] = default
 
     def attributes(self, element: Element, kind: str) -> Attributes:
-        """Returns its values as text, and each key's default where it has none."""
+        """Returns an element's values as text, with the defaults of the keys that it lacks."""
         found = dict(self._defaults[kind])
         for data in element.findall("{*}data"):
             if (key := data.get("key")) is None:
@@ -37,7 +37,7 @@ class _Keys:
 
 def from_graphml(root: Element) -> Any:
     """Returns the file's graph. The nodes of a nested graph are nodes like any other."""
-    graphs, keys = root.findall("{*}graph"), _Keys(root)
+    graphs, keys = root.findall("{*}graph"), _DeclaredKeys(root)
     if len(graphs) != 1:
         raise ValueError(f"it must hold one graph, and holds {len(graphs)}")
     if root.find(".//{*}hyperedge") is not None:
@@ -47,7 +47,7 @@ def from_graphml(root: Element) -> Any:
     for graph in root.findall(".//{*}graph"):
         usual = "true" if graph.get("edgedefault") == "directed" else "false"
         links += [
-            Link(
+            GraphLink(
                 edge.get("source"),
                 edge.get("target"),
                 keys.attributes(edge, "edge"),

@@ -14,7 +14,7 @@ _LONGEST = 29
 _MOST_NAMED = 6
 
 
-def some(names: Iterable[str]) -> str:
+def first_few(names: Iterable[str]) -> str:
     """Lists the first few names, and counts the rest."""
     listed = list(names)
     more = f" and {len(listed) - _MOST_NAMED:,} more" if len(listed) > _MOST_NAMED else ""
@@ -29,7 +29,7 @@ def _label(node: Hashable, attributes: Mapping[str, Any]) -> str:
     return "".join(filter(str.isprintable, " ".join(words)))
 
 
-def _plain(label: str) -> str:
+def _valid_name(label: str) -> str:
     letters = unicodedata.normalize("NFKD", label).encode("ascii", "ignore").decode()
     name = re.sub(r"[^A-Za-z0-9_-]+", "_", letters)
     name = name if name == label else name.strip("_")
@@ -38,11 +38,13 @@ def _plain(label: str) -> str:
 
 
 class Names:
+    """Each graph node's label, and in `of` its name in the topology."""
+
     def __init__(self, graph: Any) -> None:
         self.labels: dict[Hashable, str] = {
             node: _label(node, attributes) for node, attributes in graph.nodes.items()
         }
-        wanted = {node: _plain(label) for node, label in self.labels.items()}
+        wanted = {node: _valid_name(label) for node, label in self.labels.items()}
         given: dict[str, Hashable] = {}
         # Names that are valid as they stand go first, so that they are kept.
         for node in sorted(wanted, key=lambda node: wanted[node] != self.labels[node]):
@@ -50,21 +52,21 @@ class Names:
                 given[wanted.pop(node)] = node
         for node, name in wanted.items():
             numbered = (f"{name[: _LONGEST - 5]}_{number}" for number in count(2))
-            given[next(each for each in numbered if each not in given)] = node
+            given[next(free for free in numbered if free not in given)] = node
         by_node = {node: name for name, node in given.items()}
         self.of = {node: by_node[node] for node in self.labels}
 
     def find(self, asked: object) -> Hashable:
         """Finds a node by its label, its name here or its id; or else by its label's first word."""
         text = " ".join(str(asked).split())
-        folded = _plain(text).casefold()
+        folded = _valid_name(text).casefold()
         ways: tuple[Callable[[Hashable], bool], ...] = (
-            # A graph's own key, unless it is text, which a label with the same text goes before.
+            # The graph's own key. If that is text, a label with the same text takes precedence.
             lambda node: not isinstance(asked, str) and node == asked,
             lambda node: self.labels[node] == text,
             lambda node: self.of[node] == text,
             lambda node: str(node) == text,
-            lambda node: _plain(self.labels[node]).casefold() == folded,
+            lambda node: _valid_name(self.labels[node]).casefold() == folded,
             lambda node: re.split(r"[ .,]", self.labels[node])[0].casefold() == text.casefold(),
         )
         for fits in ways:

@@ -1,7 +1,7 @@
 """Makes a topology of a graph: its routers and links, and the hosts and peers on it."""
 
 import random
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import networkx as nx
@@ -11,7 +11,7 @@ from mcastlab.spec import limits, units
 from mcastlab.spec.backbones.delays import Ends, LinkDelays
 from mcastlab.spec.backbones.files import read_graph
 from mcastlab.spec.backbones.geography import Coordinates
-from mcastlab.spec.backbones.naming import RECEIVER_PREFIX, SENDER, Names, some
+from mcastlab.spec.backbones.naming import RECEIVER_PREFIX, SENDER, Names, first_few
 from mcastlab.spec.topology import Site, Topology
 
 
@@ -20,13 +20,15 @@ class _Backbone:
 
     def __init__(self, graph: Any, sender: object) -> None:
         self.names, self.notes = Names(graph), list[str]()
-        self.origin = self.names.find(sender)
+        self.sender = self.names.find(sender)
         simple = nx.Graph(graph.edges())
         simple.add_nodes_from(graph)
-        reached = nx.node_connected_component(simple, self.origin)
+        reached = nx.node_connected_component(simple, self.sender)
         self.nodes = [node for node in graph if node in reached]
         if apart := [self.names.of[node] for node in graph if node not in reached]:
-            self.notes.append(f"Left out, as no link leads there from the sender: {some(apart)}.")
+            self.notes.append(
+                f"Left out, as no link leads there from the sender: {first_few(apart)}."
+            )
         simple.remove_nodes_from(graph.nodes - reached)
         coordinates = Coordinates.of(graph)
         self.positions = {
@@ -37,7 +39,7 @@ class _Backbone:
         self.notes += delays.notes()
 
     def choose(self, what: str, asked: Any, among: Sequence[Hashable], seed: int) -> list[Hashable]:
-        """The nodes that a list names, or a sample. One seed's smaller samples lie in its larger."""
+        """Returns the named nodes, or a sample. A seed's smaller samples lie within its larger."""
         if type(size := units.plain(asked)) is int:
             if not 1 <= size <= len(among):
                 raise InputError(
@@ -46,12 +48,10 @@ class _Backbone:
             chosen = set(random.Random(f"{what} {seed}").sample(among, len(among))[:size])
         else:
             problems, chosen = Problems(), set()
-            for each in (
-                [asked] if isinstance(asked, str) or not isinstance(asked, Iterable) else asked
-            ):
+            for name in units.as_list(asked):
                 with problems.catching(what):
-                    if (node := self.names.find(each)) not in self.nodes:
-                        raise InputError(f"no link leads from the sender to {each}.")
+                    if (node := self.names.find(name)) not in self.nodes:
+                        raise InputError(f"no link leads from the sender to {name}.")
                     chosen.add(node)
             problems.raise_if_any()
         return [node for node in self.nodes if node in chosen]
@@ -68,12 +68,12 @@ class _Backbone:
             done.add((one, other))
 
 
-def _is(asked: object, word: str) -> bool:
+def _is_word(asked: object, word: str) -> bool:
     return isinstance(asked, str) and asked == word
 
 
 def _title(stem: str, receivers: int | None, peers: str | None, seed: int) -> str:
-    """Sets topologies of one graph apart, as a study needs."""
+    """Returns a name that sets the topologies of one graph apart, as a study needs."""
     parts = [receivers and f"{receivers} receiver{'' if receivers == 1 else 's'}", peers]
     return ", ".join(str(part) for part in (stem[:40], *parts, seed and f"seed {seed}") if part)
 
@@ -89,14 +89,14 @@ def make_topology(
     problems = Problems()
     with problems.catching(stem):
         backbone = _Backbone(graph, sender)
-        others = [node for node in backbone.nodes if node != backbone.origin]
+        others = [node for node in backbone.nodes if node != backbone.sender]
         if not others:
             raise InputError(f"{sender} has no link to any other node.")
-        is_to_all = _is(receivers, "all")
+        is_to_all = _is_word(receivers, "all")
         served = others if is_to_all else backbone.choose("receivers", receivers, others, seed)
-        if _is(peers, "routers"):
+        if _is_word(peers, "routers"):
             relaying, placement = backbone.nodes, None
-        elif _is(peers, "hosts"):
+        elif _is_word(peers, "hosts"):
             relaying, placement = [], "hosts as peers"
         else:
             relaying = backbone.choose("peers", peers, backbone.nodes, seed)
@@ -105,19 +105,17 @@ def make_topology(
 
     title = _title(stem, None if is_to_all else len(served), placement, seed)
     net, names = Topology(name or title, routing="delay"), backbone.names
-    net.backbone, net.notes = (
-        _title(f"{stem} from {names.of[backbone.origin]}", None, placement, 0),
-        backbone.notes,
-    )
+    net.backbone = _title(f"{stem} from {names.of[backbone.sender]}", None, placement, 0)
+    net.notes = backbone.notes
     sites = {
         node: Site(names.labels[node], backbone.positions.get(node)) for node in backbone.nodes
     }
-    net.sender(SENDER, peer=backbone.origin not in relaying)
-    net.sites[SENDER] = sites[backbone.origin]
+    net.sender(SENDER, peer=backbone.sender not in relaying)
+    net.sites[SENDER] = sites[backbone.sender]
     for node in backbone.nodes:
         net.router(names.of[node], peer=node in relaying)
         net.sites[names.of[node]] = sites[node]
-    net.link(SENDER, names.of[backbone.origin])
+    net.link(SENDER, names.of[backbone.sender])
     backbone.add_links(net)
     for node in served:
         host = net.receiver(RECEIVER_PREFIX + names.of[node], peer=node not in relaying)

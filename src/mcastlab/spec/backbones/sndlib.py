@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 from xml.etree.ElementTree import Element
 
-from mcastlab.spec.backbones.building import Attributes, Link, build
+from mcastlab.spec.backbones.building import Attributes, GraphLink, build
 
 _WORD = r"([^\s(),]+)"
 _PAIR = rf"\(\s*{_WORD}[\s,]+{_WORD}\s*\)"
@@ -25,7 +25,9 @@ def from_sndlib_xml(root: Element) -> Any:
         values = (node.findtext(f"{{*}}coordinates/{{*}}{axis}", "") for axis in "xy")
         nodes.append((node.get("id"), dict(zip(names, values, strict=True))))
     links = [
-        Link(link.findtext("{*}source", "").strip(), link.findtext("{*}target", "").strip(), {})
+        GraphLink(
+            link.findtext("{*}source", "").strip(), link.findtext("{*}target", "").strip(), {}
+        )
         for link in root.findall("{*}networkStructure/{*}links/{*}link")
     ]
     return build(nodes, links)
@@ -55,4 +57,4 @@ def from_sndlib_text(text: str) -> Any:
         place: Attributes = {"pos": (found[2], found[3])} if found[2] else {}
         nodes.append((found[1], place))
     links = _section(text, "LINKS", _LINK, "NAME ( SOURCE TARGET )")
-    return build(nodes, [Link(found[2], found[3], {}) for found in links])
+    return build(nodes, [GraphLink(found[2], found[3], {}) for found in links])

@@ -27,8 +27,8 @@ _SCHEDULE_KEYS = ("events", "churn", "channel_changes")
 _DECLARED = ("nodes", "links", "impairments", "switches", "router_lines", "apps", "containers")
 
 
-class _Lines:
-    """Notes a place for each item that a call adds to those attributes."""
+class _LineRecorder:
+    """Records the place of each item that a call adds to the given attributes of `target`."""
 
     def __init__(self, target: Topology | Study, attributes: Sequence[str]) -> None:
         self._target = target
@@ -46,13 +46,15 @@ class _Lines:
 
 
 def _with_tree(keywords: dict[str, Any]) -> dict[str, Any]:
-    """Parents that are written out stand in for a rule."""
+    """Returns the keywords with a tree's written-out parents turned into a rule."""
     if isinstance(tree := keywords.get("tree"), dict):
         return keywords | {"tree": PlannedTree("custom", "parents", tree["parents"])}
     return keywords
 
 
-def _declare_events(target: Topology | Study, key: str, section: Place, lines: _Lines) -> None:
+def _declare_events(
+    target: Topology | Study, key: str, section: Place, lines: _LineRecorder
+) -> None:
     for entry in section.content:
         with lines.at(entry) as given:
             nodes = given.pop("nodes", [])
@@ -71,8 +73,8 @@ def _from_graph(graph: Place, folder: Path) -> Topology:
 
 
 def _command_beside(command: Sequence[str] | str, folder: Path) -> Sequence[str] | str:
-    """Only a word's form can tell that it is a path: the program's has a slash, and others ./ or ../"""
-    # The plan's checks tell what is wrong with it.
+    """Makes relative paths start at `folder`: a program with a slash, and words with ./ or ../"""
+    # The plan's checks report what is wrong with a command.
     with suppress(InputError):
         return [
             f"{folder}/{word.removeprefix('./')}"
@@ -91,11 +93,11 @@ def _volume_beside(volume: str, folder: Path) -> str:
 class _TopologyCalls:
     def __init__(self, net: Topology, whole: Place, folder: Path) -> None:
         self._net, self._whole, self._folder = net, whole, folder.resolve()
-        self.lines = _Lines(net, (*_DECLARED, "events"))
+        self.lines = _LineRecorder(net, (*_DECLARED, "events"))
         self.lines.note(whole["graph"])
 
     def make_all(self) -> None:
-        """Nodes and links come in the file's order, which settles addresses and ties of routes."""
+        """Makes the calls. The file's order of nodes and links settles addresses and routes."""
         net, lines = self._net, self.lines
         roles: dict[str, Callable[..., object]] = {
             "senders": net.sender,
@@ -134,9 +136,8 @@ class _TopologyCalls:
 
     def _chain(self, entry: Place, key: str) -> None:
         for ends in pairwise(entry[key].content):
-            with self.lines.at(
-                entry.holding({**entry.parts, key: entry.holding([*ends])})
-            ) as given:
+            link = entry.holding({**entry.parts, key: entry.holding([*ends])})
+            with self.lines.at(link) as given:
                 self._net.link(*given.pop(key), **given)
 
     def _programs(self) -> None:
@@ -144,7 +145,7 @@ class _TopologyCalls:
         for node, entry in self._whole["containers"].parts.items():
             with self.lines.at(entry) as given:
                 if "volumes" in given:
-                    given["volumes"] = [_volume_beside(each, folder) for each in given["volumes"]]
+                    given["volumes"] = [_volume_beside(path, folder) for path in given["volumes"]]
                 net.container(node, **given)
         for entry in self._whole["apps"].parts.values():
             with self.lines.at(entry) as given:
@@ -155,7 +156,7 @@ class _TopologyCalls:
 
 
 def _topology(whole: Place, name: str, folder: Path, faults: Problems) -> Topology | None:
-    """`None` if it rests on a graph that cannot be had."""
+    """Returns the topology that `whole` declares, or `None` if its graph cannot be read."""
     net = None if "graph" in whole.parts else Topology(name)
     if net is None:
         with whole["graph"].blamed(faults):
@@ -171,7 +172,7 @@ def _topology(whole: Place, name: str, folder: Path, faults: Problems) -> Topolo
 
 
 def _read(path: Path, kind: str, keys: type[Keys], faults: Problems) -> Place:
-    """Raises if too little of the file can be read for the checks to go on with."""
+    """Returns the usable part of a file. Raises if that is too little for the checks to go on."""
     document = read_document(path, faults)
     if document is None:
         needs = "senders, receivers and links" if kind == "topology" else "topologies"
@@ -198,7 +199,7 @@ def _read(path: Path, kind: str, keys: type[Keys], faults: Problems) -> Place:
 
 
 def read_topology(path: Path) -> Topology:
-    """Faults that leave the rest readable stay in its `origin`, for the plan to tell with its own."""
+    """Reads a topology. Faults in single values stay in its `origin`, for planning to report."""
     faults = Problems()
     net = _topology(_read(path, "topology", TopologyKeys, faults), path.stem, path.parent, faults)
     if net is None:
@@ -208,7 +209,7 @@ def read_topology(path: Path) -> Topology:
 
 
 def read_study(path: Path) -> Study:
-    """The topologies that it names are loaded when it is expanded, and its faults told then."""
+    """Reads a study. Expanding it loads the topologies that it names, and reports its faults."""
     # Loading a topology need not pay for these models.
     from mcastlab.spec.profiles import BUILT_IN_PROFILES
     from mcastlab.spec.yaml_files.study_keys import StudyKeys
@@ -230,7 +231,7 @@ def read_study(path: Path) -> Study:
     for name, variant in (keywords.get("variants") or {}).items():
         keywords["variants"][name] = _with_tree(variant)
     study = Study(**{"name": path.stem, **keywords})
-    lines = _Lines(study, ["events"])
+    lines = _LineRecorder(study, ["events"])
     for key, section in whole.parts.items():
         if key in _SCHEDULE_KEYS:
             _declare_events(study, key, section, lines)

@@ -32,7 +32,7 @@ class _Composer:
 
     def __init__(self, file: str, events: Iterator[Any], faults: Problems) -> None:
         self._file, self._events, self._faults = file, events, faults
-        # Each with the number of values in it.
+        # By name: the anchored value, and the number of values in it.
         self._anchors: dict[str, tuple[Place, int]] = {}
         self._values = 0
 

@@ -219,7 +219,9 @@ _Lans = Annotated[
 ]
 _Links = ListOf[Annotated[LinkKeys | _Ends, or_just("ends")]]
 _Chains = ListOf[Annotated[ChainKeys | _ChainNodes, or_just("nodes")]]
-_Lines = Annotated[dict[str, OneOrMore[AnyText]], Table("each router's name, with its lines")]
+_Configurations = Annotated[
+    dict[str, OneOrMore[AnyText]], Table("each router's name, with its lines")
+]
 _Containers = Annotated[
     dict[str, Annotated[ContainerKeys | _Image, or_just("image")]],
     Table("each node's name, as in rx: my/player"),
@@ -260,7 +262,7 @@ class TopologyKeys(ScheduleKeys):
     links: _Links = optional("Cables. Impairments apply to each direction")
     chains: _Chains = optional("Rows of links that are alike")
     impairments: ListOf[LinkChangeKeys] = optional("Changes to a link, or to one of its directions")
-    configurations: _Lines = optional(
+    configurations: _Configurations = optional(
         "Lines for FRR, by router. {NAME} is its interface towards that node"
     )
     apps: ListOf[AppKeys] = optional("Your own programs, which are measured in place of the tester")
