@@ -12,6 +12,7 @@ from collections.abc import Callable
 from statistics import median
 
 from mcastlab.analysis.estimates import Estimate
+from mcastlab.report.text.numbers import show_estimate
 
 ROUNDS, PACKETS = 5, 100
 
@@ -75,7 +76,7 @@ def main() -> None:
         sender.connect(receiver.getsockname())
         for name, medians in measure(sender, receiver).items():
             if estimate := Estimate.of(medians):
-                print(f"{name:48}{estimate.within(0).show('µs')}")
+                print(f"{name:48}{show_estimate(estimate.within(0), 'µs')}")
 
 
 if __name__ == "__main__":

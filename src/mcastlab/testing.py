@@ -1,33 +1,42 @@
-"""Assertions on trials, for your own tests. A failure says where the packets stopped, and why."""
+"""Assertions on trials, for your own tests. A failure says where the packets stopped, and why.
 
-from collections.abc import Collection, Iterable, Sequence
+Each threshold has one: `--max-channel-change` has `assert_channel_change`, which takes the
+arguments of `assert_outage`.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
-from mcastlab.analysis.verdict import criteria
-from mcastlab.analysis.verdict.bounds import Bound, in_unit
+from mcastlab.analysis.verdict.bounds import Bound
 from mcastlab.analysis.verdict.checking import Judgement, judge
 from mcastlab.errors import InputError, choose
-from mcastlab.results import Latency, Trial
+from mcastlab.report.text.checks import judgement_words
+from mcastlab.results import Latency, Trial, metrics, readings
 from mcastlab.results.checks import verdict_of
-from mcastlab.spec import units
-from mcastlab.spec.thresholds import packet_count
+from mcastlab.results.thresholds import TRIAL_CRITERIA, Criterion
+from mcastlab.spec.thresholds import PACKETS
 
 
-class _Watch(Protocol):
+class _HasTrials(Protocol):
     @property
     def trials(self) -> Sequence[Trial]: ...
 
 
-Trials = Trial | Sequence[Trial] | _Watch
+Trials = Trial | Sequence[Trial] | _HasTrials
 Names = Iterable[object] | None
+_DELIVERY = Criterion(
+    metrics.LOSS,
+    metrics.Threshold("max_faulty", "delivery", unit=PACKETS, read=readings.faulty_packets),
+)
 
 
 def _listed(given: Trials) -> Sequence[Trial]:
     if isinstance(given, Trial):
         return [given]
     trials = getattr(given, "trials", given)
-    if not (isinstance(trials, Sequence) and all(isinstance(each, Trial) for each in trials)):
+    if not (isinstance(trials, Sequence) and all(isinstance(trial, Trial) for trial in trials)):
         raise InputError("an assertion takes a multicast trial, a list of them, or a watch.")
     return trials
 
@@ -44,10 +53,10 @@ def _chosen(names: Names, known: Collection[str], what: str) -> list[str] | None
 def _explain(trial: Trial, faults: Sequence[Judgement]) -> list[str]:
     heading = f"trial {trial.id} ({trial.topology}, {trial.mode} by {trial.forwarder})"
     is_void = faults[0].bound.doubt(trial) is not None
-    subjects = {fault.subject for fault in faults}
+    subjects = {fault.reading.subject for fault in faults}
     return [
         heading + (" is not valid:" if is_void else ":"),
-        *(f"  {fault.subject}: {fault.words}" for fault in faults),
+        *(f"  {fault.reading.subject}: {judgement_words(fault)}" for fault in faults),
         *(
             f"  diagnosis: {finding.message}"
             for finding in trial.diagnosis
@@ -60,43 +69,52 @@ def _explain(trial: Trial, faults: Sequence[Judgement]) -> list[str]:
 def _assert(trials: Sequence[Trial], bound: Bound) -> None:
     __tracebackhide__ = True
     judgements = judge(trials, [bound])
-    if verdict_of([each.outcome for each in judgements], is_complete=True) == "passed":
+    if verdict_of([judgement.outcome for judgement in judgements], is_complete=True) == "passed":
         return
-    faults = [each for each in judgements if each.outcome != "met"]
-    lines = [fault.words for fault in faults if fault.trial is None]
+    faults = [judgement for judgement in judgements if judgement.outcome != "met"]
+    lines = [judgement_words(fault) for fault in faults if fault.trial is None]
     for trial in trials:
         if own := [fault for fault in faults if fault.trial is trial]:
             lines += _explain(trial, own)
     raise AssertionError("\n".join(lines))
 
 
-def _assert_at_receivers(given: Trials, bound: Bound, names: Names) -> None:
-    """Without names, each receiver that has not crashed must have been owed a packet."""
+def _assert_within(
+    criterion: Criterion,
+    trial: Trials,
+    *,
+    at_most: object = None,
+    at_least: object = None,
+    receivers: Names = None,
+) -> None:
+    """Bounds a figure. Without names, each receiver that has not crashed must have the figure."""
     __tracebackhide__ = True
-    trials = _listed(given)
-    known = list(dict.fromkeys(each.name for trial in trials for each in trial.receivers))
-    crashed = {event.node for trial in trials for event in trial.events if event.kind == "crash"}
-    only = _chosen(names, known, "receiver") if trials else None
-    required = only or [name for name in known if name not in crashed]
+    ends = (None if end is None else criterion.unit.parse(end) for end in (at_most, at_least))
+    bound, trials = Bound(criterion, next(ends), next(ends)), _listed(trial)
+    known = list(dict.fromkeys(receiver.name for one in trials for receiver in one.receivers))
+    crashed = {event.node for one in trials for event in one.events if event.kind == "crash"}
+    only = _chosen(receivers, known, "receiver") if trials else None
+    if only and criterion.metric.of_trial:
+        raise InputError(f"{criterion.title} is of the whole network, not of a receiver.")
+    # A receiver need not have changed its channel.
+    is_of_all = not (criterion.metric.of_trial or criterion.metric is metrics.SLOWEST_CHANGE)
+    required = only or [name for name in known if is_of_all and name not in crashed]
     _assert(trials, replace(bound, only=only, required=required))
 
 
-def _seconds(time: str | None, per_second: float = 1) -> float | None:
-    return None if time is None else in_unit(units.seconds(time), per_second)
-
-
 def assert_delivered(trial: Trials, receivers: Names = None) -> None:
-    """Every packet came, once and intact."""
+    """Asserts that every packet came, once and intact."""
     __tracebackhide__ = True
-    _assert_at_receivers(trial, Bound(criteria.DELIVERY, most=0), receivers)
+    _assert_within(_DELIVERY, trial, at_most=0, receivers=receivers)
 
 
 def assert_loss(
     trial: Trials, *, at_most: str = "100%", at_least: str = "0%", receivers: Names = None
 ) -> None:
+    """Bounds each receiver's loss."""
     __tracebackhide__ = True
-    bound = Bound(criteria.LOSS, units.fraction(at_most), units.fraction(at_least))
-    _assert_at_receivers(trial, bound, receivers)
+    criterion = TRIAL_CRITERIA["max_loss"]
+    _assert_within(criterion, trial, at_most=at_most, at_least=at_least, receivers=receivers)
 
 
 def assert_latency(
@@ -107,11 +125,11 @@ def assert_latency(
     of: str = "p99",
     receivers: Names = None,
 ) -> None:
-    """`of` is a field of `latency_us`, such as "p50" or "max"."""
+    """Bounds each receiver's latency. `of` is a field of `latency_us`, such as "p50" or "max"."""
     __tracebackhide__ = True
-    criterion = criteria.latency(choose("of", of, Latency.model_fields))
-    bound = Bound(criterion, _seconds(at_most, 1e6), _seconds(at_least, 1e6))
-    _assert_at_receivers(trial, bound, receivers)
+    field = choose("of", of, Latency.model_fields)
+    criterion = Criterion(metrics.BY_NAME[f"latency_{field}_us"], metrics.latency_threshold(field))
+    _assert_within(criterion, trial, at_most=at_most, at_least=at_least, receivers=receivers)
 
 
 def assert_outage(
@@ -119,14 +137,22 @@ def assert_outage(
 ) -> None:
     """Bounds each receiver's longest outage."""
     __tracebackhide__ = True
-    bound = Bound(criteria.OUTAGE, _seconds(at_most), _seconds(at_least))
-    _assert_at_receivers(trial, bound, receivers)
+    criterion = TRIAL_CRITERIA["max_outage"]
+    _assert_within(criterion, trial, at_most=at_most, at_least=at_least, receivers=receivers)
 
 
 def assert_unwanted(trial: Trials, *, at_most: int = 0, hosts: Names = None) -> None:
     """Bounds the packets that reached each end host while it was no member."""
     __tracebackhide__ = True
-    trials = _listed(trial)
-    known = {figure.subject for each in trials for figure in criteria.UNWANTED.read(each) or ()}
+    trials, criterion = _listed(trial), TRIAL_CRITERIA["max_unwanted"]
+    known = {reading.subject for one in trials for reading in criterion.read(one) or ()}
     only = _chosen(hosts, sorted(known), "end host") if trials else None
-    _assert(trials, Bound(criteria.UNWANTED, packet_count(at_most), only=only))
+    _assert(trials, Bound(criterion, criterion.unit.parse(at_most), only=only))
+
+
+def __getattr__(name: str) -> Callable[..., None]:
+    """Makes the assertion of a threshold that has none above."""
+    for key, criterion in TRIAL_CRITERIA.items():
+        if name == f"assert_{key.partition('_')[2]}":
+            return partial(_assert_within, criterion)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

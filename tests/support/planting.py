@@ -1,10 +1,13 @@
 """Trials that are copies of the frozen run's, with figures planted."""
 
+import io
 from pathlib import Path
 
+import pandas
 from helpers import FROZEN
 
 from mcastlab import Results
+from mcastlab.report.export.summary_csv import SummaryTable
 from mcastlab.results import Notice, StudyFacts
 
 TEMPLATE = Results.read(FROZEN)
@@ -50,3 +53,8 @@ def run_of(trials, folder=None, study=None):
         Path(folder).mkdir()
         Path(folder, "results.json").write_text(results.to_json())
     return results
+
+
+def summary_of(trial, plan):
+    """Returns one trial's summary.csv, as pandas reads it."""
+    return pandas.read_csv(io.StringIO(SummaryTable({trial.plan: plan}).text([trial])))

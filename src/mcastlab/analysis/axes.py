@@ -1,13 +1,14 @@
 """The axes of a study, and each trial's value on each: what a table has a column for."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import cache
 from typing import Literal
 
 from mcastlab.plan.model import Plan
-from mcastlab.results import AnyTrial, Receiver, Trial, WatchedTrial
+from mcastlab.results import AnyTrial, BenchmarkMetric, Trial, WatchedReceiver, WatchedTrial
+from mcastlab.results.metrics import BY_NAME
 from mcastlab.results.migrations import FIRST_OPTIONS
 from mcastlab.spec.impairment import SETTINGS
 from mcastlab.spec.modes import TREES_WITH_FANOUT
@@ -34,12 +35,12 @@ def _of_streams(read: Callable[[Trial], Value]) -> Callable[[AnyTrial, Plan], Va
 
 
 def _scaled(value: float, factor: float) -> float:
-    """Without the digits that binary fractions add."""
+    """Multiplies, and drops the digits that binary fractions add."""
     return float(f"{value * factor:.12g}")
 
 
 def _link_axis(setting: str, name: str, title: str, factor: float, unset: float | None) -> Axis:
-    """Its value is that of the links which have the impairment, and `None` if they differ in it."""
+    """Makes an axis whose value is that of the impaired links, or `None` if they differ."""
     field = SETTINGS[setting][0]
 
     def read(trial: AnyTrial, _: Plan) -> Value:
@@ -125,25 +126,27 @@ _OF_THE_CASE = (
     _words("group", "Group", "conditions", _of_streams(lambda trial: trial.group)),
     *(PAYLOAD, RATE, LOAD),
 )
-# What the CSV files have, or may gain, as a column, an axis or a quantity of the lab's own.
-_LABS_COLUMNS = re.compile(
-    "|".join(
-        [
-            *(axis.name for axis in (*_OF_THE_CASE, *LAB_OPTIONS)),
-            *WatchedTrial.model_fields,
-            *Receiver.model_fields,
-            "run|trial|test|conditions|receiver|quantity|metric|value|unit|mean|loss|trials",
-            "is_bound|valid_trials|resent|recovered|unrecovered|control_bps|packets_per_datagram",
-            "(ci95|latency|rtt|skew|rtp|ts|cpu|expected|overall|delivery_spread|option|counter)_.*",
-            "reroute_s|content_warnings",
-        ]
-    )
-)
+
+
+def without_unit(name: str) -> str:
+    """Returns the short name that --plot also takes, such as "load" for "load_mbps"."""
+    return re.sub(r"_(percent|us|ms|s|mbps|bps|bytes|packets)$", "", name)
+
+
+# The names that CSV files and --plot have for the lab's own columns, axes and metrics.
+_PLOTTED = [axis.name for axis in (*_OF_THE_CASE, *LAB_OPTIONS)] + list(BY_NAME)
+_LABS_NAMES = {
+    *(*_PLOTTED, *map(without_unit, _PLOTTED)),
+    *(*WatchedTrial.model_fields, *WatchedReceiver.model_fields, *BenchmarkMetric.model_fields),
+    *("run", "trial", "test", "conditions", "receiver", "quantity", "mean", "trials"),
+    *("is_bound", "valid_trials", "reroute_s"),
+}
+_LABS_PREFIXES = ("ci95", "rtt", "rtp", "ts", "cpu", "expected", "overall", "option", "counter")
 
 
 @cache
 def _option_axis(option: str, title: str, unit: str, is_numeric: bool) -> Axis:
-    """One object for each, as axes are compared by identity. A time has the unit "s" or "ms"."""
+    """Makes each axis once, as axes are compared by identity. A time has the unit "s" or "ms"."""
 
     def read(_: AnyTrial, plan: Plan) -> Value:
         label = plan.option_labels.get(option)
@@ -156,13 +159,15 @@ def _option_axis(option: str, title: str, unit: str, is_numeric: bool) -> Axis:
     return Axis(name, f"{title} ({unit})" if unit else title, "variant", read, is_numeric)
 
 
-def free_column(name: str, prefix: str) -> str:
-    """The column for a name that a forwarder chose. It gets the prefix if the lab has that name."""
-    return f"{prefix}_{name}" if _LABS_COLUMNS.fullmatch(name) else name
+def free_column(name: str, prefix: str, taken: Collection[str] = ()) -> str:
+    """Returns the column for a name that a forwarder chose, with the prefix if the name is in use."""
+    stem, _, rest = name.partition("_")
+    is_in_use = name in _LABS_NAMES or name in taken or (rest and stem in _LABS_PREFIXES)
+    return f"{prefix}_{name}" if is_in_use else name
 
 
 def forwarder_axes(plans: Iterable[Plan], time_unit: str = "ms") -> list[Axis]:
-    """An axis for each option of those plans' forwarders."""
+    """Returns an axis for each option of the plans' forwarders."""
     labels: dict[tuple[str, bool], list[OptionLabel]] = {}
     for by_name in (FIRST_OPTIONS, *(plan.option_labels for plan in plans)):
         for name, label in by_name.items():
@@ -179,7 +184,7 @@ def forwarder_axes(plans: Iterable[Plan], time_unit: str = "ms") -> list[Axis]:
 
 
 def variant_axes(plans: Iterable[Plan]) -> list[Axis]:
-    """All that can tell the variants of those plans apart."""
+    """Returns the axes that can tell the plans' variants apart."""
     return [*_OF_THE_OVERLAY, *forwarder_axes(plans), *_OF_ROUTING]
 
 
@@ -188,12 +193,12 @@ def all_axes(plans: Iterable[Plan]) -> list[Axis]:
 
 
 def values_of(trial: AnyTrial, plan: Plan, axes: Iterable[Axis]) -> dict[str, Value]:
-    """The trial's value on each axis, by the axis's name."""
+    """Returns the trial's value on each axis, by the axis's name."""
     return {axis.name: axis.read(trial, plan) for axis in axes}
 
 
 def varying(trials: Iterable[tuple[AnyTrial, Plan]], axes: Iterable[Axis]) -> list[Axis]:
-    """The axes on which those trials have two values or more."""
+    """Returns the axes on which the trials have two values or more."""
     listed = list(trials)
     return [
         axis

@@ -12,10 +12,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from mcastlab.results import Receiver, Trial
+from mcastlab.results.metrics import LOSING, chosen_receivers
 from mcastlab.spec.impairment import Impairment
 
-# The settings that lose packets at random.
-LOSING = ("loss", "corrupt")
 # Outages that begin this close to the same time in every repeat are taken for the same one.
 _SAME_TIME_S = 0.1
 # Fewer outages than this do not show how long the next may be.
@@ -24,11 +23,6 @@ _TELLING_OUTAGES = 5
 _SLICES_BY_CHANCE = 1.5
 
 Direction = tuple[str, str]
-
-
-def chosen_receivers(trial: Trial, name: str | None) -> list[Receiver]:
-    """The receiver of that name, or all."""
-    return [receiver for receiver in trial.receivers if name in (None, receiver.name)]
 
 
 def _directions(receiver: Receiver) -> set[Direction]:

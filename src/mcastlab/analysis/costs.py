@@ -1,29 +1,15 @@
 """What one variant cost against another. Every part of the page takes its figures from here."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 
-from mcastlab.analysis.cases import MANY_US, Case, Coverage, Repeat, across, with_counted_loss
-from mcastlab.analysis.estimates import LOSS, MEDIAN, Estimate, Quantity
-
-
-def _mapped(estimate: Estimate, convert: Callable[[float], float]) -> Estimate:
-    low, high = (None if end is None else convert(end) for end in (estimate.low, estimate.high))
-    return replace(estimate, mean=convert(estimate.mean), error=None, low=low, high=high)
-
-
-def show_latency(estimate: Estimate, *, signed: bool = False) -> str:
-    if abs(estimate.mean) < MANY_US:
-        return estimate.show("µs", signed=signed)
-    return _mapped(estimate, lambda us: us / 1e3).show("ms", signed=signed)
-
-
-def negated(estimate: Estimate) -> Estimate:
-    flipped = _mapped(estimate, lambda value: -value)
-    return replace(flipped, low=flipped.high, high=flipped.low)
+from mcastlab.analysis.cases import Case, Coverage, Repeat
+from mcastlab.analysis.estimates import Estimate
+from mcastlab.analysis.pooling import mean_over_cases, with_counted_loss
+from mcastlab.results.metrics import LOSS, MEDIAN, Metric
 
 
 @dataclass(frozen=True)
@@ -31,27 +17,27 @@ class Cost:
     """One quantity over pairs of trials, of which the first is the baseline's."""
 
     cases: Sequence[Case]
-    quantity: Quantity = MEDIAN
+    metric: Metric = MEDIAN
 
     @cached_property
     def coverage(self) -> Coverage:
-        return Coverage(self.cases, self.quantity)
+        return Coverage(self.cases, self.metric)
 
     def figures(self, pairs: Iterable[Repeat]) -> list[tuple[float, float]]:
         """Of each pair that has the quantity on both sides."""
         return [both for pair in pairs if (both := self._both(pair))]
 
     def _both(self, pair: Repeat) -> tuple[float, float] | None:
-        quantity = self.quantity
-        if quantity.of_trial or not quantity.is_timing:
-            base, other = map(quantity.value, pair)
+        metric = self.metric
+        if metric.of_trial or not metric.is_timing:
+            base, other = map(metric.value, pair)
             return None if base is None or other is None else (base, other)
         # A receiver that got nothing has no timing, and would move the mean of one side alone.
         bases, others = (
             {
                 each.name: value
                 for each in trial.receivers
-                if (value := quantity.read(each)) is not None
+                if (value := metric.read(each)) is not None
             }
             for trial in pair
         )
@@ -62,7 +48,7 @@ class Cost:
 
     @cached_property
     def _by_case(self) -> list[list[tuple[float, float]]]:
-        return [self.figures(case.kept(self.quantity)) for case in self.cases]
+        return [self.figures(case.kept(self.metric)) for case in self.cases]
 
     @cached_property
     def _logs(self) -> list[list[float]]:
@@ -79,10 +65,10 @@ class Cost:
         verdict has none.
         """
         changes = ([other - base for base, other in case] for case in self._by_case)
-        if not (self.coverage.is_enough and (mean := across(changes, self.cases))):
+        if not (self.coverage.is_enough and (mean := mean_over_cases(changes, self.cases))):
             return None
         difference = replace(mean, neutral=0)
-        if self.quantity is LOSS:
+        if self.metric is LOSS:
             return with_counted_loss(difference, self.cases, (-1, 1)).within(-100, 100)
         if self.factor and self.factor.direction != difference.direction:
             return replace(difference, error=None, low=None, high=None)
@@ -91,8 +77,8 @@ class Cost:
     @cached_property
     def factor(self) -> Estimate | None:
         """The geometric mean. `None` where too few pairs are valid."""
-        logs = across(self._logs, self.cases) if self.coverage.is_enough else None
-        return logs and replace(_mapped(logs, math.exp), neutral=1)
+        logs = mean_over_cases(self._logs, self.cases) if self.coverage.is_enough else None
+        return logs and replace(logs.mapped(math.exp), neutral=1)
 
     @property
     def needs_factor(self) -> bool:

@@ -6,12 +6,11 @@ too narrow, and these take its place.
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Literal
 
-from mcastlab.analysis.clumping import LOSING, Clumping, chosen_receivers, links_with
+from mcastlab.analysis.clumping import Clumping, links_with
 from mcastlab.results import OUTAGE_PACKETS, Trial
+from mcastlab.results.metrics import LOSING, Tally, chosen_receivers
 
 Range = tuple[float, float]
 _Z = NormalDist().inv_cdf(0.975)
@@ -74,29 +73,22 @@ def is_left_to_chance(
     )
 
 
-@dataclass(frozen=True)
-class Tally:
-    """A quantity that adds up what links, or a random schedule, do now and then."""
+def _one_occurrence(tally: Tally, trials: Sequence[Trial], receiver: str | None) -> float:
+    """Returns what one rare event adds to a tally."""
+    if tally.unit == "occurrences":
+        return 1
+    packets = min(Clumping.of(trials, receiver).dispersion, max(trial.sent for trial in trials))
+    if tally.unit == "packets":
+        return packets
+    return max(OUTAGE_PACKETS, packets) / trials[0].intended_pps
 
-    # Whether each occurrence adds one, or its lost packets, or the time that those span.
-    unit: Literal["occurrences", "packets", "seconds"]
-    # The settings that cause it.
-    causes: Sequence[str] = LOSING
 
-    def _step(self, trials: Sequence[Trial], receiver: str | None) -> float:
-        if self.unit == "occurrences":
-            return 1
-        packets = min(Clumping.of(trials, receiver).dispersion, max(trial.sent for trial in trials))
-        if self.unit == "packets":
-            return packets
-        return max(OUTAGE_PACKETS, packets) / trials[0].intended_pps
-
-    def __call__(self, mean: float, trials: Sequence[Trial], receiver: str | None) -> Range:
-        """The score interval of a Poisson count, around that mean of a trial."""
-        if not is_left_to_chance(trials, receiver, self.causes):
-            return mean, mean
-        step = self._step(trials, receiver) / len(trials)
-        if (count := mean / step) >= _MANY:
-            return mean, mean
-        middle, half = count + _Z**2 / 2, _Z * math.sqrt(count + _Z**2 / 4)
-        return min(mean, step * (middle - half)), step * (middle + half)
+def tally_range(tally: Tally, mean: float, trials: Sequence[Trial], receiver: str | None) -> Range:
+    """Returns the score interval of a Poisson count, around a tally's mean in a trial."""
+    if not is_left_to_chance(trials, receiver, tally.causes):
+        return mean, mean
+    step = _one_occurrence(tally, trials, receiver) / len(trials)
+    if (count := mean / step) >= _MANY:
+        return mean, mean
+    middle, half = count + _Z**2 / 2, _Z * math.sqrt(count + _Z**2 / 4)
+    return min(mean, step * (middle - half)), step * (middle + half)

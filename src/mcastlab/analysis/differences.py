@@ -5,24 +5,15 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import stdev
+from typing import Literal, NamedTuple
 
 from mcastlab.analysis.cases import is_enough
 from mcastlab.analysis.clumping import Clumping
 from mcastlab.analysis.counting import independent_packets
-from mcastlab.analysis.estimates import (
-    CONTROL,
-    CPU,
-    LOSS,
-    STRESS,
-    STRETCH,
-    TRIMMED,
-    Estimate,
-    Quantity,
-    show_value,
-    student_t,
-)
+from mcastlab.analysis.estimates import Estimate, estimate_of, student_t
 from mcastlab.analysis.scenarios import Scenario, StreamSection
 from mcastlab.results import Results, Trial
+from mcastlab.results.metrics import CONTROL, CPU, LOSS, STRESS, STRETCH, TRIMMED, Metric
 from mcastlab.results.variants import traits
 
 CONFIDENCE = 0.99
@@ -39,7 +30,7 @@ class Difference:
     traffic: str
     mode: str
     receiver: str
-    quantity: Quantity
+    metric: Metric
     runs: tuple[str, str]
     variants: tuple[str, str]
     estimates: tuple[Estimate, Estimate]
@@ -54,11 +45,7 @@ class Difference:
     @property
     def can_differ(self) -> bool:
         """Stress and stretch that are 1 in both runs follow from the topology, and test nothing."""
-        return self.quantity not in (STRESS, STRETCH) or self.means != (1, 1)
-
-    @property
-    def shown_noise(self) -> str:
-        return show_value(self.noise)
+        return self.metric not in (STRESS, STRETCH) or self.means != (1, 1)
 
     @property
     def is_flagged(self) -> bool:
@@ -104,7 +91,7 @@ def _welch(estimates: Sequence[Estimate]) -> float:
 
 
 def _noise(
-    quantity: Quantity,
+    metric: Metric,
     sides: Sequence[list[Trial]],
     estimates: Sequence[Estimate],
     receiver: str,
@@ -112,27 +99,35 @@ def _noise(
     certain = student_t(CONFIDENCE, 1000)
     means = [(side, estimate.mean) for side, estimate in zip(sides, estimates, strict=True)]
     counting = 0.0
-    if quantity is LOSS:
+    if metric is LOSS:
         counting = certain * math.hypot(
             *(_loss_error(side, receiver, mean) for side, mean in means)
         )
-    elif quantity is CONTROL:
+    elif metric is CONTROL:
         counting = certain * math.hypot(*(_control_error(side, mean) for side, mean in means))
     if all(estimate.error is not None for estimate in estimates):
         return max(counting, _welch(estimates))
-    if quantity is TRIMMED:
+    if metric is TRIMMED:
         return certain * math.hypot(*(_latency_error(side, receiver, mean) for side, mean in means))
-    if quantity is CPU:
+    if metric is CPU:
         # One trial shows nothing of its own spread, so only a factor of two counts.
         return max(estimate.mean for estimate in estimates) / 2
     return counting
 
 
+class Gap(NamedTuple):
+    """Why a variant or a metric could not be compared."""
+
+    subject: str
+    reason: Literal["no_counterpart", "too_few", "unknown", "not_valid"]
+    # The run that lacks the metric.
+    run: str | None = None
+
+
 @dataclass
-class Comparison:
+class RunComparison:
     differences: list[Difference] = field(default_factory=list)
-    # Why figures were not compared, and how often.
-    left_out: Counter[str] = field(default_factory=Counter)
+    left_out: Counter[Gap] = field(default_factory=Counter)
 
 
 _Side = tuple[str, list[Trial]]
@@ -155,10 +150,10 @@ def _counterpart(
 
 
 def _counterparts(
-    section: StreamSection, runs: Mapping[str, Results], left_out: Counter[str]
+    section: StreamSection, runs: Mapping[str, Results], left_out: Counter[Gap]
 ) -> Iterator[tuple[_Side, _Side]]:
     first = next(iter(runs))
-    run_of = {column.variant: column.run for column in section.columns}
+    run_of = {entry.variant: entry.run for entry in section.entries}
     firsts = [trials for name, trials in section.variants.items() if run_of[name] == first]
     paired = []
     for name, trials in section.variants.items():
@@ -168,49 +163,49 @@ def _counterparts(
             yield (first, base), (run, trials)
     for name, trials in section.variants.items():
         if not any(trials is each for each in paired):
-            left_out[f"{name} has no counterpart with the same topology and traffic"] += 1
+            left_out[Gap(name, "no_counterpart")] += 1
 
 
 def _differences(
-    scenario: Scenario, section: StreamSection, pair: tuple[_Side, _Side], left_out: Counter[str]
+    scenario: Scenario, section: StreamSection, pair: tuple[_Side, _Side], left_out: Counter[Gap]
 ) -> Iterator[Difference]:
     (first, bases), (run, others) = pair
-    figures: list[tuple[Quantity, str]] = [
-        (quantity, receiver)
+    figures: list[tuple[Metric, str]] = [
+        (metric, receiver)
         for receiver in section.receivers
-        for quantity in (LOSS, TRIMMED, STRESS, STRETCH)
+        for metric in (LOSS, TRIMMED, STRESS, STRETCH)
     ]
     figures.append((CPU, WHOLE))
     if "overlay" in (bases[0].mode, others[0].mode):
         figures.append((CONTROL, WHOLE))
-    for quantity, receiver in figures:
-        sides = [list(filter(quantity.holds_in, trials)) for trials in (bases, others)]
-        one, other = (quantity.estimate(side, receiver) for side in sides)
+    for metric, receiver in figures:
+        sides = [list(filter(metric.is_valid_in, trials)) for trials in (bases, others)]
+        one, other = (estimate_of(metric, side, receiver) for side in sides)
         totals = len(bases), len(others)
         has_enough = list(map(is_enough, map(len, sides), totals))
         if one and other and not all(has_enough):
             short = run if has_enough[0] else first
-            left_out[f"{quantity.title} has too few valid trials in {short}"] += 1
+            left_out[Gap(metric.title, "too_few", short)] += 1
         elif one and other:
             yield Difference(
                 scenario.title,
                 section.title,
                 others[0].mode,
                 receiver,
-                quantity,
+                metric,
                 (first, run),
                 (bases[0].variant, others[0].variant),
                 (one, other),
-                _noise(quantity, sides, (one, other), receiver),
+                _noise(metric, sides, (one, other), receiver),
                 totals,
             )
         else:
-            reason = "is not known" if all(sides) else "is not valid"
-            left_out[f"{quantity.title} {reason} in {run if one else first}"] += 1
+            lacking = run if one else first
+            left_out[Gap(metric.title, "unknown" if all(sides) else "not_valid", lacking)] += 1
 
 
-def compare(scenarios: list[Scenario], runs: Mapping[str, Results]) -> Comparison:
-    comparison = Comparison()
+def compare(scenarios: list[Scenario], runs: Mapping[str, Results]) -> RunComparison:
+    comparison = RunComparison()
     for scenario in scenarios if len(runs) > 1 else ():
         for section in scenario.sections:
             for pair in _counterparts(section, runs, comparison.left_out):

@@ -8,10 +8,10 @@ from itertools import groupby
 from operator import attrgetter
 from typing import Generic, TypeVar, cast
 
-from mcastlab.analysis.conditions import UNIMPAIRED, Conditions, conditions_of, name_conditions
-from mcastlab.analysis.words import traffic_of
 from mcastlab.plan.model import Plan
 from mcastlab.results import AnyTrial, PairTrial, Results, Trial, WatchedTrial
+from mcastlab.results.conditions import UNIMPAIRED, Conditions, conditions_of, name_conditions
+from mcastlab.results.labels import traffic_of
 from mcastlab.results.variants import variant_names
 from mcastlab.spec.modes import MODES
 
@@ -19,7 +19,7 @@ T = TypeVar("T", bound=AnyTrial)
 
 
 @dataclass(frozen=True)
-class Column(Generic[T]):
+class TrialEntry(Generic[T]):
     run: str
     # The variant's name, after the run's where there are several.
     variant: str
@@ -38,18 +38,18 @@ class Section(Generic[T]):
     """Trials that differ only in their variant, or repeat each other."""
 
     title: str
-    columns: list[Column[T]]
+    entries: list[TrialEntry[T]]
 
     @cached_property
     def variants(self) -> dict[str, list[T]]:
         grouped: dict[str, list[T]] = {}
-        for column in self.columns:
-            grouped.setdefault(column.variant, []).append(column.trial)
+        for entry in self.entries:
+            grouped.setdefault(entry.variant, []).append(entry.trial)
         return grouped
 
     @property
     def has_repeats(self) -> bool:
-        return len(self.columns) > len(self.variants)
+        return len(self.entries) > len(self.variants)
 
 
 @dataclass
@@ -61,11 +61,11 @@ class StreamSection(Section[Trial]):
 
     @property
     def payload_bytes(self) -> int:
-        return self.columns[0].trial.payload_bytes
+        return self.entries[0].trial.payload_bytes
 
     @property
     def pps(self) -> float:
-        return self.columns[0].trial.intended_pps
+        return self.entries[0].trial.intended_pps
 
     @property
     def load_mbps(self) -> float:
@@ -76,36 +76,36 @@ class StreamSection(Section[Trial]):
         """Their hops, by name."""
         return {
             receiver.name: receiver.hops
-            for column in reversed(self.columns)
-            for receiver in column.trial.receivers
+            for entry in reversed(self.entries)
+            for receiver in entry.trial.receivers
         }
 
     @property
     def is_watched(self) -> bool:
-        return isinstance(self.columns[0].trial, WatchedTrial)
+        return isinstance(self.entries[0].trial, WatchedTrial)
 
     @property
     def is_impaired(self) -> bool:
-        return any(column.trial.impairments for column in self.columns)
+        return any(entry.trial.impairments for entry in self.entries)
 
     @property
     def has_events(self) -> bool:
-        return any(column.trial.has_outage_lists for column in self.columns)
+        return any(entry.trial.has_outage_lists for entry in self.entries)
 
     @property
     def shows_outages(self) -> bool:
         """Without events, a column of zeros would say nothing."""
-        receivers = (receiver for column in self.columns for receiver in column.trial.receivers)
+        receivers = (receiver for entry in self.entries for receiver in entry.trial.receivers)
         return self.has_events or any(receiver.longest_outage_s for receiver in receivers)
 
     @property
     def has_feeds(self) -> bool:
-        return any(column.trial.feeds for column in self.columns)
+        return any(entry.trial.feeds for entry in self.entries)
 
     @property
     def has_detours(self) -> bool:
         """Whether any link carries a packet twice, or any path is not the direct one."""
-        receivers = (receiver for column in self.columns for receiver in column.trial.receivers)
+        receivers = (receiver for entry in self.entries for receiver in entry.trial.receivers)
         return any(
             (receiver.link_stress, receiver.delay_stretch) != (1, 1) for receiver in receivers
         )
@@ -129,11 +129,13 @@ class Scenario:
         )
 
     @property
+    def entries(self) -> list[TrialEntry[Trial]]:
+        return [entry for section in self.sections for entry in section.entries]
+
+    @property
     def variants(self) -> list[str]:
-        columns = (column for section in self.sections for column in section.columns)
-        return list(
-            dict.fromkeys(column.variant for column in sorted(columns, key=attrgetter("rank")))
-        )
+        ranked = sorted(self.entries, key=attrgetter("rank"))
+        return list(dict.fromkeys(entry.variant for entry in ranked))
 
     @property
     def receivers(self) -> dict[str, int]:
@@ -171,7 +173,7 @@ def variant_ranks(runs: Mapping[str, Results]) -> dict[str, int]:
     return {variant: rank for rank, variant in enumerate(sorted(places, key=places.__getitem__))}
 
 
-def columns_of(runs: Mapping[str, Results]) -> list[Column[AnyTrial]]:
+def entries_of(runs: Mapping[str, Results]) -> list[TrialEntry[AnyTrial]]:
     """Every trial that a report shows for its own sake, in the order in which they ran."""
     entries = [
         (run, variant, trial, runs[run].plans[trial.plan])
@@ -181,36 +183,36 @@ def columns_of(runs: Mapping[str, Results]) -> list[Column[AnyTrial]]:
     conditions = [conditions_of(trial, plan) for _, _, trial, plan in entries]
     names, ranks = name_conditions(conditions), variant_ranks(runs)
     return [
-        Column(run, variant, variant, trial, ranks[variant], plan, its, names[its])
+        TrialEntry(run, variant, variant, trial, ranks[variant], plan, its, names[its])
         for (run, variant, trial, plan), its in zip(entries, conditions, strict=True)
     ]
 
 
-def columns_of_kind(runs: Mapping[str, Results], kind: type[T]) -> list[Column[T]]:
+def entries_of_kind(runs: Mapping[str, Results], kind: type[T]) -> list[TrialEntry[T]]:
     if not any(isinstance(trial, kind) for run in runs.values() for trial in run.trials):
         return []
-    return [cast(Column[T], each) for each in columns_of(runs) if isinstance(each.trial, kind)]
+    return [cast(TrialEntry[T], each) for each in entries_of(runs) if isinstance(each.trial, kind)]
 
 
-def side_by_side(columns: list[Column[T]]) -> list[Column[T]]:
+def side_by_side(entries: list[TrialEntry[T]]) -> list[TrialEntry[T]]:
     """Orders them by variant, and tells repeats apart by their ids."""
-    uses = Counter(column.variant for column in columns)
+    uses = Counter(entry.variant for entry in entries)
     return [
         replace(each, label=f"{each.variant} {each.trial.id}") if uses[each.variant] > 1 else each
-        for each in sorted(columns, key=attrgetter("rank"))
+        for each in sorted(entries, key=attrgetter("rank"))
     ]
 
 
-def _varied(columns: list[Column[T]], within: Callable[[Column[T]], str]) -> set[str]:
+def _varied(entries: list[TrialEntry[T]], within: Callable[[TrialEntry[T]], str]) -> set[str]:
     """The topologies on which one run, or one variant, had several conditions."""
-    seen = {(within(each), each.trial.topology, each.conditions_name) for each in columns}
+    seen = {(within(each), each.trial.topology, each.conditions_name) for each in entries}
     return {
         topology for (_, topology), count in Counter(each[:2] for each in seen).items() if count > 1
     }
 
 
-def _conditions_name(columns: list[Column[T]]) -> str:
-    names = list(dict.fromkeys(column.conditions_name for column in columns))
+def _conditions_name(entries: list[TrialEntry[T]]) -> str:
+    names = list(dict.fromkeys(entry.conditions_name for entry in entries))
     if len(names) > 2:
         return f"{len(names)} conditions"
     return " against ".join(name or UNIMPAIRED for name in names) if names[1:] else names[0]
@@ -223,10 +225,10 @@ def _traffic_key(trial: Trial) -> tuple[str, int, float]:
     return "", trial.payload_bytes, trial.intended_pps
 
 
-def _sections(columns: list[Column[Trial]]) -> Iterator[StreamSection]:
+def _sections(entries: list[TrialEntry[Trial]]) -> Iterator[StreamSection]:
     for _, grouped in groupby(
-        sorted(columns, key=lambda column: _traffic_key(column.trial)),
-        key=lambda column: _traffic_key(column.trial),
+        sorted(entries, key=lambda entry: _traffic_key(entry.trial)),
+        key=lambda entry: _traffic_key(entry.trial),
     ):
         alike = list(grouped)
         title, counts = (
@@ -238,7 +240,7 @@ def _sections(columns: list[Column[Trial]]) -> Iterator[StreamSection]:
             continue
         # A longer stream is no repeat of a shorter one: an outage is another share of it.
         for count in sorted({count for _, count in counts}):
-            own = side_by_side([column for column in alike if column.trial.count == count])
+            own = side_by_side([entry for entry in alike if entry.trial.count == count])
             yield StreamSection(f"{title}, {count:,} packets", own, count)
 
 
@@ -249,16 +251,16 @@ def _place(trial: Trial) -> list[int]:
 
 def scenarios(runs: Mapping[str, Results]) -> list[Scenario]:
     """Runs that each had one set of conditions stand side by side, even if those differ."""
-    columns = columns_of_kind(runs, Trial)
-    varied = _varied(columns, attrgetter("run"))
+    entries = entries_of_kind(runs, Trial)
+    varied = _varied(entries, attrgetter("run"))
     senders = Counter(
-        topology for topology, _ in {(each.trial.topology, each.trial.sender) for each in columns}
+        topology for topology, _ in {(each.trial.topology, each.trial.sender) for each in entries}
     )
-    grouped: dict[tuple[str, str, str], list[Column[Trial]]] = {}
-    for column in columns:
-        trial = column.trial
-        name = column.conditions_name if trial.topology in varied else ""
-        grouped.setdefault((trial.topology, trial.sender, name), []).append(column)
+    grouped: dict[tuple[str, str, str], list[TrialEntry[Trial]]] = {}
+    for entry in entries:
+        trial = entry.trial
+        name = entry.conditions_name if trial.topology in varied else ""
+        grouped.setdefault((trial.topology, trial.sender, name), []).append(entry)
     found = [
         (
             _place(members[0].trial),
@@ -279,12 +281,12 @@ def compared_sections(
     runs: Mapping[str, Results], kind: type[T], title_of: Callable[[T], str]
 ) -> list[Section[T]]:
     """Runs and variants that each had one set of conditions stand side by side."""
-    columns = columns_of_kind(runs, kind)
-    varied = _varied(columns, attrgetter("variant"))
-    grouped: dict[tuple[str, str], list[Column[T]]] = {}
-    for column in columns:
-        name = column.conditions_name if column.trial.topology in varied else ""
-        grouped.setdefault((title_of(column.trial), name), []).append(column)
+    entries = entries_of_kind(runs, kind)
+    varied = _varied(entries, attrgetter("variant"))
+    grouped: dict[tuple[str, str], list[TrialEntry[T]]] = {}
+    for entry in entries:
+        name = entry.conditions_name if entry.trial.topology in varied else ""
+        grouped.setdefault((title_of(entry.trial), name), []).append(entry)
     return [
         Section(
             f"{title} ({name})" if (name := _conditions_name(group)) else title, side_by_side(group)

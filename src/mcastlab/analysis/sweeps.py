@@ -1,22 +1,30 @@
-"""Finds the trials of a run that differ along one numeric axis, and in nothing else."""
+"""Finds the trials of a run that differ along one axis, and in nothing else but their variant."""
 
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from mcastlab.analysis import axes
 from mcastlab.analysis.axes import Axis
-from mcastlab.analysis.conditions import Conditions, LinkAspect, name_conditions
-from mcastlab.analysis.scenarios import Column, Scenario, StreamSection
+from mcastlab.analysis.grouping import collect
+from mcastlab.analysis.scenarios import Scenario, StreamSection, TrialEntry
 from mcastlab.plan.model import Plan
 from mcastlab.results import Trial
+from mcastlab.results.conditions import UNIMPAIRED, Conditions, LinkAspect, name_conditions
+from mcastlab.results.labels import show_axis_value
 
+# It has no `read` of its own, since only a report knows the name of a trial's conditions.
+CONDITIONS = Axis("conditions", "Conditions", "conditions", lambda *_: None, is_numeric=False)
 _SETTING_OF = {axis: setting for setting, axis in axes.LINK_AXES.items()}
+# Where a variant stands on the axis of an option that it does not have.
+_NO_PLACE = "n/a"
+# An axis with more names than this gives several sweeps.
+_MOST_NAMES = 48
 
 
-@dataclass
-class Series:
-    """One line: a variant, or along an option the variants that differ only in it."""
+@dataclass(frozen=True)
+class SweepLine:
+    """One variant along an axis. Along an option, the variants that differ only in that option."""
 
     label: str
     # Whose colour and marker it takes.
@@ -25,30 +33,48 @@ class Series:
     points: dict[float, list[Trial]]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Sweep:
     axis: Axis
-    # What all its trials share, in words: "tree_e, delay 5 ms, 64 B at 1,000 packets/s".
+    # A name for what all its trials share: "tree_e, delay 5 ms, 64 B at 1,000 packets/s".
     held: str
-    series: list[Series]
+    lines: list[SweepLine]
+    # The titles of the scenarios that it covers.
+    scenarios: frozenset[str]
     # The trials of variants that have no place on the axis, such as native mode along fan-out.
-    references: dict[str, list[Trial]]
-    # Those that its trials are of.
-    scenarios: list[Scenario]
+    references: dict[str, list[Trial]] = field(default_factory=dict)
+    # On an axis that is not numeric: the names of the places 0, 1 and so on.
+    names: Sequence[str] = ()
 
     @property
     def places(self) -> list[float]:
-        return sorted({place for series in self.series for place in series.points})
+        return sorted({place for line in self.lines for place in line.points})
+
+    @property
+    def trials(self) -> list[Trial]:
+        return [trial for line in self.lines for trials in line.points.values() for trial in trials]
 
 
-class _Entry(NamedTuple):
+class _Located(NamedTuple):
     scenario: Scenario
     section: StreamSection
-    column: Column[Trial]
+    entry: TrialEntry[Trial]
+
+
+def _joined(*names: str) -> str:
+    return ", ".join(filter(None, names))
+
+
+def _titles(members: Iterable[_Located]) -> frozenset[str]:
+    return frozenset(member.scenario.title for member in members)
+
+
+def _by_rank(members: Iterable[_Located]) -> list[TrialEntry[Trial]]:
+    return sorted((member.entry for member in members), key=lambda entry: entry.rank)
 
 
 def _family(plan: Plan, topology: str, axis: Axis) -> str:
-    """What the topologies along an axis have in common."""
+    """Names what the topologies along an axis have in common."""
     if axis is axes.GROUP_SIZE:
         return plan.backbone or topology.partition(":")[0]
     if axis is axes.HOPS and all(len(node.interfaces) <= 2 for node in plan.nodes.values()):
@@ -56,12 +82,12 @@ def _family(plan: Plan, topology: str, axis: Axis) -> str:
     return topology
 
 
-def _held_conditions(column: Column[Trial], axis: Axis) -> Conditions:
-    return tuple(aspect for aspect in column.conditions if aspect.name != _SETTING_OF.get(axis))
+def _conditions_without(entry: TrialEntry[Trial], name: str | None) -> Conditions:
+    return tuple(aspect for aspect in entry.conditions if aspect.name != name)
 
 
 def _held_traffic(section: StreamSection, axis: Axis) -> list[tuple[str, Hashable]]:
-    """In words and exactly. Payloads are compared both at one rate and at one load."""
+    """Returns each traffic's name and exact value. Payloads are compared by rate, and by load."""
     if section.is_watched or axis.part != "traffic":
         return [(section.title, None)]
     duration_s = section.count and round(section.count / section.pps, 2)
@@ -75,82 +101,132 @@ def _held_traffic(section: StreamSection, axis: Axis) -> list[tuple[str, Hashabl
     ]
 
 
-def _by_links(entries: list[_Entry], axis: Axis) -> list[list[_Entry]]:
-    """Splits by which links have the swept impairment. Trials without it go with each."""
-    plain, groups = [], dict[Hashable, list[_Entry]]()
-    for entry in entries:
-        swept = (each for each in entry.column.conditions if each.name == _SETTING_OF.get(axis))
-        if not isinstance(aspect := next(swept, None), LinkAspect):
-            plain.append(entry)
-        elif aspect.value is not None:
-            groups.setdefault(aspect.directions, []).append(entry)
+def _by_links(members: list[_Located], axis: Axis) -> list[list[_Located]]:
+    """Splits trials by which links have the swept impairment. Trials without it go with each part."""
+    plain, groups = [], dict[Hashable, list[_Located]]()
+    for member in members:
+        aspects = {aspect.name: aspect for aspect in member.entry.conditions}
+        if not isinstance(swept := aspects.get(_SETTING_OF.get(axis, "")), LinkAspect):
+            plain.append(member)
+        elif swept.value is not None:
+            groups.setdefault(swept.directions, []).append(member)
     return [plain + group for group in groups.values()] or [plain]
 
 
-def _series_key(column: Column[Trial], axis: Axis) -> Hashable:
+def _line_key(entry: TrialEntry[Trial], axis: Axis) -> Hashable:
     if axis.part != "variant":
-        return column.variant
-    others = axes.values_of(column.trial, column.plan, axes.variant_axes([column.plan]))
+        return entry.variant
+    others = axes.values_of(entry.trial, entry.plan, axes.variant_axes([entry.plan]))
     others.pop(axis.name, None)
-    return column.run, column.trial.group, *others.items()
+    return entry.run, entry.trial.group, *others.items()
 
 
-def _sweep(axis: Axis, held: str, entries: list[_Entry]) -> Sweep | None:
-    lines: dict[Hashable, dict[float, list[Column[Trial]]]] = {}
+def _numeric_sweep(axis: Axis, held: str, members: list[_Located]) -> Sweep | None:
+    """Returns `None` unless a line has two points, and each point is of one variant and network."""
+    grouped: dict[Hashable, dict[float, list[TrialEntry[Trial]]]] = {}
     references: dict[str, list[Trial]] = {}
-    for column in sorted((entry.column for entry in entries), key=lambda column: column.rank):
-        if isinstance(place := axis.read(column.trial, column.plan), int | float):
-            lines.setdefault(_series_key(column, axis), {}).setdefault(place, []).append(column)
+    for entry in _by_rank(members):
+        if isinstance(place := axis.read(entry.trial, entry.plan), int | float):
+            grouped.setdefault(_line_key(entry, axis), {}).setdefault(place, []).append(entry)
         else:
-            references.setdefault(column.variant, []).append(column.trial)
+            references.setdefault(entry.variant, []).append(entry.trial)
     # Only samples of one backbone are alike enough to share a point.
     is_mixed = any(
-        len({(each.variant, each.plan.backbone or each.trial.topology) for each in columns}) > 1
-        for line in lines.values()
-        for columns in line.values()
+        len({(entry.variant, entry.plan.backbone or entry.trial.topology) for entry in entries}) > 1
+        for line in grouped.values()
+        for entries in line.values()
     )
-    if is_mixed or all(len(line) < 2 for line in lines.values()):
+    if is_mixed or all(len(line) < 2 for line in grouped.values()):
         return None
-    series = []
-    for line in lines.values():
-        names = list(dict.fromkeys(columns[0].variant for _, columns in sorted(line.items())))
-        points = {place: [column.trial for column in line[place]] for place in sorted(line)}
-        label = f"{names[0]} to {names[-1]}" if names[1:] else names[0]
-        series.append(Series(label, names[0], points))
-    scenarios = {id(entry.scenario): entry.scenario for entry in entries}
-    return Sweep(axis, held, series, references, list(scenarios.values()))
+    lines = []
+    for line in grouped.values():
+        names = list(dict.fromkeys(line[place][0].variant for place in sorted(line)))
+        points = {place: [entry.trial for entry in line[place]] for place in sorted(line)}
+        label = f"{names[0]} to {names[-1]}" if len(names) > 1 else names[0]
+        lines.append(SweepLine(label, names[0], points))
+    return Sweep(axis, held, lines, _titles(members), references)
 
 
-def _along(axis: Axis, entries: list[_Entry]) -> Iterator[Sweep]:
-    groups: dict[tuple[str, Conditions, tuple[str, Hashable]], list[_Entry]] = {}
-    for entry in entries:
-        scenario, section, column = entry
+def _along_numbers(axis: Axis, members: list[_Located]) -> Iterator[Sweep]:
+    groups: dict[tuple[str, Conditions, tuple[str, Hashable]], list[_Located]] = {}
+    for member in members:
+        scenario, section, entry = member
         # A program's rate and payload are what it happened to send.
         if axis.part != "traffic" or not section.is_watched:
-            network = _family(column.plan, scenario.topology, axis)
+            network = _family(entry.plan, scenario.topology, axis)
             network += f" from {scenario.sender}" if scenario.sender else ""
+            conditions = _conditions_without(entry, _SETTING_OF.get(axis))
             for traffic in _held_traffic(section, axis):
-                key = network, _held_conditions(column, axis), traffic
-                groups.setdefault(key, []).append(entry)
+                groups.setdefault((network, conditions, traffic), []).append(member)
     if axis.part == "links":
         names = name_conditions(conditions for _, conditions, _ in groups)
     else:
-        names = {entry.column.conditions: entry.column.conditions_name for entry in entries}
-    for (network, conditions, (traffic_words, _)), group in groups.items():
-        held = ", ".join(filter(None, (network, names[conditions], traffic_words)))
-        yield from filter(None, (_sweep(axis, held, part) for part in _by_links(group, axis)))
+        names = {entry.conditions: entry.conditions_name for *_, entry in members}
+    for (network, conditions, (traffic_name, _)), group in groups.items():
+        held = _joined(network, names[conditions], traffic_name)
+        parts = _by_links(group, axis)
+        yield from filter(None, (_numeric_sweep(axis, held, part) for part in parts))
 
 
-def sweeps(found: list[Scenario]) -> list[Sweep]:
-    """Each has a series with two points or more."""
-    entries = [
-        _Entry(scenario, section, column)
-        for scenario in found
+def _by_rate(line: SweepLine) -> SweepLine:
+    return replace(line, points={trials[0].intended_pps: trials for trials in line.points.values()})
+
+
+def _name_on(axis: Axis, entry: TrialEntry[Trial]) -> str:
+    if axis is CONDITIONS:
+        return entry.conditions_name or UNIMPAIRED
+    if axis.name == "background":
+        # Its commands are too long for a tick.
+        briefs = (aspect.brief for aspect in entry.conditions if aspect.name == axis.name)
+        return next(briefs, "none").removeprefix("beside ")
+    return show_axis_value(axis.read(entry.trial, entry.plan)) or _NO_PLACE
+
+
+def _held_along_names(axis: Axis, member: _Located) -> tuple[str, Hashable]:
+    """Returns a name for what stays the same along an axis of names, and its exact value."""
+    scenario, section, entry = member
+    network = "" if axis is axes.TOPOLOGY else scenario.topology
+    if scenario.sender and axis not in (axes.TOPOLOGY, axes.SENDER):
+        network += f" from {scenario.sender}"
+    if axis is CONDITIONS:
+        return _joined(network, section.title), None
+    rest, conditions = _conditions_without(entry, axis.name), entry.conditions_name
+    if axis.part == "conditions":
+        conditions = _joined(*(aspect.brief for aspect in rest))
+    return _joined(network, conditions, section.title), rest
+
+
+def _along_names(axis: Axis, members: list[_Located]) -> Iterator[Sweep]:
+    for (held, _), group in collect((_held_along_names(axis, m), m) for m in members).items():
+        by_name = collect((_name_on(axis, member.entry), member) for member in group)
+        if len(by_name.keys() - {_NO_PLACE}) < 2:
+            continue
+        for start in range(0, len(by_name), _MOST_NAMES):
+            names = list(by_name)[start : start + _MOST_NAMES]
+            points: dict[str, dict[float, list[Trial]]] = {}
+            for place, name in enumerate(names):
+                for entry in _by_rank(by_name[name]):
+                    points.setdefault(entry.variant, {}).setdefault(place, []).append(entry.trial)
+            lines = [SweepLine(variant, variant, own) for variant, own in points.items()]
+            covered = _titles(member for name in names for member in by_name[name])
+            yield Sweep(axis, held, lines, covered, names=names)
+
+
+def sweeps_along(axis: Axis, scenarios: Iterable[Scenario]) -> list[Sweep]:
+    """Returns every set of trials that has two places or more on the axis."""
+    if axis is axes.RATE:
+        # The rate is swept as the load, at one payload.
+        return [
+            replace(sweep, axis=axis, lines=list(map(_by_rate, sweep.lines)))
+            for sweep in sweeps_along(axes.LOAD, scenarios)
+        ]
+    members = [
+        _Located(scenario, section, entry)
+        for scenario in scenarios
         for section in scenario.sections
-        for column in section.columns
+        for entry in section.entries
     ]
-    trials = [(entry.column.trial, entry.column.plan) for entry in entries]
-    known = axes.all_axes(plan for _, plan in trials)
-    # The rate is swept as the load.
-    swept = [axis for axis in known if axis.is_numeric and axis is not axes.RATE]
-    return [sweep for axis in axes.varying(trials, swept) for sweep in _along(axis, entries)]
+    if not axis.is_numeric:
+        return list(_along_names(axis, members))
+    is_varied = axes.varying(((entry.trial, entry.plan) for *_, entry in members), [axis])
+    return list(_along_numbers(axis, members)) if is_varied else []

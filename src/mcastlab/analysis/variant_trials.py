@@ -6,20 +6,10 @@ from functools import cached_property
 from mcastlab.analysis.cases import Case, Repeat, cases_of, paired_cases
 from mcastlab.analysis.costs import Cost
 from mcastlab.analysis.scenarios import scenarios, variant_ranks
-from mcastlab.analysis.words import traffic_of
 from mcastlab.results import Results, Trial, WatchedTrial
-from mcastlab.spec.modes import MODES
+from mcastlab.results.labels import traffic_of
 
 _FEW_PACKETS = 20
-
-
-def sentence(text: str) -> str:
-    """Capitalises a mode at its start. A name that the user gave stays as it is."""
-    return text[0].upper() + text[1:] if text.split()[0] in MODES else text
-
-
-def under(variant: str) -> str:
-    return f"In {variant} mode" if variant in MODES else f"With {variant}"
 
 
 def _side_flows(results: Results) -> dict[str, list[Trial]]:

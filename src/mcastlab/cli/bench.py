@@ -3,7 +3,6 @@
 import argparse
 from typing import Any
 
-from mcastlab.analysis.verdict.bounds import bounds_of
 from mcastlab.cli import network_options
 from mcastlab.cli.job import carry_out
 from mcastlab.cli.job_options import add_job_arguments, read_job_settings
@@ -56,9 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="default: %(default)s",
     )
-    group = add_job_arguments(parser)
-    group.add_argument("--min-pps", type=float, metavar="N", help="the least lossless rate")
-    group.add_argument("--max-join-delay", metavar="TIME", help="at any receiver, such as 50ms")
+    add_job_arguments(parser, for_benchmarks=True)
     network_options.add_forwarder_arguments(parser)
 
 
@@ -85,7 +82,7 @@ def execute(arguments: argparse.Namespace) -> int:
         BenchmarkSettings.of(**(keywords := _keywords(arguments)))
     network = network_options.make_network(arguments, problems)
     settings = read_job_settings(arguments, problems)
-    if bounds_of(settings.thresholds) and any(plan.has_events for plan in network.plans):
+    if settings.thresholds and any(plan.has_events for plan in network.plans):
         problems.add("timed events do not run during a benchmark, so no threshold could see them.")
     problems.raise_if_any()
     topology = arguments.topology = plain_copy(network.topology)

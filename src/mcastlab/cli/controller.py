@@ -27,7 +27,7 @@ from mcastlab.experiment.bundle import make_bundle
 from mcastlab.experiment.running import run_batch
 from mcastlab.lab import new_seed
 from mcastlab.report.recording import open_recorder
-from mcastlab.report.text.check_words import faults
+from mcastlab.report.text.checks import faults
 from mcastlab.results import FILE_NAME, Results
 from mcastlab.results.folder import RunFolder, check_unused
 from mcastlab.spec.modes import MODES

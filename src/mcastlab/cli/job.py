@@ -12,7 +12,6 @@ from typing import Any, NoReturn
 
 from rich.text import Text
 
-from mcastlab.analysis.words import describe_routing
 from mcastlab.backends import selection
 from mcastlab.backends.description import describe_machine
 from mcastlab.backends.emulator.backend import check_machine
@@ -31,6 +30,7 @@ from mcastlab.forwarders.base import Forwarder
 from mcastlab.forwarders.choice import wanted_forwarder
 from mcastlab.lab import Lab, choose_backend, new_seed
 from mcastlab.report.recording import draw_report, open_recorder
+from mcastlab.report.text.routing import describe_routing
 from mcastlab.report.text.terminal import trial_line
 from mcastlab.results import FILE_NAME, Results, StoredTrial, Substitute
 from mcastlab.results.folder import RunFolder, check_unused, make_folders, new_folder

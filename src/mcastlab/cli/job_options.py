@@ -2,17 +2,16 @@
 
 import argparse
 import os
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from mcastlab.errors import InputError, Problems
+from mcastlab.errors import Problems
+from mcastlab.results.thresholds import CRITERIA, TRIAL_CRITERIA
 from mcastlab.spec import limits, units
-from mcastlab.spec.thresholds import Thresholds, packet_count
+from mcastlab.spec.thresholds import Thresholds
 
 RETRIES_VARIABLE = "MCASTLAB_RETRIES"
 _USUAL_RETRIES = "2"
-THRESHOLD_FLAGS = ("max_loss", "max_p99", "max_outage", "max_unwanted", "max_channel_change")
 
 
 @dataclass(frozen=True)
@@ -49,8 +48,9 @@ def add_storing_arguments(group: argparse._ArgumentGroup) -> None:
 def add_job_arguments(
     parser: argparse.ArgumentParser,
     inventory_help: str = "run on the physical hosts of this Ansible inventory",
-) -> argparse._ArgumentGroup:
-    """Returns the group of the thresholds, to which a command may add."""
+    *,
+    for_benchmarks: bool = False,
+) -> None:
     group = parser.add_argument_group("the run")
     group.add_argument("--inventory", type=Path, metavar="FILE", help=inventory_help)
     group.add_argument(
@@ -63,51 +63,36 @@ def add_job_arguments(
     group.add_argument(
         "--resume", type=Path, metavar="DIR", help="measure what this command's folder still lacks"
     )
-    return add_threshold_arguments(parser)
+    add_threshold_arguments(parser, for_benchmarks=for_benchmarks)
 
 
-def add_threshold_arguments(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+def _flag(key: str) -> str:
+    return f"--{key.replace('_', '-')}"
+
+
+def add_threshold_arguments(
+    parser: argparse.ArgumentParser, *, for_benchmarks: bool = False
+) -> None:
     group = parser.add_argument_group("thresholds", "exit with 1 if one is missed")
-    group.add_argument("--max-loss", metavar="PERCENT", help="at any receiver, such as 0.1%%")
-    group.add_argument("--max-p99", metavar="TIME", help="of any receiver's latency, such as 5ms")
-    group.add_argument("--max-outage", metavar="TIME", help="any receiver's longest, such as 300ms")
-    group.add_argument(
-        "--max-unwanted",
-        type=units.whole_number,
-        metavar="N",
-        help="packets at any host that is no member",
-    )
-    group.add_argument("--max-channel-change", metavar="TIME", help="the slowest, such as 100ms")
+    for key, criterion in (CRITERIA if for_benchmarks else TRIAL_CRITERIA).items():
+        words = criterion.help.replace("%", "%%")
+        group.add_argument(_flag(key), metavar=criterion.unit.metavar, help=words)
     group.add_argument(
         "--junit", type=Path, metavar="FILE", help="write the thresholds as test cases, for CI"
     )
-    return group
 
 
-def _packet_rate(pps: float) -> float:
-    if not 0 < pps < float("inf"):
-        raise InputError(f"give packets per second above 0, not {pps:g}.")
-    return pps
+def has_thresholds(arguments: argparse.Namespace) -> bool:
+    return any(getattr(arguments, key, None) is not None for key in CRITERIA)
 
 
 def read_thresholds(arguments: argparse.Namespace, problems: Problems) -> Thresholds:
-    def read(name: str, parse: Callable[..., float]) -> float | None:
-        with problems.catching(f"--{name.replace('_', '-')}"):
-            if (given := getattr(arguments, name, None)) is not None:
-                return parse(given)
-        return None
-
-    return Thresholds(
-        max_loss=read("max_loss", units.fraction),
-        max_p99_s=read("max_p99", units.seconds),
-        max_outage_s=read("max_outage", units.seconds),
-        max_unwanted=None
-        if (packets := read("max_unwanted", packet_count)) is None
-        else int(packets),
-        max_channel_change_s=read("max_channel_change", units.seconds),
-        min_pps=read("min_pps", _packet_rate),
-        max_join_delay_s=read("max_join_delay", units.seconds),
-    )
+    limits = Thresholds()
+    for key, criterion in CRITERIA.items():
+        if (given := getattr(arguments, key, None)) is not None:
+            with problems.catching(_flag(key)):
+                limits[key] = criterion.unit.parse(given)
+    return limits
 
 
 def read_job_settings(arguments: argparse.Namespace, problems: Problems) -> JobSettings:

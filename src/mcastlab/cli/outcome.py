@@ -8,7 +8,7 @@ from pathlib import Path
 from mcastlab.cli.console import Terminal
 from mcastlab.errors import InputError
 from mcastlab.report.export.junit import junit_xml
-from mcastlab.report.text.check_words import faults, verdict_line
+from mcastlab.report.text.checks import faults, verdict_line
 from mcastlab.report.text.terminal import summary
 from mcastlab.results import Results
 from mcastlab.results.folder import REPORT_NAME, make_folders, write_atomically

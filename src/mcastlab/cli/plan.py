@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from mcastlab.analysis.words import describe_routing
 from mcastlab.cli import options
 from mcastlab.errors import InputError, LabError
 from mcastlab.plan.model import Node, Plan
+from mcastlab.report.text.routing import describe_routing
 from mcastlab.results.folder import make_folders, write_atomically
 from mcastlab.spec.variant import Variant
 

@@ -5,8 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from mcastlab.errors import InputError, Problems
-from mcastlab.report.figures.plot_requests import parse_request
-from mcastlab.report.page import write_report
+from mcastlab.report.page import report_files, save_report
 from mcastlab.results import Results
 from mcastlab.results.folder import REPORT_NAME, new_folder
 
@@ -39,25 +38,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     folders = {path: (path.parent if path.is_file() else path).resolve() for path in arguments.runs}
     uses = Counter(folder.name for folder in folders.values())
-    problems, runs, requests = Problems(), {}, []
+    problems, runs = Problems(), {}
     for path, folder in folders.items():
         with problems.catching():
-            runs[folder.name if uses[folder.name] == 1 else str(path)] = results = Results.read(
-                path
-            )
+            name = folder.name if uses[folder.name] == 1 else str(path)
+            runs[name] = results = Results.read(path)
             if not results.trials:
                 raise InputError(f"{path} holds no finished trial.")
-    plans = [plan for results in runs.values() for plan in results.plans.values()]
-    for text in dict.fromkeys(arguments.plot):
-        with problems.catching():
-            requests.append(parse_request(text, plans))
     problems.raise_if_any()
     own = next(iter(folders.values())) if len(runs) == 1 else None
-    out = arguments.out or own or new_folder("comparison")
-    if out.resolve() != own and (out / "results.json").exists():
+    out = arguments.out or own
+    if out and out.resolve() != own and (out / "results.json").exists():
         raise InputError(
             f"{out} holds a run, whose own report is never overwritten. Choose another folder."
         )
-    write_report(runs, out, requests, all_figures=arguments.all_figures)
+    # First, so that a wrong --plot leaves no empty folder behind.
+    files = report_files(runs, arguments.plot, all_figures=arguments.all_figures)
+    out = out or new_folder("comparison")
+    save_report(files, out)
     print(f"Report: {(out / REPORT_NAME).absolute()}")
     return 0

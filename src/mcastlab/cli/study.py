@@ -9,10 +9,10 @@ from mcastlab.cli.job_options import add_job_arguments, read_job_settings
 from mcastlab.errors import Problems
 from mcastlab.experiment.checkable import check_thresholds_fit
 from mcastlab.experiment.studies import expand
+from mcastlab.results.thresholds import parse_thresholds
 from mcastlab.spec import units
 from mcastlab.spec.catalog import load_study, shipped
 from mcastlab.spec.study import Study
-from mcastlab.spec.thresholds import parse_thresholds
 from mcastlab.spec.variant import parse_variants
 
 
@@ -56,10 +56,7 @@ def execute(arguments: argparse.Namespace) -> int:
         kept = {key: part for key, part in whole.parts.items() if key != "variants"}
         study.origin = replace(study.origin, whole=whole.holding(kept))
     experiment = expand(study, allow_python=arguments.allow_python)
-    flagged = {
-        name: limit for name, limit in vars(settings.thresholds).items() if limit is not None
-    }
-    thresholds = replace(settings.thresholds, **(parse_thresholds(study.thresholds) | flagged))
+    thresholds = parse_thresholds(study.thresholds) | settings.thresholds
     work, plans = (
         {cell.work for cell in experiment.cells},
         [each.plan for each in experiment.blueprints],

@@ -5,7 +5,6 @@ import re
 import socket
 import subprocess
 
-from mcastlab.analysis.words import describe_routing
 from mcastlab.backends.emulator.backend import Emulator
 from mcastlab.cli.console import Terminal
 from mcastlab.cli.job import Job, needs_guest
@@ -21,6 +20,7 @@ from mcastlab.errors import InputError, LabError, Problems
 from mcastlab.experiment.one_network import on_one_network
 from mcastlab.lab import new_seed
 from mcastlab.live import keeper
+from mcastlab.report.text.routing import describe_routing
 from mcastlab.results.folder import RunFolder, check_unused, new_folder
 from mcastlab.spec.modes import MODES
 

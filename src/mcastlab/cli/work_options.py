@@ -4,7 +4,7 @@ import argparse
 from dataclasses import dataclass
 from itertools import product
 
-from mcastlab.cli.job_options import THRESHOLD_FLAGS
+from mcastlab.cli.job_options import has_thresholds
 from mcastlab.errors import InputError, Problems
 from mcastlab.experiment.model import Multicast, Programs, Together, Work
 from mcastlab.plan import Plan
@@ -94,9 +94,7 @@ def _trials(arguments: argparse.Namespace, plans: list[Plan], is_emulated: bool)
         raise InputError(f"--profile sets the traffic, so --{next(iter(given))} cannot go with it.")
     if arguments.profile is not None:
         return load_profile(arguments.profile, is_emulated)
-    is_for_a_look = arguments.shell and all(
-        getattr(arguments, name) is None for name in THRESHOLD_FLAGS
-    )
+    is_for_a_look = arguments.shell and not has_thresholds(arguments)
     if not given and (arguments.test or is_for_a_look):
         return []
     if plans and plans[0].has_events and not given.keys() & {"count", "duration"}:

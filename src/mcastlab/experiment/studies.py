@@ -32,10 +32,8 @@ from mcastlab.forwarders.planning import (
 )
 from mcastlab.forwarders.registry import is_file_name
 from mcastlab.plan import Plan
-from mcastlab.plan.workload import (
-    check_background,
-    check_traffic,
-)
+from mcastlab.plan.workload import check_background, check_traffic
+from mcastlab.results.thresholds import parse_thresholds
 from mcastlab.spec import limits, units
 from mcastlab.spec.catalog import load
 from mcastlab.spec.impairment import parse_settings
@@ -45,7 +43,6 @@ from mcastlab.spec.pair_test import PairTest
 from mcastlab.spec.profiles import load_profile
 from mcastlab.spec.random_schedules import draw_name
 from mcastlab.spec.study import Study
-from mcastlab.spec.thresholds import parse_thresholds
 from mcastlab.spec.topology import Topology, plain_copy
 from mcastlab.spec.traffic import Traffic
 from mcastlab.spec.variant import RESERVED_NAMES, Variant, check_distinct

@@ -3,9 +3,8 @@
 from functools import partial
 from pathlib import Path
 
-from mcastlab.analysis.verdict.bounds import bounds_of
-from mcastlab.analysis.verdict.checking import early_checks, final_checks
-from mcastlab.report.export.summary_csv import SUMMARY_HEADER, summary_rows
+from mcastlab.report.export.summary_csv import SummaryTable
+from mcastlab.report.text.checks import early_checks, final_checks
 from mcastlab.results import Environment, Results
 from mcastlab.results.folder import RunFolder
 from mcastlab.results.recorder import Checker, Recorder
@@ -16,12 +15,16 @@ class _Summary:
     """summary.csv, for which each trial is turned into rows only once."""
 
     def __init__(self) -> None:
+        self._columns: list[str] = []
         self._rows: list[str] = []
 
     def text(self, results: Results, unchanged: int) -> str:
+        table = SummaryTable(results.plans)
+        if table.columns != self._columns:
+            self._columns, unchanged = table.columns, 0
         new = results.trials[unchanged:]
-        self._rows[unchanged:] = [summary_rows(trial, results.plans[trial.plan]) for trial in new]
-        return "".join([SUMMARY_HEADER, *self._rows])
+        self._rows[unchanged:] = [table.text([trial], has_header=False) for trial in new]
+        return "".join([table.text([]), *self._rows])
 
 
 def open_recorder(
@@ -34,9 +37,10 @@ def open_recorder(
 ) -> Recorder:
     """Starts to record a run, or goes on with the `earlier` run of the same folder."""
     checker = None
-    if bounds := bounds_of(thresholds or Thresholds()):
+    if thresholds:
         checker = Checker(
-            partial(early_checks, bounds=bounds), partial(final_checks, bounds=bounds)
+            partial(early_checks, thresholds=thresholds),
+            partial(final_checks, thresholds=thresholds),
         )
     return Recorder(
         environment,

@@ -7,10 +7,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from mcastlab.spec import units
 
 
-def templates(finalize: Callable[[object], object] | None = None) -> Environment:
-    """A new environment, which escapes all text. `finalize` is given each value first."""
+def templates(
+    package: str = "mcastlab.report", finalize: Callable[[object], object] | None = None
+) -> Environment:
+    """Returns an environment that escapes all text. `finalize` is given each value first."""
     environment = Environment(
-        loader=PackageLoader("mcastlab.report"),
+        loader=PackageLoader(package),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

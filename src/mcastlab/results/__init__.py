@@ -1,6 +1,6 @@
 """results.json. docs/results.md explains every field; unknown is `None`, never 0."""
 
-from mcastlab.results.benchmarks import BenchmarkTrial, Metric
+from mcastlab.results.benchmarks import BenchmarkMetric, BenchmarkTrial
 from mcastlab.results.checks import Check
 from mcastlab.results.multicast import (
     OUTAGE_PACKETS,
@@ -56,6 +56,7 @@ __all__ = [
     "FILE_NAME",
     "OUTAGE_PACKETS",
     "AnyTrial",
+    "BenchmarkMetric",
     "BenchmarkTrial",
     "Bystander",
     "ChannelChange",
@@ -75,7 +76,6 @@ __all__ = [
     "Latency",
     "LinkState",
     "LinkStress",
-    "Metric",
     "Notice",
     "Outage",
     "OverlayUse",

@@ -8,7 +8,7 @@ from mcastlab.spec.model import Model
 BenchmarkKind = Literal["throughput", "mixed", "latency", "join_delay", "groups"]
 
 
-class Metric(Model):
+class BenchmarkMetric(Model):
     name: str
     # What it is of: a payload, a receiver or a number of groups.
     subject: str
@@ -24,11 +24,11 @@ class Metric(Model):
 
 class BenchmarkTrial(AnyTrial):
     kind: BenchmarkKind
-    metrics: list[Metric]
+    metrics: list[BenchmarkMetric]
     # The ids of the multicast trials that it ran.
     steps: list[str] = []
 
-    def metric(self, name: str, subject: str | None = None) -> Metric:
+    def metric(self, name: str, subject: str | None = None) -> BenchmarkMetric:
         return next(
             metric
             for metric in self.metrics

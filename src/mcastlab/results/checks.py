@@ -5,9 +5,6 @@ from typing import Literal
 
 from mcastlab.spec.model import Model
 
-CheckedMetric = Literal[
-    "loss", "p99_us", "pps", "join_delay_ms", "outage_s", "unwanted", "channel_change_ms"
-]
 # "not_valid" is the machine's fault, so another try may tell. "not_measured" would recur.
 Outcome = Literal["met", "missed", "not_measured", "not_valid"]
 Verdict = Literal["passed", "failed", "inconclusive"]
@@ -21,7 +18,7 @@ class Check(Model):
     # What that trial measured. `None` where the check is about all trials of a watch.
     flow: str | None = None
     receiver: str
-    metric: CheckedMetric
+    metric: str
     limit: float
     value: float | None
     outcome: Outcome

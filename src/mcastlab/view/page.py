@@ -1,8 +1,8 @@
 """The live view's page, drawn anew from each snapshot."""
 
-from mcastlab.analysis.words import describe_routing
 from mcastlab.plan.model import Plan
 from mcastlab.report.network.picture import Picture, picture_templates
+from mcastlab.report.text.routing import describe_routing
 from mcastlab.results.snapshot import LivePath, Snapshot
 
 
@@ -17,7 +17,7 @@ class ViewPage:
             paths.setdefault(path.receiver, []).append(path)
         links = {(link.source, link.target): link for link in snapshot.links}
         return (
-            picture_templates()
+            picture_templates("mcastlab.view")
             .get_template("view.html")
             .render(
                 title=self._title,

@@ -29,11 +29,12 @@ _PAUSE_PER_READING = 4
 _MOST_FAILURES = 3
 # Connections of other users that are told why they are refused. Any more are closed at once.
 _MOST_STRANGERS = 8
+# Each static file, with the package that has it and its type.
 _FILES = {
-    "view.js": "text/javascript",
-    "style.css": "text/css",
-    "view.css": "text/css",
-    "picture.css": "text/css",
+    "view.js": ("mcastlab.view", "text/javascript"),
+    "view.css": ("mcastlab.view", "text/css"),
+    "style.css": ("mcastlab.report", "text/css"),
+    "picture.css": ("mcastlab.report", "text/css"),
 }
 _HEADERS = {
     "Content-Security-Policy": (
@@ -97,8 +98,9 @@ class _Handler(BaseHTTPRequestHandler):
         elif not name:
             self._answer(HTTPStatus.OK, self.server.page(), "text/html")
         elif name in _FILES:
-            text = (files("mcastlab.report") / "templates" / name).read_text(encoding="utf-8")
-            self._answer(HTTPStatus.OK, text, _FILES[name])
+            package, kind = _FILES[name]
+            text = (files(package) / "templates" / name).read_text(encoding="utf-8")
+            self._answer(HTTPStatus.OK, text, kind)
         elif name != "snapshot.json":
             self._answer(HTTPStatus.NOT_FOUND, "There is no such page.\n")
         elif notice := self.server.notice():

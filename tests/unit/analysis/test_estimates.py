@@ -5,15 +5,9 @@ import random
 import pytest
 from planting import TEMPLATE, made_up
 
-from mcastlab.analysis.estimates import (
-    CPU,
-    LOSS,
-    MEDIAN,
-    OF_RECEIVERS,
-    OF_TRIALS,
-    Estimate,
-    show_value,
-)
+from mcastlab.analysis.estimates import Estimate, estimate_of
+from mcastlab.report.text.numbers import show_estimate, show_value
+from mcastlab.results.metrics import CPU, LOSS, MEDIAN, METRICS
 
 
 def short_trial(lost, sent=200):
@@ -25,28 +19,30 @@ def short_trial(lost, sent=200):
 
 def test_no_loss_is_an_exact_bound_to_which_further_receivers_add_nothing():
     for receiver in (None, "rx7"):
-        estimate = LOSS.estimate([short_trial(0)], receiver)
-        assert LOSS.show(estimate) == "under 1.5 %"
+        estimate = estimate_of(LOSS, [short_trial(0)], receiver)
+        assert show_estimate(estimate, LOSS.unit) == "under 1.5 %"
         assert (1 - estimate.high / 100) ** 200 == pytest.approx(0.05)
-    assert LOSS.show(LOSS.estimate([short_trial(0)] * 3)) == "under 0.50 %"
+    assert show_estimate(estimate_of(LOSS, [short_trial(0)] * 3), LOSS.unit) == "under 0.50 %"
     # 0.0333 is rounded up.
-    assert Estimate.of_no_loss(9000).show() == "under 0.034"
+    assert show_estimate(Estimate.of_no_loss(9000)) == "under 0.034"
 
 
 def test_repeats_that_lose_the_same_by_chance_still_have_an_interval():
-    assert LOSS.show(LOSS.estimate([short_trial(1)] * 3)) == "0.5 (0.2 to 1.5) %"
+    assert show_estimate(estimate_of(LOSS, [short_trial(1)] * 3), LOSS.unit) == "0.5 (0.2 to 1.5) %"
 
 
 def test_the_trial_is_the_unit_and_not_the_packet():
     trials = [short_trial(lost, 1_000_000) for lost in (90_000, 100_000, 110_000)]
-    assert LOSS.show(LOSS.estimate(trials)) == "10.0 ± 2.5 %"
-    assert LOSS.estimate(trials[:1]).margin is None
+    assert show_estimate(estimate_of(LOSS, trials), LOSS.unit) == "10.0 ± 2.5 %"
+    assert estimate_of(LOSS, trials[:1]).margin is None
 
 
 def test_an_interval_of_rare_loss_holds_the_truth_at_least_95_times_in_100():
     chance, trials = random.Random(1), [short_trial(lost) for lost in range(12)]
     estimates = [
-        LOSS.estimate([trials[sum(chance.random() < 0.006 for _ in range(200))] for _ in range(3)])
+        estimate_of(
+            LOSS, [trials[sum(chance.random() < 0.006 for _ in range(200))] for _ in range(3)]
+        )
         for _ in range(1000)
     ]
     assert sum(each.low <= 0.6 <= each.high for each in estimates) >= 950
@@ -66,18 +62,18 @@ def test_an_interval_of_rare_loss_holds_the_truth_at_least_95_times_in_100():
     ],
 )
 def test_digits_end_where_the_interval_begins(values, shown):
-    assert Estimate.of(values).show() == shown
+    assert show_estimate(Estimate.of(values)) == shown
 
 
 def test_an_interval_stays_where_the_quantity_can_be():
     trials = [made_up("native", 64, 1000, latency=latency) for latency in (10.0, 90.0)]
-    assert MEDIAN.show(MEDIAN.estimate(trials)) == "50 (0 to 560) µs"
+    assert show_estimate(estimate_of(MEDIAN, trials), MEDIAN.unit) == "50 (0 to 560) µs"
 
 
 def test_a_quantity_is_read_from_its_field_and_is_unknown_without_it():
     trial = TEMPLATE.multicast_trials[1]
-    values = {quantity.name: quantity.value(trial, "rx7") for quantity in OF_RECEIVERS + OF_TRIALS}
-    assert len(values) == len(OF_RECEIVERS + OF_TRIALS)
+    values = {quantity.name: quantity.value(trial, "rx7") for quantity in METRICS}
+    assert len(values) == len(METRICS)
     assert values["latency_p999_us"] == trial.receiver("rx7").latency_us.p999
     assert values["link_copies_total"] == sum(link.copies for link in trial.link_stress)
     assert CPU.value(trial) == trial.cpu.per_packet_us > 0

@@ -9,12 +9,14 @@ from lossy_trials import PPS, crashing_relay, event, gilbert, link, trial_with
 from mcastlab.analysis.cases import Case
 from mcastlab.analysis.costs import Cost
 from mcastlab.analysis.differences import _noise
-from mcastlab.analysis.estimates import GOODPUT, LOSS, MEDIAN, OF_RECEIVERS, OUTAGE
+from mcastlab.analysis.estimates import estimate_of
+from mcastlab.report.text.numbers import show_estimate
+from mcastlab.results.metrics import BY_NAME, GOODPUT, LOSS, MEDIAN, OUTAGE
 from mcastlab.spec.impairment import Impairment
 
 RUNS = 300
 BURSTS = [None, 20]
-LOSS_PERIODS = next(each for each in OF_RECEIVERS if each.name == "loss_periods")
+LOSS_PERIODS = BY_NAME["loss_periods"]
 
 
 def runs_of(estimate):
@@ -45,7 +47,7 @@ def test_loss_and_what_follows_from_it(burst, repeats, packets, loss, most_width
     )
     starts = loss + (packets - 1) * (loss / burst if burst else loss * (1 - loss))
     for quantity, truth in ((LOSS, 100 * loss), (GOODPUT, 1 - loss), (LOSS_PERIODS, starts)):
-        estimates = [quantity.estimate(trials, "rx") for trials in runs]
+        estimates = [estimate_of(quantity, trials, "rx") for trials in runs]
         assert_holds(
             estimates, truth, max(most_width, 3) if quantity is LOSS_PERIODS else most_width
         )
@@ -55,7 +57,7 @@ def test_loss_and_what_follows_from_it(burst, repeats, packets, loss, most_width
 @pytest.mark.parametrize("repeats", [1, 3])
 def test_a_link_that_loses_as_much_as_the_bound_goes_unnoticed_one_time_in_twenty(burst, repeats):
     clean = trial_with({"rx": set()}, 600, impairments=[link("relay", loss=0.001, burst=burst)])
-    loss, chance = LOSS.estimate([clean] * repeats, "rx").high / 100, random.Random(1)
+    loss, chance = estimate_of(LOSS, [clean] * repeats, "rx").high / 100, random.Random(1)
     unnoticed = fmean(
         not any(gilbert(chance, 600, loss, burst) for _ in range(repeats)) for _ in range(1000)
     )
@@ -65,13 +67,13 @@ def test_a_link_that_loses_as_much_as_the_bound_goes_unnoticed_one_time_in_twent
 
 def test_only_bursts_on_a_receivers_own_path_widen_its_bound():
     trial = trial_with({"rx": set()}, 600, impairments=[link("other", loss=0.01, burst=20)])
-    assert LOSS.show(LOSS.estimate([trial], "rx")) == "under 0.50 %"
+    assert show_estimate(estimate_of(LOSS, [trial], "rx"), LOSS.unit) == "under 0.50 %"
 
 
 def test_a_datagram_takes_all_its_packets_along():
     trial = trial_with({"rx": set()}, 600, "overlay", impairments=[link("relay", loss=0.001)])
     trial.overlay = trial.overlay.model_copy(update={"packets_per_datagram": 10})
-    assert LOSS.estimate([trial], "rx").high == pytest.approx(
+    assert estimate_of(LOSS, [trial], "rx").high == pytest.approx(
         100 * (1 - 0.05 ** (1 / 60)), rel=0.02
     )
 
@@ -81,7 +83,7 @@ def test_bursts_that_an_event_turns_on():
 
     def estimate(chance):
         lost = [{"rx": gilbert(chance, 600, 0.01, 20)} for _ in range(3)]
-        return LOSS.estimate([trial_with(each, 600, events=[bursty]) for each in lost], "rx")
+        return estimate_of(LOSS, [trial_with(each, 600, events=[bursty]) for each in lost], "rx")
 
     assert_holds(runs_of(estimate), 1)
 
@@ -98,7 +100,7 @@ def test_the_mean_of_receivers_behind_one_lossy_link_or_each_behind_its_own(burs
         lost = [gilbert(chance, 600, 0.01, burst) for _ in links] * len(names)
         return trial_with(dict(zip(names, lost, strict=False)), 600, impairments=links)
 
-    assert_holds(runs_of(lambda chance: LOSS.estimate([trial(chance) for _ in range(3)])), 1, 2)
+    assert_holds(runs_of(lambda chance: estimate_of(LOSS, [trial(chance) for _ in range(3)])), 1, 2)
 
 
 @pytest.mark.parametrize("dropped", [0.3, 1])
@@ -107,7 +109,7 @@ def test_spells_of_loss_that_no_setting_tells_of(dropped):
         spells = gilbert(chance, 2000, 0.05, 30)
         return trial_with({"rx": {seq for seq in spells if chance.random() < dropped}}, 2000)
 
-    estimates = runs_of(lambda chance: LOSS.estimate([trial(chance) for _ in range(3)], "rx"))
+    estimates = runs_of(lambda chance: estimate_of(LOSS, [trial(chance) for _ in range(3)], "rx"))
     assert_holds(estimates, 5 * dropped)
 
 
@@ -117,8 +119,8 @@ def test_a_relay_that_crashes_in_only_some_draws():
         return trial_with(lost, 500, draw=crashing_relay(200))
 
     runs = runs_of(lambda chance: [trial(chance) for _ in range(3)])
-    assert_holds([LOSS.estimate(trials, "rx") for trials in runs], 10)
-    assert_holds([OUTAGE.estimate(trials, "rx") for trials in runs], 50 / PPS, 3)
+    assert_holds([estimate_of(LOSS, trials, "rx") for trials in runs], 10)
+    assert_holds([estimate_of(OUTAGE, trials, "rx") for trials in runs], 50 / PPS, 3)
 
 
 @pytest.mark.parametrize("events", [[event("link_down")], []])
@@ -126,7 +128,7 @@ def test_an_outage_that_every_repeat_has_is_not_taken_for_a_burst(events):
     def trial(chance):
         return trial_with({"rx": set(range(500, chance.randint(695, 705)))}, 2000, events=events)
 
-    estimates = runs_of(lambda chance: LOSS.estimate([trial(chance) for _ in range(3)], "rx"))
+    estimates = runs_of(lambda chance: estimate_of(LOSS, [trial(chance) for _ in range(3)], "rx"))
     assert all(8.5 < each.low <= 10 <= each.high < 11.5 for each in estimates)
 
 
@@ -155,7 +157,7 @@ def test_two_runs_over_the_same_link_are_seldom_told_apart(burst, repeats):
             [over_a_link(chance, 600, loss, burst) for _ in range(repeats)]
             for loss in (0.01, other_loss)
         ]
-        one, other = (LOSS.estimate(side, "rx") for side in sides)
+        one, other = (estimate_of(LOSS, side, "rx") for side in sides)
         return abs(one.mean - other.mean) > _noise(LOSS, sides, (one, other), "rx")
 
     chance = random.Random(1)
@@ -176,7 +178,7 @@ def timed(latency_us):
 
 def test_one_cases_latency():
     estimates = runs_of(
-        lambda chance: MEDIAN.estimate([timed(chance.gauss(90, 5)) for _ in range(3)])
+        lambda chance: estimate_of(MEDIAN, [timed(chance.gauss(90, 5)) for _ in range(3)])
     )
     assert_holds(estimates, 90)
 

@@ -10,11 +10,13 @@ import pytest
 from planting import made_up, run_of
 
 from mcastlab import Topology, load
-from mcastlab.analysis.estimates import MEDIAN, Estimate
+from mcastlab.analysis.estimates import Estimate, estimate_of
 from mcastlab.analysis.placements import placements
 from mcastlab.analysis.scenarios import scenarios
 from mcastlab.plan import make_plan
 from mcastlab.report.text.conclusions import answer
+from mcastlab.report.text.numbers import show_estimate
+from mcastlab.results.metrics import MEDIAN
 
 RING = nx.cycle_graph(12)
 
@@ -82,7 +84,7 @@ def test_repeats_do_not_narrow_the_interval_over_placements(repeats):
     assert "by +250 ± 120 µs" in found.details["Latency"][0]
     assert "each of the 3 sampled placements counts once" in found.opening.caption
     overlay = [trial for trial in results.trials if trial.mode == "overlay"]
-    assert MEDIAN.show(MEDIAN.estimate(overlay)) == "350 ± 120 µs"
+    assert show_estimate(estimate_of(MEDIAN, overlay), MEDIAN.unit) == "350 ± 120 µs"
 
 
 def test_a_lone_placement_has_the_interval_of_its_repeats_and_says_so():
@@ -136,6 +138,8 @@ def test_every_printed_interval_tells_the_verdict_of_the_opening():
 
 
 def test_rounding_does_not_put_no_change_into_an_interval_or_take_it_out():
-    assert Estimate(5.04, 3, 1, 0.04, 10.04, neutral=0).show(signed=True) == "+5.04 ± 5.00"
-    assert Estimate(1.2, 3, None, 1.004, 1.5, neutral=1).show() == "1.200 (1.004 to 1.500)"
-    assert Estimate(1.2, 3, None, 0.996, 1.6, neutral=1).show() == "1.2 (1.0 to 1.6)"
+    assert (
+        show_estimate(Estimate(5.04, 3, 1, 0.04, 10.04, neutral=0), signed=True) == "+5.04 ± 5.00"
+    )
+    assert show_estimate(Estimate(1.2, 3, None, 1.004, 1.5, neutral=1)) == "1.200 (1.004 to 1.500)"
+    assert show_estimate(Estimate(1.2, 3, None, 0.996, 1.6, neutral=1)) == "1.2 (1.0 to 1.6)"

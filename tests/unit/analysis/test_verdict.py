@@ -1,6 +1,5 @@
 """One verdict for commands, JUnit and assertions: only a figure that was measured meets a threshold."""
 
-import csv
 import json
 from pathlib import Path
 from xml.etree import ElementTree
@@ -8,24 +7,21 @@ from xml.etree import ElementTree
 import pandas
 import pytest
 from helpers import FROZEN, cli
-from planting import TEMPLATE, made_up
+from planting import TEMPLATE, made_up, summary_of
 
 from mcastlab import InputError, Results
-from mcastlab.analysis.verdict.bounds import bounds_of
-from mcastlab.analysis.verdict.checking import final_checks
 from mcastlab.measure.evaluate.idle_events import events_without_traffic
 from mcastlab.measure.watching.silences import find_silences
 from mcastlab.report.export.junit import junit_xml
-from mcastlab.report.export.summary_csv import SUMMARY_HEADER, summary_rows
 from mcastlab.report.recording import open_recorder
-from mcastlab.report.text.check_words import verdict_line
+from mcastlab.report.text.checks import final_checks, verdict_line
 from mcastlab.results import (
+    BenchmarkMetric,
     Bystander,
     ChannelChange,
     ChannelChanges,
     Event,
     Latency,
-    Metric,
     Notice,
     Outage,
 )
@@ -43,8 +39,8 @@ from mcastlab.testing import (
 # Each threshold, and the assertion that says the same.
 ALIKE = {
     "loss": (Thresholds(max_loss=0.01), lambda trial: assert_loss(trial, at_most="1%")),
-    "p99": (Thresholds(max_p99_s=1), lambda trial: assert_latency(trial, at_most="1s")),
-    "outage": (Thresholds(max_outage_s=1), lambda trial: assert_outage(trial, at_most="1s")),
+    "p99": (Thresholds(max_p99=1e6), lambda trial: assert_latency(trial, at_most="1s")),
+    "outage": (Thresholds(max_outage=1), lambda trial: assert_outage(trial, at_most="1s")),
     "unwanted": (Thresholds(max_unwanted=0), assert_unwanted),
 }
 
@@ -180,7 +176,7 @@ def test_a_miss_outweighs_a_void_trial_and_only_a_whole_run_passes():
 
 
 def test_a_threshold_that_no_trial_has_a_figure_for_fails_by_name():
-    results = recorded([trial_with()], Thresholds(max_loss=0, max_channel_change_s=1))
+    results = recorded([trial_with()], Thresholds(max_loss=0, max_channel_change=1000))
     (check,) = (check for check in results.checks if check.outcome != "met")
     assert (results.verdict, check.trial, check.metric) == ("failed", None, "channel_change_ms")
     assert "channel_change_ms at the run" in junit_xml("t", results, None)
@@ -194,7 +190,7 @@ def test_a_change_that_brought_no_packet_is_the_slowest():
             for time_ms in times_ms
         ]
         trial = trial_with(channel_changes=ChannelChanges(time_ms=None, failed=0, changes=each))
-        (check,) = recorded([trial], Thresholds(max_channel_change_s=0.1)).checks
+        (check,) = recorded([trial], Thresholds(max_channel_change=100)).checks
         return check.value, check.outcome
 
     assert changes(5, 99, 7) == (99, "met")
@@ -228,7 +224,7 @@ def test_junit_names_carry_the_flow():
 )
 def test_a_benchmark_is_inconclusive_only_where_the_machine_held_it_back(fields, outcome):
     stored = Results.read(FROZEN.with_name("format_1_bench")).benchmarks[0]
-    metric = Metric(name="rate", subject="32 B", unit="packets/s", **fields)
+    metric = BenchmarkMetric(name="rate", subject="32 B", unit="packets/s", **fields)
     trial = stored.model_copy(update={"kind": "throughput", "metrics": [metric], "plan": "native"})
     assert outcomes(recorded([trial], Thresholds(min_pps=1000))) == {outcome}
 
@@ -265,15 +261,11 @@ def test_tables_and_thresholds_have_one_longest_outage_also_without_events():
     assert cli("report", ".").returncode == 0
     name = trial["receivers"][0]["name"]
     (trial,) = Results.read(".").trials
-    row = next(
-        csv.DictReader(
-            [SUMMARY_HEADER, *summary_rows(trial, TEMPLATE.plans[trial.plan]).splitlines()]
-        )
-    )
+    row = summary_of(trial, TEMPLATE.plans[trial.plan]).iloc[0]
     (mean,) = pandas.read_csv("tables/means.csv").query(
         f"quantity == 'longest_outage_s' and receiver == '{name}'"
     )["mean"]
-    check = recorded([trial], Thresholds(max_outage_s=1)).checks[0]
+    check = recorded([trial], Thresholds(max_outage=1)).checks[0]
     assert float(row["longest_outage_s"]) == mean == check.value == 0.07
 
 
@@ -290,7 +282,7 @@ def test_a_run_from_before_verdicts_gets_that_of_its_checks():
 def test_a_watch_from_before_verdicts_keeps_its_own_and_meets_no_new_threshold():
     stored = Results.read(FROZEN.with_name("format_1_watch"))
     assert (stored.verdict, len(stored.checks)) == ("passed", 4)
-    again = final_checks(stored.trials, bounds_of(Thresholds(max_loss=1)))
+    again = final_checks(stored.trials, Thresholds(max_loss=1))
     assert [check.receiver for check in again if check.outcome != "met"] == ["the watch"]
 
 

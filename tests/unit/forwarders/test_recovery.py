@@ -3,12 +3,10 @@
 import json
 import random
 from collections import Counter
-from pathlib import Path
 
-import pandas
 import pytest
 from helpers import binomial_bounds, cli, warning_codes
-from planting import made_up
+from planting import made_up, summary_of
 from settings import quiet_counters, setting_of
 
 from mcastlab import InputError, Lab, Study, load
@@ -19,7 +17,6 @@ from mcastlab.forwarders.mcastrelay import FORWARDER, residue
 from mcastlab.measure.diagnosis.suspects import Gap, Shortfall
 from mcastlab.measure.evaluate import cost
 from mcastlab.measure.evaluate.validity import Circumstances, judge
-from mcastlab.report.export.summary_csv import SUMMARY_HEADER, summary_rows
 from mcastlab.report.text.terminal import trial_line
 from mcastlab.results import CpuLoad, Event, Finding, Recovery
 from mcastlab.results.variants import variant_names
@@ -297,8 +294,7 @@ def test_results_the_terminal_and_the_table_show_what_was_resent():
         "resent 21 datagrams (2 % more data), recovered 19, and left 2 unrecovered after 250 ms. "
         "Their share refused 4"
     ) in trial_line(trial).plain
-    Path("summary.csv").write_text(SUMMARY_HEADER + summary_rows(trial, setting.plan))
-    row = pandas.read_csv("summary.csv").iloc[0]
+    row = summary_of(trial, setting.plan).iloc[0]
     assert list(row[["recover_s", "resent", "recovered", "unrecovered"]]) == [0.25, 21, 19, 2]
 
 

@@ -172,7 +172,7 @@ def test_runs_differ_in_stress_stretch_cpu_and_control_traffic():
     runs = {"A": run("narrow", 1), "B": run("wide", 4)}
     comparison = compare(scenarios(runs), runs)
     assert {
-        difference.quantity.name for difference in comparison.differences if difference.is_flagged
+        difference.metric.name for difference in comparison.differences if difference.is_flagged
     } == {
         "link_stress",
         "delay_stretch",

@@ -17,7 +17,7 @@ from mcastlab import Lab, Peers, Results, Study, Topology, cli, testing
 from mcastlab.analysis.scenarios import scenarios
 from mcastlab.backends.emulator.node import LiveNode
 from mcastlab.control.attached import AttachedLab
-from mcastlab.report.export.summary_csv import SUMMARY_HEADER
+from mcastlab.report.export.summary_csv import SummaryTable
 from mcastlab.report.export.tidy_tables import mean_rows
 from mcastlab.spec.catalog import shipped_folder
 
@@ -188,8 +188,8 @@ def test_each_stored_field_of_the_manual_exists():
 def test_each_csv_column_of_the_manual_exists():
     table = (ROOT / "docs/report.md").read_text().partition("| Of | Columns |")[2].split("\n\n")[0]
     shown = {span for span in spans(table) if span.isidentifier()}
-    summary = SUMMARY_HEADER.strip().split(",")
-    means = next(mean_rows(scenarios({"run": Results.read(FROZEN)}))).keys()
+    summary = SummaryTable((frozen := Results.read(FROZEN)).plans).columns
+    means = next(mean_rows(scenarios({"run": frozen}))).keys()
     assert (len(shown) > 20, len(summary)) == (True, len(set(summary)))
     assert shown - set(summary) == {"recover_ms", "reroute_ms"}
     assert shown - means == {"recover_s", "reroute_s"}

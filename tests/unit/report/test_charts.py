@@ -8,20 +8,15 @@ import pytest
 from planting import made_up, run_of
 
 from mcastlab import InputError, Lab, Topology
-from mcastlab.analysis.estimates import MEDIAN
+from mcastlab.analysis.estimates import estimate_of
 from mcastlab.analysis.scenarios import scenarios, variant_ranks
-from mcastlab.report.figures.charts import (
-    LETTER_WIDTH,
-    PAGE_WIDTH,
-    Spans,
-    heights,
-    looks_for,
-)
-from mcastlab.report.figures.plot_requests import parse_request, requested_figures
+from mcastlab.report.figures.charts import LETTER_WIDTH, PAGE_WIDTH, Spans, heights, looks_for
+from mcastlab.report.figures.plot_requests import requested_figures
 from mcastlab.report.figures.selection import chapter_charts, overview_charts
 from mcastlab.report.network.figure import network_figure
 from mcastlab.report.network.map_layout import points_on
 from mcastlab.results import Event, LinkState, Outage, Spread
+from mcastlab.results.metrics import MEDIAN
 from mcastlab.spec.impairment import Impairment
 
 LOOKS = looks_for(["native", "overlay"])
@@ -37,7 +32,7 @@ def charts_of(trials, ending, *, everything=False):
 
 def asked(results, text):
     runs = {"": results}
-    return requested_figures([parse_request(text)], scenarios(runs), looks_for(variant_ranks(runs)))
+    return requested_figures([text], scenarios(runs), looks_for(variant_ranks(runs)))
 
 
 def panels(plot):
@@ -72,7 +67,7 @@ def test_a_point_is_the_tables_estimate_and_a_void_trial_stands_apart():
     trials = [*repeats, lossy(1, latency=900.0, valid=False), lossy(2, latency=70.0)]
     (plot,) = asked(run_of(trials), "latency_p50:link_loss")
     means, intervals, void = panels(plot)["Median latency (µs)"].marks
-    estimate = MEDIAN.estimate(repeats)
+    estimate = estimate_of(MEDIAN, repeats)
     assert points(means) == [(1, 51), (2, 70)]
     assert (intervals.places, intervals.lows, intervals.highs) == (
         [1],
@@ -197,10 +192,10 @@ def test_a_backbone_of_50_fits_a_page_with_every_name_clear_of_the_others():
     assert at.keys() == set(plan.named("router"))
     assert at["Flensburg"][1] < at["Frankfurt"][1] < at["Muenchen"][1]
     for one, other in combinations(at, 2):
-        across, down = (
+        mean_over_cases, down = (
             abs(a - b) / sketch.font_size for a, b in zip(at[one], at[other], strict=True)
         )
-        assert across > LETTER_WIDTH * len(one + other) / 2 or down > 1, (one, other)
+        assert mean_over_cases > LETTER_WIDTH * len(one + other) / 2 or down > 1, (one, other)
     assert sum(len(dots.xs) for dots in sketch.dots) == 50
 
 

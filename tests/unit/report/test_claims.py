@@ -10,10 +10,10 @@ from helpers import FROZEN, cli
 from planting import made_up, run_of
 
 from mcastlab import Results
-from mcastlab.analysis.cases import across
 from mcastlab.analysis.differences import compare
+from mcastlab.analysis.pooling import mean_over_cases
 from mcastlab.analysis.scenarios import scenarios
-from mcastlab.report import thesis
+from mcastlab.report.study_findings import study_findings
 from mcastlab.report.text.conclusions import answer, conclusions
 from mcastlab.results import WatchedTrial
 from mcastlab.results.multicast import Outage
@@ -123,18 +123,20 @@ def test_one_valid_trial_of_six_carries_no_verdict():
     runs = {"A": run_of(pair()), "B": run_of(trials)}
     comparison = compare(scenarios(runs), runs)
     assert not comparison.differences
-    assert comparison.left_out["Loss (%) has too few valid trials in B"] == 8
+    assert comparison.left_out["Loss (%)", "too_few", "B"] == 8
 
 
 def test_a_case_weighs_the_same_however_many_of_its_trials_survived():
-    assert across([[10, 10, 10, 10, 10], [30, 30]]).mean == 20
+    assert mean_over_cases([[10, 10, 10, 10, 10], [30, 30]]).mean == 20
 
 
 @pytest.mark.parametrize("counts", [(3, 3, 3), (5, 2, 1), (1, 1, 1)])
 def test_an_interval_over_cases_holds_their_true_mean(counts):
     chance, cases = random.Random(3), list(zip((10, 12, 14), (1, 2, 1), counts, strict=True))
     estimates = [
-        across([chance.gauss(mean, spread) for _ in range(count)] for mean, spread, count in cases)
+        mean_over_cases(
+            [chance.gauss(mean, spread) for _ in range(count)] for mean, spread, count in cases
+        )
         for _ in range(2000)
     ]
     assert sum(each.low <= 12 <= each.high for each in estimates) >= 0.93 * 2000
@@ -264,7 +266,7 @@ def thesis_trials(lost=lambda *_: 0, is_valid=lambda *_: True):
 
 
 def findings(trials):
-    return thesis.findings(run_of(trials, study="thesis"))
+    return study_findings(run_of(trials, study="thesis")).verdicts
 
 
 def test_the_thesiss_findings_follow_the_data():
@@ -344,7 +346,7 @@ def test_the_latency_factor_is_the_same_wherever_it_stands():
     for words in (
         found.opening.sentence,
         *found.details["Latency"],
-        thesis.findings(results)[0].ours,
+        study_findings(results).verdicts[0].ours,
     ):
         assert factor in words
 

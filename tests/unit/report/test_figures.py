@@ -11,9 +11,10 @@ from helpers import FROZEN, cli
 from planting import TEMPLATE, made_up, run_of
 
 from mcastlab.analysis.differences import compare
-from mcastlab.analysis.estimates import LOSS, TRIMMED, Estimate, student_t
+from mcastlab.analysis.estimates import Estimate, student_t
 from mcastlab.analysis.scenarios import scenarios
 from mcastlab.report.figures.timeline import tail_points
+from mcastlab.results.metrics import LOSS, TRIMMED
 
 
 @pytest.mark.parametrize(
@@ -66,7 +67,7 @@ def test_only_differences_beyond_the_noise_are_flagged(repeats):
 
     runs = {"A": run([]), "B": run(["overlay"])}
     found = compare(scenarios(runs), runs).differences
-    changed = [difference for difference in found if difference.quantity in (LOSS, TRIMMED)]
+    changed = [difference for difference in found if difference.metric in (LOSS, TRIMMED)]
     assert len(changed) == 2 * 4 * 2
     assert all(
         difference.is_flagged == (difference.mode == "overlay" and difference in changed)

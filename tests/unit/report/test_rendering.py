@@ -16,9 +16,16 @@ from matplotlib.figure import Figure
 from planting import made_up, run_of
 
 from mcastlab.report.figures import rendering
-from mcastlab.report.figures.charts import Key, Look, Panel, Plot, Scale, Series, named_scale
+from mcastlab.report.figures.charts import (
+    LegendEntry,
+    Look,
+    Panel,
+    Plot,
+    Scale,
+    Series,
+    named_scale,
+)
 from mcastlab.report.figures.painting import paint
-from mcastlab.report.figures.plot_requests import parse_request
 from mcastlab.report.page import write_report
 
 # A user's script: it has a thread, no guard, and a fork that keeps its pipes open for a while.
@@ -52,7 +59,7 @@ rendering.render([Plot("", "", [], [[Panel(scale, scale, [])]]) for _ in range(1
 def plot(panels=1, text="x"):
     look, scale = Look("#0072B2", "o"), Scale(text, (0, 1))
     panel = Panel(scale, scale, [Series(look, [0, 1], [0, 1])])
-    return Plot(text, "", [Key(text, look)], [[panel] * panels])
+    return Plot(text, "", [LegendEntry(text, look)], [[panel] * panels])
 
 
 @pytest.mark.parametrize(("panels", "inches"), [(1, 3.3), (3, 7)])
@@ -66,7 +73,7 @@ def test_a_pdf_fits_a_column_or_a_page_and_has_its_font(panels, inches):
 def test_long_labels_stay_on_the_paper(monkeypatch, panels):
     words, outside = "Time to the answer's head with a long name (ms)", []
     x = named_scale(words, [f"rx_Kaiserslautern{number}" for number in range(8)])
-    keys = [Key(f"overlay over TCP with fan-out {n}", Look("red", "o")) for n in range(6)]
+    keys = [LegendEntry(f"overlay over TCP with fan-out {n}", Look("red", "o")) for n in range(6)]
     panel = Panel(x, Scale(words, (0, 250_000)), [])
 
     def measure(figure, *_, **__):
@@ -145,7 +152,7 @@ def test_a_new_report_removes_the_last_ones_figures_and_no_others(monkeypatch):
     monkeypatch.setattr(rendering, "paint", lambda _: ('<svg width="1pt"/>', b""))
     monkeypatch.setattr(rendering, "_CHARTS_PER_PROCESS", 1000)
     runs = {"": run_of([made_up("native", 64, pps) for pps in (1000, 2000)])}
-    write_report(runs, Path("out"), [parse_request("loss:load")])
+    write_report(runs, Path("out"), ["loss:load"])
     (asked,) = Path("out/figures").glob("01-*loss_percent-against-load_mbps.svg")
     own = asked.with_stem(f"{asked.stem}-edited")
     own.touch()

@@ -6,23 +6,22 @@ import pandas
 import pytest
 from browsing import show
 from helpers import FROZEN
-from planting import TEMPLATE, made_up, run_of
+from planting import TEMPLATE, made_up, run_of, summary_of
 from rich.console import Console
 
 from mcastlab import Lab, Results
 from mcastlab.analysis import axes
-from mcastlab.analysis.conditions import LONGEST_NAME
 from mcastlab.analysis.scenarios import scenarios
-from mcastlab.analysis.sweeps import sweeps
+from mcastlab.analysis.sweeps import sweeps_along
 from mcastlab.report.export import tidy_tables as tables
 from mcastlab.report.export.csv_text import csv_text
-from mcastlab.report.export.summary_csv import SUMMARY_HEADER, summary_rows
 from mcastlab.report.page import write_report
 from mcastlab.report.tables.means import cost_grid, delivery_grid
 from mcastlab.report.tables.settings import conditions_grid
 from mcastlab.report.tables.trials import receiver_grid
 from mcastlab.report.text.terminal import summary
 from mcastlab.results import LinkState, LinkStress
+from mcastlab.results.conditions import LONGEST_NAME
 from mcastlab.spec.event import TimedEvent
 from mcastlab.spec.impairment import Impairment
 
@@ -50,6 +49,15 @@ def with_plans(mode, changes):
 
 def found_in(*trials):
     return scenarios({"": run_of(list(trials))})
+
+
+def numeric_sweeps(found):
+    return [
+        sweep
+        for axis in axes.all_axes([])
+        if axis.is_numeric
+        for sweep in sweeps_along(axis, found)
+    ]
 
 
 def names_of(*trials):
@@ -128,7 +136,7 @@ def test_schedules_that_differ_in_one_setting_are_not_pooled(count):
 
 def test_streams_of_two_lengths_are_no_repeats():
     (scenario,) = found_in(*(changed(trial(), count=count) for count in (100, 100, 5000)))
-    assert [(section.count, len(section.columns)) for section in scenario.sections] == [
+    assert [(section.count, len(section.entries)) for section in scenario.sections] == [
         (100, 2),
         (5000, 1),
     ]
@@ -149,7 +157,7 @@ def test_a_sweep_holds_everything_else_and_the_links_that_have_the_impairment():
         *(trial(links=CORE[:1], loss=loss) for loss in (0.01, 0.02)),
         trial(links=CORE[1:2], loss=0.03),
     )
-    assert [(each.axis.name, each.held, each.places) for each in sweeps(found)] == [
+    assert [(each.axis.name, each.held, each.places) for each in numeric_sweeps(found)] == [
         ("link_loss_percent", "tree_e, delay 5 ms, 64 B at 1,000 packets/s", [0, 7, 10]),
         ("link_loss_percent", "tree_e, 64 B at 1,000 packets/s", [1, 2]),
     ]
@@ -163,19 +171,16 @@ def test_variants_that_differ_in_fanout_alone_are_one_series():
     changes = {"f2": measured(fanout=2), "f8": measured(fanout=8), "tcp": measured(tunnel="tcp")}
     results = with_plans("overlay", changes).model_copy(update={"named_variants": list(changes)})
     results.trials.append(trial())
-    (sweep,) = sweeps(scenarios({"": results}))
+    (sweep,) = numeric_sweeps(scenarios({"": results}))
     assert (sweep.axis, list(sweep.references)) == (axes.FANOUT, ["native"])
-    assert [(each.label, list(each.points)) for each in sweep.series] == [
+    assert [(each.label, list(each.points)) for each in sweep.lines] == [
         ("f2 to f8", [2, 8]),
         ("tcp", [4]),
     ]
 
 
 def test_the_summary_has_a_column_for_each_axis():
-    text = SUMMARY_HEADER + summary_rows(
-        trial("overlay", delay_s=0.0003), TEMPLATE.plans["overlay"]
-    )
-    row = pandas.read_csv(io.StringIO(text)).iloc[0]
+    row = summary_of(trial("overlay", delay_s=0.0003), TEMPLATE.plans["overlay"]).iloc[0]
     assert list(row[["link_delay_ms", "group_size", "load_mbps", "tree"]]) == [
         0.3,
         4,

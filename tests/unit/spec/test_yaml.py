@@ -21,7 +21,6 @@ from mcastlab.spec.app import App
 from mcastlab.spec.catalog import load_study
 from mcastlab.spec.impairment import SETTINGS
 from mcastlab.spec.modes import MODES
-from mcastlab.spec.thresholds import STUDY_THRESHOLDS
 from mcastlab.spec.traffic import Traffic
 from mcastlab.spec.yaml_files import study_keys
 from mcastlab.spec.yaml_files import topology_keys as keys
@@ -77,7 +76,6 @@ def test_yaml_has_every_keyword_and_call():
     assert set(study_keys.VariantKeys.types()) == {"mode", *variant.LAB_OPTIONS, *option_schemas()}
     assert set(study_keys.OverlayKeys.types()) == {"command", "tree", "fanout", *option_schemas()}
     assert set(study_keys.TrafficKeys.types()) == set(keywords(Traffic.of))
-    assert set(study_keys.ThresholdKeys.types()) == set(STUDY_THRESHOLDS)
 
 
 def test_a_new_keyword_or_call_would_be_noticed():

@@ -1,24 +1,46 @@
-"""A threshold, and how one figure fares against it."""
+"""Holds one figure against one threshold."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from enum import Enum, auto
 
-from mcastlab.analysis.verdict import criteria
-from mcastlab.analysis.verdict.criteria import Criterion, SubjectFigure
 from mcastlab.results import AnyTrial
 from mcastlab.results.checks import Outcome
+from mcastlab.results.readings import Reading
+from mcastlab.results.thresholds import CRITERIA, Criterion
 from mcastlab.spec.thresholds import Thresholds
 
-# What voids a trial on any machine, however often it is tried.
+# The warnings that void a trial on any machine, however often it is tried.
 _OF_THE_SETUP = {
     *("watch_limit", "uncountable", "unmatched", "sender_link_down"),
     *("host_dropped", "still_member", "changed_meanwhile"),
 }
 
 
+class Ground(Enum):
+    """Why a check has its outcome. report/text/checks.py has the words for each."""
+
+    WITHIN = auto()
+    OVER = auto()
+    UNDER = auto()
+    UNKNOWN = auto()
+    PERHAPS_OVER = auto()
+    ONLY_AT_LEAST = auto()
+    VOID_TRIAL = auto()
+    # These say why there is no reading at all.
+    REMARK = auto()
+    OLD_WATCH = auto()
+    RECEIVER_OWED_NOTHING = auto()
+    GROUP_OWED_NOTHING = auto()
+    ALL_OWED_NOTHING = auto()
+    NO_CHANNEL_CHANGE = auto()
+    NOT_IN_TEST = auto()
+    NOT_IN_RUN = auto()
+
+
 @dataclass(frozen=True)
 class Bound:
-    """Its ends are in the unit in which the figure is stored."""
+    """The range that a figure must lie in, in the unit in which checks store the figure."""
 
     criterion: Criterion
     most: float | None = None
@@ -35,48 +57,34 @@ class Bound:
     def holds_for(self, subject: str) -> bool:
         return self.only is None or subject in self.only
 
-    def doubt(self, trial: AnyTrial) -> tuple[Outcome, str] | None:
-        """Why no figure of that trial can be held against it, if none can."""
-        # Latency at a load that was not offered says nothing either, so it needs valid counts too.
-        if trial.is_sound if self.criterion.is_timing else trial.valid:
+    def doubt(self, trial: AnyTrial) -> tuple[Outcome, Ground] | None:
+        """Returns the outcome of all checks of a trial that is not valid, and else `None`."""
+        if self.criterion.metric.is_valid_in(trial):
             return None
-        codes = dict.fromkeys(warning.code for warning in trial.doubts)
+        codes = {warning.code for warning in trial.doubts}
         # A watcher that has missed frames also finds packets that it cannot match.
-        would_recur = bool(_OF_THE_SETUP & codes.keys()) and "watcher_drops" not in codes
-        words = f"{self.criterion.title} rests on a trial that is not valid ({', '.join(codes)})"
-        return "not_measured" if would_recur else "not_valid", words
+        would_recur = bool(_OF_THE_SETUP & codes) and "watcher_drops" not in codes
+        return "not_measured" if would_recur else "not_valid", Ground.VOID_TRIAL
 
-    def judge(self, figure: SubjectFigure) -> tuple[Outcome, str]:
-        title, show, value = self.criterion.title, self.criterion.show, figure.value
-        unknown: Outcome = "not_valid" if figure.by_machine else "not_measured"
-        if value is None:
-            return unknown, f"{title} is unknown ({figure.reason})"
-        stated = f"{title} is {show(value)},"
-        if self.most is not None and value > self.most:
-            return "missed", figure.fault or f"{stated} over the limit of {show(self.most)}"
-        if self.most is not None and figure.perhaps_up_to > self.most:
-            return unknown, f"{title} may be {show(figure.perhaps_up_to)} ({figure.reason})"
-        is_under = self.least is not None and value < self.least
-        if figure.is_at_least and (is_under or self.most is not None):
-            return unknown, f"{title} is only known to be at least {show(value)} ({figure.reason})"
-        if is_under:
-            return "missed", f"{stated} under the limit of {show(self.least or 0)}"
-        return "met", f"{stated} within the limit of {show(self.limit)}"
-
-
-def in_unit(time_s: float | None, per_second: float) -> float | None:
-    return None if time_s is None else round(time_s * per_second, 6)
+    def judge(self, reading: Reading) -> tuple[Outcome, Ground]:
+        unknown: Outcome = "not_valid" if reading.by_machine else "not_measured"
+        if reading.value is None:
+            return unknown, Ground.UNKNOWN
+        if self.most is not None and reading.value > self.most:
+            return "missed", Ground.OVER
+        if self.most is not None and reading.perhaps_up_to > self.most:
+            return unknown, Ground.PERHAPS_OVER
+        is_under = self.least is not None and reading.value < self.least
+        if reading.is_at_least and (is_under or self.most is not None):
+            return unknown, Ground.ONLY_AT_LEAST
+        return ("missed", Ground.UNDER) if is_under else ("met", Ground.WITHIN)
 
 
 def bounds_of(thresholds: Thresholds) -> list[Bound]:
-    """One for each threshold that is set."""
-    bounds = [
-        Bound(criteria.LOSS, thresholds.max_loss),
-        Bound(criteria.P99, in_unit(thresholds.max_p99_s, 1e6)),
-        Bound(criteria.RATE, least=thresholds.min_pps),
-        Bound(criteria.JOIN_DELAY, in_unit(thresholds.max_join_delay_s, 1e3)),
-        Bound(criteria.OUTAGE, thresholds.max_outage_s),
-        Bound(criteria.UNWANTED, thresholds.max_unwanted),
-        Bound(criteria.CHANNEL_CHANGE, in_unit(thresholds.max_channel_change_s, 1e3)),
+    """Returns a bound for each limit, in the table's order. An unknown key raises an error."""
+    keys = sorted(thresholds, key=list(CRITERIA).index)
+    limits = ((CRITERIA[key], thresholds[key]) for key in keys)
+    return [
+        Bound(criterion, least=limit) if criterion.is_least else Bound(criterion, most=limit)
+        for criterion, limit in limits
     ]
-    return [bound for bound in bounds if (bound.most, bound.least) != (None, None)]

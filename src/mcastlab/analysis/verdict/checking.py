@@ -1,151 +1,110 @@
-"""Makes the checks of trials. What the user named is either checked, or fails by its name."""
+"""Judges trials against bounds. What the user named is either checked, or fails by its name."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from mcastlab.analysis.verdict import criteria
-from mcastlab.analysis.verdict.bounds import Bound
-from mcastlab.analysis.words import endpoint_of, traffic_of
-from mcastlab.results import AnyTrial, Check, PairTrial, Trial, WatchedTrial
+from mcastlab.analysis.grouping import group_by
+from mcastlab.analysis.verdict.bounds import Bound, Ground
+from mcastlab.results import AnyTrial, Trial, WatchedTrial
 from mcastlab.results.checks import Outcome
+from mcastlab.results.metrics import SLOWEST_CHANGE, UNWANTED
 from mcastlab.results.parts import UNMEASURED
+from mcastlab.results.readings import Reading
+
+_WATCH, _ALL = "the watch", "all receivers"
 
 
 @dataclass(frozen=True)
 class Judgement:
-    """What a check says, before it is stored or raised."""
+    """The outcome of one check, before it is put into words."""
 
     bound: Bound
     trial: AnyTrial | None
-    subject: str
+    reading: Reading
     outcome: Outcome
-    words: str
-    value: float | None = None
-    # False if it is about all the trials that ran together with that one.
-    is_of_the_flow: bool = True
-
-    def as_check(self) -> Check:
-        trial, heading, flow = self.trial, "", None
-        if trial:
-            flow = _flow_of(trial) if self.is_of_the_flow else None
-            which = _which_flow(trial) if self.is_of_the_flow else ""
-            heading = f"trial {trial.id} ({trial.variant or trial.mode}{which}), "
-        return Check(
-            trial=trial.id if trial else None,
-            flow=flow,
-            receiver=self.subject,
-            metric=self.bound.criterion.stored_as,
-            limit=self.bound.limit,
-            value=self.value,
-            outcome=self.outcome,
-            message=f"{heading}{self.subject}: {self.words}.",
-        )
+    ground: Ground
+    # False if it is about all the trials that ran together with `trial`.
+    is_of_the_flow: bool = False
 
 
-def _flow_of(trial: AnyTrial) -> str:
-    if isinstance(trial, WatchedTrial):
-        return f"{trial.sender} to {endpoint_of(trial)}"
-    if isinstance(trial, Trial):
-        return f"{trial.sender} to {trial.group}, {traffic_of(trial)}"
-    return trial.title if isinstance(trial, PairTrial) else trial.kind
+def judge_readings(trial: AnyTrial, bound: Bound) -> Iterator[Judgement]:
+    """Judges the figures that one trial has, without asking what it lacks."""
+    for reading in bound.criterion.read(trial) or ():
+        if bound.holds_for(reading.subject):
+            outcome, ground = bound.doubt(trial) or bound.judge(reading)
+            yield Judgement(bound, trial, reading, outcome, ground, is_of_the_flow=True)
 
 
-def _which_flow(trial: AnyTrial) -> str:
-    """The little that tells it from the flows beside it."""
-    if isinstance(trial, WatchedTrial):
-        return f", {endpoint_of(trial)}"
-    return f", {trial.group}" if isinstance(trial, Trial) and trial.together else ""
+def _lacking(trials: Sequence[AnyTrial], bound: Bound, subject: str, ground: Ground) -> Judgement:
+    """Fails a subject that has no figure. If a trial is not valid, the machine may be the cause."""
+    for trial in trials:
+        if doubt := bound.doubt(trial):
+            return Judgement(bound, trial, Reading(subject, None), *doubt)
+    return Judgement(bound, trials[0], Reading(subject, None), "not_measured", ground)
 
 
-def _of_figures(trial: AnyTrial, bound: Bound) -> Iterator[Judgement]:
-    for figure in bound.criterion.read(trial) or ():
-        if bound.holds_for(figure.subject):
-            outcome, words = bound.doubt(trial) or bound.judge(figure)
-            yield Judgement(bound, trial, figure.subject, outcome, words, figure.value)
-
-
-def _lacking(trials: Sequence[AnyTrial], bound: Bound, subject: str, reason: str) -> Judgement:
-    """In a trial that is not valid, the machine may be why there is no figure."""
-    doubts = ((trial, *doubt) for trial in trials if (doubt := bound.doubt(trial)))
-    words = f"{bound.criterion.title} was not measured ({reason})"
-    unmeasured: tuple[AnyTrial, Outcome, str] = trials[0], "not_measured", words
-    trial, outcome, words = next(doubts, unmeasured)
-    return Judgement(bound, trial, subject, outcome, words, is_of_the_flow=False)
-
-
-def _of_unmeasured_traffic(trial: Trial, bound: Bound) -> Iterator[Judgement]:
-    """Each trial of a watch has all of the watch's notices."""
+def _judge_remarks(trial: Trial, bound: Bound) -> Iterator[Judgement]:
+    """Fails what a trial's remarks call unmeasured. Each trial of a watch has all its remarks."""
     for notice in trial.warnings:
-        subject = notice.subject or "the watch"
+        reading = Reading(notice.subject or _WATCH, None, notice.message.rstrip("."))
         # A host that asked for nothing is just what a bound on unwanted packets is about.
         is_excused = notice.code == "idle_receiver" and (
-            bound.criterion is criteria.UNWANTED or not bound.holds_for(subject)
+            bound.criterion.metric is UNWANTED or not bound.holds_for(reading.subject)
         )
         if notice.code in UNMEASURED and not is_excused:
-            words = notice.message.rstrip(".")
-            yield Judgement(bound, trial, subject, "not_measured", words, is_of_the_flow=False)
+            yield Judgement(bound, trial, reading, "not_measured", Ground.REMARK)
     if isinstance(trial, WatchedTrial) and trial.silences is None:
-        words = "the release that stored it did not note what it left unmeasured"
-        yield Judgement(bound, trial, "the watch", "not_measured", words, is_of_the_flow=False)
+        yield Judgement(bound, trial, Reading(_WATCH, None), "not_measured", Ground.OLD_WATCH)
 
 
-def _of_absent_figures(
-    trials: Sequence[Trial], bound: Bound, found: Sequence[Judgement]
+def _judge_absences(
+    trials: Sequence[Trial], bound: Bound, judged: Sequence[Judgement]
 ) -> Iterator[Judgement]:
-    checked = {judgement.subject for judgement in found}
+    """Fails the receivers and groups that should have a figure, and are not among `judged`."""
+    checked = {judgement.reading.subject for judgement in judged}
+    is_of_changes = bound.criterion.metric is SLOWEST_CHANGE
     if absent := [subject for subject in bound.required if subject not in checked]:
-        yield from (_lacking(trials, bound, name, "it was owed no packet") for name in absent)
-    elif bound.criterion is criteria.CHANNEL_CHANGE:
+        ground = Ground.NOT_IN_TEST if is_of_changes else Ground.RECEIVER_OWED_NOTHING
+        yield from (_lacking(trials, bound, name, ground) for name in absent)
+    elif is_of_changes:
         could_change = any(isinstance(trial, WatchedTrial) or trial.is_channel for trial in trials)
-        if could_change and not found:
-            yield _lacking(trials, bound, "all receivers", "none changed its channel")
+        if could_change and not judged:
+            yield _lacking(trials, bound, _ALL, Ground.NO_CHANNEL_CHANGE)
     elif isinstance(trials[0], WatchedTrial):
-        channels: dict[tuple[str, str], list[Trial]] = {}
-        for trial in trials:
-            channels.setdefault((trial.sender, trial.group), []).append(trial)
-        for (sender, group), flows in channels.items():
+        for flows in group_by(trials, lambda trial: (trial.sender, trial.group)):
             if not any(map(bound.criterion.read, flows)):
-                yield _lacking(flows, bound, group, f"no receiver was owed a packet of {sender}")
-    elif not found:
-        yield _lacking(trials, bound, "all receivers", "none was owed a packet")
+                yield _lacking(flows, bound, flows[0].group, Ground.GROUP_OWED_NOTHING)
+    elif not judged:
+        yield _lacking(trials, bound, _ALL, Ground.ALL_OWED_NOTHING)
 
 
-def _of_measurement(trials: Sequence[AnyTrial], bound: Bound) -> list[Judgement]:
-    """`trials` ran together: the flows of a watch, feeds, or channels."""
+def _judge_measurement(trials: Sequence[AnyTrial], bound: Bound) -> list[Judgement]:
+    """Judges trials that ran together: the flows of a watch, feeds, or channels."""
     if bound.criterion.read(trials[0]) is None:
         return []
-    found = [judgement for trial in trials for judgement in _of_figures(trial, bound)]
+    judged = [judgement for trial in trials for judgement in judge_readings(trial, bound)]
     if streams := [trial for trial in trials if isinstance(trial, Trial)]:
-        unmeasured = list(_of_unmeasured_traffic(streams[0], bound))
-        told = {judgement.subject for judgement in unmeasured}
-        absent = _of_absent_figures(streams, bound, found)
-        return found + unmeasured + [each for each in absent if each.subject not in told]
-    return found or [_lacking(trials, bound, "the test", "it gave no such figure")]
+        remarks = list(_judge_remarks(streams[0], bound))
+        told = {judgement.reading.subject for judgement in remarks}
+        absences = _judge_absences(streams, bound, judged)
+        return judged + remarks + [lack for lack in absences if lack.reading.subject not in told]
+    return judged or [_lacking(trials, bound, "the test", Ground.NOT_IN_TEST)]
+
+
+def _ran_with(trial: AnyTrial) -> frozenset[str]:
+    return frozenset([trial.id, *(trial.together if isinstance(trial, Trial) else ())])
 
 
 def judge(trials: Iterable[AnyTrial], bounds: Sequence[Bound]) -> list[Judgement]:
-    """At least one for each bound, given trials of which no more are to come."""
-    measurements: dict[frozenset[str], list[AnyTrial]] = {}
-    for trial in trials:
-        others = trial.together if isinstance(trial, Trial) else ()
-        measurements.setdefault(frozenset((trial.id, *others)), []).append(trial)
-    found = [
+    """Returns at least one judgement for each bound, given trials of which no more are to come."""
+    judged = [
         judgement
-        for together in measurements.values()
+        for together in group_by(trials, _ran_with)
         for bound in bounds
-        for judgement in _of_measurement(together, bound)
+        for judgement in _judge_measurement(together, bound)
     ]
-    return found + [
-        Judgement(bound, None, "the run", "not_measured", f"no trial has {bound.criterion.title}")
+    return judged + [
+        Judgement(bound, None, Reading("the run", None), "not_measured", Ground.NOT_IN_RUN)
         for bound in bounds
-        if not any(judgement.bound is bound for judgement in found)
+        if not any(judgement.bound is bound for judgement in judged)
     ]
-
-
-def final_checks(trials: Iterable[AnyTrial], bounds: Sequence[Bound]) -> list[Check]:
-    return [judgement.as_check() for judgement in judge(trials, bounds)]
-
-
-def early_checks(trial: AnyTrial, bounds: Sequence[Bound]) -> list[Check]:
-    """Those of a trial's own figures, for a run that may never get to its end."""
-    return [judgement.as_check() for bound in bounds for judgement in _of_figures(trial, bound)]

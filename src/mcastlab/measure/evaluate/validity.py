@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from mcastlab.analysis.words import listing
 from mcastlab.measure.evaluate.cost import SlowRoute
 from mcastlab.results import (
     AnyTrial,
@@ -15,6 +14,7 @@ from mcastlab.results import (
     Trial,
     UdpTrial,
 )
+from mcastlab.results.labels import listing
 from mcastlab.spec import units
 
 # A daemon that waited for a CPU for this share of a trial was starved, whatever the total load.

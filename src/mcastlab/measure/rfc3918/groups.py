@@ -8,7 +8,7 @@ from mcastlab.errors import LabError
 from mcastlab.measure.rfc3918.search import Failure, highest
 from mcastlab.measure.session.runner import Runner
 from mcastlab.measure.stream.commands import Flow
-from mcastlab.results import Metric
+from mcastlab.results import BenchmarkMetric
 from mcastlab.spec.benchmark import BenchmarkSettings
 
 _PPS = 2000.0
@@ -20,7 +20,7 @@ def consecutive(first: str, number: int) -> list[str]:
 
 def _forwarding(
     runner: Runner, flow: Flow, settings: BenchmarkSettings, pps: float
-) -> list[Metric]:
+) -> list[BenchmarkMetric]:
     trial = runner.trial(flow, settings.traffic(settings.payloads[0], pps))
     worst = max(trial.receivers, key=lambda receiver: receiver.lost)
     median = max(receiver.latency_us.p50 or 0 for receiver in trial.receivers) or None
@@ -36,7 +36,7 @@ def _forwarding(
     )
     subject = f"{flow.groups:,} groups" if flow.groups > 1 else "1 group"
     return [
-        Metric(
+        BenchmarkMetric(
             name=name,
             subject=subject,
             unit=unit,
@@ -50,7 +50,7 @@ def _forwarding(
 
 def group_metrics(
     runner: Runner, flow: Flow, settings: BenchmarkSettings, lossless_pps: float | None
-) -> list[Metric]:
+) -> list[BenchmarkMetric]:
     """The load is half the lossless rate, if that is known."""
     plan, most = runner.context.network.plan, settings.max_groups
     if not runner.context.forwarder.follows_joins:
@@ -69,7 +69,7 @@ def group_metrics(
     found = highest(attempt, 1, 1, most, whole=True)
     reason = found.failure.reason if found.failure else "No more were tried."
     metrics = [
-        Metric(
+        BenchmarkMetric(
             name="capacity",
             subject="all receivers",
             unit="groups",

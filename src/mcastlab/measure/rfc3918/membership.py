@@ -16,7 +16,7 @@ from mcastlab.measure.session.runner import Runner
 from mcastlab.measure.stream.commands import PROBE_PORT, Flow, Stream
 from mcastlab.measure.stream.testers import Testers
 from mcastlab.plan.model import is_source_specific
-from mcastlab.results import Metric
+from mcastlab.results import BenchmarkMetric
 from mcastlab.spec.limits import MAX_TTL
 from mcastlab.spec.traffic import Traffic
 
@@ -54,7 +54,7 @@ class MembershipTest:
         process = node.start(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         return scope.enter_context(closing(Conversation(node, process)))
 
-    def _batch(self, names: list[str], first_group: str, suffix: str) -> list[Metric]:
+    def _batch(self, names: list[str], first_group: str, suffix: str) -> list[BenchmarkMetric]:
         """Times joins and leaves, each in a group of its own, so that no other's join opens the way."""
         network, flow = self.runner.context.network, Flow(self.flow.sender, first_group, len(names))
         pps = min(_PPS_EACH * len(names), _PPS_IN_ALL) / self.runner.timeout_scale**2
@@ -80,11 +80,11 @@ class MembershipTest:
             leave_ns = _ask(testers, listeners, "leave", longest_s, quiet_s)
         clock_was_set = abs(watch.read().clock_step_s) > CLOCK_STEP_S
 
-        def metric(title: str, name: str, nanoseconds: int | None, reason: str) -> Metric:
+        def metric(title: str, name: str, nanoseconds: int | None, reason: str) -> BenchmarkMetric:
             if clock_was_set:
                 nanoseconds, reason = None, "The clock was set meanwhile."
             value = None if nanoseconds is None else max(0, nanoseconds) / 1e6
-            return Metric(
+            return BenchmarkMetric(
                 name=title + suffix,
                 subject=name,
                 unit="ms",
@@ -106,7 +106,7 @@ class MembershipTest:
             ]
         return metrics
 
-    def run(self, unused_groups: int, suffix: str = "") -> list[Metric]:
+    def run(self, unused_groups: int, suffix: str = "") -> list[BenchmarkMetric]:
         """Uses groups from that far beyond the flow's, for which no router has any state."""
         names, metrics = self.runner.context.network.plan.named("receiver"), []
         for start in range(0, len(names), _AT_ONCE):

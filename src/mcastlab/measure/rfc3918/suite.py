@@ -14,7 +14,7 @@ from mcastlab.measure.session.context import Observation
 from mcastlab.measure.session.runner import Runner
 from mcastlab.measure.stream.commands import BESIDE_PORT, Flow, Stream
 from mcastlab.measure.stream.testers import Testers
-from mcastlab.results import BenchmarkTrial, Metric, Notice, Trial
+from mcastlab.results import BenchmarkMetric, BenchmarkTrial, Notice, Trial
 from mcastlab.results.benchmarks import BenchmarkKind
 from mcastlab.spec import limits
 from mcastlab.spec.benchmark import MOST_GROUPS, BenchmarkSettings
@@ -27,7 +27,7 @@ _PROBING_PPS = 500.0
 _LOAD_SHARES = (0.5, 0.25, 0.125)
 
 
-def _latency_metrics(trial: Trial, subject: str, suffix: str) -> list[Metric]:
+def _latency_metrics(trial: Trial, subject: str, suffix: str) -> list[BenchmarkMetric]:
     latencies = [receiver.latency_us for receiver in trial.receivers]
     means = [latency.mean for latency in latencies if latency.mean is not None]
     names = (
@@ -49,7 +49,7 @@ def _latency_metrics(trial: Trial, subject: str, suffix: str) -> list[Metric]:
             max(latency.p99 or 0 for latency in latencies),
         ]
     return [
-        Metric(
+        BenchmarkMetric(
             name=name + suffix,
             subject=subject,
             unit="µs",
@@ -61,9 +61,9 @@ def _latency_metrics(trial: Trial, subject: str, suffix: str) -> list[Metric]:
     ]
 
 
-def _lacking(reason: str, unit: str, *names: str) -> list[Metric]:
+def _lacking(reason: str, unit: str, *names: str) -> list[BenchmarkMetric]:
     return [
-        Metric(name=name, subject="all receivers", unit=unit, value=None, reason=reason)
+        BenchmarkMetric(name=name, subject="all receivers", unit=unit, value=None, reason=reason)
         for name in names
     ]
 
@@ -113,7 +113,7 @@ class Suite:
             sender.process.send_signal(signal.SIGINT)
             offered.append(testers.results([sender], COMMAND_TIMEOUT_S)[0]["offered_pps"] or 0)
 
-    def _latency(self, payload: int, settings: BenchmarkSettings) -> list[Metric]:
+    def _latency(self, payload: int, settings: BenchmarkSettings) -> list[BenchmarkMetric]:
         found, subject = self._search(payload, settings), f"{payload} B"
         pps = min(_PROBING_PPS / self._runner.timeout_scale, (found.best or _PROBING_PPS) / 10)
         traffic = settings.traffic(payload, pps)
@@ -127,14 +127,16 @@ class Suite:
                 trial = self._runner.trial(self._flow, traffic)
             if trial.timing_valid or self._runner.timeout_scale > 1:
                 break
-        load = Metric(name="load", subject=subject, unit="packets/s", value=round(offered[0], 1))
+        load = BenchmarkMetric(
+            name="load", subject=subject, unit="packets/s", value=round(offered[0], 1)
+        )
         return [*metrics, load, *_latency_metrics(trial, subject, " under load")]
 
-    def _membership(self, suffix: str = "") -> list[Metric]:
+    def _membership(self, suffix: str = "") -> list[BenchmarkMetric]:
         self._unused_groups += limits.MAX_NODES
         return MembershipTest(self._runner, self._flow).run(self._unused_groups, suffix)
 
-    def _join_delay(self, settings: BenchmarkSettings) -> list[Metric]:
+    def _join_delay(self, settings: BenchmarkSettings) -> list[BenchmarkMetric]:
         if not self._context.forwarder.follows_joins:
             return _lacking(
                 f"{self._context.forwarder.name} does not follow joins.",
@@ -151,13 +153,13 @@ class Suite:
             loaded = self._membership(" under load")
         return [
             *metrics,
-            Metric(
+            BenchmarkMetric(
                 name="load", subject=f"{payload} B", unit="packets/s", value=round(offered[0], 1)
             ),
             *loaded,
         ]
 
-    def _metrics(self, kind: BenchmarkKind, settings: BenchmarkSettings) -> list[Metric]:
+    def _metrics(self, kind: BenchmarkKind, settings: BenchmarkSettings) -> list[BenchmarkMetric]:
         is_unicast = self._context.network.plan.mode == "unicast"
         match kind:
             case "throughput":

@@ -6,7 +6,7 @@ from mcastlab.measure.rfc3918.search import Failure, Found, highest
 from mcastlab.measure.session.runner import Runner
 from mcastlab.measure.stream.commands import BESIDE_PORT, Flow, Stream
 from mcastlab.measure.stream.testers import Testers
-from mcastlab.results import Metric, Trial
+from mcastlab.results import BenchmarkMetric, Trial
 from mcastlab.spec import units
 from mcastlab.spec.benchmark import BenchmarkSettings
 from mcastlab.spec.limits import MAX_TTL
@@ -114,11 +114,11 @@ class RateSearch:
         return highest(self._mixed if is_mixed else self._alone, start, _LEAST_PPS, most)
 
 
-def rate_metrics(found: Found, payload: int) -> list[Metric]:
+def rate_metrics(found: Found, payload: int) -> list[BenchmarkMetric]:
     at_least = found.best is not None and (found.failure is None or found.failure.is_the_machines)
     reason = found.failure.reason if found.failure else "The search went no higher."
     return [
-        Metric(
+        BenchmarkMetric(
             name=name,
             subject=f"{payload} B",
             unit=unit,

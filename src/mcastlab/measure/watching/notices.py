@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from mcastlab.analysis.words import listing
 from mcastlab.errors import InputError
 from mcastlab.measure.watching.taps import FlowKey, Tap
 from mcastlab.plan.groups import check_group
 from mcastlab.plan.model import Path, Plan
 from mcastlab.results import Event, Notice
+from mcastlab.results.labels import listing
 from mcastlab.spec import limits
 
 

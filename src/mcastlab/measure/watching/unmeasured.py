@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
-from mcastlab.analysis.words import listing
 from mcastlab.measure.evaluate.idle_events import events_without_traffic
 from mcastlab.measure.watching.flow_trial import Findings
 from mcastlab.measure.watching.silences import sending_times
 from mcastlab.measure.watching.taps import FlowKey, Tap
 from mcastlab.results import Notice, WatchedTrial
+from mcastlab.results.labels import listing
 
 # Fewer of a DDS writer's samples are what any late reader is sent of its history.
 _LEAST_SAMPLES = 10

@@ -1,14 +1,22 @@
 """The report's CSV tables, tidy: one observation a row, and one variable a column."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import asdict
 
 from mcastlab.analysis import axes
+from mcastlab.analysis.counters import metrics_of
 from mcastlab.analysis.differences import WHOLE, Difference
-from mcastlab.analysis.estimates import OF_RECEIVERS, OF_TRIALS, QUANTITIES, Quantity
-from mcastlab.analysis.scenarios import Column, Scenario, columns_of, columns_of_kind
+from mcastlab.analysis.estimates import estimate_of
+from mcastlab.analysis.grouping import collect
+from mcastlab.analysis.scenarios import Scenario, TrialEntry, entries_of, entries_of_kind
+from mcastlab.plan.model import Plan
+from mcastlab.report.export.csv_text import csv_text
+from mcastlab.report.export.summary_csv import SummaryTable
+from mcastlab.report.study_findings import StudyFindings
 from mcastlab.results import BenchmarkTrial, Results, Trial
+from mcastlab.results.metrics import MEANS, USUAL, Metric
 
-Row = dict[str, object]
+CsvRow = dict[str, object]
 # What a row is of, and its estimate. The conditions' own columns follow.
 _FIRST_OF_MEANS = (
     *("run", "topology", "conditions", "variant", "receiver", "hops", "quantity"),
@@ -16,9 +24,9 @@ _FIRST_OF_MEANS = (
 )
 
 
-def _estimated(quantity: Quantity, trials: list[Trial], receiver: str | None) -> Row:
-    if not (estimate := quantity.estimate(trials, receiver)):
-        return {"quantity": quantity.name, "valid_trials": 0}
+def _estimated(metric: Metric, trials: list[Trial], receiver: str | None) -> CsvRow:
+    if not (estimate := estimate_of(metric, trials, receiver)):
+        return {"quantity": metric.name, "valid_trials": 0}
     numbers = {
         "mean": estimate.mean,
         "ci95_margin": estimate.margin,
@@ -26,123 +34,139 @@ def _estimated(quantity: Quantity, trials: list[Trial], receiver: str | None) ->
         "ci95_high": estimate.high,
     }
     return {
-        "quantity": quantity.name,
+        "quantity": metric.name,
         "valid_trials": estimate.count,
         "is_bound": estimate.is_bound,
         **{name: value and float(f"{value:.9g}") for name, value in numbers.items()},
     }
 
 
-def _means_of(
-    column: Column[Trial], trials: list[Trial], known_axes: list[axes.Axis]
-) -> Iterator[Row]:
-    """A quantity that none of the trials has gets no row, unless it is one of the usual."""
-    common: Row = dict.fromkeys(_FIRST_OF_MEANS) | axes.values_of(
-        column.trial, column.plan, known_axes
-    )
-    common |= {"run": column.run, "conditions": column.conditions_name}
-    common |= {"variant": column.trial.variant, "trials": len(trials)}
-    common |= {"port": getattr(column.trial, "port", None), "count": column.trial.count}
-    heard = [receiver for trial in trials for receiver in trial.receivers]
+def _means_of(entry: TrialEntry[Trial], trials: list[Trial], plans: list[Plan]) -> Iterator[CsvRow]:
+    """Yields one variant's means. A metric that no trial has gets no row, unless it is `USUAL`."""
+    common: CsvRow = dict.fromkeys(_FIRST_OF_MEANS)
+    common |= axes.values_of(entry.trial, entry.plan, axes.all_axes(plans))
+    common |= {"run": entry.run, "conditions": entry.conditions_name}
+    common |= {"variant": entry.trial.variant, "trials": len(trials)}
+    common |= {"port": getattr(entry.trial, "port", None), "count": entry.trial.count}
     known = [
-        quantity
-        for quantity in OF_RECEIVERS
-        if quantity in QUANTITIES or any(quantity.read(each) is not None for each in heard)
+        metric
+        for metric in metrics_of(plans, MEANS)
+        if metric in USUAL or any(metric.value(trial) is not None for trial in trials)
     ]
-    for receiver in column.trial.receivers:
+    at_receivers = [metric for metric in known if not metric.of_trial]
+    for receiver in entry.trial.receivers:
         own = common | {"receiver": receiver.name, "hops": receiver.hops}
-        yield from (own | _estimated(quantity, trials, receiver.name) for quantity in known)
+        yield from (own | _estimated(metric, trials, receiver.name) for metric in at_receivers)
     common["receiver"] = WHOLE
-    # Under names of their own, so that one quantity's rows never count a receiver twice.
-    for quantity in QUANTITIES:
-        yield common | _estimated(quantity, trials, None) | {"quantity": f"overall_{quantity.name}"}
-    for quantity in OF_TRIALS:
-        if any(quantity.value(trial) is not None for trial in trials):
-            yield common | _estimated(quantity, trials, None)
+    # Under names of their own, so that one metric's rows never count a receiver twice.
+    for metric in USUAL:
+        yield common | _estimated(metric, trials, None) | {"quantity": f"overall_{metric.name}"}
+    yield from (common | _estimated(metric, trials, None) for metric in known if metric.of_trial)
 
 
-def mean_rows(found: list[Scenario]) -> Iterator[Row]:
-    known_axes = axes.all_axes(plan for scenario in found for plan in scenario.plans)
+def mean_rows(found: list[Scenario]) -> Iterator[CsvRow]:
+    plans = [plan for scenario in found for plan in scenario.plans]
     for section in (section for scenario in found for section in scenario.sections):
-        for variant, column in {column.variant: column for column in section.columns}.items():
-            yield from _means_of(column, section.variants[variant], known_axes)
+        for variant, entry in {entry.variant: entry for entry in section.entries}.items():
+            yield from _means_of(entry, section.variants[variant], plans)
 
 
-def condition_rows(runs: Mapping[str, Results]) -> Iterator[Row]:
-    named = {column.conditions_name: column.conditions for column in columns_of(runs)}
+def condition_rows(runs: Mapping[str, Results]) -> Iterator[CsvRow]:
+    named = {entry.conditions_name: entry.conditions for entry in entries_of(runs)}
     for name, conditions in named.items():
         for aspect in conditions:
             yield {"conditions": name, "setting": aspect.name, "detail": aspect.detail}
 
 
-def link_rows(runs: Mapping[str, Results]) -> Iterator[Row]:
+def link_rows(runs: Mapping[str, Results]) -> Iterator[CsvRow]:
     """Each direction that is impaired or down, under each condition."""
-    trials = {(each.trial.topology, each.conditions_name): each.trial for each in columns_of(runs)}
+    trials = {(each.trial.topology, each.conditions_name): each.trial for each in entries_of(runs)}
     for (topology, name), trial in trials.items():
         for link in trial.impairments:
             common = {"topology": topology, "conditions": name}
             yield common | link.model_dump(exclude={"impairment"}) | dict(link.impairment)
 
 
-def benchmark_rows(runs: Mapping[str, Results]) -> Iterator[Row]:
+def benchmark_rows(runs: Mapping[str, Results]) -> Iterator[CsvRow]:
     plans = (plan for run in runs.values() for plan in run.plans.values())
     known_axes = [*axes.LINK_AXES.values(), *axes.variant_axes(plans)]
-    for column in columns_of_kind(runs, BenchmarkTrial):
-        trial = column.trial
-        common = {"run": column.run, "trial": trial.id, "conditions": column.conditions_name}
+    for entry in entries_of_kind(runs, BenchmarkTrial):
+        trial = entry.trial
+        common = {"run": entry.run, "trial": trial.id, "conditions": entry.conditions_name}
         common |= trial.model_dump(
             include={"kind", "topology", "variant", "mode", "forwarder", "timing_valid"}
         )
-        settings = axes.values_of(trial, column.plan, known_axes)
+        settings = axes.values_of(trial, entry.plan, known_axes)
         yield from (common | metric.model_dump() | settings for metric in trial.metrics)
 
 
-def outage_rows(runs: Mapping[str, Results]) -> Iterator[Row]:
+def _outages(trial: Trial) -> Iterator[CsvRow]:
+    for receiver in trial.receivers:
+        common = {"mode": trial.mode, "valid": trial.valid, "receiver": receiver.name}
+        yield from (common | outage.model_dump() for outage in receiver.outages or ())
+
+
+def _validity(trial: Trial) -> CsvRow:
+    return {"valid": trial.valid, "timing_valid": trial.timing_valid}
+
+
+def _bystanders(trial: Trial) -> Iterator[CsvRow]:
+    for host in trial.bystanders or ():
+        yield _validity(trial) | {"group": trial.group} | host.model_dump()
+
+
+def _channel_changes(trial: Trial) -> Iterator[CsvRow]:
+    for change in trial.channel_changes.changes if trial.channel_changes else ():
+        yield _validity(trial) | change.model_dump()
+
+
+def _of_trials(
+    runs: Mapping[str, Results], rows_of: Callable[[Trial], Iterable[CsvRow]]
+) -> Iterator[CsvRow]:
     for name, run in runs.items():
         for trial in run.multicast_trials:
-            common = {"run": name, "trial": trial.id} | trial.model_dump(
-                include={"topology", "variant", "mode", "valid"}
-            )
-            for receiver in trial.receivers:
-                yield from (
-                    common | {"receiver": receiver.name} | outage.model_dump()
-                    for outage in receiver.outages or []
-                )
+            which = {"trial": trial.id, "topology": trial.topology, "variant": trial.variant}
+            yield from ({"run": name, **which, **row} for row in rows_of(trial))
 
 
-def _of_trial(run: str, trial: Trial) -> Row:
-    return {"run": run, "trial": trial.id} | trial.model_dump(
-        include={"topology", "variant", "valid", "timing_valid"}
-    )
-
-
-def bystander_rows(runs: Mapping[str, Results]) -> Iterator[Row]:
-    for name, run in runs.items():
-        for trial in run.multicast_trials:
-            for host in trial.bystanders or ():
-                yield _of_trial(name, trial) | {"group": trial.group} | host.model_dump()
-
-
-def channel_change_rows(runs: Mapping[str, Results]) -> Iterator[Row]:
-    for name, run in runs.items():
-        for trial in run.multicast_trials:
-            for change in trial.channel_changes.changes if trial.channel_changes else ():
-                yield _of_trial(name, trial) | change.model_dump()
-
-
-def difference_row(difference: Difference) -> Row:
+def _difference_row(difference: Difference) -> CsvRow:
     return {
         **{name: getattr(difference, name) for name in ("scenario", "traffic", "mode", "receiver")},
-        "quantity": difference.quantity.name,
-        "first_variant": difference.variants[0],
-        "other_variant": difference.variants[1],
-        **dict(
-            zip(
-                ("first_run", "other_run", "first", "other"),
-                (*difference.runs, *difference.means),
-                strict=True,
-            )
-        ),
+        "quantity": difference.metric.name,
+        **dict(zip(("first_variant", "other_variant"), difference.variants, strict=True)),
+        **dict(zip(("first_run", "other_run"), difference.runs, strict=True)),
+        **dict(zip(("first", "other"), difference.means, strict=True)),
         "noise": difference.noise,
         "flagged": difference.is_flagged,
     }
+
+
+def csv_tables(
+    runs: Mapping[str, Results],
+    scenarios: list[Scenario],
+    differences: Iterable[Difference],
+    findings: Mapping[str, StudyFindings],
+) -> dict[str, str]:
+    """Returns the text of each table that has a row, by its path."""
+    tables: dict[str, Iterable[CsvRow]] = {
+        "means": mean_rows(scenarios),
+        "conditions": condition_rows(runs),
+        "links": link_rows(runs),
+        "benchmarks": benchmark_rows(runs),
+        "outages": _of_trials(runs, _outages),
+        "bystanders": _of_trials(runs, _bystanders),
+        "channel_changes": _of_trials(runs, _channel_changes),
+        "differences": map(_difference_row, differences),
+        **collect(
+            (found.name, {"run": run, **asdict(verdict)})
+            for run, found in findings.items()
+            for verdict in found.verdicts
+        ),
+    }
+    filled = ((name, list(rows)) for name, rows in tables.items())
+    files = {f"tables/{name}.csv": csv_text(list(rows[0]), rows) for name, rows in filled if rows}
+    run, *others = runs.values()
+    if run.status == "running" and not others:
+        # Its own summary.csv may lack the last trials, and a live run may still write there.
+        files["tables/summary.csv"] = SummaryTable(run.plans).text(run.trials)
+    return files

@@ -43,7 +43,7 @@ def looks_for(variants: Iterable[str]) -> Looks:
     }
 
 
-class Key(NamedTuple):
+class LegendEntry(NamedTuple):
     """An entry of a legend."""
 
     label: str
@@ -103,7 +103,7 @@ class Panel:
 class Chart:
     title: str
     caption: str
-    keys: Sequence[Key]
+    keys: Sequence[LegendEntry]
 
     @property
     def stem(self) -> str:
@@ -207,14 +207,16 @@ def side_by_side(rank: int, count: int) -> float:
     return (rank - (count - 1) / 2) * min(0.2, 0.7 / count)
 
 
-def keys_for(looks: Looks, panels: Iterable[Panel]) -> list[Key]:
+def keys_for(looks: Looks, panels: Iterable[Panel]) -> list[LegendEntry]:
     """The legend of those looks that the panels show."""
     series = [mark for panel in panels for mark in panel.marks if isinstance(mark, Series)]
     shown = [each for each in series if heights([each])]
     seen, joined = {each.look for each in shown}, any(each.form != "points" for each in shown)
-    keys = [Key(label, look, joined) for label, look in looks.items() if look in seen]
+    keys = [LegendEntry(label, look, joined) for label, look in looks.items() if look in seen]
     if any(each.is_hollow for each in shown):
-        keys.append(Key("hollow: not valid", Look("grey", "o"), has_line=False, is_hollow=True))
+        keys.append(
+            LegendEntry("hollow: not valid", Look("grey", "o"), has_line=False, is_hollow=True)
+        )
     return keys
 
 

@@ -74,9 +74,9 @@ def _spread_panel(alike: Sequence[Scenario], looks: Looks) -> tuple[list[Panel],
     """At the traffic that most variants have sound trials of. Returns its part of the caption too."""
     by_traffic: dict[str, dict[str, list[Trial]]] = {}
     for section in (section for scenario in alike for section in scenario.sections):
-        for column in (column for column in section.columns if column.trial.delivery_spread_us):
+        for entry in (entry for entry in section.entries if entry.trial.delivery_spread_us):
             variants = by_traffic.setdefault(section.title, {})
-            variants.setdefault(column.variant, []).append(column.trial)
+            variants.setdefault(entry.variant, []).append(entry.trial)
 
     def merit(traffic: str) -> int:
         return sum(any(each.is_sound for each in some) for some in by_traffic[traffic].values())
@@ -137,7 +137,7 @@ def channel_figure(scenario: Scenario, looks: Looks) -> Iterator[Plot]:
     sections = [
         section
         for section in scenario.sections
-        if any(column.trial.channel_changes for column in section.columns)
+        if any(entry.trial.channel_changes for entry in section.entries)
     ]
     if not sections:
         return

@@ -5,15 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from mcastlab.analysis.estimates import LOSS, Quantity
+from mcastlab.analysis.estimates import estimate_of
 from mcastlab.report.figures.charts import Look, Scale, Series, Spans, heights, known, scale_of
 from mcastlab.results import Trial
+from mcastlab.results.metrics import LOSS, Metric
 
 # Losses that span more than this ratio get a logarithmic axis.
 _WIDE_LOSS = 100
 
 
-class Line(NamedTuple):
+class VariantLine(NamedTuple):
     """One variant along an axis."""
 
     label: str
@@ -23,9 +24,9 @@ class Line(NamedTuple):
     is_joined: bool = True
 
 
-def marks_of(line: Line, quantity: Quantity, receiver: str | None) -> Iterator[Series | Spans]:
+def marks_of(line: VariantLine, metric: Metric, receiver: str | None) -> Iterator[Series | Spans]:
     """Means of valid trials, with their intervals. The other trials stand apart, hollow."""
-    found = [(place, quantity.estimate(trials, receiver)) for place, trials in line.points]
+    found = [(place, estimate_of(metric, trials, receiver)) for place, trials in line.points]
     means = known(estimate.mean if estimate else None for _, estimate in found)
     places = [place for place, _ in found]
     yield Series(line.look, places, means, "line" if line.is_joined else "points")
@@ -39,16 +40,16 @@ def marks_of(line: Line, quantity: Quantity, receiver: str | None) -> Iterator[S
     if void := [
         (place, value)
         for place, trials in line.points
-        for value in quantity.values(trials, receiver, valid=False)
+        for value in metric.values(trials, receiver, valid=False)
     ]:
         places, values = map(list, zip(*void, strict=True))
         yield Series(line.look, places, values, "points", is_hollow=True)
 
 
-def scale_of_quantity(quantity: Quantity, marks: Sequence[Series | Spans]) -> Scale:
-    scale = scale_of(quantity.title, marks, may_be_log=quantity.is_timing)
+def scale_of_metric(metric: Metric, marks: Sequence[Series | Spans]) -> Scale:
+    scale = scale_of(metric.title, marks, may_be_log=metric.is_timing)
     some = [value for value in heights(marks) if value > 0]
-    if quantity is LOSS and some and max(some) > _WIDE_LOSS * min(some):
+    if metric is LOSS and some and max(some) > _WIDE_LOSS * min(some):
         linear_below = 10 ** math.floor(math.log10(min(some)))
         return replace(scale, limits=(0, 1.5 * max(some)), is_log=True, linear_below=linear_below)
     return scale
@@ -59,10 +60,10 @@ def says_nothing(marks: Sequence[Series | Spans]) -> bool:
     return set(heights(marks)) in (set(), {0}, {1})
 
 
-def left_out_words(quantity: Quantity, marks: Sequence[Series | Spans]) -> str:
+def left_out_words(metric: Metric, marks: Sequence[Series | Spans]) -> str:
     """What a panel that says nothing would have shown."""
     if not (values := heights(marks)):
         return ""
-    if quantity is LOSS and not values[0]:
+    if metric is LOSS and not values[0]:
         return "No packet was lost."
-    return f"{quantity.label} is {values[0]:g}{f' {quantity.unit}'.rstrip()} throughout."
+    return f"{metric.label} is {values[0]:g}{f' {metric.unit}'.rstrip()} throughout."

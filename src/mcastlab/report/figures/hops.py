@@ -6,7 +6,6 @@ from dataclasses import replace
 from statistics import median
 from typing import NamedTuple
 
-from mcastlab.analysis.estimates import MEDIAN, TAIL, Quantity
 from mcastlab.analysis.scenarios import Scenario
 from mcastlab.report.figures.charts import (
     Look,
@@ -21,6 +20,7 @@ from mcastlab.report.figures.charts import (
     sentences,
 )
 from mcastlab.results import Receiver
+from mcastlab.results.metrics import MEDIAN, TAIL, Metric
 
 # With more, a line from the least to the most stands for the marks at each distance.
 _MOST_MARKS = 200
@@ -38,22 +38,20 @@ def _best_timed(found: list[Scenario]) -> str | None:
     counts = Counter(
         (section.title, section.pps)
         for section in sections
-        for column in section.columns
-        if MEDIAN.holds_in(column.trial)
+        for entry in section.entries
+        if MEDIAN.is_valid_in(entry.trial)
     )
     return max(counts, key=lambda count: (counts[count], count[1]))[0] if counts else None
 
 
 def _marks(
-    points: list[_Point], quantity: Quantity, look: Look, *, as_ranges: bool
+    points: list[_Point], metric: Metric, look: Look, *, as_ranges: bool
 ) -> Iterator[Series | Spans]:
     for is_joined in (False, True):
         by_hops: dict[int, list[float]] = {}
         for point in sorted(points, key=lambda point: point.receiver.hops):
             if point.is_joined == is_joined:
-                by_hops.setdefault(point.receiver.hops, []).append(
-                    quantity.read(point.receiver) or 0
-                )
+                by_hops.setdefault(point.receiver.hops, []).append(metric.read(point.receiver) or 0)
         places, groups = list(by_hops), by_hops.values()
         if as_ranges:
             yield Spans(look, places, list(map(min, groups)), list(map(max, groups)))
@@ -69,37 +67,37 @@ def hops_figure(found: list[Scenario], looks: Looks) -> Iterator[Plot]:
     plainest = min((scenario.conditions for scenario in found), key=len, default="")
     alike = [scenario for scenario in found if scenario.conditions == plainest]
     traffic = _best_timed(alike)
-    columns = [
-        column
+    entries = [
+        entry
         for scenario in alike
         for section in scenario.sections
         if section.title == traffic
-        for column in section.columns
+        for entry in section.entries
     ]
-    sound = [column for column in columns if MEDIAN.holds_in(column.trial)]
-    chains = [column.trial for column in sound if len(column.trial.receivers) == 1]
+    sound = [entry for entry in entries if MEDIAN.is_valid_in(entry.trial)]
+    chains = [entry.trial for entry in sound if len(entry.trial.receivers) == 1]
     # In a tree a packet also waits for other branches, so a line through both kinds would mislead.
     by_chains = len({trial.receivers[0].hops for trial in chains}) > 1
     points = [
-        _Point(column.variant, each, is_joined=not by_chains or len(column.trial.receivers) == 1)
-        for column in sound
-        for each in column.trial.receivers
+        _Point(entry.variant, each, is_joined=not by_chains or len(entry.trial.receivers) == 1)
+        for entry in sound
+        for each in entry.trial.receivers
         if each.latency_us.p50 is not None
     ]
     if len(hops := {point.receiver.hops for point in points}) < 2:
         return
     x, panels = replace(scale_for("Routers on the path", hops), is_whole=True), []
     as_ranges = len(points) > _MOST_MARKS
-    for quantity in (MEDIAN, TAIL):
+    for metric in (MEDIAN, TAIL):
         marks: list[Series | Spans] = []
         for variant, look in looks.items():
             own = [point for point in points if point.variant == variant]
-            marks += _marks(own, quantity, look, as_ranges=as_ranges)
-        values = heights(marks) + [quantity.read(point.receiver) or 0 for point in points]
-        panels.append(Panel(x, scale_for(quantity.title, values, may_be_log=True), marks))
+            marks += _marks(own, metric, look, as_ranges=as_ranges)
+        values = heights(marks) + [metric.read(point.receiver) or 0 for point in points]
+        panels.append(Panel(x, scale_for(metric.title, values, may_be_log=True), marks))
     caption = sentences(
         f"Latency against hops with {traffic}{f' and {plainest}' if plainest else ''},",
-        f"from the {len(sound)} of {len(columns)} trials that have valid timings.",
+        f"from the {len(sound)} of {len(entries)} trials that have valid timings.",
         f"Lines join the medians over {'topologies with one receiver' if by_chains else 'receivers'}.",
         "Upright lines span all receivers of all topologies."
         if as_ranges

@@ -4,51 +4,53 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 
-from mcastlab.analysis.estimates import GOODPUT, JITTER, LOSS, TRIMMED, Quantity
 from mcastlab.analysis.scenarios import Scenario, StreamSection
 from mcastlab.report.figures.charts import Looks, Panel, Plot, keys_for, scale_for, sentences
 from mcastlab.report.figures.estimate_marks import (
-    Line,
+    VariantLine,
     left_out_words,
     marks_of,
     says_nothing,
-    scale_of_quantity,
+    scale_of_metric,
 )
+from mcastlab.results.metrics import GOODPUT, JITTER, LOSS, TRIMMED, Metric
 
 _MOST_PANELS = 4
 _TOPICS = {LOSS: "loss", TRIMMED: "latency", GOODPUT: "bandwidth", JITTER: "jitter"}
 
 
-def _lines(sections: list[StreamSection], variants: list[str], looks: Looks) -> Iterator[Line]:
+def _lines(
+    sections: list[StreamSection], variants: list[str], looks: Looks
+) -> Iterator[VariantLine]:
     for variant in variants:
         points = [(section.load_mbps, section.variants.get(variant, [])) for section in sections]
-        yield Line(variant, looks[variant], points)
+        yield VariantLine(variant, looks[variant], points)
 
 
 def _against_load(
     scenario: Scenario,
     payloads: list[list[StreamSection]],
     receiver: str,
-    quantities: Sequence[Quantity],
+    shown_metrics: Sequence[Metric],
     looks: Looks,
 ) -> Iterator[Plot]:
     lines = [list(_lines(sections, scenario.variants, looks)) for sections in payloads]
     rows: list[list[Panel]] = []
     topics, left_out = [], []
-    for quantity in quantities:
+    for metric in shown_metrics:
         marks = [
-            [mark for line in some for mark in marks_of(line, quantity, receiver)] for some in lines
+            [mark for line in some for mark in marks_of(line, metric, receiver)] for some in lines
         ]
         if says_nothing(together := list(chain(*marks))):
-            left_out.append(left_out_words(quantity, together))
+            left_out.append(left_out_words(metric, together))
             continue
-        y, row = scale_of_quantity(quantity, together), list[Panel]()
+        y, row = scale_of_metric(metric, together), list[Panel]()
         for sections, own in zip(payloads, marks, strict=True):
             x = scale_for("Offered load (Mbit/s)", (section.load_mbps for section in sections))
             title = "" if rows else f"Payload of {sections[0].payload_bytes} B"
             row.append(Panel(x, replace(y, label="") if row else y, own, title))
         rows.append(row)
-        topics.append(_TOPICS[quantity])
+        topics.append(_TOPICS[metric])
     if not rows:
         return
     rows[:-1] = [[replace(each, x=replace(each.x, label="")) for each in row] for row in rows[:-1]]
@@ -59,7 +61,7 @@ def _against_load(
         *left_out,
     )
     keys = keys_for(looks, chain(*rows))
-    title = f"{scenario.title} {receiver} {' and '.join(_TOPICS[each] for each in quantities)}"
+    title = f"{scenario.title} {receiver} {' and '.join(_TOPICS[each] for each in shown_metrics)}"
     yield Plot(title, caption, keys, rows, panel_height=96)
 
 

@@ -29,7 +29,7 @@ from mcastlab.report.figures.charts import (
     LETTER_WIDTH,
     PAGE_WIDTH,
     Chart,
-    Key,
+    LegendEntry,
     Look,
     Panel,
     Plot,
@@ -243,7 +243,7 @@ def _draw_panel(axes: Axes, panel: Panel, x: _Level, y: _YAxis, left: float) -> 
         _write(axes, label, (share, 1), axes.transAxes, (0, 3 + row * _LINE), fontsize=_SMALL_FONT)
 
 
-def _new_figure(width: float, height: float, keys: Sequence[Key]) -> tuple[Figure, float]:
+def _new_figure(width: float, height: float, keys: Sequence[LegendEntry]) -> tuple[Figure, float]:
     """A figure that is higher than asked for by its legend. Returns that legend's height too."""
     labels = [_wrapped(key.label, width - _KEY_HANDLE, _SMALL_LETTER) for key in keys]
     lengths = [_KEY_HANDLE + _longest({0: label}) for label in labels]

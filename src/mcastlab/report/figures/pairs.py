@@ -5,10 +5,10 @@ from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
-from mcastlab.analysis.scenarios import Column, Section
+from mcastlab.analysis.scenarios import Section, TrialEntry
 from mcastlab.report.figures.charts import (
     DASHES,
-    Key,
+    LegendEntry,
     Look,
     Looks,
     Panel,
@@ -137,18 +137,18 @@ _PLOTS: dict[str, Callable[[Any, Draw], Labels]] = {
 
 
 def _drawer(
-    sides: list[list[Series]], keys: list[Key], column: Column[PairTrial], look: Look
+    sides: list[list[Series]], keys: list[LegendEntry], entry: TrialEntry[PairTrial], look: Look
 ) -> Draw:
     """A trial's first line has its variant's dashes, and the others take the next ones."""
     names: dict[str, Look] = {}
-    is_void = not column.trial.is_sound
+    is_void = not entry.trial.is_sound
 
     def draw(side: int, xs: Sequence[float], ys: Sequence[float | None], name: str) -> None:
         if name not in names:
             dashes = DASHES[(DASHES.index(look.dashes) + 2 * len(names)) % len(DASHES)]
             names[name] = look._replace(dashes=dashes)
-            label = sentences(column.label, name, "(not valid)" if not column.trial.valid else "")
-            keys.append(Key(label, names[name], is_hollow=is_void))
+            label = sentences(entry.label, name, "(not valid)" if not entry.trial.valid else "")
+            keys.append(LegendEntry(label, names[name], is_hollow=is_void))
         sides[side].append(Series(names[name], xs, known(ys), is_hollow=is_void))
 
     return draw
@@ -164,10 +164,10 @@ def _level_scale(label: str, lines: list[Series]) -> Scale:
 
 def pair_figure(section: Section[PairTrial], looks: Looks) -> Plot:
     sides: list[list[Series]] = [[], []]
-    keys, labels = list[Key](), Labels()
-    for column in section.columns:
-        draw = _drawer(sides, keys, column, looks[column.variant])
-        labels = _PLOTS[column.trial.kind](column.trial, draw)
+    keys, labels = list[LegendEntry](), Labels()
+    for entry in section.entries:
+        draw = _drawer(sides, keys, entry, looks[entry.variant])
+        labels = _PLOTS[entry.trial.kind](entry.trial, draw)
     panels = [
         Panel(_level_scale(x, lines), scale_of(y, lines), lines)
         for (y, x), lines in zip(labels, sides, strict=False)

@@ -31,17 +31,17 @@ def receiver_figure(scenario: str, section: StreamSection, looks: Looks) -> Plot
     if is_crowded:
         medians_us = {
             receiver.name: receiver.latency_us.p50 or math.inf
-            for column in reversed(section.columns)
-            for receiver in column.trial.receivers
+            for entry in reversed(section.entries)
+            for receiver in entry.trial.receivers
         }
         names.sort(key=medians_us.__getitem__)
     positions = {name: place for place, name in enumerate(names)}
     losses: list[Series | Spans] = []
     latencies: list[Series | Spans] = []
     tails_us = []
-    for rank, column in enumerate(section.columns):
-        trial, look, receivers = column.trial, looks[column.variant], column.trial.receivers
-        shift = side_by_side(rank, len(section.columns))
+    for rank, entry in enumerate(section.entries):
+        trial, look, receivers = entry.trial, looks[entry.variant], entry.trial.receivers
+        shift = side_by_side(rank, len(section.entries))
         places = [positions[receiver.name] + shift for receiver in receivers]
         lost = known((receiver.loss for receiver in receivers), 100)
         medians = known(receiver.latency_us.p50 for receiver in receivers)
@@ -70,7 +70,7 @@ def receiver_figure(scenario: str, section: StreamSection, looks: Looks) -> Plot
     caption = sentences(
         f"Each trial at each receiver, with {section.title}.",
         "Latency is the median, with a line up to p99." if values else "",
-        f"Receivers are in the order of their latency with {section.columns[0].variant}."
+        f"Receivers are in the order of their latency with {section.entries[0].variant}."
         if is_crowded
         else "",
         "" if has_loss else "No packet was lost.",

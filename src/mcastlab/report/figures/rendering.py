@@ -28,6 +28,8 @@ _Painted = dict[Chart, tuple[str, bytes]]
 
 @dataclass(frozen=True, eq=False)
 class RenderedFigure:
+    # From 1, in the order in which the charts were given.
+    number: int
     stem: str
     caption: str
     svg: str
@@ -123,6 +125,6 @@ def render(charts: Sequence[Chart]) -> dict[Chart, RenderedFigure]:
             done[chart] = paint(chart)
     # What a helper failed at is drawn here, where an error can be told.
     return {
-        chart: RenderedFigure(chart.stem, chart.caption, *(done.get(chart) or paint(chart)))
-        for chart in charts
+        chart: RenderedFigure(number, chart.stem, chart.caption, *(done.get(chart) or paint(chart)))
+        for number, chart in enumerate(charts, 1)
     }

@@ -1,13 +1,13 @@
 """Which figures a report has by itself: no more than a reader can use, unless all are asked for."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TypeVar
 
-from mcastlab.analysis import axes, estimates
-from mcastlab.analysis.estimates import LOSS, MEAN_STRETCH, MEDIAN, MOST_STRESS, TAIL
+from mcastlab.analysis import axes
+from mcastlab.analysis.grouping import group_by
 from mcastlab.analysis.scenarios import Scenario
-from mcastlab.report.figures.against_axis import CONDITIONS, Comparison, axis_figure, comparisons
+from mcastlab.analysis.sweeps import CONDITIONS, Sweep, sweeps_along
+from mcastlab.report.figures.against_axis import axis_figure
 from mcastlab.report.figures.charts import Chart, Looks
 from mcastlab.report.figures.distributions import channel_figure, distribution_figure
 from mcastlab.report.figures.hops import hops_figure
@@ -15,8 +15,9 @@ from mcastlab.report.figures.load import load_figures
 from mcastlab.report.figures.receivers import receiver_figure
 from mcastlab.report.figures.timeline import badness, close_look, outage_timeline
 from mcastlab.report.network.figure import network_figure
+from mcastlab.results import metrics
+from mcastlab.results.metrics import LOSS, MEAN_STRETCH, MEDIAN, MOST_STRESS, TAIL
 
-T = TypeVar("T")
 # With more scenarios, each network has the figures of its worst one alone.
 _MOST_SCENARIOS = 6
 # With more kinds of traffic than this, each has only its table.
@@ -26,12 +27,12 @@ _USUAL = (LOSS, MEDIAN, TAIL)
 # Load and hops have figures of their own. Conditions come last, for what no other axis has shown.
 _SHOWN_ALONG = {
     axes.GROUP_SIZE: (
-        *(estimates.TOTAL_COPIES, estimates.MEAN_STRESS, MOST_STRESS),
-        *(MEAN_STRETCH, estimates.MOST_STRETCH, MEDIAN),
+        *(metrics.TOTAL_COPIES, metrics.MEAN_STRESS, MOST_STRESS),
+        *(MEAN_STRETCH, metrics.MOST_STRETCH, MEDIAN),
     ),
     **dict.fromkeys(axes.LINK_AXES.values(), _USUAL),
     axes.FANOUT: (MOST_STRESS, MEAN_STRETCH, MEDIAN),
-    axes.REROUTE: (estimates.WORST_OUTAGE, LOSS),
+    axes.REROUTE: (metrics.WORST_OUTAGE, LOSS),
     axes.PAYLOAD: _USUAL,
     axes.SENDER: (LOSS, MEDIAN, MEAN_STRETCH),
     CONDITIONS: (LOSS, MEDIAN),
@@ -39,7 +40,10 @@ _SHOWN_ALONG = {
 
 
 @dataclass
-class ChapterCharts:
+class Chapter:
+    """A scenario and its figures. It has none if the page shows only its tables."""
+
+    scenario: Scenario
     network: Chart | None = None
     others: list[Chart] = field(default_factory=list)
     # One for each section, or none at all.
@@ -47,13 +51,6 @@ class ChapterCharts:
 
     def __iter__(self) -> Iterator[Chart]:
         return filter(None, (self.network, *self.others, *self.of_sections))
-
-
-def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
-    groups: dict[Hashable, list[T]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return list(groups.values())
 
 
 def _network_name(scenario: Scenario) -> str:
@@ -71,35 +68,34 @@ def _along_axes(found: list[Scenario], looks: Looks, *, everything: bool) -> Ite
     networks = {scenario.title: _network_name(scenario) for scenario in found}
     options = axes.forwarder_axes(plan for scenario in found for plan in scenario.plans)
     shown = _SHOWN_ALONG | {axis: _USUAL for axis in options if axis.is_numeric}
-    along = comparisons(found, [*shown, axes.LOAD], looks)
     swept: set[str] = set()
 
-    def merit(comparison: Comparison) -> tuple[int, int]:
-        return comparison.place_count, sum(trial.is_sound for trial in comparison.trials)
+    def merit(sweep: Sweep) -> tuple[int, int]:
+        return len(sweep.places), sum(trial.is_sound for trial in sweep.trials)
 
-    for axis, quantities in shown.items():
-        some = along[axis]
+    for axis, shown_metrics in shown.items():
+        some = sweeps_along(axis, found)
         if axis.part in ("links", "variant") or axis is axes.SENDER:
-            some = [each for each in some if each.place_count > 2]
+            some = [each for each in some if len(each.places) > 2]
         if not everything:
-            if axis is axes.PAYLOAD and along[axes.LOAD]:
+            if axis is axes.PAYLOAD and sweeps_along(axes.LOAD, found):
                 continue
             if axis is CONDITIONS:
                 some = [each for each in some if not each.scenarios <= swept]
-            by_network = _grouped(some, lambda each: networks[min(each.scenarios)])
+            by_network = group_by(some, lambda each: networks[min(each.scenarios)])
             some = [max(alike, key=merit) for alike in by_network][:_MOST_PER_AXIS]
-        for comparison in some:
-            swept |= comparison.scenarios if axis.part == "links" else set()
-            yield from axis_figure(comparison, quantities)
+        for sweep in some:
+            swept |= sweep.scenarios if axis.part == "links" else set()
+            yield from axis_figure(sweep, looks, shown_metrics)
 
 
 def _distributions(found: list[Scenario], looks: Looks, *, everything: bool) -> Iterator[Chart]:
-    pools = _grouped(
+    pools = group_by(
         (scenario for scenario in found if len(scenario.receivers) > 1),
         lambda each: (_network_name(each), each.conditions, len(each.receivers)),
     )
     if not everything:
-        by_network = _grouped(pools, lambda pool: _network_name(pool[0]))[:_MOST_SCENARIOS]
+        by_network = group_by(pools, lambda pool: _network_name(pool[0]))[:_MOST_SCENARIOS]
         pools = [max(alike, key=lambda pool: len(pool[0].receivers)) for alike in by_network]
     for pool in pools:
         yield from distribution_figure(_network_name(pool[0]), pool, looks)
@@ -113,16 +109,16 @@ def overview_charts(found: list[Scenario], looks: Looks, *, everything: bool) ->
     ]
 
 
-def chapter_charts(found: list[Scenario], looks: Looks, *, everything: bool) -> list[ChapterCharts]:
-    """One for each scenario. It is empty for those that have only their tables."""
+def chapter_charts(found: list[Scenario], looks: Looks, *, everything: bool) -> list[Chapter]:
     detailed = found
     if len(found) > _MOST_SCENARIOS and not everything:
-        worst = (max(alike, key=_severity) for alike in _grouped(found, _network_name))
+        worst = (max(alike, key=_severity) for alike in group_by(found, _network_name))
         detailed = sorted(worst, key=_severity, reverse=True)[:_MOST_SCENARIOS]
     has_sections = everything or sum(len(each.sections) for each in found) <= _MOST_SECTIONS
 
-    def charts(scenario: Scenario) -> ChapterCharts:
-        return ChapterCharts(
+    def charts(scenario: Scenario) -> Chapter:
+        return Chapter(
+            scenario,
             network_figure(scenario.title, scenario.plans, scenario.sections, looks),
             [
                 *load_figures(scenario, looks, every_receiver=everything),
@@ -138,4 +134,4 @@ def chapter_charts(found: list[Scenario], looks: Looks, *, everything: bool) -> 
         )
 
     chosen = set(map(id, detailed))
-    return [charts(scenario) if id(scenario) in chosen else ChapterCharts() for scenario in found]
+    return [charts(scenario) if id(scenario) in chosen else Chapter(scenario) for scenario in found]

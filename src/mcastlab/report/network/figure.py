@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from mcastlab.analysis.estimates import LOSS, Estimate
+from mcastlab.analysis.estimates import Estimate, estimate_of
 from mcastlab.analysis.scenarios import StreamSection
 from mcastlab.plan.model import Plan
 from mcastlab.plan.paths import along_tree
@@ -16,8 +16,8 @@ from mcastlab.report.figures.charts import (
     LETTER_WIDTH,
     PAGE_WIDTH,
     Frame,
-    Key,
     Label,
+    LegendEntry,
     Look,
     Looks,
     Point,
@@ -35,7 +35,9 @@ from mcastlab.report.network.map_layout import (
     place_labels,
     points_on,
 )
+from mcastlab.report.text.numbers import show_estimate
 from mcastlab.results import Trial
+from mcastlab.results.metrics import LOSS
 
 # In pixels, as the drawing is. It has at least `_LEAST_SCALE` points for each.
 _FONT, _LINE, _SPARE_MARGIN = 14, 14, 22
@@ -47,9 +49,9 @@ _FILLS = {"sender": "#333333", "receiver": "#c4dff2", "lan": "#f0f0f0"}
 _TUNNEL, _STOP = Look("#D55E00", dashes=DASHES[1]), Look("black", "X")
 _CABLE, _IDLE = Look("#555555"), Look("#b0b0b0")
 _DOTS = {
-    "sender": Key("sender", Look("black", "*"), has_line=False),
-    "receiver": Key("receiver", Look("#0072B2", "o"), has_line=False),
-    "other": Key("other node", Look("#555555", "o"), has_line=False, is_hollow=True),
+    "sender": LegendEntry("sender", Look("black", "*"), has_line=False),
+    "receiver": LegendEntry("receiver", Look("#0072B2", "o"), has_line=False),
+    "other": LegendEntry("other node", Look("#555555", "o"), has_line=False, is_hollow=True),
 }
 Ends = frozenset[str]
 
@@ -62,9 +64,9 @@ class _Network:
     @cached_property
     def variants(self) -> dict[str, list[Trial]]:
         found: dict[str, list[Trial]] = {}
-        columns = (column for section in self.sections for column in section.columns)
-        for column in sorted(columns, key=lambda column: column.rank):
-            found.setdefault(column.variant, []).append(column.trial)
+        entries = (entry for section in self.sections for entry in section.entries)
+        for entry in sorted(entries, key=lambda entry: entry.rank):
+            found.setdefault(entry.variant, []).append(entry.trial)
         return found
 
     @cached_property
@@ -105,11 +107,15 @@ class _Network:
         for name in {name: None for section in self.sections for name in section.receivers}:
             worst: dict[str, Estimate] = {}
             for variant in self.variants:
-                each = (LOSS.estimate(one.variants.get(variant, []), name) for one in self.sections)
+                each = (
+                    estimate_of(LOSS, one.variants.get(variant, []), name) for one in self.sections
+                )
                 if known := list(filter(None, each)):
                     worst[variant] = max(known, key=lambda loss: (loss.mean, -(loss.high or 0)))
             if any(loss.mean for loss in worst.values()):
-                found[name] = [f"{variant} {LOSS.show(loss)}" for variant, loss in worst.items()]
+                found[name] = [
+                    f"{variant} {show_estimate(loss, LOSS.unit)}" for variant, loss in worst.items()
+                ]
         return found
 
 
@@ -171,7 +177,7 @@ def _as_boxes(title: str, network: _Network, looks: Looks) -> Iterator[Sketch]:
                 labels.append(Label(f"×{copies}", at(x - 5, y), align="left", is_backed=True))
         if spots:
             dots.append(_dots(looks[variant], spots))
-            keys.append(Key(f"copies with {variant}", looks[variant], has_line=False))
+            keys.append(LegendEntry(f"copies with {variant}", looks[variant], has_line=False))
     stops = []
     for node, towards in network.stops:
         box, cable = drawing.boxes[node], cables.get(Ends((node, towards)))
@@ -230,7 +236,7 @@ def _as_map(title: str, network: _Network) -> Sketch:
         *(Strokes(_TUNNEL, 0.8, [each], f"tunnel-{number}") for number, each in enumerate(tunnels)),
     ]
     kinds = dict.fromkeys(spots, "other")
-    senders = [column.trial.sender for section in network.sections for column in section.columns]
+    senders = [entry.trial.sender for section in network.sections for entry in section.entries]
     kinds |= {homes[name]: "receiver" for name in plan.named("receiver")}
     kinds |= {homes[name]: "sender" for name in senders or plan.named("sender") if name in homes}
     dots, keys = [], []
@@ -238,14 +244,14 @@ def _as_map(title: str, network: _Network) -> Sketch:
         if points := [spots[name] for name in spots if kinds[name] == kind]:
             dots.append(_dots(key.look, points, is_hollow=key.is_hollow))
             keys.append(key)
-    keys += [Key(f"link that {variant} uses", _CABLE)] if copies else []
-    keys += [Key("tunnel", _TUNNEL)] if tunnels else []
+    keys += [LegendEntry(f"link that {variant} uses", _CABLE)] if copies else []
+    keys += [LegendEntry("tunnel", _TUNNEL)] if tunnels else []
     if stops := [
         middle(links[Ends(ends)]) if Ends(ends) in links else spots[homes[ends[0]]]
         for ends in network.stops
     ]:
         dots.append(_dots(_STOP, stops))
-        keys.append(Key("packets stopped", _STOP, has_line=False))
+        keys.append(LegendEntry("packets stopped", _STOP, has_line=False))
     counts = [
         Label(f"×{count}", middle(links[ends]), is_backed=True)
         for ends, count in copies.items()

@@ -40,8 +40,8 @@ def _finalized(value: object) -> object:
 
 
 @cache
-def picture_templates() -> Environment:
-    environment = templates(finalize=_finalized)
+def picture_templates(package: str = "mcastlab.report") -> Environment:
+    environment = templates(package, _finalized)
     environment.filters["bps"] = show_bps
     return environment
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from mcastlab.analysis.scenarios import Column, compared_sections
-from mcastlab.analysis.words import show_metric
-from mcastlab.report.tables.grid import Cell, Field, Grid, grid_of
+from mcastlab.analysis.scenarios import TrialEntry, compared_sections
+from mcastlab.report.tables.grid import Grid, TableCell, TableColumn, grid_of
+from mcastlab.report.text.numbers import show_benchmark_metric
 from mcastlab.results import BenchmarkTrial, Results
 
 _TITLES = {
@@ -28,45 +28,45 @@ class BenchmarkTable:
     notes: list[str]
 
 
-def _figures(column: Column[BenchmarkTrial]) -> Field[_Row]:
-    metrics = {(metric.subject, metric.name): metric for metric in column.trial.metrics}
+def _figures(entry: TrialEntry[BenchmarkTrial]) -> TableColumn[_Row]:
+    metrics = {(metric.subject, metric.name): metric for metric in entry.trial.metrics}
 
-    def cell(row: _Row) -> Cell:
+    def cell(row: _Row) -> TableCell:
         if not (metric := metrics.get(row)):
-            return Cell("")
-        is_void = metric.unit in ("ms", "µs") and not column.trial.timing_valid
-        return Cell(show_metric(metric), is_void)
+            return TableCell("")
+        is_void = metric.unit in ("ms", "µs") and not entry.trial.timing_valid
+        return TableCell(show_benchmark_metric(metric), is_void)
 
-    return Field(column.label, cell)
+    return TableColumn(entry.label, cell)
 
 
-def _grid(columns: list[Column[BenchmarkTrial]]) -> Grid:
+def _grid(entries: list[TrialEntry[BenchmarkTrial]]) -> Grid:
     bodies: dict[str, dict[_Row, None]] = {}
-    for metric in (metric for column in columns for metric in column.trial.metrics):
+    for metric in (metric for entry in entries for metric in entry.trial.metrics):
         if metric.value is not None:
             bodies.setdefault(metric.subject, {})[metric.subject, metric.name] = None
     fields = [
-        Field[_Row]("Of", lambda row: row[0], is_text=True),
-        Field[_Row]("Figure", lambda row: row[1], is_text=True),
-        *map(_figures, columns),
+        TableColumn[_Row]("Of", lambda row: row[0], is_text=True),
+        TableColumn[_Row]("Figure", lambda row: row[1], is_text=True),
+        *map(_figures, entries),
     ]
     return grid_of(fields, bodies.values())
 
 
-def _notes(columns: list[Column[BenchmarkTrial]]) -> list[str]:
+def _notes(entries: list[TrialEntry[BenchmarkTrial]]) -> list[str]:
     subjects: dict[tuple[str, str], dict[str, None]] = {}
-    for column in columns:
-        for metric in column.trial.metrics:
+    for entry in entries:
+        for metric in entry.trial.metrics:
             if metric.reason:
-                subjects.setdefault((column.label, metric.reason), {})[metric.subject] = None
+                subjects.setdefault((entry.label, metric.reason), {})[metric.subject] = None
     reasons = (f"{label}, {', '.join(of)}: {reason}" for (label, reason), of in subjects.items())
-    warnings = (warning.message for column in columns for warning in column.trial.warnings)
+    warnings = (warning.message for entry in entries for warning in entry.trial.warnings)
     return list(dict.fromkeys([*reasons, *warnings]))
 
 
 def benchmark_tables(runs: Mapping[str, Results]) -> list[BenchmarkTable]:
     return [
-        BenchmarkTable(section.title, _grid(section.columns), _notes(section.columns))
+        BenchmarkTable(section.title, _grid(section.entries), _notes(section.entries))
         for section in compared_sections(
             runs, BenchmarkTrial, lambda trial: f"{trial.topology}: {_TITLES[trial.kind]}"
         )

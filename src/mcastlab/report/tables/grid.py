@@ -5,11 +5,12 @@ from dataclasses import KW_ONLY, dataclass
 from itertools import groupby
 from typing import Generic, NamedTuple, TypeVar
 
+from mcastlab.report.text.numbers import UNKNOWN
+
 R = TypeVar("R")
-UNKNOWN = "n/a"
 
 
-class Cell(NamedTuple):
+class TableCell(NamedTuple):
     text: str
     # Whether the figure is not valid.
     is_void: bool = False
@@ -17,21 +18,23 @@ class Cell(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Field(Generic[R]):
+class TableColumn(Generic[R]):
     """A column, and how to fill it from a row's subject."""
 
     heading: str
-    read: Callable[[R], Cell | str]
+    read: Callable[[R], TableCell | str]
     _: KW_ONLY
     # A heading above it and its like neighbours.
     group: str = ""
     is_text: bool = False
     # What says nothing if every row has it, as "0" does of duplicates.
     usual: str = ""
+    # The name of the metric that it shows, if any.
+    metric: str = ""
 
 
-class Row(NamedTuple):
-    cells: list[Cell]
+class TableRow(NamedTuple):
+    cells: list[TableCell]
     # The page's `data-` attributes.
     marks: Mapping[str, str]
 
@@ -46,7 +49,7 @@ class Heading(NamedTuple):
 class Grid:
     headings: list[Heading]
     # Rows that belong together.
-    bodies: list[list[Row]]
+    bodies: list[list[TableRow]]
     # Why figures are missing.
     notes: list[str]
 
@@ -57,23 +60,23 @@ class Grid:
         return [(group, len(list(members))) for group, members in spans]
 
     @property
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[TableRow]:
         return [row for body in self.bodies for row in body]
 
 
-def _cell(content: Cell | str) -> Cell:
+def _cell(content: TableCell | str) -> TableCell:
     if isinstance(content, str):
-        return Cell(content)
+        return TableCell(content)
     return content._replace(is_void=False) if content.text in ("", UNKNOWN) else content
 
 
 def grid_of(
-    fields: Sequence[Field[R]],
+    fields: Sequence[TableColumn[R]],
     bodies: Iterable[Iterable[R]],
     marks: Callable[[R], Mapping[str, str]] = lambda _: {},
 ) -> Grid:
     filled = [
-        [Row([_cell(field.read(each)) for field in fields], marks(each)) for each in body]
+        [TableRow([_cell(field.read(each)) for field in fields], marks(each)) for each in body]
         for body in bodies
     ]
     rows = [row for body in filled for row in body]
@@ -86,7 +89,7 @@ def grid_of(
     return Grid(
         [Heading(fields[at].heading, fields[at].group, fields[at].is_text) for at in kept],
         [
-            [Row([row.cells[at] for at in kept], row.marks) for row in body]
+            [TableRow([row.cells[at] for at in kept], row.marks) for row in body]
             for body in filled
             if body
         ],

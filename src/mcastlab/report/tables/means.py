@@ -4,13 +4,15 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from mcastlab.analysis import axes, estimates
-from mcastlab.analysis.conditions import UNIMPAIRED
-from mcastlab.analysis.estimates import CONTROL_KBPS, LOSS, MEDIAN, TAIL, Quantity, show_value
-from mcastlab.analysis.scenarios import Column, Scenario, StreamSection
-from mcastlab.analysis.words import endpoint_of, show_axis_value
-from mcastlab.report.tables.grid import UNKNOWN, Cell, Field, Grid, grid_of
-from mcastlab.results import Trial, WatchedTrial
+from mcastlab.analysis import axes
+from mcastlab.analysis.estimates import estimate_of
+from mcastlab.analysis.scenarios import Scenario, StreamSection, TrialEntry
+from mcastlab.report.tables.grid import Grid, TableCell, TableColumn, grid_of
+from mcastlab.report.text.numbers import UNKNOWN, show_estimate, show_value
+from mcastlab.results import Trial, WatchedTrial, metrics
+from mcastlab.results.conditions import UNIMPAIRED
+from mcastlab.results.labels import endpoint_of, show_axis_value
+from mcastlab.results.metrics import CONTROL_KBPS, LOSS, MEDIAN, TAIL, Metric
 
 
 class _Repeats(NamedTuple):
@@ -18,54 +20,54 @@ class _Repeats(NamedTuple):
 
     section: StreamSection
     # The first of them.
-    column: Column[Trial]
+    entry: TrialEntry[Trial]
     trials: list[Trial]
     # `None` for all together.
     receiver: str | None = None
 
 
 def _repeats(section: StreamSection) -> list[_Repeats]:
-    firsts = {column.variant: column for column in reversed(section.columns)}
+    firsts = {entry.variant: entry for entry in reversed(section.entries)}
     return [_Repeats(section, firsts[name], trials) for name, trials in section.variants.items()]
 
 
-def _cell(quantity: Quantity, trials: list[Trial], receiver: str | None) -> Cell:
+def _cell(metric: Metric, trials: list[Trial], receiver: str | None) -> TableCell:
     """Where no trial is valid, it has the mean of the others, marked as not valid."""
-    if estimate := quantity.estimate(trials, receiver):
-        return Cell(estimate.show())
-    void = quantity.values(trials, receiver, valid=False)
-    return Cell(show_value(fmean(void)), is_void=True) if void else Cell(UNKNOWN)
+    if estimate := estimate_of(metric, trials, receiver):
+        return TableCell(show_estimate(estimate))
+    void = metric.values(trials, receiver, valid=False)
+    return TableCell(show_value(fmean(void)), is_void=True) if void else TableCell(UNKNOWN)
 
 
-def _mean(heading: str, quantity: Quantity, group: str = "") -> Field[_Repeats]:
-    return Field(heading, lambda row: _cell(quantity, row.trials, row.receiver), group=group)
+def _mean(heading: str, metric: Metric, group: str = "") -> TableColumn[_Repeats]:
+    return TableColumn(heading, lambda row: _cell(metric, row.trials, row.receiver), group=group)
 
 
-def _worst(quantity: Quantity, group: str) -> Field[_Repeats]:
-    def cell(row: _Repeats) -> Cell:
-        counted = list(filter(quantity.holds_in, row.trials)) or row.trials
+def _worst(metric: Metric, group: str) -> TableColumn[_Repeats]:
+    def cell(row: _Repeats) -> TableCell:
+        counted = list(filter(metric.is_valid_in, row.trials)) or row.trials
         by_name: dict[str, list[float]] = {}
         for receiver in (receiver for trial in counted for receiver in trial.receivers):
-            if (value := quantity.read(receiver)) is not None:
+            if (value := metric.read(receiver)) is not None:
                 by_name.setdefault(receiver.name, []).append(value)
         if not by_name:
-            return Cell(UNKNOWN)
+            return TableCell(UNKNOWN)
         name = max(by_name, key=lambda name: fmean(by_name[name]))
-        return _cell(quantity, row.trials, name)._replace(note=name)
+        return _cell(metric, row.trials, name)._replace(note=name)
 
-    return Field("Worst", cell, group=group)
+    return TableColumn("Worst", cell, group=group)
 
 
-def _total(heading: str, count: str) -> Field[_Repeats]:
-    def cell(row: _Repeats) -> Cell:
+def _total(heading: str, count: str) -> TableColumn[_Repeats]:
+    def cell(row: _Repeats) -> TableCell:
         valid = [trial for trial in row.trials if trial.valid]
         receivers = (receiver for trial in valid or row.trials for receiver in trial.receivers)
-        return Cell(show_value(sum(getattr(each, count) for each in receivers)), not valid)
+        return TableCell(show_value(sum(getattr(each, count) for each in receivers)), not valid)
 
-    return Field(heading, cell, group="Packets in all")
+    return TableColumn(heading, cell, group="Packets in all")
 
 
-def _validity(rows: Sequence[_Repeats]) -> list[Field[_Repeats]]:
+def _validity(rows: Sequence[_Repeats]) -> list[TableColumn[_Repeats]]:
     def counts(row: _Repeats) -> str:
         return f"{sum(trial.valid for trial in row.trials)} of {len(row.trials)}"
 
@@ -76,82 +78,85 @@ def _validity(rows: Sequence[_Repeats]) -> list[Field[_Repeats]]:
         # What is struck out says the same.
         return []
     if all(counts(row) == timings(row) for row in rows):
-        return [Field("Valid trials", counts)]
-    return [Field("Counts", counts, group="Valid"), Field("Timings", timings, group="Valid")]
+        return [TableColumn("Valid trials", counts)]
+    return [
+        TableColumn("Counts", counts, group="Valid"),
+        TableColumn("Timings", timings, group="Valid"),
+    ]
 
 
-def _on_axis(axis: axes.Axis) -> Field[_Repeats]:
+def _on_axis(axis: axes.Axis) -> TableColumn[_Repeats]:
     def text(row: _Repeats) -> str:
         if axis.part == "traffic" and row.section.is_watched:
             return ""
-        return show_axis_value(axis.read(row.column.trial, row.column.plan))
+        return show_axis_value(axis.read(row.entry.trial, row.entry.plan))
 
-    return Field(axis.title, text, is_text=not axis.is_numeric)
+    return TableColumn(axis.title, text, is_text=not axis.is_numeric)
 
 
 def _flow(row: _Repeats) -> str:
-    return endpoint_of(trial) if isinstance(trial := row.column.trial, WatchedTrial) else ""
+    return endpoint_of(trial) if isinstance(trial := row.entry.trial, WatchedTrial) else ""
 
 
-def _places(rows: Sequence[_Repeats]) -> Iterator[Field[_Repeats]]:
+def _places(rows: Sequence[_Repeats]) -> Iterator[TableColumn[_Repeats]]:
     """A column for each axis on which the rows differ."""
-    columns = [row.column for row in rows]
-    trials = [(column.trial, column.plan) for column in columns]
+    entries = [row.entry for row in rows]
+    trials = [(entry.trial, entry.plan) for entry in entries]
     yield from map(_on_axis, axes.varying(trials, (axes.TOPOLOGY, axes.SENDER, axes.GROUP_SIZE)))
     of_links = axes.varying(trials, axes.LINK_AXES.values())
     places = {
-        column.conditions_name: tuple(axes.values_of(column.trial, column.plan, of_links).values())
-        for column in columns
+        entry.conditions_name: tuple(axes.values_of(entry.trial, entry.plan, of_links).values())
+        for entry in entries
     }
     if len(set(places.values())) == len(places):
         yield from map(_on_axis, of_links)
     else:
-        yield Field(
-            "Conditions", lambda row: row.column.conditions_name or UNIMPAIRED, is_text=True
+        yield TableColumn(
+            "Conditions", lambda row: row.entry.conditions_name or UNIMPAIRED, is_text=True
         )
     paced = [each for each in trials if not isinstance(each[0], WatchedTrial)]
     yield from map(_on_axis, axes.varying(paced, (axes.PAYLOAD, axes.RATE)))
     if len(set(map(_flow, rows))) > 1:
-        yield Field("Flow", _flow, is_text=True)
-    yield Field("Packets", lambda row: show_axis_value(row.section.count))
+        yield TableColumn("Flow", _flow, is_text=True)
+    yield TableColumn("Packets", lambda row: show_axis_value(row.section.count))
 
 
-_VARIANT = Field[_Repeats]("Variant", lambda row: row.column.variant, is_text=True)
+_VARIANT = TableColumn[_Repeats]("Variant", lambda row: row.entry.variant, is_text=True)
 
 
-def _grid_of_all(found: list[Scenario], figures: Sequence[Field[_Repeats]]) -> Grid:
+def _grid_of_all(found: list[Scenario], figures: Sequence[TableColumn[_Repeats]]) -> Grid:
     bodies = [_repeats(section) for scenario in found for section in scenario.sections]
     rows = [row for body in bodies for row in body]
     return grid_of([*_places(rows), _VARIANT, *_validity(rows), *figures], bodies)
 
 
-def _outage(found: list[Scenario]) -> list[Quantity]:
+def _outage(found: list[Scenario]) -> list[Metric]:
     is_shown = any(section.shows_outages for scenario in found for section in scenario.sections)
-    return [estimates.LONGEST_OUTAGE] if is_shown else []
+    return [metrics.LONGEST_OUTAGE] if is_shown else []
 
 
 def delivery_grid(found: list[Scenario]) -> Grid:
     """Loss, latency and outages, with a row for each traffic and variant of each scenario."""
     has_groups = any(len(scenario.receivers) > 1 for scenario in found)
     figures = [_total("Owed", "sent"), _total("Lost", "lost")]
-    for quantity in (LOSS, MEDIAN, TAIL, *_outage(found)):
+    for metric in (LOSS, MEDIAN, TAIL, *_outage(found)):
         if has_groups:
-            figures += [_mean("Mean", quantity, quantity.title), _worst(quantity, quantity.title)]
+            figures += [_mean("Mean", metric, metric.title), _worst(metric, metric.title)]
         else:
-            figures.append(_mean(quantity.title, quantity))
+            figures.append(_mean(metric.title, metric))
     return _grid_of_all(found, figures)
 
 
-def _detours(found: list[Scenario]) -> list[Field[_Repeats]]:
-    stress, stretch = "Copies on a link", estimates.STRETCH.title
+def _detours(found: list[Scenario]) -> list[TableColumn[_Repeats]]:
+    stress, stretch = "Copies on a link", metrics.STRETCH.title
     if not any(section.has_detours for scenario in found for section in scenario.sections):
         return []
     return [
-        _mean("Mean", estimates.MEAN_STRESS, stress),
-        _mean("Most", estimates.MOST_STRESS, stress),
-        _mean("Copies on all links", estimates.TOTAL_COPIES),
-        _mean("Mean", estimates.MEAN_STRETCH, stretch),
-        _mean("Most", estimates.MOST_STRETCH, stretch),
+        _mean("Mean", metrics.MEAN_STRESS, stress),
+        _mean("Most", metrics.MOST_STRESS, stress),
+        _mean("Copies on all links", metrics.TOTAL_COPIES),
+        _mean("Mean", metrics.MEAN_STRETCH, stretch),
+        _mean("Most", metrics.MOST_STRETCH, stretch),
     ]
 
 
@@ -160,9 +165,9 @@ def cost_grid(found: list[Scenario]) -> Grid | None:
     spread = "Delivery spread (µs)"
     figures = [
         *_detours(found),
-        _mean("p50", estimates.SPREAD, spread),
-        _mean("p99", estimates.SPREAD_TAIL, spread),
-        _mean(estimates.CPU.title, estimates.CPU),
+        _mean("p50", metrics.SPREAD, spread),
+        _mean("p99", metrics.SPREAD_TAIL, spread),
+        _mean(metrics.CPU.title, metrics.CPU),
         _mean(CONTROL_KBPS.title, CONTROL_KBPS),
     ]
     grid, wanted = _grid_of_all(found, figures), {field.heading for field in figures}
@@ -176,12 +181,12 @@ def brief_grid(section: StreamSection) -> Grid:
         _mean("Loss %", LOSS),
         _mean("Mean p50 µs", MEDIAN),
         *(
-            _mean(heading, quantity)
-            for heading, quantity in {
-                "Mean stress": estimates.MEAN_STRESS,
-                "Most stress": estimates.MOST_STRESS,
-                "Mean stretch": estimates.MEAN_STRETCH,
-                "Most stretch": estimates.MOST_STRETCH,
+            _mean(heading, metric)
+            for heading, metric in {
+                "Mean stress": metrics.MEAN_STRESS,
+                "Most stress": metrics.MOST_STRESS,
+                "Mean stretch": metrics.MEAN_STRETCH,
+                "Most stretch": metrics.MOST_STRETCH,
             }.items()
             if section.has_detours
         ),
@@ -198,11 +203,11 @@ def receiver_means_grid(scenario: Scenario) -> Grid:
     has_detours = any(section.has_detours for section in scenario.sections)
     fields = [
         *_places(rows),
-        Field[_Repeats]("Receiver", lambda row: row.receiver or "", is_text=True),
+        TableColumn[_Repeats]("Receiver", lambda row: row.receiver or "", is_text=True),
         _VARIANT,
         *_validity(rows),
         _mean(LOSS.title, LOSS),
-        *(_mean(each.title, each) for each in (estimates.STRESS, estimates.STRETCH) if has_detours),
-        *(_mean(each.title, each) for each in (*_outage([scenario]), *estimates.QUANTITIES[1:])),
+        *(_mean(each.title, each) for each in (metrics.STRESS, metrics.STRETCH) if has_detours),
+        *(_mean(each.title, each) for each in (*_outage([scenario]), *metrics.USUAL[1:])),
     ]
     return grid_of(fields, bodies)

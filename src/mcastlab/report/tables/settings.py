@@ -4,16 +4,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from mcastlab.analysis import axes
-from mcastlab.analysis.conditions import UNIMPAIRED
-from mcastlab.analysis.scenarios import Column, columns_of
-from mcastlab.analysis.words import describe_routing, listing, show_axis_value
-from mcastlab.report.tables.grid import Field, Grid, grid_of
+from mcastlab.analysis.scenarios import TrialEntry, entries_of
+from mcastlab.report.tables.grid import Grid, TableColumn, grid_of
+from mcastlab.report.text.routing import describe_routing
 from mcastlab.results import Results
+from mcastlab.results.conditions import UNIMPAIRED
+from mcastlab.results.labels import listing, show_axis_value
 
 
 def conditions_grid(runs: Mapping[str, Results]) -> Grid | None:
     """A row for each aspect of each condition. `None` if all networks are plain."""
-    named = {column.conditions_name: column.conditions for column in columns_of(runs)}
+    named = {entry.conditions_name: entry.conditions for entry in entries_of(runs)}
     if not any(named):
         return None
     bodies = [
@@ -36,27 +37,27 @@ def _in_order(name: str) -> list[tuple[float, str]]:
     ]
 
 
-def _part(place: int, heading: str) -> Field[tuple[str, str, str]]:
-    return Field(heading, lambda row: row[place], is_text=True)
+def _part(place: int, heading: str) -> TableColumn[tuple[str, str, str]]:
+    return TableColumn(heading, lambda row: row[place], is_text=True)
 
 
-def _option(axis: axes.Axis) -> Field[list[Column[Any]]]:
-    def text(columns: list[Column[Any]]) -> str:
+def _option(axis: axes.Axis) -> TableColumn[list[TrialEntry[Any]]]:
+    def text(entries: list[TrialEntry[Any]]) -> str:
         # Topologies may set an option each for itself.
-        values = dict.fromkeys(axis.read(column.trial, column.plan) for column in columns)
+        values = dict.fromkeys(axis.read(entry.trial, entry.plan) for entry in entries)
         return listing(filter(None, map(show_axis_value, values)), 3)
 
-    return Field(axis.title, text, is_text=not axis.is_numeric, usual="0")
+    return TableColumn(axis.title, text, is_text=not axis.is_numeric, usual="0")
 
 
 def variants_grid(runs: Mapping[str, Results]) -> Grid:
-    by_variant: dict[str, list[Column[Any]]] = {}
-    for column in sorted(columns_of(runs), key=lambda column: column.rank):
-        by_variant.setdefault(column.variant, []).append(column)
-    name = Field[list[Column[Any]]]("Variant", lambda columns: columns[0].variant, is_text=True)
-    options = axes.variant_axes(
-        column.plan for columns in by_variant.values() for column in columns
+    by_variant: dict[str, list[TrialEntry[Any]]] = {}
+    for entry in sorted(entries_of(runs), key=lambda entry: entry.rank):
+        by_variant.setdefault(entry.variant, []).append(entry)
+    name = TableColumn[list[TrialEntry[Any]]](
+        "Variant", lambda entries: entries[0].variant, is_text=True
     )
+    options = axes.variant_axes(entry.plan for entries in by_variant.values() for entry in entries)
     return grid_of([name, *map(_option, options)], [by_variant.values()])
 
 

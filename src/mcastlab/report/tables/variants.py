@@ -3,51 +3,40 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mcastlab.analysis.cases import (
-    TOO_FEW,
-    Case,
-    Coverage,
-    flattened,
-    placements_of,
-    range_words,
-    span,
-    span_us,
-    worst_loss,
-)
-from mcastlab.analysis.costs import Cost, show_latency
-from mcastlab.analysis.estimates import (
-    BOUND_ASSUMES,
+from mcastlab.analysis.cases import Case, Coverage, flattened, placements_of, worst_loss
+from mcastlab.analysis.costs import Cost
+from mcastlab.analysis.estimates import estimate_of
+from mcastlab.analysis.variant_trials import VariantTrials
+from mcastlab.report.tables.grid import TableCell
+from mcastlab.report.text.numbers import show_estimate, show_latency, show_value, span, span_us
+from mcastlab.report.text.phrases import TOO_FEW, covered_share, range_words
+from mcastlab.results import AnyTrial
+from mcastlab.results.metrics import (
     CHANNEL_CHANGE,
     LOSS,
     MEAN_STRETCH,
     MEDIAN,
     MOST_STRESS,
     WORST_OUTAGE,
-    Quantity,
-    show_value,
+    Metric,
 )
-from mcastlab.analysis.variant_trials import VariantTrials
-from mcastlab.results import AnyTrial
 from mcastlab.spec.units import show_share
 
 # A sentence names no more variants than this.
 MOST_NAMED = 3
 # Where every case has at least this factor, the factor says more than the difference.
 _MANY_TIMES = 1.5
-
-
-@dataclass(frozen=True)
-class Cell:
-    text: str
-    # Shown small, below it.
-    note: str = ""
+_BOUND_ASSUMES = (
+    "Where no packet was lost, “under” gives the exact one-sided 95 % bound. It allows for the "
+    "links' bursts and for churn, and otherwise assumes that packets are lost independently."
+)
 
 
 @dataclass(frozen=True)
 class Opening:
     sentence: str
     # By heading, then by variant.
-    columns: dict[str, dict[str, Cell]]
+    columns: dict[str, dict[str, TableCell]]
     caption: str = ""
 
     @property
@@ -55,25 +44,25 @@ class Opening:
         return list(next(iter(self.columns.values()), ()))
 
 
-def _show_span(values: Sequence[float], quantity: Quantity) -> str:
-    if quantity.unit == "µs":
+def _show_span(values: Sequence[float], metric: Metric) -> str:
+    if metric.unit == "µs":
         return span_us(values)
-    if (quantity is WORST_OUTAGE and values[1:]) or not (quantity.is_timing or min(values)):
-        return f"up to {show_value(max(values), quantity.unit)}" if max(values) else "none"
-    return span(values, quantity.unit)
+    if (metric is WORST_OUTAGE and values[1:]) or not (metric.is_timing or min(values)):
+        return f"up to {show_value(max(values), metric.unit)}" if max(values) else "none"
+    return span(values, metric.unit)
 
 
-def summed_up(cases: Sequence[Case], quantity: Quantity) -> str:
+def summed_up(cases: Sequence[Case], metric: Metric) -> str:
     """The estimate of one case, or the range of several cases' estimates."""
-    coverage = Coverage(cases, quantity)
+    coverage = Coverage(cases, metric)
     if not coverage.is_enough:
         return TOO_FEW
-    estimates = [estimate for case in cases if (estimate := quantity.estimate(case.trials))]
+    estimates = [estimate for case in cases if (estimate := estimate_of(metric, case.trials))]
     if not estimates:
         return "n/a"
     if all(estimate.is_bound for estimate in estimates):
-        return quantity.show(max(estimates, key=lambda estimate: estimate.high or 0))
-    is_open = quantity is WORST_OUTAGE and any(
+        return show_estimate(max(estimates, key=lambda bound: bound.high or 0), metric.unit)
+    is_open = metric is WORST_OUTAGE and any(
         trial.ended_in_an_outage(receiver)
         for trial in flattened(coverage.kept)
         for receiver in trial.receivers
@@ -81,56 +70,59 @@ def summed_up(cases: Sequence[Case], quantity: Quantity) -> str:
     means = [estimate.mean for estimate in estimates]
     if is_open:
         # Its length is then that of the rest of the trial, and no property of the network.
-        return f"{span(means, quantity.unit)} or more (a trial ended first)"
+        return f"{span(means, metric.unit)} or more (a trial ended first)"
     if means[1:] or not means[0]:
-        return _show_span(means, quantity)
-    return show_latency(estimates[0]) if quantity is MEDIAN else quantity.show(estimates[0])
+        return _show_span(means, metric)
+    only = estimates[0]
+    return show_latency(only) if metric is MEDIAN else show_estimate(only, metric.unit)
 
 
-def _cell(cases: Sequence[Case], quantity: Quantity) -> Cell:
-    aside = flattened(Coverage(cases, quantity).set_aside)
-    values = quantity.values(aside, valid=False)
-    shown = values and _show_span(values, quantity)
+def _cell(cases: Sequence[Case], metric: Metric) -> TableCell:
+    aside = flattened(Coverage(cases, metric).set_aside)
+    values = metric.values(aside, valid=False)
+    shown = values and _show_span(values, metric)
     if values and not any(values):
-        shown = show_value(0, quantity.unit)
-    elif values and quantity is LOSS:
+        shown = show_value(0, metric.unit)
+    elif values and metric is LOSS:
         shown = f"up to {show_share(worst_loss(aside))} at a receiver"
-    return Cell(summed_up(cases, quantity), f"set aside: {shown}" if shown else "")
+    return TableCell(summed_up(cases, metric), note=f"set aside: {shown}" if shown else "")
 
 
-def validity_cell(trials: Sequence[AnyTrial], lacking: int = 0) -> Cell:
+def validity_cell(trials: Sequence[AnyTrial], lacking: int = 0) -> TableCell:
     """`lacking` counts the cases that only other variants ran."""
     valid, timed = sum(each.valid for each in trials), sum(each.is_sound for each in trials)
     notes = [f"{timed:,} for timings"] if timed < valid else []
     if lacking:
         notes.append(f"{lacking:,} cases not run" if lacking > 1 else "one case not run")
-    return Cell(f"{valid:,} of {len(trials):,}", ", ".join(notes))
+    return TableCell(f"{valid:,} of {len(trials):,}", note=", ".join(notes))
 
 
-def _cost_cell(cost: Cost | None) -> Cell:
+def _cost_cell(cost: Cost | None) -> TableCell:
     if not (cost and cost.cases):
-        return Cell("not compared" if cost else "baseline")
+        return TableCell("not compared" if cost else "baseline")
     if not cost.difference:
-        return Cell(TOO_FEW)
-    share = f"in {cost.coverage.share('pairs')}" if cost.coverage.set_aside else ""
+        return TableCell(TOO_FEW)
+    share = f"in {covered_share(cost.coverage, 'pairs')}" if cost.coverage.set_aside else ""
     difference = show_latency(cost.difference, signed=True)
     if cost.factor and (is_many_times(cost) or cost.needs_factor):
-        return Cell(cost.factor.show("times"), ", ".join(filter(None, [difference, share])))
-    return Cell(difference, share)
+        return TableCell(
+            show_estimate(cost.factor, "times"), note=", ".join(filter(None, [difference, share]))
+        )
+    return TableCell(difference, note=share)
 
 
 def is_many_times(cost: Cost) -> bool:
     return bool(cost.factor) and min(cost.factors_by_case) >= _MANY_TIMES
 
 
-def _has_other_than(run: VariantTrials, quantity: Quantity, usual: float | None) -> bool:
-    values = (quantity.value(trial) for trial in run.all_trials)
+def _has_other_than(run: VariantTrials, metric: Metric, usual: float | None) -> bool:
+    values = (metric.value(trial) for trial in run.all_trials)
     return any(value not in (None, usual) for value in values)
 
 
-def table_columns(run: VariantTrials) -> dict[str, dict[str, Cell]]:
-    def column(quantity: Quantity) -> dict[str, Cell]:
-        return {name: _cell(cases, quantity) for name, cases in run.cases.items()}
+def table_columns(run: VariantTrials) -> dict[str, dict[str, TableCell]]:
+    def column(metric: Metric) -> dict[str, TableCell]:
+        return {name: _cell(cases, metric) for name, cases in run.cases.items()}
 
     columns = {
         "Valid trials": {
@@ -149,13 +141,13 @@ def table_columns(run: VariantTrials) -> dict[str, dict[str, Cell]]:
     if _has_other_than(run, WORST_OUTAGE, 0):
         columns["Longest outage"] = column(WORST_OUTAGE)
     # Where stress and stretch are 1 for all, that follows from the topology, and is no finding.
-    for quantity, usual in ((CHANNEL_CHANGE, None), (MOST_STRESS, 1), (MEAN_STRETCH, 1)):
-        if _has_other_than(run, quantity, usual):
-            columns[quantity.label] = column(quantity)
+    for metric, usual in ((CHANNEL_CHANGE, None), (MOST_STRESS, 1), (MEAN_STRETCH, 1)):
+        if _has_other_than(run, metric, usual):
+            columns[metric.label] = column(metric)
     return columns
 
 
-def table_caption(run: VariantTrials, columns: dict[str, dict[str, Cell]]) -> str:
+def table_caption(run: VariantTrials, columns: dict[str, dict[str, TableCell]]) -> str:
     count = run.case_count
     has_repeats = any(case.repeats[1:] for cases in run.cases.values() for case in cases)
     places = {(scenario.topology, scenario.conditions) for scenario in run.scenarios}
@@ -191,5 +183,5 @@ def table_caption(run: VariantTrials, columns: dict[str, dict[str, Cell]]) -> st
     if len(drawn) == 1:
         said.append("The figures hold for this one placement of receivers and peers on the graph.")
     if any(cell.text.startswith("under") for cell in columns[LOSS.label].values()):
-        said.append(BOUND_ASSUMES)
+        said.append(_BOUND_ASSUMES)
     return " ".join(said)

@@ -2,33 +2,28 @@
 
 from collections.abc import Sequence
 
-from mcastlab.analysis.cases import (
-    TOO_FEW,
-    and_list,
-    topology_words,
-)
-from mcastlab.analysis.estimates import (
-    Estimate,
-    show_value,
-)
+from mcastlab.analysis.estimates import Estimate
 from mcastlab.analysis.scenarios import variant_ranks, variants_of
-from mcastlab.report.tables.variants import MOST_NAMED, Cell, Opening, validity_cell
-from mcastlab.results import AnyTrial, BenchmarkTrial, Metric, Results
+from mcastlab.report.tables.grid import TableCell
+from mcastlab.report.tables.variants import MOST_NAMED, Opening, validity_cell
+from mcastlab.report.text.numbers import show_estimate, show_value
+from mcastlab.report.text.phrases import TOO_FEW, and_list, topology_words
+from mcastlab.results import AnyTrial, BenchmarkMetric, BenchmarkTrial, Results
 
 
-def _show_rate(metrics: Sequence[Metric]) -> str:
+def _show_rate(metrics: Sequence[BenchmarkMetric]) -> str:
     values = [metric.value for metric in metrics if metric.value is not None]
     estimate = Estimate.of(values)
     if not (estimate and len(values) == len(metrics)):
         return TOO_FEW
     if any(metric.at_least for metric in metrics):
         return f"at least {show_value(min(values), metrics[0].unit)}"
-    return estimate.within(0).show(metrics[0].unit)
+    return show_estimate(estimate.within(0), metrics[0].unit)
 
 
 def lossless_rates(results: Results) -> dict[str, dict[str, str]]:
     """What the throughput benchmarks found, by payload and place, and then by variant."""
-    grouped: dict[str, dict[str, list[Metric]]] = {}
+    grouped: dict[str, dict[str, list[BenchmarkMetric]]] = {}
     for _, variant, trial in variants_of({"": results}):
         if isinstance(trial, BenchmarkTrial) and trial.kind == "throughput":
             for metric in trial.metrics:
@@ -51,13 +46,13 @@ def opening_without_streams(results: Results) -> Opening:
         if trial.id in ids:
             trials[name].append(trial)
     trials = {name: each for name, each in trials.items() if each}
-    columns = {"Forwarder": {name: Cell(each[0].forwarder) for name, each in trials.items()}}
+    columns = {"Forwarder": {name: TableCell(each[0].forwarder) for name, each in trials.items()}}
     # A benchmark judges each of its steps, and is itself valid all but by definition.
     if results.pair_trials or not all(trial.is_sound for trial in own):
         columns["Valid trials"] = {name: validity_cell(each) for name, each in trials.items()}
     rates = lossless_rates(results)
     for subject in list(rates)[:MOST_NAMED]:
-        cells = {name: Cell(rates[subject].get(name, "n/a")) for name in trials}
+        cells = {name: TableCell(rates[subject].get(name, "n/a")) for name in trials}
         columns[f"Lossless rate, {subject}"] = cells
     if rates:
         subject, first = next(iter(rates.items()))

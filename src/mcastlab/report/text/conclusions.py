@@ -3,26 +3,28 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from mcastlab.analysis.cases import Case, Coverage, across, flattened, span, worst_loss
-from mcastlab.analysis.costs import Cost, show_latency
+from mcastlab.analysis.cases import Case, Coverage, flattened, worst_loss
+from mcastlab.analysis.costs import Cost
 from mcastlab.analysis.counting import packets_owed
-from mcastlab.analysis.estimates import (
+from mcastlab.analysis.pooling import mean_over_cases
+from mcastlab.analysis.variant_trials import VariantTrials
+from mcastlab.report.tables.variants import Opening, summed_up
+from mcastlab.report.text.benchmark_opening import lossless_rates
+from mcastlab.report.text.load_effects import latency_fall, loss_onset
+from mcastlab.report.text.numbers import show_estimate, show_latency, show_value, span
+from mcastlab.report.text.opening import opening
+from mcastlab.report.text.phrases import capitalised, covered_range, covered_share, with_variant
+from mcastlab.report.text.set_aside import SetAside, loss_words, set_aside_rows, set_aside_words
+from mcastlab.results import Results, Trial
+from mcastlab.results.labels import listing
+from mcastlab.results.metrics import (
     CONTROL_KBPS,
     CPU,
     LOSS,
     MOST_STRESS,
     MOST_STRETCH,
     WORST_OUTAGE,
-    show_value,
 )
-from mcastlab.analysis.variant_trials import VariantTrials, sentence, under
-from mcastlab.analysis.words import listing
-from mcastlab.report.tables.variants import Opening, summed_up
-from mcastlab.report.text.benchmark_opening import lossless_rates
-from mcastlab.report.text.load_effects import latency_fall, loss_onset
-from mcastlab.report.text.opening import opening
-from mcastlab.report.text.set_aside import SetAside, loss_words, set_aside_rows, set_aside_words
-from mcastlab.results import Results, Trial
 from mcastlab.results.multicast import OUTAGE_PACKETS
 from mcastlab.spec import units
 
@@ -43,10 +45,10 @@ def _latency_cost(base: str, other: str, cost: Cost) -> str:
         )
     coverage, aside = cost.coverage, cost.factors_set_aside
     if cost.difference:
-        factor = f", to {cost.factor.show('times')} its value" if cost.factor else ""
+        factor = f", to {show_estimate(cost.factor, 'times')} its value" if cost.factor else ""
         words = (
             f"Against {base}, {other} changed median latency by "
-            f"{show_latency(cost.difference, signed=True)}{factor}, in {coverage.words('pairs')}."
+            f"{show_latency(cost.difference, signed=True)}{factor}, in {covered_range(coverage, 'pairs')}."
         )
         if cost.factors_by_case[1:]:
             words += f" In single cases the factor was {span(cost.factors_by_case)}."
@@ -57,9 +59,7 @@ def _latency_cost(base: str, other: str, cost: Cost) -> str:
     elif not coverage.kept:
         words = f"No pair of trials of {other} and {base} has valid timings."
     else:
-        words = (
-            f"Too few timings are valid to compare {other} with {base}: {coverage.share('pairs')}."
-        )
+        words = f"Too few timings are valid to compare {other} with {base}: {covered_share(coverage, 'pairs')}."
     return words + (f" In the pairs set aside, the factor was {span(aside)}." if aside else "")
 
 
@@ -72,8 +72,8 @@ def _cpu_cost(base: str, other: str, cases: Sequence[Case]) -> Iterator[str]:
         pairs, aside = sum(len(case.repeats) for case in plain), cost.factors_set_aside
         if cost.factor.count < pairs:
             where += f", in {cost.factor.count:,} of {pairs:,} pairs"
-        yield sentence(
-            f"{other} took {cost.factor.show('times')} the CPU time per packet of {base}{where}"
+        yield capitalised(
+            f"{other} took {show_estimate(cost.factor, 'times')} the CPU time per packet of {base}{where}"
             + (f" ({span(aside, 'times')} in those set aside)." if aside else ".")
         )
     elif Coverage(cases, CPU).is_enough:
@@ -91,19 +91,19 @@ def _control(variant: str, cases: Sequence[Case]) -> Iterator[str]:
         if all(trial.id < other for trial in case.trials[:1] for other in trial.together)
     ]
     coverage = Coverage(cases, CONTROL_KBPS)
-    kbps = across((CONTROL_KBPS.values(case.trials) for case in cases), cases)
+    kbps = mean_over_cases((CONTROL_KBPS.values(case.trials) for case in cases), cases)
     if kbps and coverage.is_enough:
-        yield sentence(
-            f"{variant} sent {kbps.within(0).show('kbit/s')} of control traffic{_in_valid(cases)}."
+        yield capitalised(
+            f"{variant} sent {show_estimate(kbps.within(0), 'kbit/s')} of control traffic{_in_valid(cases)}."
         )
     elif coverage.is_enough and cases[0].trials[0].mode == "overlay":
-        yield sentence(f"{variant} gave no count of its control traffic.")
+        yield capitalised(f"{variant} gave no count of its control traffic.")
 
 
 def _in_valid(cases: Sequence[Case]) -> str:
     """Says so if a claim rests on only some of the trials."""
     coverage = Coverage(cases, LOSS)
-    return f", in {coverage.share()}" if coverage.set_aside else ""
+    return f", in {covered_share(coverage)}" if coverage.set_aside else ""
 
 
 def _valid(cases: Sequence[Case]) -> list[Trial]:
@@ -114,10 +114,10 @@ def _delivery(variant: str, cases: Sequence[Case]) -> Iterator[str]:
     coverage = Coverage(cases, LOSS)
     valid = flattened(coverage.kept)
     if not valid:
-        yield f"{under(variant)}, no trial is valid."
+        yield f"{with_variant(variant)}, no trial is valid."
         return
     if not coverage.is_enough:
-        yield f"{under(variant)}, too few trials are valid to tell loss: {coverage.share()}."
+        yield f"{with_variant(variant)}, too few trials are valid to tell loss: {covered_share(coverage)}."
         return
     receivers = [
         (case, receiver)
@@ -127,12 +127,12 @@ def _delivery(variant: str, cases: Sequence[Case]) -> Iterator[str]:
     ]
     sent, lost = (sum(getattr(each, name) for _, each in receivers) for name in ("sent", "lost"))
     if not sent:
-        yield f"{under(variant)}, no receiver was owed a packet."
+        yield f"{with_variant(variant)}, no receiver was owed a packet."
     elif not lost:
         each = " in each case" if cases[1:] else ""
-        yield sentence(
+        yield capitalised(
             f"{variant} lost none of the {packets_owed(valid):,} packets sent, which is "
-            f"{summed_up(cases, LOSS)}{each}, in {coverage.words()}."
+            f"{summed_up(cases, LOSS)}{each}, in {covered_range(coverage)}."
         )
     else:
         case, worst = max(receivers, key=lambda entry: entry[1].loss or 0)
@@ -143,9 +143,9 @@ def _delivery(variant: str, cases: Sequence[Case]) -> Iterator[str]:
             if receivers[1:]
             else ""
         )
-        yield sentence(
+        yield capitalised(
             f"{variant} lost {lost:,} of the {sent:,} packets owed to receivers, "
-            f"in {coverage.words()}.{most}"
+            f"in {covered_range(coverage)}.{most}"
         )
 
 
@@ -155,7 +155,8 @@ def _loss_cost(base: str, other: str, cases: Sequence[Case]) -> Iterator[str]:
     if difference and difference.margin and worst_loss(flattened(cost.coverage.kept)):
         yield (
             f"Against {base}, {other} changed loss by "
-            f"{difference.show('percentage points', signed=True)}, in {cost.coverage.share('pairs')}."
+            f"{show_estimate(difference, 'percentage points', signed=True)}, "
+            f"in {covered_share(cost.coverage, 'pairs')}."
         )
 
 
@@ -190,20 +191,20 @@ def _longest_outage(variant: str, cases: Sequence[Case]) -> Iterator[str]:
     elif longest.repair_s is not None:
         end = f" and ended {show_value(longest.repair_s, 's')} after the last event before that"
     yield (
-        f"{under(variant)}{_in_valid(cases)}, the longest single outage, at {name} in trial "
+        f"{with_variant(variant)}{_in_valid(cases)}, the longest single outage, at {name} in trial "
         f"{trial.id}, lasted {show_value(longest.duration_s, 's')}{end}."
     )
 
 
 def _detours(variant: str, cases: Sequence[Case]) -> Iterator[str]:
     stress, stretch = (
-        max(quantity.values(_valid(cases)), default=1) for quantity in (MOST_STRESS, MOST_STRETCH)
+        max(metric.values(_valid(cases)), default=1) for metric in (MOST_STRESS, MOST_STRETCH)
     )
     parts = [f"put up to {show_value(stress)} copies of a packet on a link"] if stress > 1 else []
     if round(stretch, 2) > 1:
         parts.append(f"stretched a receiver's delay up to {show_value(stretch, 'times')}")
     if parts:
-        yield f"{under(variant)}, the paths {' and '.join(parts)}{_in_valid(cases)}."
+        yield f"{with_variant(variant)}, the paths {' and '.join(parts)}{_in_valid(cases)}."
 
 
 def _side_flows(run: VariantTrials) -> Iterator[str]:
@@ -256,7 +257,7 @@ def _unwanted(variant: str, cases: Sequence[Case]) -> Iterator[str]:
     counts = [(count, name) for trial in valid for name, count in trial.unwanted().items() if count]
     if counts:
         yield (
-            f"{under(variant)}, {sum(count for count, _ in counts):,} packets reached hosts that "
+            f"{with_variant(variant)}, {sum(count for count, _ in counts):,} packets reached hosts that "
             f"were no members{_in_valid(cases)}, the most at {max(counts)[1]}."
         )
 
@@ -270,7 +271,7 @@ def _slow_programs(variant: str, cases: Sequence[Case]) -> Iterator[str]:
     ]
     if drops:
         yield (
-            f"{under(variant)}, programs were too slow for {sum(count for count, _ in drops):,} packets "
+            f"{with_variant(variant)}, programs were too slow for {sum(count for count, _ in drops):,} packets "
             f"that the network had delivered{_in_valid(cases)}, the most at {max(drops)[1]}."
         )
 

@@ -1,24 +1,11 @@
 """The report's first sentence."""
 
 from collections.abc import Iterator, Sequence
+from operator import neg
 
-from mcastlab.analysis.cases import (
-    TOO_FEW,
-    Case,
-    Coverage,
-    and_list,
-    rate_words,
-    topology_words,
-    worst_loss,
-)
-from mcastlab.analysis.costs import Cost, negated, show_latency
+from mcastlab.analysis.cases import Case, Coverage, worst_loss
+from mcastlab.analysis.costs import Cost
 from mcastlab.analysis.counting import packets_owed
-from mcastlab.analysis.estimates import (
-    LOSS,
-    MEDIAN,
-    WORST_OUTAGE,
-    Quantity,
-)
 from mcastlab.analysis.variant_trials import VariantTrials
 from mcastlab.report.tables.variants import (
     MOST_NAMED,
@@ -29,6 +16,15 @@ from mcastlab.report.tables.variants import (
     table_columns,
 )
 from mcastlab.report.text.benchmark_opening import opening_without_streams
+from mcastlab.report.text.numbers import show_estimate, show_latency
+from mcastlab.report.text.phrases import (
+    TOO_FEW,
+    and_list,
+    covered_share,
+    rate_words,
+    topology_words,
+)
+from mcastlab.results.metrics import LOSS, MEDIAN, WORST_OUTAGE, Metric
 from mcastlab.spec.units import show_share
 
 
@@ -39,15 +35,15 @@ def _change(variant: str, cost: Cost, base: str = "") -> str:
         return f"{TOO_FEW} with {variant}"
     factor = cost.factor
     if not (factor or difference).direction:
-        shown = factor.show("times") if factor and cost.needs_factor else None
+        shown = show_estimate(factor, "times") if factor and cost.needs_factor else None
         words = f"not clearly different ({shown or show_latency(difference, signed=True)})"
         link = "than"
     elif factor and (is_many_times(cost) or cost.needs_factor):
-        words, link = f"{factor.show('times')} as high", "as"
+        words, link = f"{show_estimate(factor, 'times')} as high", "as"
     elif difference.direction > 0:
         words, link = f"{show_latency(difference)} higher", "than"
     else:
-        words, link = f"{show_latency(negated(difference))} lower", "than"
+        words, link = f"{show_latency(difference.mapped(neg))} lower", "than"
     against = f" {link} with {base}" if base else ""
     return f"{words} with {variant}{against}{_reach(coverage, 'pairs')}"
 
@@ -56,12 +52,12 @@ def _reach(coverage: Coverage, noun: str = "trials") -> str:
     if not (coverage.set_aside and coverage.is_enough):
         return ""
     rates = "" if coverage.is_complete else rate_words(coverage.lowest_rates(), ", complete up to ")
-    return f" (in {coverage.share(noun)}{rates})"
+    return f" (in {covered_share(coverage, noun)}{rates})"
 
 
-def _shared(run: VariantTrials, names: Sequence[str], quantity: Quantity) -> dict[str, list[Case]]:
+def _shared(run: VariantTrials, names: Sequence[str], metric: Metric) -> dict[str, list[Case]]:
     """For each variant, the cases that all of them measured: only those may stand side by side."""
-    measured = {name: Coverage(run.cases[name], quantity).measured for name in names}
+    measured = {name: Coverage(run.cases[name], metric).measured for name in names}
     keys = [{case.key for case in cases} for cases in measured.values()]
     return {
         name: [case for case in cases if all(case.key in each for each in keys)]
@@ -69,12 +65,12 @@ def _shared(run: VariantTrials, names: Sequence[str], quantity: Quantity) -> dic
     }
 
 
-def _figure_clause(run: VariantTrials, subject: str, quantity: Quantity) -> str:
+def _figure_clause(run: VariantTrials, subject: str, metric: Metric) -> str:
     """A figure for each variant, or for the best and the worst of many."""
-    coverages = {name: Coverage(cases, quantity) for name, cases in run.cases.items()}
+    coverages = {name: Coverage(cases, metric) for name, cases in run.cases.items()}
     known = [name for name, coverage in coverages.items() if coverage.is_enough]
     cases, scope = dict(run.cases), ""
-    shared = _shared(run, known, quantity)
+    shared = _shared(run, known, metric)
     if any(len(shared[name]) < len(coverages[name].measured) for name in known):
         if count := len(shared[known[0]]):
             cases |= shared
@@ -84,12 +80,12 @@ def _figure_clause(run: VariantTrials, subject: str, quantity: Quantity) -> str:
 
     def figure(name: str) -> str:
         # For counts, the sentence ends with what was set aside.
-        reach = _reach(coverages[name]) if quantity.is_timing and not scope else ""
-        return f"{summed_up(cases[name], quantity)} with {name}{reach}"
+        reach = _reach(coverages[name]) if metric.is_timing and not scope else ""
+        return f"{summed_up(cases[name], metric)} with {name}{reach}"
 
     def most(name: str) -> float:
         return max(
-            (value for case in cases[name] for value in quantity.values(case.trials)), default=0
+            (value for case in cases[name] for value in metric.values(case.trials)), default=0
         )
 
     if len(cases) <= MOST_NAMED:

@@ -10,7 +10,7 @@ def _rate(trial: TcpTrial | Iperf3Trial) -> str:
     ) + show_rate(trial.goodput_bps)
 
 
-def details(trial: PairTrial) -> str:
+def pair_details(trial: PairTrial) -> str:
     match trial:
         case TcpTrial():
             path = f", MTU {trial.path.mtu:,}, MSS {trial.path.mss:,}" if trial.path else ""

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator
 
-from mcastlab.analysis.words import listing
 from mcastlab.report.text.overlay_words import recovery_words
 from mcastlab.results import Content, Spread, Trial, WatchedTrial
+from mcastlab.results.labels import listing
 from mcastlab.spec.units import show_rate, show_share
 
 _MOST_HOSTS = 6

@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from mcastlab.analysis.cases import and_list, range_words, span_us, worst_loss
-from mcastlab.analysis.estimates import MEDIAN, WORST_OUTAGE, show_value
+from mcastlab.analysis.cases import worst_loss
 from mcastlab.analysis.scenarios import variants_of
-from mcastlab.analysis.words import listing, traffic_of
+from mcastlab.report.text.numbers import show_value, span_us
+from mcastlab.report.text.phrases import and_list, range_words
 from mcastlab.results import AnyTrial, Results, Trial
+from mcastlab.results.labels import listing, traffic_of
+from mcastlab.results.metrics import MEDIAN, WORST_OUTAGE
 from mcastlab.spec.units import show_share
 
 _REASONS = {

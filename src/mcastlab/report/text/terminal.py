@@ -9,21 +9,16 @@ from rich.table import Table
 from rich.text import Text
 
 from mcastlab.analysis.scenarios import pair_sections, scenarios
-from mcastlab.analysis.words import endpoint_of, show_metric
 from mcastlab.report.tables.benchmarks import benchmark_tables
 from mcastlab.report.tables.grid import Grid
 from mcastlab.report.tables.means import brief_grid
 from mcastlab.report.tables.trials import brief_receiver_grid, pair_grid
 from mcastlab.report.text.conclusions import conclusions
-from mcastlab.report.text.pair_words import details
+from mcastlab.report.text.numbers import show_benchmark_metric
+from mcastlab.report.text.pair_words import pair_details
 from mcastlab.report.text.service_words import content_words, service_words
-from mcastlab.results import (
-    BenchmarkTrial,
-    PairTrial,
-    Results,
-    Trial,
-    WatchedTrial,
-)
+from mcastlab.results import BenchmarkTrial, PairTrial, Results, Trial, WatchedTrial
+from mcastlab.results.labels import endpoint_of
 
 # With more receivers than this, a trial's rows are its worst ones.
 _MOST_RECEIVERS = 8
@@ -52,14 +47,14 @@ def _delivery(trial: Trial) -> str:
 def trial_line(trial: Trial | PairTrial | BenchmarkTrial) -> Text:
     if isinstance(trial, BenchmarkTrial):
         first = trial.metrics[0]
-        what = f"{trial.kind}: {first.subject}, {first.name} {show_metric(first)}" + (
+        what = f"{trial.kind}: {first.subject}, {first.name} {show_benchmark_metric(first)}" + (
             ", …" if trial.metrics[1:] else ""
         )
     else:
         what = (
             _delivery(trial)
             if isinstance(trial, Trial)
-            else f"{trial.title}: {details(trial).rstrip('.')}"
+            else f"{trial.title}: {pair_details(trial).rstrip('.')}"
         )
     line = Text(f"{trial.id} {trial.variant:7} {what}")
     if not trial.is_sound:
@@ -114,7 +109,7 @@ def _stream_grids(results: Results) -> Iterator[tuple[str, Grid]]:
         for section in scenario.sections
     ]
     for title, section in sections if len(sections) <= _MOST_TABLES and not results.study else ():
-        names = _shown([column.trial for column in section.columns])
+        names = _shown([entry.trial for entry in section.entries])
         is_cut, count = len(names) < len(section.receivers), len(section.receivers)
         if is_cut or section.has_repeats:
             yield title + (f", at all {count} receivers" if count > 1 else ""), brief_grid(section)

@@ -1,27 +1,30 @@
-"""Each finding of the thesis's section 3.3, beside what this run measured."""
+"""Each finding of the thesis's section 3.3, beside what a run of the study measured."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from mcastlab.analysis.cases import (
-    TOO_FEW,
     Case,
     Coverage,
     Repeat,
-    across,
     cases_of,
     flattened,
+    is_enough,
     paired_cases,
-    with_counted_loss,
     worst_loss,
 )
 from mcastlab.analysis.costs import Cost
 from mcastlab.analysis.counting import loss_range
-from mcastlab.analysis.estimates import LOSS, MEDIAN, Estimate, Quantity, show_value
+from mcastlab.analysis.estimates import Estimate, estimate_of
+from mcastlab.analysis.pooling import mean_over_cases, with_counted_loss
 from mcastlab.analysis.scenarios import scenarios, variant_ranks, variants_of
-from mcastlab.report.text.verdicts import Claim
+from mcastlab.report.study_findings import ClaimVerdict, StudyFindings
+from mcastlab.report.text.numbers import show_estimate, show_value
+from mcastlab.report.text.phrases import TOO_FEW, and_list, covered_range, range_words, rate_words
+from mcastlab.report.text.set_aside import latency_words, loss_words
 from mcastlab.results import Results, Trial
+from mcastlab.results.metrics import LOSS, MEDIAN, Metric
 from mcastlab.spec.profiles import thesis_rows
 from mcastlab.spec.units import show_share
 
@@ -35,11 +38,62 @@ Cases = Sequence[Case]
 
 
 @dataclass(frozen=True)
-class Finding:
-    claim: str
-    verdict: str
-    ours: str
-    set_aside: str = ""
+class Claim:
+    """A test of a statement, whose verdict reaches only as far as the cases that were measured."""
+
+    cases: Sequence[Case]
+    # It says which trials are valid for the claim.
+    metric: Metric
+    # Of some of the cases. `None` if they cannot tell.
+    holds: Callable[[Sequence[Case]], bool | None]
+    # What the valid trials showed. Asked only if there are enough.
+    figures: Callable[[], str]
+    # The outcome that no further case could overturn: one loss refutes "it never loses".
+    final: bool | None = None
+    # Whether a case's interval is narrow enough to bear the statement out.
+    can_confirm: Callable[[Case], bool] = lambda case: True
+
+    def verdict(self) -> str:
+        coverage = Coverage(self.cases, self.metric)
+        outcome = self.holds(self.cases) if coverage.is_enough else None
+        if outcome is None:
+            return TOO_FEW
+        if outcome and not all(map(self.can_confirm, coverage.measured)):
+            telling, total = sum(map(self.can_confirm, coverage.measured)), len(self.cases)
+            is_told = is_enough(telling, total)
+            return f"confirmed in {telling} of {total} cases" if is_told else TOO_FEW
+        word = "confirmed" if outcome else "not confirmed"
+        if coverage.is_complete or outcome == self.final:
+            return word
+        lowest, whole = coverage.lowest_rates(), coverage.whole_topologies()
+        for part in sorted((lowest, whole), key=len, reverse=True):
+            if is_enough(len(part), len(self.cases)) and self.holds(part) == outcome:
+                if part is lowest:
+                    return word + rate_words(part, " up to ")
+                return f"{word} on {and_list(sorted({case.topology for case in part}))}"
+        return TOO_FEW
+
+    def measured(self) -> str:
+        coverage = Coverage(self.cases, self.metric)
+        if not coverage.is_enough:
+            return f"Too few cases were measured: {len(coverage.measured)} of {len(self.cases)}."
+        every = "both cases" if len(self.cases) == 2 else f"all {len(self.cases)} cases"
+        reach = every if coverage.is_complete else covered_range(coverage)
+        return f"{self.figures()} That covers {reach}."
+
+    def set_aside(self) -> str:
+        trials = flattened(Coverage(self.cases, self.metric).set_aside)
+        void = [trial for trial in trials if not self.metric.is_valid_in(trial)]
+        said = []
+        if void:
+            showed = loss_words(void)
+            if self.metric.is_timing:
+                showed = f"{latency_words(void)}, and {showed}"
+            count = f"{len(void)} trials" if void[1:] else f"Trial {void[0].id}"
+            said.append(f"{count} on {range_words(void)}: {showed}.")
+        if missing := sum(not case.repeats for case in self.cases):
+            said.append(f"{missing} of the {len(self.cases)} cases never ran.")
+        return " ".join(said)
 
 
 def _first_variants(results: Results) -> dict[str, str]:
@@ -86,8 +140,8 @@ class _Grid:
         ]
 
 
-def _kept(cases: Cases, quantity: Quantity) -> list[Repeat]:
-    return Coverage(cases, quantity).kept
+def _kept(cases: Cases, metric: Metric) -> list[Repeat]:
+    return Coverage(cases, metric).kept
 
 
 def _worst(cases: Cases) -> float:
@@ -101,13 +155,12 @@ def _latency_us(trial: Trial) -> float:
 def _loss_figures(cases: Cases) -> str:
     if worst := _worst(cases):
         return f"Up to {show_share(worst)} loss at a receiver."
-    return (
-        f"No loss, which is {LOSS.show(max(_bounds(cases), key=_high, default=None))} in each case."
-    )
+    widest = max(_bounds(cases), key=_high, default=None)
+    return f"No loss, which is {show_estimate(widest, LOSS.unit)} in each case."
 
 
 def _bounds(cases: Cases) -> list[Estimate]:
-    estimates = (LOSS.estimate(flattened(case.kept(LOSS))) for case in cases)
+    estimates = (estimate_of(LOSS, flattened(case.kept(LOSS))) for case in cases)
     return [estimate for estimate in estimates if estimate and estimate.is_bound]
 
 
@@ -122,7 +175,7 @@ def _rules_out(limit: float, case: Case) -> bool:
     return all(
         max(_high(loss), loss_range(loss.mean, trials, name)[1]) < 100 * limit
         for name in names
-        if (loss := LOSS.estimate(trials, name))
+        if (loss := estimate_of(LOSS, trials, name))
     )
 
 
@@ -183,7 +236,7 @@ def _overlay_is_slower(cases: Cases) -> Claim:
 
     def figures() -> str:
         pairs, factor = _kept(cases, MEDIAN), Cost(cases).factor
-        by = f", with {factor.show('times')} the median latency" if factor else ""
+        by = f", with {show_estimate(factor, 'times')} the median latency" if factor else ""
         return f"Slower in {_count(pairs, _is_slower)} of {len(pairs)} pairs{by}."
 
     return Claim(cases, MEDIAN, holds, figures)
@@ -203,7 +256,11 @@ def _overlay_loses_more(cases: Cases) -> Claim:
         if not _worst(cases):
             return "Neither lost a packet."
         pairs, more = _kept(cases, LOSS), Cost(cases, LOSS).difference
-        by = f", and by {more.show('percentage points', signed=True)} over all" if more else ""
+        by = (
+            f", and by {show_estimate(more, 'percentage points', signed=True)} over all"
+            if more
+            else ""
+        )
         return f"More in {_count(pairs, _loses_more)} of {len(pairs)} pairs{by}."
 
     return Claim(cases, LOSS, holds, figures)
@@ -230,7 +287,7 @@ def _native_is_better(cases: Cases) -> Claim:
 
 def _loss_is_higher(higher: Cases, lower: Cases, words: tuple[str, str]) -> Claim:
     def mean_loss(side: Cases) -> Estimate | None:
-        estimate = across((LOSS.values(case.trials) for case in side), side)
+        estimate = mean_over_cases((LOSS.values(case.trials) for case in side), side)
         if not (estimate and Coverage(side, LOSS).is_enough):
             return None
         return with_counted_loss(estimate, side, [1]).within(0, 100)
@@ -247,7 +304,7 @@ def _loss_is_higher(higher: Cases, lower: Cases, words: tuple[str, str]) -> Clai
         if not (estimate := mean_loss(side)):
             return TOO_FEW
         is_bound = not estimate.mean and estimate.high is not None
-        return LOSS.show(replace(estimate, is_bound=is_bound))
+        return show_estimate(replace(estimate, is_bound=is_bound), LOSS.unit)
 
     def figures() -> str:
         if not _worst([*higher, *lower]):
@@ -293,10 +350,12 @@ def _latency_is_linear(chains: Sequence[Cases]) -> Claim:
         return None if straight(some, _least_us) > half else False
 
     def line_words(latency_us: Callable[[Trial], float]) -> str:
-        slope = across([_slope_us(each, latency_us) for each in row.kept(MEDIAN)] for row in rows)
+        slope = mean_over_cases(
+            [_slope_us(each, latency_us) for each in row.kept(MEDIAN)] for row in rows
+        )
         return (
             f"in {straight(rows, latency_us)} of {len(_kept(rows, MEDIAN))} sets of trials, "
-            f"at {MEDIAN.show(slope)} a router"
+            f"at {show_estimate(slope, MEDIAN.unit)} a router"
         )
 
     def figures() -> str:
@@ -365,22 +424,7 @@ def _claims(grid: _Grid) -> Iterator[tuple[str, Claim | None]]:
     )
 
 
-def findings(results: Results) -> list[Finding]:
-    """A verdict on each of the thesis's claims. Empty unless the run is the thesis study."""
-    if not (results.study and results.study.name == "thesis"):
-        return []
-    not_ours = (
-        "That concerns the thesis's own overlay. The study “delays” tries ours on longer hops."
-    )
-    return [
-        Finding(words, claim.verdict(), claim.measured(), claim.set_aside())
-        if claim
-        else Finding(words, TOO_FEW, not_ours)
-        for words, claim in _claims(_Grid(results))
-    ]
-
-
-def what_differs(results: Results) -> str:
+def _what_differs(results: Results) -> str:
     firsts = _first_variants(results)
     native, overlay = (
         next(
@@ -400,3 +444,18 @@ def what_differs(results: Results) -> str:
         "Its latency is a mean, and ours the median, as in the opening. Payloads and loads "
         "in its findings are its own labels."
     )
+
+
+def findings(results: Results) -> StudyFindings:
+    """Returns a verdict on each of the thesis's claims."""
+    not_ours = (
+        "That concerns the thesis's own overlay. The study “delays” tries ours on longer hops."
+    )
+    verdicts = [
+        ClaimVerdict(words, claim.verdict(), claim.measured(), claim.set_aside())
+        if claim
+        else ClaimVerdict(words, TOO_FEW, not_ours)
+        for words, claim in _claims(_Grid(results))
+    ]
+    title, source = "The thesis's findings", "Bettosini (2008), section 3.3"
+    return StudyFindings("thesis", title, source, verdicts, _what_differs(results))

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from itertools import count, product
 from string import ascii_uppercase
 
-from mcastlab.analysis.words import (
+from mcastlab.plan.model import Plan
+from mcastlab.results import AnyTrial, Trial, WatchedTrial
+from mcastlab.results.labels import (
     describe_event,
     describe_events,
     describe_schedule,
     listing,
     show_setting,
 )
-from mcastlab.plan.model import Plan
-from mcastlab.results import AnyTrial, Trial, WatchedTrial
 from mcastlab.spec.event import ON_MEMBERS, TimedEvent
 from mcastlab.spec.impairment import SETTINGS
 from mcastlab.spec.limits import MAX_TTL

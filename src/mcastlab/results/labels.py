@@ -1,21 +1,21 @@
-"""Short descriptions that several parts of a report share."""
+"""Short names for stored things, such as a flow, a link's settings or an event."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from mcastlab.analysis.estimates import show_value
-from mcastlab.plan.model import Plan, is_ipv6
-from mcastlab.results import LinkState, Metric, Trial, WatchedTrial
+from mcastlab.plan.model import is_ipv6
+from mcastlab.results import LinkState, Trial, WatchedTrial
 from mcastlab.spec.event import TimedEvent
 from mcastlab.spec.impairment import SETTINGS
 from mcastlab.spec.random_schedules import ChurnSchedule, RandomSchedule
 from mcastlab.spec.units import show_rate, show_time
 
-# More than these are told in sum.
+# Beyond these numbers, events and impairments are summed up and not listed.
 MOST_EVENTS, _MOST_IMPAIRMENTS = 12, 3
 
 
 def listing(items: Iterable[str], most: int = 12) -> str:
+    """Joins the first items with commas, and counts the rest."""
     words = list(items)
     return ", ".join(words[:most]) + (
         f", and {len(words) - most:,} more" if len(words) > most else ""
@@ -35,7 +35,7 @@ def traffic_of(trial: Trial) -> str:
 
 
 def show_setting(name: str, value: float, digits: int = 6) -> str:
-    """The value of one of a link's impairments, with its unit."""
+    """Returns the value of one of a link's impairments, with its unit."""
     rounded = float(f"{value:.{digits}g}")
     if name in ("delay", "jitter"):
         return show_time(rounded)
@@ -56,7 +56,7 @@ def _as_ranges(states: Sequence[LinkState]) -> Iterator[str]:
 
 
 def describe_links(states: Sequence[LinkState]) -> str:
-    """Each impairment, and the links that have it. Many are told as ranges."""
+    """Names each impairment and the links that have it, or their ranges if there are many."""
     texts = {
         (state.source, state.target): "down" if state.down else str(state.impairment)
         for state in states
@@ -109,26 +109,8 @@ def describe_schedule(schedule: RandomSchedule) -> str:
     return f"{schedule} at {listing(schedule.nodes)} ({times}, seed {schedule.seed})"
 
 
-def show_metric(metric: Metric) -> str:
-    bound = "at least " if metric.at_least and metric.value is not None else ""
-    return bound + show_value(metric.value, metric.unit)
-
-
 def show_axis_value(value: float | str | None) -> str:
-    """A value on an axis. It was set and not measured, so it keeps its digits."""
+    """Formats a value on an axis. It was set and not measured, so it keeps its digits."""
     if isinstance(value, bool):
         return "on" if value else "off"
     return f"{value:,.7g}" if isinstance(value, int | float) else value or ""
-
-
-def describe_routing(plan: Plan) -> str:
-    """Empty for static routes by hops."""
-    if plan.timers:
-        return f"FRR's OSPF chooses the routes, with {plan.timers.name} timers: {plan.timers}."
-    words = "" if plan.routing == "hops" else "Routes are static, by the links' costs and delays. "
-    if plan.reroute_s is not None:
-        words += (
-            f"Static routes are planned anew {show_time(plan.reroute_s)} after a link changes. "
-            "That is a model of an ideal control plane, and no protocol."
-        )
-    return words.strip()

@@ -1,0 +1,100 @@
+"""Pools the estimates of several cases into one, with an interval that covers all that was drawn."""
+
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+from mcastlab.analysis.cases import Case, placements_of
+from mcastlab.analysis.counting import loss_range
+from mcastlab.analysis.estimates import Estimate
+from mcastlab.results.metrics import LOSS
+
+
+class _Variance(NamedTuple):
+    """Of the sum of some cases' means."""
+
+    value: float
+    freedom: float
+
+
+def _between(groups: Iterable[Sequence[Estimate]]) -> _Variance | None:
+    """By the jackknife over groups of cases. For groups of one size that is Student's over them."""
+    totals = [(math.fsum(each.mean for each in group), len(group)) for group in groups]
+    if (count := len(totals)) < 2:
+        return None
+    cases = sum(size for _, size in totals)
+    mean = math.fsum(total for total, _ in totals) / cases
+    squares = sum(((total - size * mean) / (1 - size / cases)) ** 2 for total, size in totals)
+    return _Variance(squares * (count - 1) / count, count - 1)
+
+
+def _within(companies: Sequence[Sequence[Estimate]]) -> list[_Variance]:
+    """From the repeats, for each company. Empty unless most cases have some."""
+    estimates = [each for company in companies for each in company]
+    repeated = [
+        (each.error**2 * each.count, each.count) for each in estimates if each.error is not None
+    ]
+    if 2 * len(repeated) <= len(estimates):
+        return []
+    # A case with one trial is taken to vary as much as the most varying one.
+    widest, its_count = max(repeated)
+    return [
+        _Variance(
+            sum(math.sqrt(widest) if each.error is None else each.error for each in company) ** 2,
+            min(its_count if each.error is None else each.count for each in company) - 1,
+        )
+        for company in companies
+    ]
+
+
+def mean_over_cases(
+    by_case: Iterable[Sequence[float]], cases: Sequence[Case] = ()
+) -> Estimate | None:
+    """The mean of the cases' means, so that each case weighs the same however many trials it kept.
+
+    Sampled placements add the spread between them, which their repeats do not shrink. The other
+    cases add that of their repeats (Welch and Satterthwaite). Where most have none, the interval
+    comes from the spread of the cases, which holds their real differences too, and so errs wide.
+    Without `cases`, each list of values is of an independent case.
+    """
+    placed: dict[Hashable, list[Estimate]] = {}
+    fixed: dict[Hashable, list[Estimate]] = {}
+    # A lone placement has only its repeats to go by.
+    are_several = len(placements_of(cases)) > 1
+    for number, values in enumerate(by_case):
+        if not (estimate := Estimate.of(values)):
+            continue
+        if are_several and cases[number].placement is not None:
+            placed.setdefault(cases[number].placement, []).append(estimate)
+        else:
+            fixed.setdefault(cases[number].company if cases else number, []).append(estimate)
+    groups = [*placed.values(), *fixed.values()]
+    if not (estimates := [each for group in groups for each in group]):
+        return None
+    mean, count = fmean(each.mean for each in estimates), sum(each.count for each in estimates)
+    parts = _within(list(fixed.values())) if len(placed) != 1 else []
+    spread = _between(placed.values() if parts else groups)
+    if not (parts := [*parts, spread] if spread else parts):
+        return Estimate(mean, count, None)
+    total = sum(part.value for part in parts)
+    weights = sum(part.value**2 / part.freedom for part in parts)
+    freedom = round(total**2 / weights, 6) if weights else 1
+    return Estimate.around(mean, count, math.sqrt(total) / len(estimates), freedom)
+
+
+def with_counted_loss(estimate: Estimate, cases: Sequence[Case], signs: Sequence[int]) -> Estimate:
+    """Widens a mean over cases of loss, or of a difference in it, to what their packets allow.
+
+    `signs` has 1 or -1 for each trial of a repeat. The distances to the ends of the cases' own
+    ranges add in squares, as in Newcombe's interval of a difference.
+    """
+    below, above, count = 0.0, 0.0, 0
+    for case in cases:
+        kept = [each for each in case.kept(LOSS) if len(LOSS.values(each)) == len(each)]
+        count += bool(kept)
+        for sign, trials in zip(signs, zip(*kept, strict=True), strict=False):
+            percent = fmean(LOSS.values(trials))
+            down, up = sorted(sign * (end - percent) for end in loss_range(percent, trials, None))
+            below, above = math.hypot(below, down), math.hypot(above, up)
+    return estimate.at_least(estimate.mean - below / count, estimate.mean + above / count)

@@ -1,0 +1,129 @@
+"""Reads the figures that a threshold bounds, where a stored field alone would not tell the truth."""
+
+from dataclasses import dataclass
+
+from mcastlab.results import AnyTrial, BenchmarkTrial, Receiver, Trial, WatchedTrial
+from mcastlab.results.failures import harms, is_failure
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The figure of one receiver, host, size or test."""
+
+    subject: str
+    value: float | None
+    # Why there is no value, or why the true one may be larger.
+    reason: str = ""
+    is_at_least: bool = False
+    perhaps_up_to: float = 0
+    # Whether the machine is to blame for the missing or inexact value.
+    by_machine: bool = False
+    # What to say of a miss, where the value alone would not do.
+    fault: str = ""
+
+
+@dataclass(frozen=True)
+class InBenchmark:
+    """Where a benchmark has a threshold's figure."""
+
+    kind: str
+    name: str
+    # The benchmark's unit in that of the threshold.
+    scale: float = 1
+
+    def read(self, trial: BenchmarkTrial) -> list[Reading]:
+        names = (self.name, f"{self.name} under load")
+        # A benchmark that could not run at all has only a figure that says why.
+        stand_in = trial.metrics[0].model_copy(update={"name": self.name, "value": None})
+        return [
+            Reading(
+                figure.subject + figure.name.removeprefix(self.name),
+                None if figure.value is None else figure.value * self.scale,
+                (figure.reason or "").rstrip("."),
+                is_at_least=figure.at_least,
+                by_machine=figure.by_machine,
+            )
+            for figure in [found for found in trial.metrics if found.name in names] or [stand_in]
+        ]
+
+
+def owed_receivers(trial: Trial) -> list[Receiver]:
+    """Returns the receivers that were owed a packet. The others have no figure."""
+    return [receiver for receiver in trial.receivers if receiver.sent]
+
+
+def losses(trial: AnyTrial) -> list[Reading]:
+    if isinstance(trial, Trial):
+        return [Reading(receiver.name, receiver.loss) for receiver in owed_receivers(trial)]
+    return [Reading(part.subject, part.loss, "nothing was sent") for part in trial.figures()]
+
+
+def latencies(field: str, trial: AnyTrial) -> list[Reading]:
+    """Reads one field of `latency_us`, such as "p99"."""
+    by_subject = (
+        {receiver.name: receiver.latency_us for receiver in owed_receivers(trial)}
+        if isinstance(trial, Trial)
+        else {part.subject: part.latency_us for part in trial.figures()}
+    )
+    return [
+        Reading(subject, getattr(latency, field), "too few packets arrived and were timed")
+        for subject, latency in by_subject.items()
+    ]
+
+
+def faulty_packets(trial: Trial) -> list[Reading]:
+    """Counts the packets that did not come once and intact."""
+
+    def reading(receiver: Receiver) -> Reading:
+        counts = {name: getattr(receiver, name) or 0 for name in ("lost", "duplicates", "corrupt")}
+        listed = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
+        return Reading(receiver.name, sum(counts.values()), fault=f"{listed} of {receiver.sent:,}")
+
+    return list(map(reading, owed_receivers(trial)))
+
+
+def _untimed_failure_s(trial: Trial, receiver: Receiver) -> float:
+    """Returns how long a failure may have lasted that cost too few packets to be an outage."""
+    gap_s = 1 / trial.intended_pps
+    lengths_s = [end_s - event.at_s for event, end_s in harms(trial.events) if is_failure(event)]
+    if lengths_s and receiver.longest_loss_period:
+        return min(max(lengths_s), receiver.longest_loss_period * gap_s)
+    return max((length_s for length_s in lengths_s if length_s < gap_s), default=0)
+
+
+def _longest_outage(trial: Trial, receiver: Receiver) -> Reading:
+    name, longest_s = receiver.name, receiver.longest_outage_s
+    if isinstance(trial, WatchedTrial) and trial.is_side_flow and not longest_s:
+        # The large flow beside it times each failure far better than its one or two lost packets.
+        return Reading(name, longest_s)
+    if trial.ended_in_an_outage(receiver) or not receiver.received:
+        return Reading(name, longest_s, "it had not ended with the trial", is_at_least=True)
+    if longest_s:
+        return Reading(name, longest_s)
+    reason = "the stream is too slow to time this failure"
+    return Reading(name, longest_s, reason, perhaps_up_to=_untimed_failure_s(trial, receiver))
+
+
+def longest_outages(trial: Trial) -> list[Reading]:
+    return [_longest_outage(trial, receiver) for receiver in owed_receivers(trial)]
+
+
+def unwanted_packets(trial: Trial) -> list[Reading]:
+    if trial.bystanders is None:
+        return [Reading("all hosts", None, "the release that stored it counted none")]
+    joined = "a program had joined there, so make that host a receiver"
+    doubtful = "they cannot be told from those that it was owed"
+    return [
+        *(Reading(host.name, host.unwanted, joined) for host in trial.bystanders),
+        *(Reading(host.name, host.unwanted, doubtful) for host in trial.receivers),
+    ]
+
+
+def slowest_changes(trial: Trial) -> list[Reading]:
+    """Reads each receiver's slowest channel change. One that brought no packet is the slowest."""
+    slowest: dict[str, Reading] = {}
+    changes = trial.channel_changes.changes if trial.channel_changes else []
+    for change in sorted(changes, key=lambda change: (change.time_ms is None, change.time_ms)):
+        reason = f"the change to {change.joined} brought no packet"
+        slowest[change.receiver] = Reading(change.receiver, change.time_ms, reason)
+    return sorted(slowest.values(), key=lambda reading: reading.subject)
