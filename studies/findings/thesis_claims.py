@@ -89,7 +89,7 @@ class Claim:
             showed = loss_words(void)
             if self.metric.is_timing:
                 showed = f"{latency_words(void)}, and {showed}"
-            count = f"{len(void)} trials" if void[1:] else f"Trial {void[0].id}"
+            count = f"{len(void)} trials" if len(void) > 1 else f"Trial {void[0].id}"
             said.append(f"{count} on {range_words(void)}: {showed}.")
         if missing := sum(not case.repeats for case in self.cases):
             said.append(f"{missing} of the {len(self.cases)} cases never ran.")
@@ -97,7 +97,7 @@ class Claim:
 
 
 def _first_variants(results: Results) -> dict[str, str]:
-    """The first variant of each mode, which stands for it: the thesis compares two things."""
+    """Returns the first variant of each mode, since the thesis compares only two things."""
     modes = {name: trial.mode for _, name, trial in variants_of({"": results})}
     return {modes[name]: name for name in reversed(variant_ranks({"": results}))}
 
@@ -333,14 +333,14 @@ def _is_straight(chains: Repeat, latency_us: Callable[[Trial], float]) -> bool:
 
 
 def _latency_is_linear(chains: Sequence[Cases]) -> Claim:
-    """A case is one traffic on all three chains."""
+    """Tests the claim on cases that each have one traffic on all three chains."""
     rows = [
         replace(row[0], repeats=list(zip(*(case.trials for case in row), strict=False)))
         for row in zip(*chains, strict=True)
     ]
 
     def straight(some: Cases, latency_us: Callable[[Trial], float]) -> int:
-        return sum(_is_straight(each, latency_us) for each in _kept(some, MEDIAN))
+        return sum(_is_straight(repeat, latency_us) for repeat in _kept(some, MEDIAN))
 
     def holds(some: Cases) -> bool | None:
         half = len(_kept(some, MEDIAN)) / 2
@@ -351,7 +351,7 @@ def _latency_is_linear(chains: Sequence[Cases]) -> Claim:
 
     def line_words(latency_us: Callable[[Trial], float]) -> str:
         slope = mean_over_cases(
-            [_slope_us(each, latency_us) for each in row.kept(MEDIAN)] for row in rows
+            [_slope_us(repeat, latency_us) for repeat in row.kept(MEDIAN)] for row in rows
         )
         return (
             f"in {straight(rows, latency_us)} of {len(_kept(rows, MEDIAN))} sets of trials, "

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from mcastlab.analysis.placements import placements
-from mcastlab.analysis.scenarios import Scenario, StreamSection, twins
+from mcastlab.analysis.scenarios import Scenario, StreamSection, paired_trials
 from mcastlab.results import Trial, WatchedTrial
 from mcastlab.results.labels import traffic_of
 from mcastlab.results.metrics import Metric
@@ -45,7 +45,7 @@ class Case:
 
     @property
     def key(self) -> tuple[str, str]:
-        """The same in each variant."""
+        """What tells it from the other cases of a variant, and is the same in each variant."""
         return self.place, self.traffic
 
     @property
@@ -53,8 +53,8 @@ class Case:
         return [trial for repeat in self.repeats for trial in repeat]
 
     @property
-    def company(self) -> str:
-        """The same for the feeds or channels that ran together, and so share their noise."""
+    def measurement(self) -> str:
+        """An id that feeds or channels share if they ran together, and so share their noise."""
         first = self.repeats[0][0]
         return min([first.id, *first.together])
 
@@ -63,28 +63,28 @@ class Case:
 
 
 def _cases(
-    found: Sequence[Scenario], repeats_in: Callable[[StreamSection], Iterable[Repeat]]
+    scenarios: Sequence[Scenario], repeats_in: Callable[[StreamSection], Iterable[Repeat]]
 ) -> list[Case]:
-    drawn = placements(found)
+    drawn = placements(scenarios)
     return [
         Case.of(scenario.title, repeats, drawn.get(scenario.topology))
-        for scenario in found
+        for scenario in scenarios
         for section in scenario.sections
         if (repeats := list(repeats_in(section)))
     ]
 
 
-def cases_of(found: Sequence[Scenario], variant: str) -> list[Case]:
-    return _cases(found, lambda section: zip(section.variants.get(variant, [])))
+def cases_of(scenarios: Sequence[Scenario], variant: str) -> list[Case]:
+    return _cases(scenarios, lambda section: zip(section.variants.get(variant, [])))
 
 
-def paired_cases(found: Sequence[Scenario], base: str, other: str) -> list[Case]:
-    return _cases(found, lambda section: twins(section, base, other))
+def paired_cases(scenarios: Sequence[Scenario], base: str, other: str) -> list[Case]:
+    return _cases(scenarios, lambda section: paired_trials(section, base, other))
 
 
 @dataclass(frozen=True)
 class Coverage:
-    """How much of some cases has trials that are valid for a quantity."""
+    """The part of some cases whose trials are valid for a metric."""
 
     cases: Sequence[Case]
     metric: Metric
@@ -113,13 +113,13 @@ class Coverage:
         return is_enough(len(self.measured), len(self.cases))
 
     def lowest_rates(self) -> list[Case]:
-        """The cases below the lowest rate at which one was not measured."""
+        """Returns the cases below the lowest rate at which one was not measured."""
         missing = [case.pps or 0 for case in self.cases if case not in self.measured]
         gap = min(missing, default=math.inf)
         return [case for case in self.cases if case.pps and case.pps < gap]
 
     def whole_topologies(self) -> list[Case]:
-        """The cases of those topologies on which all were measured."""
+        """Returns the cases of the topologies on which every case was measured."""
         gaps = {case.topology for case in self.cases if case not in self.measured}
         return [case for case in self.cases if case.topology not in gaps]
 
@@ -129,7 +129,7 @@ def placements_of(cases: Iterable[Case]) -> set[int]:
 
 
 def worst_loss(trials: Iterable[Trial]) -> float:
-    """At any one receiver, as a share."""
+    """Returns the largest share that any one receiver lost."""
     return max((receiver.loss or 0 for trial in trials for receiver in trial.receivers), default=0)
 
 

@@ -32,7 +32,7 @@ def _directions(receiver: Receiver) -> set[Direction]:
 def links_with(
     settings: Sequence[str], trial: Trial, name: str | None
 ) -> list[tuple[Direction, Impairment]]:
-    """The links on the way to that receiver, or to any, which had one of those settings at any time."""
+    """Returns the links that ever had one of the settings, on the way to one receiver or to any."""
     if not (trial.impairments or trial.events):
         return []
     crossed = set[Direction]().union(*map(_directions, chosen_receivers(trial, name)))
@@ -46,7 +46,7 @@ def links_with(
         for event in trial.events
         if event.impairment and event.link and event.link in crossed
     ]
-    return [each for each in found if any(getattr(each[1], setting) for setting in settings)]
+    return [link for link in found if any(getattr(link[1], setting) for setting in settings)]
 
 
 def _configured_burst(trial: Trial, name: str | None) -> float:
@@ -55,11 +55,11 @@ def _configured_burst(trial: Trial, name: str | None) -> float:
         return 1
     # A tunnel's datagram takes all the packets in it along.
     packing = (trial.overlay and trial.overlay.packets_per_datagram) or 1
-    return max(1, packing) * max(1, *((each.burst or 1) * (1 - each.loss) for _, each in links))
+    return max(1, packing) * max(1, *((link.burst or 1) * (1 - link.loss) for _, link in links))
 
 
 def _relay_downtime_packets(trial: Trial, name: str | None) -> float:
-    """What is sent during the mean absence of a peer that crashes at random and relays to them."""
+    """Returns the packets sent during the mean absence of a relaying peer that crashes at random."""
     if not (trial.draw and (downtimes_s := trial.draw.mean_downtime_s)):
         return 1
     passed = (node for receiver in chosen_receivers(trial, name) for node in receiver.path[1:-1])
@@ -74,7 +74,7 @@ class _Run(NamedTuple):
 
 
 def _long_runs(trial: Trial, receiver: Receiver) -> list[_Run]:
-    """Its outages. A trial without events stores only the longest run, which its slices locate."""
+    """Returns a receiver's outages, or without events its longest run, which the slices locate."""
     if receiver.outages is not None:
         return [_Run(outage.lost, outage.start_s) for outage in receiver.outages]
     if not (longest := min(receiver.longest_loss_period, receiver.lost)):
@@ -99,22 +99,22 @@ def _recurs(run: _Run, starts_by_repeat: Sequence[Sequence[float]]) -> bool:
 
 
 def _dispersion_of_slices(receivers: Iterable[Receiver]) -> float:
-    """How many times more than independent losses these vary from one slice to the next.
+    """Returns how many times more than independent losses the slices of a stream vary.
 
     It goes by neighbouring slices, so that a trend, as of a queue that fills, adds nothing.
     """
-    seen = independent = 0.0
+    observed = independent = 0.0
     for receiver in (receiver for receiver in receivers if receiver.lost > 1):
         bins = receiver.bins
-        slices = [each for each in zip(bins.sent, bins.received, strict=True) if each[0]]
+        slices = [counts for counts in zip(bins.sent, bins.received, strict=True) if counts[0]]
         for (sent, got), (next_sent, next_got) in pairwise(slices):
             kept = (got + next_got) / (sent + next_sent)
-            seen += (got / sent - next_got / next_sent) ** 2 / (1 / sent + 1 / next_sent)
+            observed += (got / sent - next_got / next_sent) ** 2 / (1 / sent + 1 / next_sent)
             independent += kept * (1 - kept)
-    return seen / independent if seen > _SLICES_BY_CHANCE * independent > 0 else 1
+    return observed / independent if observed > _SLICES_BY_CHANCE * independent > 0 else 1
 
 
-class _Seen(NamedTuple):
+class _RandomLosses(NamedTuple):
     """One receiver's losses in all repeats, without the outages that every repeat had."""
 
     lost: int
@@ -122,10 +122,10 @@ class _Seen(NamedTuple):
     outages: int
 
 
-def _seen(repeats: Sequence[tuple[Trial, Receiver]]) -> _Seen:
+def _random_losses(repeats: Sequence[tuple[Trial, Receiver]]) -> _RandomLosses:
     runs = [_long_runs(*repeat) for repeat in repeats]
-    starts_s = [[run.start_s for run in each if run.start_s is not None] for each in runs]
-    every = [run for each in runs for run in each]
+    starts_s = [[run.start_s for run in of_repeat if run.start_s is not None] for of_repeat in runs]
+    every = [run for of_repeat in runs for run in of_repeat]
     by_chance = [run.lost for run in every if not _recurs(run, starts_s)]
     planned = sum(run.lost for run in every) - sum(by_chance)
     sent, lost, periods = (
@@ -134,7 +134,7 @@ def _seen(repeats: Sequence[tuple[Trial, Receiver]]) -> _Seen:
     )
     sent, lost, periods = sent - planned, lost - planned, periods - len(every) + len(by_chance)
     if not 0 < lost < sent:
-        return _Seen(lost, 1, len(by_chance))
+        return _RandomLosses(lost, 1, len(by_chance))
     kept = 1 - lost / sent
     # One long outage among many single losses barely moves their mean length.
     dispersion = kept * sum(length**2 for length in by_chance) / lost
@@ -142,11 +142,11 @@ def _seen(repeats: Sequence[tuple[Trial, Receiver]]) -> _Seen:
         # A full queue drops packets close together, and not all in a row.
         dispersion = max(dispersion, _dispersion_of_slices(receiver for _, receiver in repeats))
     by_runs = kept * lost / periods if periods > 0 else 1
-    return _Seen(lost, max(1, by_runs, (dispersion + 1) / 2), len(by_chance))
+    return _RandomLosses(lost, max(1, by_runs, (dispersion + 1) / 2), len(by_chance))
 
 
 def _widest_reach(trial: Trial) -> float:
-    """The largest share of its receivers that one loss hits. It is 1 unless links explain all loss."""
+    """Returns the largest share of the receivers that one loss hits: 1 unless links explain all."""
     if trial.events or trial.draw or trial.background or links_with(["rate_bps"], trial, None):
         return 1
     lossy, behind = dict(links_with(LOSING, trial, None)), Counter[Direction]()
@@ -160,7 +160,7 @@ def _widest_reach(trial: Trial) -> float:
 
 @dataclass(frozen=True)
 class Clumping:
-    """Of the losses at one receiver, or at all, in trials that repeat each other."""
+    """How losses clump at one receiver, or at all, in trials that repeat each other."""
 
     # The mean number of packets lost at a time.
     burst: float
@@ -176,20 +176,20 @@ class Clumping:
             for receiver in chosen_receivers(trial, name):
                 by_name.setdefault(receiver.name, []).append((trial, receiver))
         lost = sum(receiver.lost for repeats in by_name.values() for _, receiver in repeats)
-        seen = list(map(_seen, by_name.values())) if lost else []
+        by_receiver = list(map(_random_losses, by_name.values())) if lost else []
         bursts = [_configured_burst(trial, name) for trial in trials]
-        if by_chance := sum(each.lost for each in seen):
-            bursts.append(sum(each.burst * each.lost for each in seen) / by_chance)
-        if max((each.outages for each in seen), default=0) < _TELLING_OUTAGES:
+        if by_chance := sum(losses.lost for losses in by_receiver):
+            bursts.append(sum(losses.burst * losses.lost for losses in by_receiver) / by_chance)
+        if max((losses.outages for losses in by_receiver), default=0) < _TELLING_OUTAGES:
             bursts += (_relay_downtime_packets(trial, name) for trial in trials)
         if not lost:
             # In another draw, what befell the others may befall this one.
-            others = (each for trial in trials if trial.draw for each in trial.receivers)
+            others = (other for trial in trials if trial.draw for other in trial.receivers)
             bursts += (receiver.longest_loss_period for receiver in others)
         reach = max(map(_widest_reach, trials)) if lost and name is None else 1
         return cls(max(bursts), by_chance / lost if lost else 1, reach)
 
     @property
     def dispersion(self) -> float:
-        """How many times the variance of the loss is that of independent packets."""
+        """The variance of the loss, over that of independent packets."""
         return 2 * self.burst - 1

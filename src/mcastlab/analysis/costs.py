@@ -14,7 +14,7 @@ from mcastlab.results.metrics import LOSS, MEDIAN, Metric
 
 @dataclass(frozen=True)
 class Cost:
-    """One quantity over pairs of trials, of which the first is the baseline's."""
+    """One metric over pairs of trials, of which the first is the baseline's."""
 
     cases: Sequence[Case]
     metric: Metric = MEDIAN
@@ -24,7 +24,7 @@ class Cost:
         return Coverage(self.cases, self.metric)
 
     def figures(self, pairs: Iterable[Repeat]) -> list[tuple[float, float]]:
-        """Of each pair that has the quantity on both sides."""
+        """Returns both sides' figures, for each pair that has the metric on both."""
         return [both for pair in pairs if (both := self._both(pair))]
 
     def _both(self, pair: Repeat) -> tuple[float, float] | None:
@@ -35,9 +35,9 @@ class Cost:
         # A receiver that got nothing has no timing, and would move the mean of one side alone.
         bases, others = (
             {
-                each.name: value
-                for each in trial.receivers
-                if (value := metric.read(each)) is not None
+                receiver.name: value
+                for receiver in trial.receivers
+                if (value := metric.read(receiver)) is not None
             }
             for trial in pair
         )
@@ -59,7 +59,7 @@ class Cost:
 
     @cached_property
     def difference(self) -> Estimate | None:
-        """`None` where too few pairs are valid.
+        """The mean difference from the baseline, or `None` where too few pairs are valid.
 
         A timing's verdict follows from the factor. A difference whose interval would tell another
         verdict has none.

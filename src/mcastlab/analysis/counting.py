@@ -19,28 +19,28 @@ _MANY = 30
 
 
 def _owed(trial: Trial, receiver: str | None) -> int:
-    return max((each.sent for each in chosen_receivers(trial, receiver)), default=0)
+    return max((member.sent for member in chosen_receivers(trial, receiver)), default=0)
 
 
 def packets_owed(trials: Iterable[Trial], receiver: str | None = None) -> int:
-    """Each packet counts once, however many receivers it was for: they share links, and so losses."""
+    """Counts each packet once, however many receivers it was for, since they share losses."""
     return sum(_owed(trial, receiver) for trial in trials)
 
 
 def no_loss_bound(chances: float) -> float:
-    """The exact one-sided bound in percent, after so many chances of a loss: 200 give 1.5."""
+    """Returns the exact one-sided bound in percent after that many chances of a loss: 1.5 for 200."""
     return -100 * math.expm1(math.log(0.05) / chances)
 
 
 def chances_of_loss(trials: Sequence[Trial], receiver: str | None) -> float:
-    """A trial may begin in a burst. A later packet starts one less often, the longer bursts are."""
+    """Counts the chances of a burst: one at the start, and fewer later the longer bursts are."""
     burst = Clumping.of(trials, receiver).burst
     owed = filter(None, (_owed(trial, receiver) for trial in trials))
     return sum(1 + (packets - 1) / burst for packets in owed)
 
 
 def independent_packets(trials: Sequence[Trial], receiver: str | None, clumping: Clumping) -> float:
-    """How many independent packets would tell as much of the loss. No trial tells less than one."""
+    """Returns how many independent packets would tell as much of the loss: at least one a trial."""
     owed = filter(None, (_owed(trial, receiver) for trial in trials))
     return sum(max(1, packets / clumping.dispersion) for packets in owed) / clumping.reach
 
@@ -53,7 +53,7 @@ def _wilson(percent: float, packets: float) -> Range:
 
 
 def loss_range(percent: float, trials: Sequence[Trial], receiver: str | None) -> Range:
-    """Around that mean loss: Wilson's interval of the independent packets, or the bound of none."""
+    """Returns Wilson's interval of the independent packets around a mean loss, or the bound of 0."""
     if not percent:
         return 0.0, no_loss_bound(chances_of_loss(trials, receiver))
     clumping = Clumping.of(trials, receiver)

@@ -44,7 +44,7 @@ class Difference:
 
     @property
     def can_differ(self) -> bool:
-        """Stress and stretch that are 1 in both runs follow from the topology, and test nothing."""
+        """False for a stress or stretch of 1 in both runs, which follows from the topology."""
         return self.metric not in (STRESS, STRETCH) or self.means != (1, 1)
 
     @property
@@ -53,7 +53,7 @@ class Difference:
 
 
 def _loss_error(trials: Sequence[Trial], receiver: str, percent: float) -> float:
-    """The standard error of a loss, in percent."""
+    """Returns the standard error of a loss, in percent."""
     clumping = Clumping.of(trials, receiver)
     packets = independent_packets(trials, receiver, clumping)
     # Seeing no loss, or nothing but loss, does not make that certain.
@@ -63,7 +63,7 @@ def _loss_error(trials: Sequence[Trial], receiver: str, percent: float) -> float
 
 
 def _latency_error(trials: Sequence[Trial], receiver: str, mean: float) -> float:
-    """How much slices of the stream differ. They are not independent, so their number does not shrink it."""
+    """Returns how much the stream's slices differ. They are not independent, so more do not help."""
     slices = sorted(
         mean
         for trial in trials
@@ -71,11 +71,11 @@ def _latency_error(trials: Sequence[Trial], receiver: str, mean: float) -> float
         if mean is not None
     )
     kept = slices[: math.ceil(0.95 * len(slices))]
-    return max(stdev(kept) if kept[1:] else 0, min(_DRIFT_SHARE * mean, _DRIFT_MOST_US) / 2)
+    return max(stdev(kept) if len(kept) > 1 else 0, min(_DRIFT_SHARE * mean, _DRIFT_MOST_US) / 2)
 
 
 def _control_error(trials: Sequence[Trial], mean: float) -> float:
-    """The standard error of a rate that rests on so few datagrams."""
+    """Returns the standard error of a control rate, from the number of its datagrams."""
     count = sum(trial.overlay.control_datagrams or 0 for trial in trials if trial.overlay)
     return mean / math.sqrt(max(1, count))
 
@@ -96,6 +96,7 @@ def _noise(
     estimates: Sequence[Estimate],
     receiver: str,
 ) -> float:
+    """Returns the difference between two means that chance explains, at 99 %."""
     certain = student_t(CONFIDENCE, 1000)
     means = [(side, estimate.mean) for side, estimate in zip(sides, estimates, strict=True)]
     counting = 0.0
@@ -136,15 +137,15 @@ _Side = tuple[str, list[Trial]]
 def _counterpart(
     trials: list[Trial], run: Results, firsts: list[list[Trial]], first_run: Results
 ) -> list[Trial] | None:
-    """The first run's variant of the same name, or the same settings, or the only one of its mode."""
+    """Finds the first run's variant of the same name, or settings, or the only one of its mode."""
     own = trials[0]
     settings = traits(own.forwarder, run.plans[own.plan])
-    of_mode = [each for each in firsts if each[0].mode == own.mode]
-    by_name = [each for each in firsts if each[0].variant == own.variant]
+    of_mode = [side for side in firsts if side[0].mode == own.mode]
+    by_name = [side for side in firsts if side[0].variant == own.variant]
     by_settings = [
-        each
-        for each in of_mode
-        if traits(each[0].forwarder, first_run.plans[each[0].plan]) == settings
+        side
+        for side in of_mode
+        if traits(side[0].forwarder, first_run.plans[side[0].plan]) == settings
     ]
     return next((found[0] for found in (by_name, by_settings, of_mode) if len(found) == 1), None)
 
@@ -162,7 +163,7 @@ def _counterparts(
             paired += [base, trials]
             yield (first, base), (run, trials)
     for name, trials in section.variants.items():
-        if not any(trials is each for each in paired):
+        if not any(trials is side for side in paired):
             left_out[Gap(name, "no_counterpart")] += 1
 
 

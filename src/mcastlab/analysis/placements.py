@@ -15,7 +15,7 @@ _LEAST_ALIKE = 3
 
 
 @dataclass(frozen=True)
-class _Network:
+class _Shape:
     is_from_graph: bool
     # Of one from a graph: its links with their delays, without the receivers'. Of another: its links.
     wiring: frozenset[Hashable]
@@ -25,7 +25,7 @@ class _Network:
     peers: frozenset[str]
 
     @classmethod
-    def of(cls, plans: Sequence[Plan]) -> "_Network":
+    def of(cls, plans: Sequence[Plan]) -> "_Shape":
         plan, receivers = plans[0], frozenset(plans[0].named("receiver"))
         wiring = frozenset(
             (link.a, link.b, link.forward.delay_s if plan.backbone else None)
@@ -33,14 +33,16 @@ class _Network:
             if not plan.backbone or receivers.isdisjoint((link.a, link.b))
         )
         routers = plan.named("router")
-        peers = frozenset(name for each in plans for name in each.parents()).intersection(routers)
+        peers = frozenset(name for variant in plans for name in variant.parents()).intersection(
+            routers
+        )
         return cls(bool(plan.backbone), wiring, len(routers), receivers, peers)
 
     @property
     def size(self) -> tuple[int, int, int]:
         return self.routers, len(self.receivers), len(self.peers)
 
-    def is_sample_among(self, networks: Iterable["_Network"]) -> bool:
+    def is_sample_among(self, networks: Iterable["_Shape"]) -> bool:
         kin = [other for other in networks if other.is_from_graph == self.is_from_graph]
         alike = {other.wiring for other in kin if other.size[:2] == self.size[:2]}
         if not self.is_from_graph:
@@ -48,7 +50,7 @@ class _Network:
         is_placed = len(self.receivers) < self.routers - 1 or 0 < len(self.peers) < self.routers
         return is_placed or len(alike) > 1 or len({other.wiring for other in kin}) >= _LEAST_ALIKE
 
-    def is_nested_with(self, other: "_Network") -> bool:
+    def is_nested_with(self, other: "_Shape") -> bool:
         """Whether one is a smaller sample within the other, as those of one seed are."""
         sets = (self.receivers, other.receivers), (self.peers, other.peers)
         return (
@@ -58,12 +60,12 @@ class _Network:
         )
 
 
-def placements(found: Iterable[Scenario]) -> dict[str, int]:
-    """Numbers the draws, by each topology that is a sample."""
+def placements(scenarios: Iterable[Scenario]) -> dict[str, int]:
+    """Returns the number of its draw for each topology that is a sample."""
     plans: dict[str, list[Plan]] = {}
-    for scenario in found:
+    for scenario in scenarios:
         plans.setdefault(scenario.topology, []).extend(scenario.plans)
-    networks = {name: _Network.of(own) for name, own in plans.items()}
+    networks = {name: _Shape.of(own) for name, own in plans.items()}
     draws: list[list[str]] = []
     for name, network in networks.items():
         if not network.is_sample_among(networks.values()):

@@ -12,15 +12,15 @@ from mcastlab.results.metrics import LOSS
 
 
 class _Variance(NamedTuple):
-    """Of the sum of some cases' means."""
+    """The variance of the sum of some cases' means, with its degrees of freedom."""
 
     value: float
     freedom: float
 
 
-def _between(groups: Iterable[Sequence[Estimate]]) -> _Variance | None:
-    """By the jackknife over groups of cases. For groups of one size that is Student's over them."""
-    totals = [(math.fsum(each.mean for each in group), len(group)) for group in groups]
+def _variance_between(groups: Iterable[Sequence[Estimate]]) -> _Variance | None:
+    """Estimates by the jackknife over groups of cases, which for equal groups is Student's."""
+    totals = [(math.fsum(estimate.mean for estimate in group), len(group)) for group in groups]
     if (count := len(totals)) < 2:
         return None
     cases = sum(size for _, size in totals)
@@ -29,29 +29,39 @@ def _between(groups: Iterable[Sequence[Estimate]]) -> _Variance | None:
     return _Variance(squares * (count - 1) / count, count - 1)
 
 
-def _within(companies: Sequence[Sequence[Estimate]]) -> list[_Variance]:
-    """From the repeats, for each company. Empty unless most cases have some."""
-    estimates = [each for company in companies for each in company]
+def _variance_within(measurements: Sequence[Sequence[Estimate]]) -> list[_Variance]:
+    """Estimates each measurement's variance from its repeats. Empty unless most cases have some."""
+    estimates = [estimate for measurement in measurements for estimate in measurement]
     repeated = [
-        (each.error**2 * each.count, each.count) for each in estimates if each.error is not None
+        (estimate.error**2 * estimate.count, estimate.count)
+        for estimate in estimates
+        if estimate.error is not None
     ]
     if 2 * len(repeated) <= len(estimates):
         return []
     # A case with one trial is taken to vary as much as the most varying one.
-    widest, its_count = max(repeated)
+    widest, widest_count = max(repeated)
     return [
         _Variance(
-            sum(math.sqrt(widest) if each.error is None else each.error for each in company) ** 2,
-            min(its_count if each.error is None else each.count for each in company) - 1,
+            sum(
+                math.sqrt(widest) if estimate.error is None else estimate.error
+                for estimate in measurement
+            )
+            ** 2,
+            min(
+                widest_count if estimate.error is None else estimate.count
+                for estimate in measurement
+            )
+            - 1,
         )
-        for company in companies
+        for measurement in measurements
     ]
 
 
 def mean_over_cases(
     by_case: Iterable[Sequence[float]], cases: Sequence[Case] = ()
 ) -> Estimate | None:
-    """The mean of the cases' means, so that each case weighs the same however many trials it kept.
+    """Returns the mean of the cases' means, so that each case weighs the same.
 
     Sampled placements add the spread between them, which their repeats do not shrink. The other
     cases add that of their repeats (Welch and Satterthwaite). Where most have none, the interval
@@ -68,13 +78,16 @@ def mean_over_cases(
         if are_several and cases[number].placement is not None:
             placed.setdefault(cases[number].placement, []).append(estimate)
         else:
-            fixed.setdefault(cases[number].company if cases else number, []).append(estimate)
+            fixed.setdefault(cases[number].measurement if cases else number, []).append(estimate)
     groups = [*placed.values(), *fixed.values()]
-    if not (estimates := [each for group in groups for each in group]):
+    if not (estimates := [estimate for group in groups for estimate in group]):
         return None
-    mean, count = fmean(each.mean for each in estimates), sum(each.count for each in estimates)
-    parts = _within(list(fixed.values())) if len(placed) != 1 else []
-    spread = _between(placed.values() if parts else groups)
+    mean, count = (
+        fmean(estimate.mean for estimate in estimates),
+        sum(estimate.count for estimate in estimates),
+    )
+    parts = _variance_within(list(fixed.values())) if len(placed) != 1 else []
+    spread = _variance_between(placed.values() if parts else groups)
     if not (parts := [*parts, spread] if spread else parts):
         return Estimate(mean, count, None)
     total = sum(part.value for part in parts)
@@ -91,7 +104,7 @@ def with_counted_loss(estimate: Estimate, cases: Sequence[Case], signs: Sequence
     """
     below, above, count = 0.0, 0.0, 0
     for case in cases:
-        kept = [each for each in case.kept(LOSS) if len(LOSS.values(each)) == len(each)]
+        kept = [repeat for repeat in case.kept(LOSS) if len(LOSS.values(repeat)) == len(repeat)]
         count += bool(kept)
         for sign, trials in zip(signs, zip(*kept, strict=True), strict=False):
             percent = fmean(LOSS.values(trials))

@@ -8,6 +8,7 @@ from itertools import groupby
 from operator import attrgetter
 from typing import Generic, TypeVar, cast
 
+from mcastlab.analysis.grouping import collect
 from mcastlab.plan.model import Plan
 from mcastlab.results import AnyTrial, PairTrial, Results, Trial, WatchedTrial
 from mcastlab.results.conditions import UNIMPAIRED, Conditions, conditions_of, name_conditions
@@ -20,6 +21,8 @@ T = TypeVar("T", bound=AnyTrial)
 
 @dataclass(frozen=True)
 class TrialEntry(Generic[T]):
+    """A trial with what a report needs to place it among the others."""
+
     run: str
     # The variant's name, after the run's where there are several.
     variant: str
@@ -73,7 +76,7 @@ class StreamSection(Section[Trial]):
 
     @cached_property
     def receivers(self) -> dict[str, int]:
-        """Their hops, by name."""
+        """Each receiver's hops, by its name."""
         return {
             receiver.name: receiver.hops
             for entry in reversed(self.entries)
@@ -94,7 +97,7 @@ class StreamSection(Section[Trial]):
 
     @property
     def shows_outages(self) -> bool:
-        """Without events, a column of zeros would say nothing."""
+        """Whether tables need a column of outages: with events, or if there was one."""
         receivers = (receiver for entry in self.entries for receiver in entry.trial.receivers)
         return self.has_events or any(receiver.longest_outage_s for receiver in receivers)
 
@@ -113,6 +116,8 @@ class StreamSection(Section[Trial]):
 
 @dataclass
 class Scenario:
+    """One network under one set of conditions, with a section for each traffic."""
+
     topology: str
     # Set where the topology has several.
     sender: str | None
@@ -154,7 +159,7 @@ class Scenario:
 
 
 def variants_of(runs: Mapping[str, Results]) -> Iterator[tuple[str, str, AnyTrial]]:
-    """Each trial, after its run's name and its variant."""
+    """Yields each trial with its run's name and its variant."""
     for name, run in runs.items():
         prefix = f"{name}: " if len(runs) > 1 else ""
         variants = variant_names(run.trials, run.plans, run.named_variants)
@@ -163,7 +168,7 @@ def variants_of(runs: Mapping[str, Results]) -> Iterator[tuple[str, str, AnyTria
 
 
 def variant_ranks(runs: Mapping[str, Results]) -> dict[str, int]:
-    """Each variant's place: as the user listed them, or else by mode and forwarder."""
+    """Returns each variant's place: as the user listed them, or else by mode and forwarder."""
     places = {}
     for run, variant, trial in variants_of(runs):
         named = runs[run].named_variants
@@ -174,7 +179,7 @@ def variant_ranks(runs: Mapping[str, Results]) -> dict[str, int]:
 
 
 def entries_of(runs: Mapping[str, Results]) -> list[TrialEntry[AnyTrial]]:
-    """Every trial that a report shows for its own sake, in the order in which they ran."""
+    """Returns every trial that a report shows for its own sake, in the order in which they ran."""
     entries = [
         (run, variant, trial, runs[run].plans[trial.plan])
         for run, variant, trial in variants_of(runs)
@@ -183,43 +188,58 @@ def entries_of(runs: Mapping[str, Results]) -> list[TrialEntry[AnyTrial]]:
     conditions = [conditions_of(trial, plan) for _, _, trial, plan in entries]
     names, ranks = name_conditions(conditions), variant_ranks(runs)
     return [
-        TrialEntry(run, variant, variant, trial, ranks[variant], plan, its, names[its])
-        for (run, variant, trial, plan), its in zip(entries, conditions, strict=True)
+        TrialEntry(
+            run,
+            variant,
+            variant,
+            trial,
+            ranks[variant],
+            plan,
+            own_conditions,
+            names[own_conditions],
+        )
+        for (run, variant, trial, plan), own_conditions in zip(entries, conditions, strict=True)
     ]
 
 
 def entries_of_kind(runs: Mapping[str, Results], kind: type[T]) -> list[TrialEntry[T]]:
     if not any(isinstance(trial, kind) for run in runs.values() for trial in run.trials):
         return []
-    return [cast(TrialEntry[T], each) for each in entries_of(runs) if isinstance(each.trial, kind)]
-
-
-def side_by_side(entries: list[TrialEntry[T]]) -> list[TrialEntry[T]]:
-    """Orders them by variant, and tells repeats apart by their ids."""
-    uses = Counter(entry.variant for entry in entries)
     return [
-        replace(each, label=f"{each.variant} {each.trial.id}") if uses[each.variant] > 1 else each
-        for each in sorted(entries, key=attrgetter("rank"))
+        cast(TrialEntry[T], entry) for entry in entries_of(runs) if isinstance(entry.trial, kind)
     ]
 
 
-def _varied(entries: list[TrialEntry[T]], within: Callable[[TrialEntry[T]], str]) -> set[str]:
-    """The topologies on which one run, or one variant, had several conditions."""
-    seen = {(within(each), each.trial.topology, each.conditions_name) for each in entries}
-    return {
-        topology for (_, topology), count in Counter(each[:2] for each in seen).items() if count > 1
-    }
+def side_by_side(entries: list[TrialEntry[T]]) -> list[TrialEntry[T]]:
+    """Orders trials by variant, and labels repeats with their ids."""
+    uses = Counter(entry.variant for entry in entries)
+    return [
+        replace(entry, label=f"{entry.variant} {entry.trial.id}")
+        if uses[entry.variant] > 1
+        else entry
+        for entry in sorted(entries, key=attrgetter("rank"))
+    ]
+
+
+def _varied_topologies(
+    entries: list[TrialEntry[T]], within: Callable[[TrialEntry[T]], str]
+) -> set[str]:
+    """Returns the topologies on which one run, or one variant, had several conditions."""
+    names = collect(
+        ((within(entry), entry.trial.topology), entry.conditions_name) for entry in entries
+    )
+    return {topology for (_, topology), found in names.items() if len(set(found)) > 1}
 
 
 def _conditions_name(entries: list[TrialEntry[T]]) -> str:
     names = list(dict.fromkeys(entry.conditions_name for entry in entries))
     if len(names) > 2:
         return f"{len(names)} conditions"
-    return " against ".join(name or UNIMPAIRED for name in names) if names[1:] else names[0]
+    return " against ".join(name or UNIMPAIRED for name in names) if len(names) > 1 else names[0]
 
 
 def _traffic_key(trial: Trial) -> tuple[str, int, float]:
-    """A program's flow is the same traffic in each variant, whatever its count and rate."""
+    """Returns a key that repeats share. A program's count and rate are no part of it."""
     if isinstance(trial, WatchedTrial):
         return trial.group, trial.port, 0
     return "", trial.payload_bytes, trial.intended_pps
@@ -233,7 +253,7 @@ def _sections(entries: list[TrialEntry[Trial]]) -> Iterator[StreamSection]:
         alike = list(grouped)
         title, counts = (
             traffic_of(alike[0].trial),
-            {(each.variant, each.trial.count) for each in alike},
+            {(entry.variant, entry.trial.count) for entry in alike},
         )
         if isinstance(alike[0].trial, WatchedTrial) or len(counts) == len(dict(counts)):
             yield StreamSection(title, side_by_side(alike))
@@ -244,45 +264,46 @@ def _sections(entries: list[TrialEntry[Trial]]) -> Iterator[StreamSection]:
             yield StreamSection(f"{title}, {count:,} packets", own, count)
 
 
-def _place(trial: Trial) -> list[int]:
-    """A study runs in shuffled order, but its cells are numbered as it lists them."""
+def _place_in_study(trial: Trial) -> list[int]:
+    """Returns where a study lists a trial's cell, which is not the shuffled order that it ran in."""
     return [int(word) for word in (trial.cell or "").split("/")[:2] if word.isdecimal()]
 
 
 def scenarios(runs: Mapping[str, Results]) -> list[Scenario]:
-    """Runs that each had one set of conditions stand side by side, even if those differ."""
+    """Groups multicast trials. Runs that each had one set of conditions share a scenario."""
     entries = entries_of_kind(runs, Trial)
-    varied = _varied(entries, attrgetter("run"))
+    varied = _varied_topologies(entries, attrgetter("run"))
     senders = Counter(
-        topology for topology, _ in {(each.trial.topology, each.trial.sender) for each in entries}
+        topology
+        for topology, _ in {(entry.trial.topology, entry.trial.sender) for entry in entries}
     )
     grouped: dict[tuple[str, str, str], list[TrialEntry[Trial]]] = {}
     for entry in entries:
         trial = entry.trial
         name = entry.conditions_name if trial.topology in varied else ""
         grouped.setdefault((trial.topology, trial.sender, name), []).append(entry)
-    found = [
+    placed = [
         (
-            _place(members[0].trial),
+            _place_in_study(members[0].trial),
             Scenario(
                 topology,
                 sender if senders[topology] > 1 else None,
                 _conditions_name(members),
-                list({(each.run, each.trial.plan): each.plan for each in members}.values()),
+                list({(entry.run, entry.trial.plan): entry.plan for entry in members}.values()),
                 list(_sections(members)),
             ),
         )
         for (topology, sender, _), members in grouped.items()
     ]
-    return [scenario for _, scenario in sorted(found, key=lambda item: item[0])]
+    return [scenario for _, scenario in sorted(placed, key=lambda item: item[0])]
 
 
 def compared_sections(
     runs: Mapping[str, Results], kind: type[T], title_of: Callable[[T], str]
 ) -> list[Section[T]]:
-    """Runs and variants that each had one set of conditions stand side by side."""
+    """Groups trials by title. Variants that each had one set of conditions share a section."""
     entries = entries_of_kind(runs, kind)
-    varied = _varied(entries, attrgetter("variant"))
+    varied = _varied_topologies(entries, attrgetter("variant"))
     grouped: dict[tuple[str, str], list[TrialEntry[T]]] = {}
     for entry in entries:
         name = entry.conditions_name if entry.trial.topology in varied else ""
@@ -307,17 +328,17 @@ def pair_sections(runs: Mapping[str, Results]) -> list[Section[PairTrial]]:
 def _by_occasion(trials: list[Trial]) -> dict[object, Trial]:
     """Keys each trial so that its counterpart in another variant gets the same key."""
     keyed: dict[object, Trial] = {}
-    seen = Counter[object]()
+    counts = Counter[object]()
     for trial in trials:
         # Outside a study, an older release went on counting repeats from one router to the next.
         count = None if isinstance(trial, WatchedTrial) else trial.count
         occasion = trial.repeat if trial.cell else None, count, trial.machine
-        keyed[occasion, seen[occasion]] = trial
-        seen[occasion] += 1
+        keyed[occasion, counts[occasion]] = trial
+        counts[occasion] += 1
     return keyed
 
 
-def twins(section: StreamSection, base: str, other: str) -> Iterator[tuple[Trial, Trial]]:
-    """Trials of two variants that ran on the same machine, as the same repeat."""
+def paired_trials(section: StreamSection, base: str, other: str) -> Iterator[tuple[Trial, Trial]]:
+    """Yields the trials of two variants that ran on the same machine, as the same repeat."""
     bases, others = (_by_occasion(section.variants.get(name, [])) for name in (base, other))
     return ((bases[key], trial) for key, trial in others.items() if key in bases)

@@ -13,7 +13,7 @@ _FEW_PACKETS = 20
 
 
 def _side_flows(results: Results) -> dict[str, list[Trial]]:
-    """Such as the RTCP beside a video, whose few packets would weigh as much as the video's."""
+    """Finds the small flows, such as RTCP, whose few packets would weigh as much as a video."""
     flows: dict[str, list[Trial]] = {}
     for trial in results.multicast_trials:
         if isinstance(trial, WatchedTrial):
@@ -42,10 +42,10 @@ class VariantTrials:
 
     def _counted(self, cases: list[Case]) -> list[Case]:
         main = [case for case in cases if case.traffic not in self.side_flows]
-        return [each for case in main for each in (case, *self._of_channels(case))]
+        return [counted for case in main for counted in (case, *self._of_channels(case))]
 
     def _of_channels(self, case: Case) -> Iterator[Case]:
-        """Channels have no scenario of their own, and count as any other trial does."""
+        """Yields a case for each channel that ran beside a case, since no scenario has them."""
         by_group: dict[str, list[Repeat]] = {}
         for repeat in case.repeats:
             sides = [self._channels_beside(trial) for trial in repeat]
@@ -71,7 +71,7 @@ class VariantTrials:
 
     @cached_property
     def latency_costs(self) -> dict[tuple[str, str], Cost]:
-        """By baseline and other variant. It has no cases where the two share none."""
+        """The cost by baseline and other variant. A cost has no cases where the two share none."""
         return {
             (base, other): Cost(self._counted(paired_cases(self.scenarios, base, other)))
             for number, base in enumerate(self.baselines, 1)

@@ -24,7 +24,7 @@ def point_to(folder: Path, terminal: Terminal) -> None:
 
 
 def tell_outcome(results: Results, folder: Path | None, terminal: Terminal) -> int:
-    """Returns the exit status."""
+    """Prints a run's summary and verdict, and returns the exit status."""
     for part in summary(results) if results.trials else ():
         terminal.print(part)
     unmet, has_passed = faults(results), results.verdict in (None, "passed")
@@ -43,7 +43,7 @@ def tell_outcome(results: Results, folder: Path | None, terminal: Terminal) -> i
 def writing_junit(
     path: Path | None, topology: str, find_results: Callable[[], Results | None]
 ) -> Iterator[None]:
-    """However the run ends."""
+    """Writes the JUnit file when the block ends, however it does."""
     if path and path.is_dir():
         raise InputError(f"{path} is a folder. --junit names a file.")
     error = None

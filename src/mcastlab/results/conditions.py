@@ -51,7 +51,7 @@ Conditions = tuple[Aspect, ...]
 
 
 def _links(directions: Iterable[Direction]) -> list[str]:
-    """A link is one word where both of its directions are there."""
+    """Names directions, with one name for a link that has both."""
     known = set(directions)
     return sorted(
         f"{near}-{far}" if (far, near) in known else f"{near}→{far}"
@@ -95,7 +95,7 @@ def link_aspects(trial: AnyTrial, plan: Plan) -> Iterator[LinkAspect]:
 def _background(tests: Sequence[str]) -> Aspect:
     program, *words = tests[0].split()
     options = next((words[at:] for at, word in enumerate(words) if word.startswith("-")), [])
-    brief = f"{len(tests)} tests" if tests[1:] else " ".join([program, *options])
+    brief = f"{len(tests)} tests" if len(tests) > 1 else " ".join([program, *options])
     return Aspect("background", f"beside {brief}", "; ".join(tests), tuple(tests))
 
 
@@ -109,17 +109,17 @@ def _name_events(events: Sequence[TimedEvent]) -> str:
 
 
 def _planned_events(plan: Plan) -> Aspect:
-    """A random schedule is one condition, whatever times were drawn from it."""
+    """Describes timed events. A random schedule is one condition, whatever times it drew."""
     fixed = [event for event in plan.events if not event.is_drawn]
     briefs = [_name_events(fixed)] if fixed else []
     briefs += dict.fromkeys(map(str, plan.schedules))
     details = [describe_events(fixed)] if fixed else []
     # One for all receivers is the same condition in every topology.
     schedules = [
-        each.model_copy(update={"nodes": ["every receiver"]})
-        if each.nodes == plan.named("receiver")
-        else each
-        for each in plan.schedules
+        schedule.model_copy(update={"nodes": ["every receiver"]})
+        if schedule.nodes == plan.named("receiver")
+        else schedule
+        for schedule in plan.schedules
     ]
     details += map(describe_schedule, schedules)
     identity = tuple(part.model_dump_json() for part in (*fixed, *schedules))
@@ -133,11 +133,11 @@ def _of_the_network(trial: AnyTrial, plan: Plan) -> Iterator[Aspect]:
     if trial.background:
         yield _background(trial.background)
     if killed := trial.killed:
-        where = f"{len(killed)} nodes" if killed[1:] else killed[0]
+        where = f"{len(killed)} nodes" if len(killed) > 1 else killed[0]
         brief = f"forwarder killed on {where}"
         yield Aspect("killed forwarders", brief, listing(killed), frozenset(killed))
     if done := trial.interventions:
-        brief = f"{len(done):,} changes meanwhile" if done[1:] else f"meanwhile {done[0]}"
+        brief = f"{len(done):,} changes meanwhile" if len(done) > 1 else f"meanwhile {done[0]}"
         yield Aspect("changes meanwhile", brief, listing(done), tuple(done))
 
 
@@ -148,7 +148,7 @@ def _of_the_stream(trial: Trial, plan: Plan) -> Iterator[Aspect]:
         yield _planned_events(plan)
     elif changes and not trial.interventions:
         yield Aspect("events", "changes during the trial", listing(changes), tuple(changes))
-    if feeds := trial.feeds[1:] and trial.feeds:
+    if len(feeds := trial.feeds) > 1:
         yield Aspect("feeds", f"{len(feeds)} feeds together", listing(feeds), tuple(feeds))
     if isinstance(trial, WatchedTrial):
         # Its group is part of its traffic.
@@ -177,15 +177,15 @@ def _in_full(aspect: Aspect) -> str:
 
 
 def _telling_names(distinct: list[Conditions], say: Callable[[Aspect], str]) -> list[list[str]]:
-    """The words for each, without the aspects that all have."""
-    common = set(distinct[0]).intersection(*distinct) if distinct[1:] else set()
-    telling = [[aspect for aspect in each if aspect not in common] for each in distinct]
-    absent = dict.fromkeys(f"no {aspect.name}" for each in telling for aspect in each)
+    """Returns the words for each set of conditions, without the aspects that all sets have."""
+    common = set(distinct[0]).intersection(*distinct) if len(distinct) > 1 else set()
+    telling = [[aspect for aspect in conditions if aspect not in common] for conditions in distinct]
+    absent = dict.fromkeys(f"no {aspect.name}" for conditions in telling for aspect in conditions)
     return [list(map(say, aspects)) or (list(absent) if common else []) for aspects in telling]
 
 
 def _shortened(parts: list[str]) -> str:
-    """It leaves room for a letter."""
+    """Truncates a name, leaving room for a suffix such as ' (A)'."""
     room = LONGEST_NAME - len(" (AA)")
     for kept in range(len(parts), 0, -1):
         if len(text := ", ".join(parts[:kept]) + (", …" if parts[kept:] else "")) <= room:
@@ -199,14 +199,14 @@ def _letters() -> Iterator[str]:
 
 
 def name_conditions(found: Iterable[Conditions]) -> dict[Conditions, str]:
-    """A short name for each, which no other has. A plain network's is empty.
+    """Gives each set of conditions a short name of its own. A plain network's is empty.
 
     A name tells of all aspects if they fit, else of those that differ, else it gets a letter.
     """
     if not (distinct := list(dict.fromkeys(found))):
         return {}
     telling = _telling_names(distinct, _briefly)
-    whole = [list(map(_briefly, each)) for each in distinct]
+    whole = [list(map(_briefly, conditions)) for conditions in distinct]
     for worded in (whole, telling, _telling_names(distinct, _in_full)):
         names = [", ".join(parts) for parts in worded]
         if len(set(names)) == len(names) and max(map(len, names)) <= LONGEST_NAME:

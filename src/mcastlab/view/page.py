@@ -11,7 +11,7 @@ class ViewPage:
         self._plan, self._title, self._picture = plan, title, Picture(plan)
 
     def render(self, snapshot: Snapshot, notice: str = "") -> str:
-        """With a `notice`, the snapshot is shown as one of the past."""
+        """Returns the page. With a `notice`, the snapshot is shown as one of the past."""
         paths: dict[str, list[LivePath]] = {}
         for path in snapshot.paths:
             paths.setdefault(path.receiver, []).append(path)

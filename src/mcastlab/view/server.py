@@ -50,7 +50,7 @@ _HEADERS = {
 
 
 def _own_uids() -> set[int]:
-    """Under sudo, the browser is the caller's. Root could read the lab anyway."""
+    """Returns the users who may look: this one, sudo's caller, and root, who could anyway."""
     caller = os.environ.get("SUDO_UID", "") if os.geteuid() == 0 else ""
     return {0, os.geteuid(), int(caller) if caller.isdecimal() else 0}
 
@@ -155,7 +155,7 @@ class ViewServer(ThreadingHTTPServer):
         self.failure = ""
 
     def notice(self) -> str:
-        """Empty while the latest snapshot is of the present."""
+        """Returns why the latest snapshot is stale, or an empty text."""
         if failure := self.failure:
             return failure[0].upper() + failure[1:]
         return "The lab does not answer." if time.monotonic() > self._overdue_at_s else ""

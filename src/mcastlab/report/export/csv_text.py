@@ -14,7 +14,7 @@ def _inert(text: str) -> str:
 def csv_text(
     columns: Sequence[str], rows: Iterable[Mapping[str, object]], *, has_header: bool = True
 ) -> str:
-    """A column that a row lacks stays empty."""
+    """Returns rows as CSV. A column that a row lacks stays empty."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     if has_header:

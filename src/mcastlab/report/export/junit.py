@@ -39,7 +39,7 @@ def _add_check(suite: Element, topology: str, check: Check, trial: AnyTrial | No
 
 
 def junit_xml(topology: str, results: Results | None, error: str | None) -> str:
-    """`error` is why the run did not end well, if it did not."""
+    """Returns a run as JUnit XML. `error` is why the run did not end well, if it did not."""
     suite = Element("testsuite", name=_legal(f"mcastlab {topology}"))
     whole = _add_case(suite, topology, "the lab ran")
     if error is not None:

@@ -64,9 +64,9 @@ def _means_of(entry: TrialEntry[Trial], trials: list[Trial], plans: list[Plan]) 
     yield from (common | _estimated(metric, trials, None) for metric in known if metric.of_trial)
 
 
-def mean_rows(found: list[Scenario]) -> Iterator[CsvRow]:
-    plans = [plan for scenario in found for plan in scenario.plans]
-    for section in (section for scenario in found for section in scenario.sections):
+def mean_rows(scenarios: list[Scenario]) -> Iterator[CsvRow]:
+    plans = [plan for scenario in scenarios for plan in scenario.plans]
+    for section in (section for scenario in scenarios for section in scenario.sections):
         for variant, entry in {entry.variant: entry for entry in section.entries}.items():
             yield from _means_of(entry, section.variants[variant], plans)
 
@@ -79,8 +79,10 @@ def condition_rows(runs: Mapping[str, Results]) -> Iterator[CsvRow]:
 
 
 def link_rows(runs: Mapping[str, Results]) -> Iterator[CsvRow]:
-    """Each direction that is impaired or down, under each condition."""
-    trials = {(each.trial.topology, each.conditions_name): each.trial for each in entries_of(runs)}
+    """Yields each direction that is impaired or down, under each condition."""
+    trials = {
+        (entry.trial.topology, entry.conditions_name): entry.trial for entry in entries_of(runs)
+    }
     for (topology, name), trial in trials.items():
         for link in trial.impairments:
             common = {"topology": topology, "conditions": name}

@@ -10,7 +10,7 @@ from mcastlab.report.figures.charts import (
     Panel,
     Plot,
     heights,
-    keys_for,
+    legend_for,
     named_scale,
     scale_for,
     sentences,
@@ -88,13 +88,13 @@ def axis_figure(
         len({trial.topology for trial in some}) > 1 for line in lines for _, some in line.points
     )
     is_timed = any(metric.is_timing for metric in shown)
-    valid, sound = sum(each.valid for each in trials), sum(each.is_sound for each in trials)
+    valid, sound = sum(trial.valid for trial in trials), sum(trial.is_sound for trial in trials)
     caption = sentences(
         f"{topic if topic.startswith('p9') else topic[0].upper() + topic[1:]} against {axis}:",
         f"{sweep.held}.",
         f"At {receiver}." if receiver and has_receivers else "",
         "A receiver's figures are averaged over all receivers."
-        if has_receivers and not receiver and any(trial.receivers[1:] for trial in trials)
+        if has_receivers and not receiver and any(len(trial.receivers) > 1 for trial in trials)
         else "",
         "Each sample of receivers counts once." if has_samples else "",
         f"{valid} of {len(trials)} trials are valid." if valid < len(trials) else "",
@@ -103,7 +103,7 @@ def axis_figure(
         else "",
         *left_out,
     )
-    keys = keys_for({line.label: line.look for line in lines}, panels)
+    keys = legend_for({line.label: line.look for line in lines}, panels)
     subject = sentences(sweep.held.partition(", ")[0], shown[0].name if is_asked else "")
     yield Plot(
         f"{subject} against {sweep.axis.name}",
@@ -111,5 +111,5 @@ def axis_figure(
         keys,
         rows,
         is_wide=is_wide,
-        panel_height=96 if rows[1:] else 112,
+        panel_height=96 if len(rows) > 1 else 112,
     )

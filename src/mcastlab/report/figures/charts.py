@@ -33,7 +33,7 @@ Looks = dict[str, Look]
 
 
 def looks_for(variants: Iterable[str]) -> Looks:
-    """When the colours run out they come again, with other markers."""
+    """Gives each variant a look. When the colours run out they come again, with other markers."""
     count = len(_COLOURS)
     return {
         variant: Look(
@@ -44,8 +44,6 @@ def looks_for(variants: Iterable[str]) -> Looks:
 
 
 class LegendEntry(NamedTuple):
-    """An entry of a legend."""
-
     label: str
     look: Look
     has_line: bool = True
@@ -169,15 +167,15 @@ def known(values: Iterable[float | None], factor: float = 1) -> list[float]:
 
 
 def heights(marks: Iterable[Series | Spans]) -> list[float]:
-    """The values of all points, without their intervals."""
+    """Returns the values of all points, without their intervals."""
     series = (mark for mark in marks if isinstance(mark, Series))
-    return [y for each in series for y in each.ys if math.isfinite(y)]
+    return [y for line in series for y in line.ys if math.isfinite(y)]
 
 
 def scale_for(
     label: str, values: Iterable[float], *, may_be_log: bool = False, reach: float = 0
 ) -> Scale:
-    """A scale that holds the values and zero. It grows towards `reach`, to twice its length at most."""
+    """Returns a scale that holds the values and zero, and grows towards `reach` to twice that."""
     finite = [value for value in values if math.isfinite(value)]
     least, most = min(finite, default=0), max(finite, default=0)
     is_log, unit = may_be_log and 0 < least < most / _WIDE, 1
@@ -191,29 +189,34 @@ def scale_for(
 
 
 def scale_of(label: str, marks: Sequence[Series | Spans], *, may_be_log: bool = False) -> Scale:
-    """An upright scale for these marks."""
+    """Returns a y scale for the marks."""
     highs = (high for mark in marks if isinstance(mark, Spans) for high in mark.highs)
     reach = max(filter(math.isfinite, highs), default=0)
     return scale_for(label, heights(marks), may_be_log=may_be_log, reach=reach)
 
 
 def named_scale(label: str, names: Sequence[str], every: int = 1) -> Scale:
-    """A scale with a name at 0, at 1, and so on."""
+    """Returns a scale with a name at 0, at 1, and so on."""
     return Scale(label, (-0.5, len(names) - 0.5), names=dict(list(enumerate(names))[::every]))
 
 
 def side_by_side(rank: int, count: int) -> float:
-    """How far from its place on a named scale one of several variants stands."""
+    """Returns how far from its place on a named scale one of several variants stands."""
     return (rank - (count - 1) / 2) * min(0.2, 0.7 / count)
 
 
-def keys_for(looks: Looks, panels: Iterable[Panel]) -> list[LegendEntry]:
-    """The legend of those looks that the panels show."""
+def legend_for(looks: Looks, panels: Iterable[Panel]) -> list[LegendEntry]:
+    """Returns the legend of the looks that the panels show."""
     series = [mark for panel in panels for mark in panel.marks if isinstance(mark, Series)]
-    shown = [each for each in series if heights([each])]
-    seen, joined = {each.look for each in shown}, any(each.form != "points" for each in shown)
-    keys = [LegendEntry(label, look, joined) for label, look in looks.items() if look in seen]
-    if any(each.is_hollow for each in shown):
+    shown = [line for line in series if heights([line])]
+    shown_looks, joined = (
+        {line.look for line in shown},
+        any(line.form != "points" for line in shown),
+    )
+    keys = [
+        LegendEntry(label, look, joined) for label, look in looks.items() if look in shown_looks
+    ]
+    if any(line.is_hollow for line in shown):
         keys.append(
             LegendEntry("hollow: not valid", Look("grey", "o"), has_line=False, is_hollow=True)
         )
@@ -221,5 +224,5 @@ def keys_for(looks: Looks, panels: Iterable[Panel]) -> list[LegendEntry]:
 
 
 def sentences(*parts: object) -> str:
-    """Joins those that are not empty."""
+    """Joins the parts that are not empty."""
     return " ".join(str(part) for part in parts if part)

@@ -14,7 +14,7 @@ from mcastlab.report.figures.charts import (
     Plot,
     Scale,
     Series,
-    keys_for,
+    legend_for,
     scale_for,
     sentences,
 )
@@ -24,7 +24,7 @@ _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 
 
 def cumulative(samples: Sequence[Sequence[float]], look: Look) -> Series:
-    """The percentage of values at or below each. Every sample has the same weight."""
+    """Returns the percentage of values at or below each value. Every sample weighs the same."""
     weights: dict[float, float] = {}
     for sample in samples:
         for value, count in Counter(sample).items():
@@ -39,7 +39,9 @@ def _share_scale(label: str) -> Scale:
 
 
 def _stretches(trial: Trial) -> list[float]:
-    return [each.delay_stretch for each in trial.receivers if each.delay_stretch is not None]
+    return [
+        receiver.delay_stretch for receiver in trial.receivers if receiver.delay_stretch is not None
+    ]
 
 
 def _stresses(trial: Trial) -> list[float]:
@@ -52,7 +54,7 @@ def _cost_panel(
     read: Callable[[Trial], list[float]],
     labels: tuple[str, str],
 ) -> Iterator[Panel]:
-    """Nothing where no valid trial has a value."""
+    """Yields the distribution of a cost, unless no valid trial has a value."""
     curves = []
     for variant, look in looks.items():
         # A network counts once, however many of its trials were valid.
@@ -71,7 +73,7 @@ def _cost_panel(
 
 
 def _spread_panel(alike: Sequence[Scenario], looks: Looks) -> tuple[list[Panel], str]:
-    """At the traffic that most variants have sound trials of. Returns its part of the caption too."""
+    """Returns a panel and its caption, at the traffic that most variants have sound trials of."""
     by_traffic: dict[str, dict[str, list[Trial]]] = {}
     for section in (section for scenario in alike for section in scenario.sections):
         for entry in (entry for entry in section.entries if entry.trial.delivery_spread_us):
@@ -79,7 +81,7 @@ def _spread_panel(alike: Sequence[Scenario], looks: Looks) -> tuple[list[Panel],
             variants.setdefault(entry.variant, []).append(entry.trial)
 
     def merit(traffic: str) -> int:
-        return sum(any(each.is_sound for each in some) for some in by_traffic[traffic].values())
+        return sum(any(trial.is_sound for trial in some) for some in by_traffic[traffic].values())
 
     if (traffic := max(by_traffic, key=merit, default=None)) is None:
         return [], ""
@@ -108,20 +110,20 @@ def distribution_figure(name: str, alike: Sequence[Scenario], looks: Looks) -> I
     ]
     # A panel in which every value is 1 is told in words.
     plain = [
-        each
-        for each in costs
-        if {x for curve in each.marks if isinstance(curve, Series) for x in curve.xs} == {1}
+        panel
+        for panel in costs
+        if {x for curve in panel.marks if isinstance(curve, Series) for x in curve.xs} == {1}
     ]
     costs = [panel for panel in costs if panel not in plain]
     spreads, spread_words = _spread_panel(alike, looks)
     if not (panels := costs + spreads):
         return
-    trials = [each for one in alike for variant in one.variants for each in one.trials(variant)]
+    trials = [trial for one in alike for variant in one.variants for trial in one.trials(variant)]
     caption = sentences(
         f"Cumulative distributions on {name}, with {len(alike[0].receivers)} receivers"
         f"{f' and {alike[0].conditions}' if alike[0].conditions else ''}.",
         f"Each of {len(alike)} choices of sender and receivers has the same weight."
-        if alike[1:]
+        if len(alike) > 1
         else "",
         f"Stretch and stress are from the {sum(trial.valid for trial in trials)} valid trials of "
         f"{len(trials)}."
@@ -130,7 +132,7 @@ def distribution_figure(name: str, alike: Sequence[Scenario], looks: Looks) -> I
         *(f"{panel.x.label} is 1 throughout." for panel in plain),
         spread_words,
     )
-    yield Plot(f"{name} distributions", caption, keys_for(looks, panels), [panels])
+    yield Plot(f"{name} distributions", caption, legend_for(looks, panels), [panels])
 
 
 def channel_figure(scenario: Scenario, looks: Looks) -> Iterator[Plot]:
@@ -162,5 +164,5 @@ def channel_figure(scenario: Scenario, looks: Looks) -> Iterator[Plot]:
         f"The distribution of channel-change time, with {section.title} on each channel. "
         "A line that ends below 100 % has changes that brought no packet."
     )
-    keys = keys_for(looks, [panel])
+    keys = legend_for(looks, [panel])
     yield Plot(f"{scenario.title} channel changes", caption, keys, [[panel]])

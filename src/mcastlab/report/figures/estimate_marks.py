@@ -25,7 +25,7 @@ class VariantLine(NamedTuple):
 
 
 def marks_of(line: VariantLine, metric: Metric, receiver: str | None) -> Iterator[Series | Spans]:
-    """Means of valid trials, with their intervals. The other trials stand apart, hollow."""
+    """Yields the means of valid trials with their intervals, and the other trials as hollow marks."""
     found = [(place, estimate_of(metric, trials, receiver)) for place, trials in line.points]
     means = known(estimate.mean if estimate else None for _, estimate in found)
     places = [place for place, _ in found]
@@ -61,7 +61,7 @@ def says_nothing(marks: Sequence[Series | Spans]) -> bool:
 
 
 def left_out_words(metric: Metric, marks: Sequence[Series | Spans]) -> str:
-    """What a panel that says nothing would have shown."""
+    """Says what a panel that was left out would have shown."""
     if not (values := heights(marks)):
         return ""
     if metric is LOSS and not values[0]:

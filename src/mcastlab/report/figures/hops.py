@@ -15,7 +15,7 @@ from mcastlab.report.figures.charts import (
     Series,
     Spans,
     heights,
-    keys_for,
+    legend_for,
     scale_for,
     sentences,
 )
@@ -26,15 +26,15 @@ from mcastlab.results.metrics import MEDIAN, TAIL, Metric
 _MOST_MARKS = 200
 
 
-class _Point(NamedTuple):
+class _HopsPoint(NamedTuple):
     variant: str
     receiver: Receiver
     is_joined: bool
 
 
-def _best_timed(found: list[Scenario]) -> str | None:
-    """The traffic with the most valid timings, and of those the highest rate."""
-    sections = [section for scenario in found for section in scenario.sections]
+def _best_timed(scenarios: list[Scenario]) -> str | None:
+    """Names the traffic with the most valid timings, and among equals the highest rate."""
+    sections = [section for scenario in scenarios for section in scenario.sections]
     counts = Counter(
         (section.title, section.pps)
         for section in sections
@@ -45,7 +45,7 @@ def _best_timed(found: list[Scenario]) -> str | None:
 
 
 def _marks(
-    points: list[_Point], metric: Metric, look: Look, *, as_ranges: bool
+    points: list[_HopsPoint], metric: Metric, look: Look, *, as_ranges: bool
 ) -> Iterator[Series | Spans]:
     for is_joined in (False, True):
         by_hops: dict[int, list[float]] = {}
@@ -55,7 +55,11 @@ def _marks(
         places, groups = list(by_hops), by_hops.values()
         if as_ranges:
             yield Spans(look, places, list(map(min, groups)), list(map(max, groups)))
-        elif apart := [(hops, each) for hops, each in by_hops.items() if each[1:] or not is_joined]:
+        elif apart := [
+            (hops, values_us)
+            for hops, values_us in by_hops.items()
+            if len(values_us) > 1 or not is_joined
+        ]:
             xs = [hops for hops, values in apart for _ in values]
             ys = [value for _, values in apart for value in values]
             yield Series(look, xs, ys, "points", is_pale=True)
@@ -63,9 +67,9 @@ def _marks(
             yield Series(look, places, list(map(median, groups)))
 
 
-def hops_figure(found: list[Scenario], looks: Looks) -> Iterator[Plot]:
-    plainest = min((scenario.conditions for scenario in found), key=len, default="")
-    alike = [scenario for scenario in found if scenario.conditions == plainest]
+def hops_figure(scenarios: list[Scenario], looks: Looks) -> Iterator[Plot]:
+    plainest = min((scenario.conditions for scenario in scenarios), key=len, default="")
+    alike = [scenario for scenario in scenarios if scenario.conditions == plainest]
     traffic = _best_timed(alike)
     entries = [
         entry
@@ -79,10 +83,12 @@ def hops_figure(found: list[Scenario], looks: Looks) -> Iterator[Plot]:
     # In a tree a packet also waits for other branches, so a line through both kinds would mislead.
     by_chains = len({trial.receivers[0].hops for trial in chains}) > 1
     points = [
-        _Point(entry.variant, each, is_joined=not by_chains or len(entry.trial.receivers) == 1)
+        _HopsPoint(
+            entry.variant, receiver, is_joined=not by_chains or len(entry.trial.receivers) == 1
+        )
         for entry in sound
-        for each in entry.trial.receivers
-        if each.latency_us.p50 is not None
+        for receiver in entry.trial.receivers
+        if receiver.latency_us.p50 is not None
     ]
     if len(hops := {point.receiver.hops for point in points}) < 2:
         return
@@ -103,4 +109,4 @@ def hops_figure(found: list[Scenario], looks: Looks) -> Iterator[Plot]:
         if as_ranges
         else "A pale mark is one receiver in one trial.",
     )
-    yield Plot("latency against hops", caption, keys_for(looks, panels), [panels])
+    yield Plot("latency against hops", caption, legend_for(looks, panels), [panels])

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import chain
 
 from mcastlab.analysis.scenarios import Scenario, StreamSection
-from mcastlab.report.figures.charts import Looks, Panel, Plot, keys_for, scale_for, sentences
+from mcastlab.report.figures.charts import Looks, Panel, Plot, legend_for, scale_for, sentences
 from mcastlab.report.figures.estimate_marks import (
     VariantLine,
     left_out_words,
@@ -53,24 +53,28 @@ def _against_load(
         topics.append(_TOPICS[metric])
     if not rows:
         return
-    rows[:-1] = [[replace(each, x=replace(each.x, label="")) for each in row] for row in rows[:-1]]
+    rows[:-1] = [
+        [replace(panel, x=replace(panel.x, label="")) for panel in row] for row in rows[:-1]
+    ]
     topic = " and ".join(topics)
     caption = sentences(
         f"{topic.capitalize()} against load at {receiver}, "
         f"{scenario.receivers[receiver]} routers from the sender.",
         *left_out,
     )
-    keys = keys_for(looks, chain(*rows))
-    title = f"{scenario.title} {receiver} {' and '.join(_TOPICS[each] for each in shown_metrics)}"
+    keys = legend_for(looks, chain(*rows))
+    title = (
+        f"{scenario.title} {receiver} {' and '.join(_TOPICS[metric] for metric in shown_metrics)}"
+    )
     yield Plot(title, caption, keys, rows, panel_height=96)
 
 
 def load_figures(scenario: Scenario, looks: Looks, *, every_receiver: bool) -> Iterator[Plot]:
-    """The thesis's loss and latency, and then bandwidth and jitter, at the farthest receiver."""
+    """Yields loss and latency, and then bandwidth and jitter, at the farthest receiver."""
     by_payload: dict[int, list[StreamSection]] = {}
     for section in (section for section in scenario.sections if not section.is_watched):
         by_payload.setdefault(section.payload_bytes, []).append(section)
-    if all(len({section.pps for section in each}) == 1 for each in by_payload.values()):
+    if all(len({section.pps for section in sections}) == 1 for sections in by_payload.values()):
         return
     payloads = list(by_payload.values())
     for start in range(0, len(payloads), _MOST_PANELS):

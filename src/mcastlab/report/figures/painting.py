@@ -125,7 +125,7 @@ def _ticks(scale: Scale, most: int) -> dict[float, str]:
         values = [0, *(10.0**decade for decade in decades)]
     elif scale.is_log and high >= 5 * low:
         span = math.log10(high / low)
-        steps = next((each for each in ((1, 2, 5), (1, 3)) if span * len(each) <= most), (1,))
+        steps = next((subs for subs in ((1, 2, 5), (1, 3)) if span * len(subs) <= most), (1,))
         values = LogLocator(subs=steps, numticks=most + 3).tick_values(low, high)
     else:
         locator = MaxNLocator(most, steps=[1, 2, 5, 10], integer=scale.is_whole)
@@ -156,21 +156,21 @@ class _YAxis:
         self.room = _TICK + _longest(self.ticks) + _height(self.label) + _PAD
 
 
-class _Level:
+class _XAxis:
     """A panel's x axis, and the room that it takes below."""
 
     def __init__(self, scale: Scale, width: float) -> None:
         self.ticks = _ticks(scale, max(5, min(9, int(width / 24))))
         self.label = _wrapped(scale.label, width + 3 * _LINE)
-        each = width / max(1, len(self.ticks))
+        tick_width = width / max(1, len(self.ticks))
         if scale.names:
             lines = {
-                place: fill(name, max(1, int(each / _SMALL_LETTER)), break_long_words=False)
+                place: fill(name, max(1, int(tick_width / _SMALL_LETTER)), break_long_words=False)
                 for place, name in self.ticks.items()
             }
-            if _longest(lines) <= each and max(map(_height, lines.values())) <= 3 * _LINE:
+            if _longest(lines) <= tick_width and max(map(_height, lines.values())) <= 3 * _LINE:
                 self.ticks = lines
-        self.is_turned = bool(scale.names) and _longest(self.ticks) > each
+        self.is_turned = bool(scale.names) and _longest(self.ticks) > tick_width
         tallest = max(map(_height, self.ticks.values()), default=0)
         self.label_at = _TICK + (_longest(self.ticks) if self.is_turned else tallest)
         self.room = self.label_at + _height(self.label) + _PAD
@@ -182,7 +182,7 @@ def _write(axes: Axes, text: str, at: Point, within: Transform, shift: Point, **
     axes.text(*at, text, transform=within + moved, linespacing=1.05, **style)
 
 
-def _draw_axes(axes: Axes, x: _Level, y: _YAxis, left: float) -> None:
+def _draw_axes(axes: Axes, x: _XAxis, y: _YAxis, left: float) -> None:
     axes.xaxis.set_visible(False)
     axes.yaxis.set_visible(False)
     level, upright = axes.get_xaxis_transform(), axes.get_yaxis_transform()
@@ -206,7 +206,7 @@ def _draw_axes(axes: Axes, x: _Level, y: _YAxis, left: float) -> None:
 
 
 def _event_rows(panel: Panel, width: float) -> list[tuple[float, str, int]]:
-    """Each labelled event, in the lowest row above the panel in which its label has room."""
+    """Places each labelled event in the lowest row above the panel in which its label has room."""
     low, high = panel.x.limits
     ends: list[float] = []
     placed = []
@@ -224,7 +224,7 @@ def _room_above(panel: Panel, width: float) -> float:
     return _PAD + _LINE * (rows + bool(panel.title))
 
 
-def _draw_panel(axes: Axes, panel: Panel, x: _Level, y: _YAxis, left: float) -> None:
+def _draw_panel(axes: Axes, panel: Panel, x: _XAxis, y: _YAxis, left: float) -> None:
     box = axes.get_position().transformed(axes.figure.transSubfigure)
     if panel.x.is_log:
         axes.set_xscale("log")
@@ -244,7 +244,7 @@ def _draw_panel(axes: Axes, panel: Panel, x: _Level, y: _YAxis, left: float) -> 
 
 
 def _new_figure(width: float, height: float, keys: Sequence[LegendEntry]) -> tuple[Figure, float]:
-    """A figure that is higher than asked for by its legend. Returns that legend's height too."""
+    """Returns a figure with a legend added below the height asked for, and the legend's height."""
     labels = [_wrapped(key.label, width - _KEY_HANDLE, _SMALL_LETTER) for key in keys]
     lengths = [_KEY_HANDLE + _longest({0: label}) for label in labels]
 
@@ -258,10 +258,10 @@ def _new_figure(width: float, height: float, keys: Sequence[LegendEntry]) -> tup
     fitting = (
         grid
         for grid in grids
-        if len(grid) == 1 or sum(max(lengths[key] for key in each) for each in grid) <= width
+        if len(grid) == 1 or sum(max(lengths[key] for key in column) for column in grid) <= width
     )
     grid = next(fitting, [])
-    below = max((sum(_height(labels[key]) + 1 for key in each) + 3 for each in grid), default=0)
+    below = max((sum(_height(labels[key]) + 1 for key in column) + 3 for column in grid), default=0)
     figure = Figure(figsize=(width / 72, (height + below) / 72), dpi=72)
     if keys:
         handles = [
@@ -285,18 +285,18 @@ def _new_figure(width: float, height: float, keys: Sequence[LegendEntry]) -> tup
 def _plot(plot: Plot) -> Figure:
     count, height = len(plot.rows[0]), plot.panel_height
     whole = PAGE_WIDTH if count > 1 or plot.is_wide else COLUMN_WIDTH
-    uprights = [[_YAxis(panel.y, height) for panel in row] for row in plot.rows]
-    lefts = [max(y.room for y in column) for column in zip(*uprights, strict=True)]
+    y_axes = [[_YAxis(panel.y, height) for panel in row] for row in plot.rows]
+    lefts = [max(y.room for y in column) for column in zip(*y_axes, strict=True)]
     # The last tick's label may stand out to the right.
     right = 2 * _PAD
     width = (whole - sum(lefts)) / count - right
-    levels = [[_Level(panel.x, width) for panel in row] for row in plot.rows]
-    belows = [max(x.room for x in row) for row in levels]
+    x_axes = [[_XAxis(panel.x, width) for panel in row] for row in plot.rows]
+    belows = [max(x.room for x in row) for row in x_axes]
     aboves = [max(_room_above(panel, width) for panel in row) for row in plot.rows]
     top = sum(aboves) + sum(belows) + height * len(plot.rows)
     figure, legend = _new_figure(whole, top, plot.keys)
     top = total = top + legend
-    for row, xs, ys, above, below in zip(plot.rows, levels, uprights, aboves, belows, strict=True):
+    for row, xs, ys, above, below in zip(plot.rows, x_axes, y_axes, aboves, belows, strict=True):
         start, bottom = 0.0, top - above - height
         for panel, x, y, left in zip(row, xs, ys, lefts, strict=True):
             place = ((start + left) / whole, bottom / total, width / whole, height / total)

@@ -154,7 +154,7 @@ def _drawer(
     return draw
 
 
-def _level_scale(label: str, lines: list[Series]) -> Scale:
+def _x_scale(label: str, lines: list[Series]) -> Scale:
     places = [x for line in lines for x in line.xs]
     scale = scale_for(label, places)
     if label == _SIZE and places:
@@ -169,7 +169,7 @@ def pair_figure(section: Section[PairTrial], looks: Looks) -> Plot:
         draw = _drawer(sides, keys, entry, looks[entry.variant])
         labels = _PLOTS[entry.trial.kind](entry.trial, draw)
     panels = [
-        Panel(_level_scale(x, lines), scale_of(y, lines), lines)
+        Panel(_x_scale(x, lines), scale_of(y, lines), lines)
         for (y, x), lines in zip(labels, sides, strict=False)
     ]
     shown = [panel for panel in panels if any(heights(panel.marks))] or panels[:1]

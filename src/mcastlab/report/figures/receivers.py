@@ -11,8 +11,8 @@ from mcastlab.report.figures.charts import (
     Series,
     Spans,
     heights,
-    keys_for,
     known,
+    legend_for,
     named_scale,
     scale_for,
     scale_of,
@@ -52,8 +52,8 @@ def receiver_figure(scenario: str, section: StreamSection, looks: Looks) -> Plot
         latencies.append(Spans(look, places, medians, tails))
         if trial.impairments and not is_crowded:
             expected = [receiver.expected for receiver in receivers]
-            shares = known((each.loss if each else None for each in expected), 100)
-            delays_us = known(each.delay_us if each else None for each in expected)
+            shares = known((model.loss if model else None for model in expected), 100)
+            delays_us = known(model.delay_us if model else None for model in expected)
             losses.append(Series(_EXPECTED, places, shares, "points"))
             latencies.append(Series(_EXPECTED, places, delays_us, "points"))
     labels = [name if len(names) > 6 else f"{name} ({hops[name]})" for name in names]
@@ -66,7 +66,7 @@ def receiver_figure(scenario: str, section: StreamSection, looks: Looks) -> Plot
     panels = [Panel(x, scale_of("Loss (%)", losses), losses)] if has_loss or not values else []
     if values:
         panels.append(Panel(x, scale_for("Latency (µs)", values + tails_us), latencies))
-    keys = keys_for({**looks, "expected": _EXPECTED}, panels)
+    keys = legend_for({**looks, "expected": _EXPECTED}, panels)
     caption = sentences(
         f"Each trial at each receiver, with {section.title}.",
         "Latency is the median, with a line up to p99." if values else "",

@@ -37,7 +37,7 @@ class RenderedFigure:
 
     @property
     def inline(self) -> str:
-        """An element for a page."""
+        """The SVG as an element for a page."""
         rest = self.svg.partition("<svg")[2]
         width = float(rest.partition(' width="')[2].partition("pt")[0])
         size = f"clamp({_LEAST_ZOOM * width:.0f}pt,100%,{_MOST_ZOOM * width:.0f}pt)"
@@ -52,7 +52,7 @@ def _exit_when_readable(descriptor: int) -> None:
 
 
 def serve() -> None:
-    """A helper's life: it paints the charts on its input until that ends, or its parent does."""
+    """Paints the charts on a helper's input until the input ends, or the parent does."""
     for lifeline in sys.argv[1:]:
         threading.Thread(target=_exit_when_readable, args=[int(lifeline)], daemon=True).start()
     painted = None
@@ -86,7 +86,7 @@ def _feed(
 
 @contextmanager
 def _helping(waiting: deque[Chart], done: _Painted) -> Iterator[None]:
-    """A helper that takes charts meanwhile. Unless there is an error, it may finish its last."""
+    """Runs a helper that takes charts meanwhile. Without an error, it may finish its last chart."""
     with lifelines() as descriptors:
         start = f"from {__name__} import serve; serve()"
         helper = subprocess.Popen(

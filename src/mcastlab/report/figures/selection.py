@@ -54,7 +54,7 @@ class Chapter:
 
 
 def _network_name(scenario: Scenario) -> str:
-    """It is the same for all samples of a backbone's receivers."""
+    """Returns a name that all samples of a backbone's receivers share."""
     return scenario.plans[0].backbone or scenario.topology
 
 
@@ -64,9 +64,9 @@ def _severity(scenario: Scenario) -> tuple[object, ...]:
     return len(scenario.receivers), worst
 
 
-def _along_axes(found: list[Scenario], looks: Looks, *, everything: bool) -> Iterator[Chart]:
-    networks = {scenario.title: _network_name(scenario) for scenario in found}
-    options = axes.forwarder_axes(plan for scenario in found for plan in scenario.plans)
+def _along_axes(scenarios: list[Scenario], looks: Looks, *, everything: bool) -> Iterator[Chart]:
+    networks = {scenario.title: _network_name(scenario) for scenario in scenarios}
+    options = axes.forwarder_axes(plan for scenario in scenarios for plan in scenario.plans)
     shown = _SHOWN_ALONG | {axis: _USUAL for axis in options if axis.is_numeric}
     swept: set[str] = set()
 
@@ -74,25 +74,25 @@ def _along_axes(found: list[Scenario], looks: Looks, *, everything: bool) -> Ite
         return len(sweep.places), sum(trial.is_sound for trial in sweep.trials)
 
     for axis, shown_metrics in shown.items():
-        some = sweeps_along(axis, found)
+        some = sweeps_along(axis, scenarios)
         if axis.part in ("links", "variant") or axis is axes.SENDER:
-            some = [each for each in some if len(each.places) > 2]
+            some = [sweep for sweep in some if len(sweep.places) > 2]
         if not everything:
-            if axis is axes.PAYLOAD and sweeps_along(axes.LOAD, found):
+            if axis is axes.PAYLOAD and sweeps_along(axes.LOAD, scenarios):
                 continue
             if axis is CONDITIONS:
-                some = [each for each in some if not each.scenarios <= swept]
-            by_network = group_by(some, lambda each: networks[min(each.scenarios)])
+                some = [sweep for sweep in some if not sweep.scenarios <= swept]
+            by_network = group_by(some, lambda sweep: networks[min(sweep.scenarios)])
             some = [max(alike, key=merit) for alike in by_network][:_MOST_PER_AXIS]
         for sweep in some:
             swept |= sweep.scenarios if axis.part == "links" else set()
             yield from axis_figure(sweep, looks, shown_metrics)
 
 
-def _distributions(found: list[Scenario], looks: Looks, *, everything: bool) -> Iterator[Chart]:
+def _distributions(scenarios: list[Scenario], looks: Looks, *, everything: bool) -> Iterator[Chart]:
     pools = group_by(
-        (scenario for scenario in found if len(scenario.receivers) > 1),
-        lambda each: (_network_name(each), each.conditions, len(each.receivers)),
+        (scenario for scenario in scenarios if len(scenario.receivers) > 1),
+        lambda scenario: (_network_name(scenario), scenario.conditions, len(scenario.receivers)),
     )
     if not everything:
         by_network = group_by(pools, lambda pool: _network_name(pool[0]))[:_MOST_SCENARIOS]
@@ -101,20 +101,22 @@ def _distributions(found: list[Scenario], looks: Looks, *, everything: bool) -> 
         yield from distribution_figure(_network_name(pool[0]), pool, looks)
 
 
-def overview_charts(found: list[Scenario], looks: Looks, *, everything: bool) -> list[Chart]:
+def overview_charts(scenarios: list[Scenario], looks: Looks, *, everything: bool) -> list[Chart]:
     return [
-        *_along_axes(found, looks, everything=everything),
-        *hops_figure(found, looks),
-        *_distributions(found, looks, everything=everything),
+        *_along_axes(scenarios, looks, everything=everything),
+        *hops_figure(scenarios, looks),
+        *_distributions(scenarios, looks, everything=everything),
     ]
 
 
-def chapter_charts(found: list[Scenario], looks: Looks, *, everything: bool) -> list[Chapter]:
-    detailed = found
-    if len(found) > _MOST_SCENARIOS and not everything:
-        worst = (max(alike, key=_severity) for alike in group_by(found, _network_name))
+def chapter_charts(scenarios: list[Scenario], looks: Looks, *, everything: bool) -> list[Chapter]:
+    detailed = scenarios
+    if len(scenarios) > _MOST_SCENARIOS and not everything:
+        worst = (max(alike, key=_severity) for alike in group_by(scenarios, _network_name))
         detailed = sorted(worst, key=_severity, reverse=True)[:_MOST_SCENARIOS]
-    has_sections = everything or sum(len(each.sections) for each in found) <= _MOST_SECTIONS
+    has_sections = (
+        everything or sum(len(scenario.sections) for scenario in scenarios) <= _MOST_SECTIONS
+    )
 
     def charts(scenario: Scenario) -> Chapter:
         return Chapter(
@@ -134,4 +136,6 @@ def chapter_charts(found: list[Scenario], looks: Looks, *, everything: bool) -> 
         )
 
     chosen = set(map(id, detailed))
-    return [charts(scenario) if id(scenario) in chosen else Chapter(scenario) for scenario in found]
+    return [
+        charts(scenario) if id(scenario) in chosen else Chapter(scenario) for scenario in scenarios
+    ]

@@ -10,7 +10,7 @@ _AS_WIDE_AS_TIMES = "text{font-size-adjust:ch-width .5!important}"
 
 
 def printable(text: str) -> str:
-    """XML has no way to write a control character or half a surrogate pair."""
+    """Replaces what XML cannot hold: control characters and halves of surrogate pairs."""
     return "".join(letter if letter.isprintable() else "\ufffd" for letter in text)
 
 
@@ -26,7 +26,7 @@ def _compact_tag(tag: str) -> str:
 
 
 def compact(svg: str) -> str:
-    """The same picture on one line, without the groups and digits that change nothing."""
+    """Returns the same picture on one line, without the groups and digits that change nothing."""
     are_kept: list[bool] = []
 
     def replace(found: re.Match[str]) -> str:

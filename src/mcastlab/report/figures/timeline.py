@@ -15,8 +15,8 @@ from mcastlab.report.figures.charts import (
     Series,
     Spans,
     heights,
-    keys_for,
     known,
+    legend_for,
     named_scale,
     scale_for,
     scale_of,
@@ -31,7 +31,7 @@ _FAULTS = ("the longest time without the stream", "the most loss", "the highest 
 
 
 def _soundest(section: StreamSection) -> dict[str, Trial]:
-    """Each variant's first trial of those that can be trusted most."""
+    """Returns each variant's first trial among those that can be trusted most."""
     return {
         variant: max(trials, key=lambda trial: (trial.valid, trial.timing_valid))
         for variant, trials in section.variants.items()
@@ -49,13 +49,13 @@ def _merit(section: StreamSection) -> tuple[object, ...]:
 
 
 def badness(trial: Trial, receiver: Receiver) -> tuple[bool, float, float, bool, float]:
-    """Greater for a worse receiver. Figures that are not valid come after all that are."""
+    """Ranks receivers, a worse one higher. Figures that are not valid rank below all valid ones."""
     outage_s, loss, p99_us = receiver.outage_s, receiver.loss, receiver.latency_us.p99
     return trial.valid, outage_s or 0, loss or 0, trial.timing_valid, p99_us or 0
 
 
 def _worst(shown: Mapping[str, Trial]) -> tuple[str, str]:
-    """The worst receiver's name, and what it had."""
+    """Returns the worst receiver's name, and what makes it the worst."""
     (_, outage_s, loss, _, _), name = max(
         (badness(trial, receiver), receiver.name)
         for trial in shown.values()
@@ -102,7 +102,7 @@ def _time_scale(shown: Mapping[str, Trial]) -> Scale:
 
 
 def _marked(shown: Mapping[str, Trial], receiver: str | None = None) -> list[Event]:
-    """The events to mark. Under churn, only the receiver's own or the network's, if those are few."""
+    """Chooses the events to mark: of many, only the receiver's own or the network's."""
     happened = next(iter(shown.values())).events
     own = [event for event in happened if receiver and event.node == receiver]
     faults = [event for event in happened if event.kind not in ON_MEMBERS]
@@ -165,7 +165,7 @@ def close_look(scenario: Scenario, looks: Looks) -> Iterator[Plot]:
         "It lost no packet." if heights(losses) and not has_loss else "",
         _trial_words(shown, has_events=bool(events)),
     )
-    yield Plot(f"{scenario.title} close look", caption, keys_for(looks, panels), [panels])
+    yield Plot(f"{scenario.title} close look", caption, legend_for(looks, panels), [panels])
 
 
 def _event_label(event: Event) -> str:
@@ -186,7 +186,7 @@ def _outage_bars(trial: Trial, rows: Mapping[str, float], look: Look) -> Iterato
 
 
 def outage_timeline(scenario: Scenario, looks: Looks) -> Iterator[Plot]:
-    """When each receiver went without the stream, beside the events. Nothing if none did."""
+    """Draws when each receiver went without the stream, beside the events, if any did."""
 
     def outages_s(section: StreamSection) -> dict[str, float]:
         longest: dict[str, float] = {}
@@ -213,7 +213,7 @@ def outage_timeline(scenario: Scenario, looks: Looks) -> Iterator[Plot]:
     events = [(event.at_s, _event_label(event) if event in named else "") for event in marked]
     y = replace(named_scale("", names), limits=(len(names) - 0.5, -0.5))
     panel = Panel(_time_scale(shown), y, marks, events=events)
-    keys = keys_for(looks, [panel])
+    keys = legend_for(looks, [panel])
     spared = [variant for variant in shown if all(key.label != variant for key in keys)]
     caption = sentences(
         f"Outages with {section.title}: each bar is a time in which a receiver got nothing.",

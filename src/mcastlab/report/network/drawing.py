@@ -41,12 +41,12 @@ class Curve:
 
     @cached_property
     def length(self) -> float:
-        """Of the straight line."""
+        """The length of the straight line."""
         return math.hypot(self.other.x - self.one.x, self.other.y - self.one.y) or 1
 
     @cached_property
     def control(self) -> Point:
-        """Of the quadratic Bézier curve."""
+        """The control point of the quadratic Bézier curve."""
         one, other, aside = self.one, self.other, 2 * self.bend / self.length
         return (
             (one.x + other.x) / 2 + aside * (other.y - one.y),
@@ -81,13 +81,13 @@ class Drawing:
 
 
 def _cables(plan: Plan, boxes: dict[str, Box], size: Point) -> list[Curve]:
-    """A cable that would pass behind a box, and seem to end there, is bent around it."""
+    """Returns a curve for each link, bent around any box at which it would seem to end."""
     names = np.array(list(boxes))
     centres = np.array([(box.x, box.y) for box in boxes.values()])
     reach = np.array([(box.width / 2 + 4, BOX_HEIGHT / 2 + 4) for box in boxes.values()])
 
     def hidden(curve: Curve) -> float:
-        """The share of it that lies behind other boxes than its own two."""
+        """Returns the share of a curve that lies behind other boxes than its own two."""
         steps = min(100, 2 + int(curve.length / 8))
         points = np.array([curve.at(step / steps) for step in range(steps + 1)])
         if (points < 0).any() or (points > size).any():
@@ -105,7 +105,7 @@ def _cables(plan: Plan, boxes: dict[str, Box], size: Point) -> list[Curve]:
 
 
 def draw(plan: Plan, gap: float = 46) -> Drawing:
-    """`gap` is the room for a link between two boxes that lie side by side."""
+    """Lays a plan out. `gap` is the room for a link between two boxes that lie side by side."""
     widths = {name: max(44.0, 18 + CHARACTER * len(name)) for name in plan.nodes}
     layout = lay_out(plan, widths, gap)
     left = min(x - widths[name] / 2 for name, (x, _) in layout.centres.items()) - _MARGIN

@@ -57,7 +57,7 @@ Ends = frozenset[str]
 
 
 @dataclass(frozen=True)
-class _Network:
+class _MeasuredNetwork:
     plans: Sequence[Plan]
     sections: Sequence[StreamSection]
 
@@ -89,10 +89,10 @@ class _Network:
         valid = (trial for trials in self.variants.values() for trial in trials if trial.valid)
         findings = (finding for trial in valid for finding in trial.diagnosis if finding.receivers)
         ends = {(finding.node, finding.towards or finding.node) for finding in findings}
-        return sorted(each for each in ends if {*each} <= self.shown[0].nodes.keys())
+        return sorted(stop for stop in ends if {*stop} <= self.shown[0].nodes.keys())
 
     def copies(self, variant: str) -> dict[Ends, int]:
-        """On each link of a variant's last trial, in the busier direction."""
+        """Returns the copies on each link in a variant's last trial, in the busier direction."""
         found: dict[Ends, int] = {}
         for link in self.variants[variant][-1].link_stress:
             ends = Ends((link.source, link.target))
@@ -100,17 +100,17 @@ class _Network:
         return found
 
     def losses(self) -> dict[str, list[str]]:
-        """For each receiver that lost packets: each variant, at the traffic that lost most."""
+        """Returns each variant's worst loss in words, for each receiver that lost packets."""
         found: dict[str, list[str]] = {}
         if len(self.variants) > _MOST_LINES:
             return found
         for name in {name: None for section in self.sections for name in section.receivers}:
             worst: dict[str, Estimate] = {}
             for variant in self.variants:
-                each = (
+                estimates = (
                     estimate_of(LOSS, one.variants.get(variant, []), name) for one in self.sections
                 )
-                if known := list(filter(None, each)):
+                if known := list(filter(None, estimates)):
                     worst[variant] = max(known, key=lambda loss: (loss.mean, -(loss.high or 0)))
             if any(loss.mean for loss in worst.values()):
                 found[name] = [
@@ -123,11 +123,11 @@ def _dots(look: Look, points: Sequence[Point], *, is_hollow: bool = False) -> Se
     return Series(look, [x for x, _ in points], [y for _, y in points], "points", is_hollow)
 
 
-def _as_boxes(title: str, network: _Network, looks: Looks) -> Iterator[Sketch]:
-    """Nothing if the names would be too small to read."""
+def _as_boxes(title: str, network: _MeasuredNetwork, looks: Looks) -> Iterator[Sketch]:
+    """Draws nodes as boxes, unless their names would be too small to read."""
     plan, owner = network.shown
     drawing, losses = draw(plan), network.losses()
-    letters = max((len(text) for each in losses.values() for text in each), default=0)
+    letters = max((len(text) for lines in losses.values() for text in lines), default=0)
     width = drawing.width - 2 * _SPARE_MARGIN + LETTER_WIDTH * _FONT * letters
     spare_above = 0 if losses and not drawing.is_layered else _SPARE_MARGIN
     height = drawing.height - 2 * spare_above
@@ -144,8 +144,10 @@ def _as_boxes(title: str, network: _Network, looks: Looks) -> Iterator[Sketch]:
     cables = {Ends((cable.one.name, cable.other.name)): cable for cable in drawing.cables}
     impaired = {Ends((link.a, link.b)) for link in plan.links if link.forward or link.backward}
     strokes = [
-        Strokes(_CABLE, 0.7, [path(each) for ends, each in cables.items() if ends not in impaired]),
-        Strokes(_CABLE, 2, [path(each) for ends, each in cables.items() if ends in impaired]),
+        Strokes(
+            _CABLE, 0.7, [path(cable) for ends, cable in cables.items() if ends not in impaired]
+        ),
+        Strokes(_CABLE, 2, [path(cable) for ends, cable in cables.items() if ends in impaired]),
         *(
             Strokes(_TUNNEL, 0.9, [path(drawing.tunnel(*ends))], f"tunnel-{number}")
             for number, ends in enumerate(network.tunnels)
@@ -184,7 +186,7 @@ def _as_boxes(title: str, network: _Network, looks: Looks) -> Iterator[Sketch]:
         corner = box.x + box.width / 2 - 3, box.y - BOX_HEIGHT / 2
         stops.append(at(*(cable.at(0.5) if cable else corner)))
     overlays = sum(trials[0].mode == "overlay" for trials in network.variants.values())
-    trials = [trial for each in network.variants.values() for trial in each]
+    trials = [trial for of_variant in network.variants.values() for trial in of_variant]
     caption = sentences(
         "Senders are dark, receivers shaded, routers round.",
         "Overlay peers have a thick border, and their tunnels are dashed."
@@ -193,7 +195,7 @@ def _as_boxes(title: str, network: _Network, looks: Looks) -> Iterator[Sketch]:
         f"They are those of {owner}." if network.tunnels and owner and overlays > 1 else "",
         "Thick links are impaired." if impaired else "",
         "A receiver that lost packets has its mean loss"
-        f"{' at the traffic that lost most' if network.sections[1:] else ''}, from the "
+        f"{' at the traffic that lost most' if len(network.sections) > 1 else ''}, from the "
         f"{sum(trial.valid for trial in trials)} valid trials of {len(trials)}."
         if losses
         else "",
@@ -205,7 +207,7 @@ def _as_boxes(title: str, network: _Network, looks: Looks) -> Iterator[Sketch]:
     yield Sketch(title, caption, keys, size, _FONT * scale, strokes, frames, dots, labels)
 
 
-def _as_map(title: str, network: _Network) -> Sketch:
+def _as_map(title: str, network: _MeasuredNetwork) -> Sketch:
     plan, owner = network.shown
     layout = lay_out_map(plan)
     spots, homes = layout.spots, layout.homes
@@ -233,7 +235,10 @@ def _as_map(title: str, network: _Network) -> Sketch:
             [curve for ends, curve in links.items() if ends not in copies],
         ),
         Strokes(_CABLE, 1.5, [curve for ends, curve in links.items() if ends in copies]),
-        *(Strokes(_TUNNEL, 0.8, [each], f"tunnel-{number}") for number, each in enumerate(tunnels)),
+        *(
+            Strokes(_TUNNEL, 0.8, [curve], f"tunnel-{number}")
+            for number, curve in enumerate(tunnels)
+        ),
     ]
     kinds = dict.fromkeys(spots, "other")
     senders = [entry.trial.sender for section in network.sections for entry in section.entries]
@@ -279,7 +284,7 @@ def _as_map(title: str, network: _Network) -> Sketch:
 def network_figure(
     title: str, plans: Sequence[Plan], sections: Sequence[StreamSection], looks: Looks
 ) -> Sketch:
-    network, title = _Network(plans, sections), f"{title} topology"
+    network, title = _MeasuredNetwork(plans, sections), f"{title} topology"
     plan = network.shown[0]
     may_fit = len(plan.nodes) <= _MOST_BOXES and not is_large_mesh(plan)
     boxes = next(_as_boxes(title, network, looks), None) if may_fit else None

@@ -37,7 +37,7 @@ class Layout:
 
 
 def _spanning_tree(plan: Plan, root: str) -> dict[str, str]:
-    """Each node's parent, listed after that parent's own."""
+    """Returns each node's parent, listed after that parent's own."""
     graph = Graph.of(plan)
     parents = dict(graph.tree(root).parents)
     # A network that only a host's second link leads to hangs from that host.
@@ -50,7 +50,7 @@ def _spanning_tree(plan: Plan, root: str) -> dict[str, str]:
 
 
 def _rows(root: str, parents: dict[str, str]) -> dict[str, float]:
-    """Each leaf has a row, and every other node sits midway between its children."""
+    """Gives each leaf a row, and puts every other node midway between its children."""
     children: dict[str, list[str]] = {}
     for name, parent in parents.items():
         children.setdefault(parent, []).append(name)
@@ -68,7 +68,7 @@ def _rows(root: str, parents: dict[str, str]) -> dict[str, float]:
 
 
 def _folded(graph: Any, spine: list[str], pitch: float) -> dict[str, Point] | None:
-    """The spine in rows that turn at their ends, if at most one leaf hangs from each of its nodes."""
+    """Folds the spine into rows that turn at their ends, if no node of it has two leaves."""
     on_spine = set(spine)
     leaves = {name: [peer for peer in graph[name] if peer not in on_spine] for name in spine}
     if len(spine) + sum(map(bool, leaves.values())) < len(graph):
@@ -87,7 +87,7 @@ def _folded(graph: Any, spine: list[str], pitch: float) -> dict[str, Point] | No
 
 
 def _by_coordinates(graph: Any, positions: Mapping[Any, Point]) -> Points:
-    """North is up. Ranks stand in for most of each coordinate, so crowded regions get more room."""
+    """Places nodes with north up, mostly by rank, so that crowded regions get more room."""
     known = with_guesses(graph, dict(positions))
     longitudes, latitudes = np.array([known[name] for name in graph]).T
     # The map is cut open where the widest gap between longitudes is.
@@ -106,7 +106,7 @@ def _steps(points: Points) -> range:
 
 
 def _by_distances(graph: Any) -> Points:
-    """Stress majorization of hop counts. NetworkX's like of it, Kamada-Kawai, needs SciPy."""
+    """Places nodes by stress majorization of hop counts. NetworkX's Kamada-Kawai needs SciPy."""
     lengths = dict(nx.all_pairs_shortest_path_length(graph))
     hops = np.array([[lengths[one][other] for other in graph] for one in graph], float)
     squares = hops**2
@@ -139,7 +139,7 @@ def _parted(points: Points) -> Points:
 
 
 def _freest(centre: Points, reach: Points, taken: Points, links: Points, size: Points) -> Points:
-    """The spot around a centre that is farthest from the `taken` spots and from points on links."""
+    """Finds the spot around a centre that is farthest from `taken` spots and points on links."""
     angles = np.pi / 2 + np.arange(_DIRECTIONS) * 2 * np.pi / _DIRECTIONS
     ways = np.column_stack([np.cos(angles), np.sin(angles)])
     spots = centre + reach * ways / np.abs(ways).max(axis=1)[:, None]
@@ -153,7 +153,7 @@ def _freest(centre: Points, reach: Points, taken: Points, links: Points, size: P
 
 
 def lone_hosts(plan: Plan) -> dict[str, list[str]]:
-    """The end hosts that have one link, by the node that it leads to."""
+    """Returns the end hosts that have one link, by the node that it leads to."""
     hosts_at: dict[str, list[str]] = {}
     for name, node in plan.nodes.items():
         if node.role in END_HOSTS and len(node.interfaces) == 1:
@@ -175,7 +175,7 @@ def is_large_mesh(plan: Plan) -> bool:
 
 
 def mesh_points(plan: Plan, graph: Any) -> tuple[Points, bool]:
-    """A point for each node of `graph`, at least 1 from the next, and whether they follow a map."""
+    """Returns a point for each node, at least 1 from the next, and whether they follow a map."""
     positions = _positions(plan)
     is_mapped = len(positions) > len(graph) / 2
     points = _by_coordinates(graph, positions) if is_mapped else _by_distances(graph)
@@ -208,7 +208,7 @@ def _mesh(plan: Plan, graph: Any, widths: Mapping[str, float], gap: float) -> di
 
 
 def lay_out(plan: Plan, widths: Mapping[str, float], gap: float) -> Layout:
-    """`widths` are those of the nodes' boxes, and `gap` is the room for a link between two."""
+    """Places nodes whose boxes have `widths`, with a `gap` for the link between two."""
     root, graph = plan.named("sender")[0], nx.Graph((link.a, link.b) for link in plan.links)
     parents, depths = _spanning_tree(plan, root), {root: 0}
     for name, parent in parents.items():

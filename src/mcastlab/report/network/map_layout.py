@@ -28,7 +28,7 @@ class MapLayout:
     is_geographic: bool
 
     def curve(self, one: str, other: str, bends: Sequence[float]) -> tuple[Point, Point, Point]:
-        """It takes the first bend that keeps it off other dots, at which it would seem to end."""
+        """Joins two nodes by the first bend that keeps off other dots, where it would seem to end."""
         ends = self.homes[one], self.homes[other]
         (x, y), (far_x, far_y) = start, end = self.spots[ends[0]], self.spots[ends[1]]
         others = np.array([spot for name, spot in self.spots.items() if name not in ends])
@@ -53,7 +53,7 @@ class MapLayout:
 
 
 def points_on(curves: Sequence[tuple[Point, Point, Point]], count: int) -> Points:
-    """So many on each curve, from its start to its end."""
+    """Returns `count` points on each curve, from the curve's start to its end."""
     share = np.linspace(0, 1, count)[:, None, None]
     start, control, end = np.array(curves).reshape(-1, 3, 2).transpose(1, 0, 2)
     points = (1 - share) ** 2 * start + 2 * share * (1 - share) * control + share**2 * end

@@ -27,7 +27,7 @@ _ARROW, _LABEL_WIDTH = 10, 64
 
 
 def show_bps(rate: Rate | None) -> str:
-    """To three digits, as more would only flicker."""
+    """Formats a rate to three digits, as more would only flicker."""
     if rate is None:
         return "n/a"
     return units.show_rate(float(f"{rate.bps:.3g}")) if rate.bps else "0"
@@ -47,7 +47,7 @@ def picture_templates(package: str = "mcastlab.report") -> Environment:
 
 
 @dataclass(frozen=True)
-class _Link:
+class _DrawnLink:
     curve: Curve
     label_at: Point
     classes: str
@@ -59,7 +59,7 @@ class _Link:
 
 
 @dataclass(frozen=True)
-class _Node:
+class _DrawnNode:
     box: Box
     classes: str
     caption: str
@@ -71,7 +71,7 @@ def _classes(**applies: object) -> str:
 
 
 def _arrow(curve: Curve) -> str:
-    """A head that touches the box at the curve's end."""
+    """Returns a head that touches the box at the curve's end."""
     outside, inside = 0.0, 1.0
     for _ in range(10):
         share = (outside + inside) / 2
@@ -91,13 +91,13 @@ def _range(values: Iterable[str]) -> str:
 
 
 def _busier(both: Sequence[LinkState]) -> Rate | None:
-    rates = (each.rate for each in both if isinstance(each, LiveLink) and each.rate)
+    rates = (way.rate for way in both if isinstance(way, LiveLink) and way.rate)
     shown = (rate for rate in rates if rate.bps >= _LEAST_SHOWN_BPS)
     return max(shown, key=lambda rate: rate.bps, default=None)
 
 
 def _label_spot(cable: Curve, boxes: Collection[Box]) -> Point | None:
-    """A place near its middle where a label covers no box, if it has one."""
+    """Finds a place near a cable's middle where a label covers no box, if there is one."""
     for x, y in map(cable.at, (0.5, 0.4, 0.6, 0.3, 0.7)):
         level = (box for box in boxes if abs(box.y - y) < BOX_HEIGHT)
         is_clear = all(abs(box.x - x) > (box.width + _LABEL_WIDTH) / 2 for box in level)
@@ -109,18 +109,18 @@ def _label_spot(cable: Curve, boxes: Collection[Box]) -> Point | None:
 def _label(
     both: Sequence[LinkState], *, has_room: bool, is_described: bool
 ) -> Iterator[tuple[str, str]]:
-    if any(each.down for each in both):
+    if any(way.down for way in both):
         yield "down", "fault"
         return
     if has_room and (rate := _busier(both)):
         yield show_bps(rate), "rate"
-    settings = [each.impairment for each in both]
-    if lost := max((each.loss or 0 for each in both if isinstance(each, LiveLink)), default=0):
+    settings = [way.impairment for way in both]
+    if lost := max((way.loss or 0 for way in both if isinstance(way, LiveLink)), default=0):
         yield f"lost {units.show_share(lost)}", "fault"
-    elif any(each.loss for each in settings):
-        yield f"loss {_range(units.show_share(each.loss) for each in settings)}", "set"
-    if has_room and is_described and any(each.delay_s for each in settings):
-        delays_s = (float(f"{each.delay_s:.3g}") for each in settings)
+    elif any(way.loss for way in settings):
+        yield f"loss {_range(units.show_share(way.loss) for way in settings)}", "set"
+    if has_room and is_described and any(way.delay_s for way in settings):
+        delays_s = (float(f"{way.delay_s:.3g}") for way in settings)
         yield _range(map(units.show_time, delays_s)), "set"
 
 
@@ -137,7 +137,7 @@ def _node_tip(node: Node) -> str:
 
 
 def cut_off(snapshot: Snapshot) -> set[str]:
-    """The receivers to which no sender has a path."""
+    """Returns the receivers to which no sender has a path."""
     reached = {path.receiver for path in snapshot.paths if path.nodes}
     return {receiver.name for receiver in snapshot.receivers} - reached
 
@@ -157,7 +157,9 @@ class Picture:
         boxes = self._drawing.boxes.values()
         self._label_spots = [_label_spot(cable, boxes) for cable in self._drawing.cables]
 
-    def _links(self, states: Iterable[LinkState], paths: Iterable[list[str]]) -> Iterator[_Link]:
+    def _links(
+        self, states: Iterable[LinkState], paths: Iterable[list[str]]
+    ) -> Iterator[_DrawnLink]:
         by_ends = {(state.source, state.target): state for state in states}
         in_tree = {ends for nodes in paths for ends in pairwise(nodes)}
         for cable, spot in zip(self._drawing.cables, self._label_spots, strict=True):
@@ -165,10 +167,10 @@ class Picture:
             both = [by_ends[ends] for ends in ways]
             arrows = "".join(_arrow(way) for ends, way in ways.items() if ends in in_tree)
             is_described = len(self._plan.links) <= _MOST_DESCRIBED_LINKS
-            yield _Link(
+            yield _DrawnLink(
                 cable,
                 spot or cable.at(0.5),
-                _classes(tree=arrows, busy=_busier(both), down=any(each.down for each in both)),
+                _classes(tree=arrows, busy=_busier(both), down=any(way.down for way in both)),
                 arrows,
                 list(_label(both, has_room=spot is not None, is_described=is_described)),
                 "; ".join(map(_link_tip, both)),
@@ -176,7 +178,7 @@ class Picture:
 
     def _render(
         self,
-        links: Iterable[_Link],
+        links: Iterable[_DrawnLink],
         parents: Mapping[str, str | None],
         captions: Mapping[str, str],
         *,
@@ -186,7 +188,7 @@ class Picture:
         for name, node in plan.nodes.items():
             caption = captions.get(name, "")
             classes = _classes(peer=node.relay, fault=caption in ("no path", "killed"))
-            nodes.append(_Node(drawing.boxes[name], classes, caption, _node_tip(node)))
+            nodes.append(_DrawnNode(drawing.boxes[name], classes, caption, _node_tip(node)))
         # A relay may name a parent that a user has started, outside the plan.
         tunnels = [
             drawing.tunnel(parent, child)
@@ -208,7 +210,7 @@ class Picture:
         )
 
     def as_planned(self) -> str:
-        """A whole SVG file."""
+        """Returns the planned network as a whole SVG file."""
         plan = self._plan
         states = (
             LinkState(source=source, target=target, impairment=impairment)
@@ -218,7 +220,7 @@ class Picture:
         return self._render(links, plan.parents(), {}, is_file=True)
 
     def as_found(self, snapshot: Snapshot) -> str:
-        """An element for a page that has picture.css."""
+        """Returns a snapshot's network as an element for a page that has picture.css."""
         links = self._links(snapshot.links, (path.nodes for path in snapshot.paths if path.nodes))
         parents = self._plan.parents() if snapshot.parents is None else snapshot.parents
         return self._render(links, parents, _captions(snapshot), is_file=False)

@@ -45,12 +45,12 @@ def _grid(entries: list[TrialEntry[BenchmarkTrial]]) -> Grid:
     for metric in (metric for entry in entries for metric in entry.trial.metrics):
         if metric.value is not None:
             bodies.setdefault(metric.subject, {})[metric.subject, metric.name] = None
-    fields = [
+    columns = [
         TableColumn[_Row]("Of", lambda row: row[0], is_text=True),
         TableColumn[_Row]("Figure", lambda row: row[1], is_text=True),
         *map(_figures, entries),
     ]
-    return grid_of(fields, bodies.values())
+    return grid_of(columns, bodies.values())
 
 
 def _notes(entries: list[TrialEntry[BenchmarkTrial]]) -> list[str]:

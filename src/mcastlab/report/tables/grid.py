@@ -71,23 +71,26 @@ def _cell(content: TableCell | str) -> TableCell:
 
 
 def grid_of(
-    fields: Sequence[TableColumn[R]],
+    columns: Sequence[TableColumn[R]],
     bodies: Iterable[Iterable[R]],
     marks: Callable[[R], Mapping[str, str]] = lambda _: {},
 ) -> Grid:
     filled = [
-        [TableRow([_cell(field.read(each)) for field in fields], marks(each)) for each in body]
+        [
+            TableRow([_cell(column.read(subject)) for column in columns], marks(subject))
+            for subject in body
+        ]
         for body in bodies
     ]
     rows = [row for body in filled for row in body]
     kept = [
         place
-        for place, field in enumerate(fields)
-        if any(row.cells[place].text not in ("", UNKNOWN, field.usual) for row in rows)
+        for place, column in enumerate(columns)
+        if any(row.cells[place].text not in ("", UNKNOWN, column.usual) for row in rows)
     ]
     notes = (cell.note for row in rows for cell in row.cells if cell.text == UNKNOWN and cell.note)
     return Grid(
-        [Heading(fields[at].heading, fields[at].group, fields[at].is_text) for at in kept],
+        [Heading(columns[at].heading, columns[at].group, columns[at].is_text) for at in kept],
         [
             [TableRow([row.cells[at] for at in kept], row.marks) for row in body]
             for body in filled

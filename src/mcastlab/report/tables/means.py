@@ -32,7 +32,7 @@ def _repeats(section: StreamSection) -> list[_Repeats]:
 
 
 def _cell(metric: Metric, trials: list[Trial], receiver: str | None) -> TableCell:
-    """Where no trial is valid, it has the mean of the others, marked as not valid."""
+    """Returns an estimate, or without valid trials the mean of the others, marked as not valid."""
     if estimate := estimate_of(metric, trials, receiver):
         return TableCell(show_estimate(estimate))
     void = metric.values(trials, receiver, valid=False)
@@ -62,7 +62,9 @@ def _total(heading: str, count: str) -> TableColumn[_Repeats]:
     def cell(row: _Repeats) -> TableCell:
         valid = [trial for trial in row.trials if trial.valid]
         receivers = (receiver for trial in valid or row.trials for receiver in trial.receivers)
-        return TableCell(show_value(sum(getattr(each, count) for each in receivers)), not valid)
+        return TableCell(
+            show_value(sum(getattr(receiver, count) for receiver in receivers)), not valid
+        )
 
     return TableColumn(heading, cell, group="Packets in all")
 
@@ -99,7 +101,7 @@ def _flow(row: _Repeats) -> str:
 
 
 def _places(rows: Sequence[_Repeats]) -> Iterator[TableColumn[_Repeats]]:
-    """A column for each axis on which the rows differ."""
+    """Yields a column for each axis on which the rows differ."""
     entries = [row.entry for row in rows]
     trials = [(entry.trial, entry.plan) for entry in entries]
     yield from map(_on_axis, axes.varying(trials, (axes.TOPOLOGY, axes.SENDER, axes.GROUP_SIZE)))
@@ -114,7 +116,7 @@ def _places(rows: Sequence[_Repeats]) -> Iterator[TableColumn[_Repeats]]:
         yield TableColumn(
             "Conditions", lambda row: row.entry.conditions_name or UNIMPAIRED, is_text=True
         )
-    paced = [each for each in trials if not isinstance(each[0], WatchedTrial)]
+    paced = [pair for pair in trials if not isinstance(pair[0], WatchedTrial)]
     yield from map(_on_axis, axes.varying(paced, (axes.PAYLOAD, axes.RATE)))
     if len(set(map(_flow, rows))) > 1:
         yield TableColumn("Flow", _flow, is_text=True)
@@ -124,32 +126,32 @@ def _places(rows: Sequence[_Repeats]) -> Iterator[TableColumn[_Repeats]]:
 _VARIANT = TableColumn[_Repeats]("Variant", lambda row: row.entry.variant, is_text=True)
 
 
-def _grid_of_all(found: list[Scenario], figures: Sequence[TableColumn[_Repeats]]) -> Grid:
-    bodies = [_repeats(section) for scenario in found for section in scenario.sections]
+def _grid_of_all(scenarios: list[Scenario], figures: Sequence[TableColumn[_Repeats]]) -> Grid:
+    bodies = [_repeats(section) for scenario in scenarios for section in scenario.sections]
     rows = [row for body in bodies for row in body]
     return grid_of([*_places(rows), _VARIANT, *_validity(rows), *figures], bodies)
 
 
-def _outage(found: list[Scenario]) -> list[Metric]:
-    is_shown = any(section.shows_outages for scenario in found for section in scenario.sections)
+def _outage(scenarios: list[Scenario]) -> list[Metric]:
+    is_shown = any(section.shows_outages for scenario in scenarios for section in scenario.sections)
     return [metrics.LONGEST_OUTAGE] if is_shown else []
 
 
-def delivery_grid(found: list[Scenario]) -> Grid:
-    """Loss, latency and outages, with a row for each traffic and variant of each scenario."""
-    has_groups = any(len(scenario.receivers) > 1 for scenario in found)
+def delivery_grid(scenarios: list[Scenario]) -> Grid:
+    """Returns loss, latency and outages, with a row for each scenario, traffic and variant."""
+    has_groups = any(len(scenario.receivers) > 1 for scenario in scenarios)
     figures = [_total("Owed", "sent"), _total("Lost", "lost")]
-    for metric in (LOSS, MEDIAN, TAIL, *_outage(found)):
+    for metric in (LOSS, MEDIAN, TAIL, *_outage(scenarios)):
         if has_groups:
             figures += [_mean("Mean", metric, metric.title), _worst(metric, metric.title)]
         else:
             figures.append(_mean(metric.title, metric))
-    return _grid_of_all(found, figures)
+    return _grid_of_all(scenarios, figures)
 
 
-def _detours(found: list[Scenario]) -> list[TableColumn[_Repeats]]:
+def _detours(scenarios: list[Scenario]) -> list[TableColumn[_Repeats]]:
     stress, stretch = "Copies on a link", metrics.STRETCH.title
-    if not any(section.has_detours for scenario in found for section in scenario.sections):
+    if not any(section.has_detours for scenario in scenarios for section in scenario.sections):
         return []
     return [
         _mean("Mean", metrics.MEAN_STRESS, stress),
@@ -160,22 +162,22 @@ def _detours(found: list[Scenario]) -> list[TableColumn[_Repeats]]:
     ]
 
 
-def cost_grid(found: list[Scenario]) -> Grid | None:
-    """Stress, stretch, CPU time and control traffic, in the rows of `delivery_grid`."""
+def cost_grid(scenarios: list[Scenario]) -> Grid | None:
+    """Returns stress, stretch, CPU time and control traffic, in the rows of `delivery_grid`."""
     spread = "Delivery spread (µs)"
     figures = [
-        *_detours(found),
+        *_detours(scenarios),
         _mean("p50", metrics.SPREAD, spread),
         _mean("p99", metrics.SPREAD_TAIL, spread),
         _mean(metrics.CPU.title, metrics.CPU),
         _mean(CONTROL_KBPS.title, CONTROL_KBPS),
     ]
-    grid, wanted = _grid_of_all(found, figures), {field.heading for field in figures}
+    grid, wanted = _grid_of_all(scenarios, figures), {column.heading for column in figures}
     return grid if grid.rows and grid.headings[-1].text in wanted else None
 
 
 def brief_grid(section: StreamSection) -> Grid:
-    """All receivers together, narrow enough for a terminal."""
+    """Returns a table of all receivers together that is narrow enough for a terminal."""
     figures = [
         _total("Lost", "lost"),
         _mean("Loss %", LOSS),
@@ -201,13 +203,17 @@ def receiver_means_grid(scenario: Scenario) -> Grid:
     ]
     rows = [row for body in bodies for row in body]
     has_detours = any(section.has_detours for section in scenario.sections)
-    fields = [
+    columns = [
         *_places(rows),
         TableColumn[_Repeats]("Receiver", lambda row: row.receiver or "", is_text=True),
         _VARIANT,
         *_validity(rows),
         _mean(LOSS.title, LOSS),
-        *(_mean(each.title, each) for each in (metrics.STRESS, metrics.STRETCH) if has_detours),
-        *(_mean(each.title, each) for each in (*_outage([scenario]), *metrics.USUAL[1:])),
+        *(
+            _mean(metric.title, metric)
+            for metric in (metrics.STRESS, metrics.STRETCH)
+            if has_detours
+        ),
+        *(_mean(metric.title, metric) for metric in (*_outage([scenario]), *metrics.USUAL[1:])),
     ]
-    return grid_of(fields, bodies)
+    return grid_of(columns, bodies)

@@ -13,7 +13,7 @@ from mcastlab.results.labels import listing, show_axis_value
 
 
 def conditions_grid(runs: Mapping[str, Results]) -> Grid | None:
-    """A row for each aspect of each condition. `None` if all networks are plain."""
+    """Returns a row for each aspect of each condition, or `None` if all networks are plain."""
     named = {entry.conditions_name: entry.conditions for entry in entries_of(runs)}
     if not any(named):
         return None
@@ -25,12 +25,12 @@ def conditions_grid(runs: Mapping[str, Results]) -> Grid | None:
         or [(UNIMPAIRED, "none", "")]
         for name, conditions in sorted(named.items(), key=lambda item: _in_order(item[0]))
     ]
-    fields = [_part(place, heading) for place, heading in enumerate(("Name", "Setting", "Detail"))]
-    return grid_of(fields, bodies)
+    columns = [_part(place, heading) for place, heading in enumerate(("Name", "Setting", "Detail"))]
+    return grid_of(columns, bodies)
 
 
 def _in_order(name: str) -> list[tuple[float, str]]:
-    """Numbers count by their value, so that 5 ms comes before 10 ms."""
+    """Returns a key that sorts numbers by their value, so that 5 ms comes before 10 ms."""
     words = name.split()
     return [
         (float(word), "") if word.replace(".", "", 1).isdecimal() else (0, word) for word in words

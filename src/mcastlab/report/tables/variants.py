@@ -47,13 +47,13 @@ class Opening:
 def _show_span(values: Sequence[float], metric: Metric) -> str:
     if metric.unit == "µs":
         return span_us(values)
-    if (metric is WORST_OUTAGE and values[1:]) or not (metric.is_timing or min(values)):
+    if (metric is WORST_OUTAGE and len(values) > 1) or not (metric.is_timing or min(values)):
         return f"up to {show_value(max(values), metric.unit)}" if max(values) else "none"
     return span(values, metric.unit)
 
 
 def summed_up(cases: Sequence[Case], metric: Metric) -> str:
-    """The estimate of one case, or the range of several cases' estimates."""
+    """Formats the estimate of one case, or the range of several cases' estimates."""
     coverage = Coverage(cases, metric)
     if not coverage.is_enough:
         return TOO_FEW
@@ -71,7 +71,7 @@ def summed_up(cases: Sequence[Case], metric: Metric) -> str:
     if is_open:
         # Its length is then that of the rest of the trial, and no property of the network.
         return f"{span(means, metric.unit)} or more (a trial ended first)"
-    if means[1:] or not means[0]:
+    if len(means) > 1 or not means[0]:
         return _show_span(means, metric)
     only = estimates[0]
     return show_latency(only) if metric is MEDIAN else show_estimate(only, metric.unit)
@@ -89,8 +89,8 @@ def _cell(cases: Sequence[Case], metric: Metric) -> TableCell:
 
 
 def validity_cell(trials: Sequence[AnyTrial], lacking: int = 0) -> TableCell:
-    """`lacking` counts the cases that only other variants ran."""
-    valid, timed = sum(each.valid for each in trials), sum(each.is_sound for each in trials)
+    """Counts the valid trials. `lacking` is the number of cases that only other variants ran."""
+    valid, timed = sum(trial.valid for trial in trials), sum(trial.is_sound for trial in trials)
     notes = [f"{timed:,} for timings"] if timed < valid else []
     if lacking:
         notes.append(f"{lacking:,} cases not run" if lacking > 1 else "one case not run")
@@ -149,7 +149,7 @@ def table_columns(run: VariantTrials) -> dict[str, dict[str, TableCell]]:
 
 def table_caption(run: VariantTrials, columns: dict[str, dict[str, TableCell]]) -> str:
     count = run.case_count
-    has_repeats = any(case.repeats[1:] for cases in run.cases.values() for case in cases)
+    has_repeats = any(len(case.repeats) > 1 for cases in run.cases.values() for case in cases)
     places = {(scenario.topology, scenario.conditions) for scenario in run.scenarios}
     conditions = {conditions for _, conditions in places}
     is_varied = len(places) > len({topology for topology, _ in places})

@@ -22,7 +22,7 @@ def _show_rate(metrics: Sequence[BenchmarkMetric]) -> str:
 
 
 def lossless_rates(results: Results) -> dict[str, dict[str, str]]:
-    """What the throughput benchmarks found, by payload and place, and then by variant."""
+    """Returns what the throughput benchmarks found, by payload and place, and then by variant."""
     grouped: dict[str, dict[str, list[BenchmarkMetric]]] = {}
     for _, variant, trial in variants_of({"": results}):
         if isinstance(trial, BenchmarkTrial) and trial.kind == "throughput":
@@ -45,22 +45,24 @@ def opening_without_streams(results: Results) -> Opening:
     for _, name, trial in variants_of({"": results}):
         if trial.id in ids:
             trials[name].append(trial)
-    trials = {name: each for name, each in trials.items() if each}
-    columns = {"Forwarder": {name: TableCell(each[0].forwarder) for name, each in trials.items()}}
+    trials = {name: ran for name, ran in trials.items() if ran}
+    columns = {"Forwarder": {name: TableCell(ran[0].forwarder) for name, ran in trials.items()}}
     # A benchmark judges each of its steps, and is itself valid all but by definition.
     if results.pair_trials or not all(trial.is_sound for trial in own):
-        columns["Valid trials"] = {name: validity_cell(each) for name, each in trials.items()}
+        columns["Valid trials"] = {name: validity_cell(ran) for name, ran in trials.items()}
     rates = lossless_rates(results)
     for subject in list(rates)[:MOST_NAMED]:
         cells = {name: TableCell(rates[subject].get(name, "n/a")) for name in trials}
         columns[f"Lossless rate, {subject}"] = cells
     if rates:
         subject, first = next(iter(rates.items()))
-        each = and_list([f"{rate} with {name}" for name, rate in first.items()])
-        is_bounded = any("at least" in rate for each in rates.values() for rate in each.values())
+        listed = and_list([f"{rate} with {name}" for name, rate in first.items()])
+        is_bounded = any(
+            "at least" in rate for by_variant in rates.values() for rate in by_variant.values()
+        )
         caption = "“At least” marks a search that ended at the machine's limit, or at its own."
         return Opening(
-            f"The highest rate without loss, for {subject}, was {each}.",
+            f"The highest rate without loss, for {subject}, was {listed}.",
             columns,
             caption if is_bounded else "",
         )

@@ -50,7 +50,7 @@ def _latency_cost(base: str, other: str, cost: Cost) -> str:
             f"Against {base}, {other} changed median latency by "
             f"{show_latency(cost.difference, signed=True)}{factor}, in {covered_range(coverage, 'pairs')}."
         )
-        if cost.factors_by_case[1:]:
+        if len(cost.factors_by_case) > 1:
             words += f" In single cases the factor was {span(cost.factors_by_case)}."
     elif coverage.is_enough:
         words = (
@@ -125,22 +125,24 @@ def _delivery(variant: str, cases: Sequence[Case]) -> Iterator[str]:
         for trial in flattened(case.kept(LOSS))
         for receiver in trial.receivers
     ]
-    sent, lost = (sum(getattr(each, name) for _, each in receivers) for name in ("sent", "lost"))
+    sent, lost = (
+        sum(getattr(receiver, name) for _, receiver in receivers) for name in ("sent", "lost")
+    )
     if not sent:
         yield f"{with_variant(variant)}, no receiver was owed a packet."
     elif not lost:
-        each = " in each case" if cases[1:] else ""
+        in_each = " in each case" if len(cases) > 1 else ""
         yield capitalised(
             f"{variant} lost none of the {packets_owed(valid):,} packets sent, which is "
-            f"{summed_up(cases, LOSS)}{each}, in {covered_range(coverage)}."
+            f"{summed_up(cases, LOSS)}{in_each}, in {covered_range(coverage)}."
         )
     else:
         case, worst = max(receivers, key=lambda entry: entry[1].loss or 0)
-        where = f" with {case.traffic}" if len({each.traffic for each in cases}) > 1 else ""
-        where += f" ({case.place})" if len({each.place for each in cases}) > 1 else ""
+        where = f" with {case.traffic}" if len({other.traffic for other in cases}) > 1 else ""
+        where += f" ({case.place})" if len({other.place for other in cases}) > 1 else ""
         most = (
             f" The most in one trial was {units.show_share(worst.loss)}, at {worst.name}{where}."
-            if receivers[1:]
+            if len(receivers) > 1
             else ""
         )
         yield capitalised(
@@ -175,7 +177,7 @@ def _outages(run: VariantTrials) -> Iterator[str]:
 
 
 def _longest_outage(variant: str, cases: Sequence[Case]) -> Iterator[str]:
-    """Silent where there was none: the table has that, beside what the other trials had."""
+    """Tells of a variant's longest outage. If it had none, the table says so."""
     outages = [
         (trial, receiver.name, outage)
         for trial in _valid(cases)
@@ -217,12 +219,12 @@ def _side_flows(run: VariantTrials) -> Iterator[str]:
 
 def _throughputs(results: Results) -> Iterator[str]:
     for subject, rates in lossless_rates(results).items():
-        each = "; ".join(f"{rate} with {variant}" for variant, rate in rates.items())
-        yield f"For {subject}, the highest rate without loss at any receiver was {each}."
+        listed = "; ".join(f"{rate} with {variant}" for variant, rate in rates.items())
+        yield f"For {subject}, the highest rate without loss at any receiver was {listed}."
 
 
 def _slow_routes(results: Results) -> Iterator[str]:
-    """Said once for each topology, because it bears on every comparison of latency there."""
+    """Warns once for each topology of slow routes, which bear on every comparison of latency."""
     said = {
         trial.topology: warning.message
         for trial in results.multicast_trials
@@ -234,7 +236,7 @@ def _slow_routes(results: Results) -> Iterator[str]:
 
 
 def _assumptions(results: Results) -> Iterator[str]:
-    """What was assumed of a graph, and which rerouting is only a model."""
+    """Tells what was assumed of a graph, and which rerouting is only a model."""
     plans = results.plans
     yield from dict.fromkeys(
         f"{plan.backbone}: {note}" for plan in plans.values() for note in plan.notes
@@ -310,6 +312,6 @@ def answer(results: Results) -> Answer:
 
 
 def conclusions(results: Results) -> list[str]:
-    """The answer as sentences, the opening one first."""
+    """Returns the answer as sentences, the opening one first."""
     found = answer(results)
-    return [found.opening.sentence, *(words for each in found.details.values() for words in each)]
+    return [found.opening.sentence, *(words for topic in found.details.values() for words in topic)]

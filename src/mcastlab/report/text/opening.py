@@ -29,7 +29,7 @@ from mcastlab.spec.units import show_share
 
 
 def _change(variant: str, cost: Cost, base: str = "") -> str:
-    """Without `base`, the sentence has named the baseline already."""
+    """Says how a variant changed latency. `base` is empty if the sentence has named it already."""
     coverage, difference = cost.coverage, cost.difference
     if not difference:
         return f"{TOO_FEW} with {variant}"
@@ -56,17 +56,17 @@ def _reach(coverage: Coverage, noun: str = "trials") -> str:
 
 
 def _shared(run: VariantTrials, names: Sequence[str], metric: Metric) -> dict[str, list[Case]]:
-    """For each variant, the cases that all of them measured: only those may stand side by side."""
+    """Returns each variant's cases that all variants measured, and so may stand side by side."""
     measured = {name: Coverage(run.cases[name], metric).measured for name in names}
     keys = [{case.key for case in cases} for cases in measured.values()]
     return {
-        name: [case for case in cases if all(case.key in each for each in keys)]
+        name: [case for case in cases if all(case.key in measured_keys for measured_keys in keys)]
         for name, cases in measured.items()
     }
 
 
 def _figure_clause(run: VariantTrials, subject: str, metric: Metric) -> str:
-    """A figure for each variant, or for the best and the worst of many."""
+    """States a figure for each variant, or for the best and the worst of many."""
     coverages = {name: Coverage(cases, metric) for name, cases in run.cases.items()}
     known = [name for name, coverage in coverages.items() if coverage.is_enough]
     cases, scope = dict(run.cases), ""
@@ -97,7 +97,9 @@ def _figure_clause(run: VariantTrials, subject: str, metric: Metric) -> str:
 
 
 def _best_and_worst(parts: Sequence[str], known: int, total: int) -> str:
-    words = f"{parts[0]} at best, and {parts[1]} at worst" if parts[1:] else f"{parts[0]} at worst"
+    words = (
+        f"{parts[0]} at best, and {parts[1]} at worst" if len(parts) > 1 else f"{parts[0]} at worst"
+    )
     return words + (f", of the {known} in {total} variants measured" if known < total else "")
 
 
@@ -145,7 +147,7 @@ def _loss_clause(run: VariantTrials) -> str:
     if not void:
         return words
     if lossy := sum(bool(worst_loss([trial])) for trial in void):
-        which = f"the {len(void):,} trials" if void[1:] else "the one trial"
+        which = f"the {len(void):,} trials" if len(void) > 1 else "the one trial"
         which = f"{lossy:,} of {which}" if lossy < len(void) else which
         return f"{words}, but {which} set aside lost up to {show_share(worst_loss(void))}"
     return f"{words}, with {len(void):,} of {len(trials):,} trials set aside"

@@ -42,7 +42,7 @@ def _crashes(trial: Trial) -> Iterator[str]:
 
 
 def _feeds(trial: Trial) -> Iterator[str]:
-    """The last feed speaks of all."""
+    """Tells of a feed's skew, and for the last feed of what all feeds lost."""
     if trial.feeds[-1:] == [trial.sender]:
         counts = (
             f"{receiver.name} {receiver.lost_on_all:,}"
@@ -76,7 +76,11 @@ def service_words(trial: Trial) -> list[str]:
 def _worst(
     trial: WatchedTrial, words: str, read: Callable[[Content], float | None], form: str = ",.0f"
 ) -> Iterator[str]:
-    known = [(value, each.name) for each in trial.receivers if (value := read(each)) is not None]
+    known = [
+        (value, receiver.name)
+        for receiver in trial.receivers
+        if (value := read(receiver)) is not None
+    ]
     if known:
         value, name = max(known)
         at_sender = read(trial)
@@ -96,7 +100,7 @@ def _unknown_rtp_loss(trial: WatchedTrial) -> list[str]:
 
 
 def content_words(trial: Trial) -> list[str]:
-    """A watched flow's peaks, and the worst of what its payload showed."""
+    """Tells of a watched flow's peaks, and the worst of what its payload showed."""
     if not isinstance(trial, WatchedTrial):
         return []
     said = []
@@ -105,7 +109,7 @@ def content_words(trial: Trial) -> list[str]:
             f"Sent at up to {show_rate(trial.peak_1ms_bps)} in 1 ms, and {show_rate(trial.peak_100ms_bps)} in 100 ms."
         )
     rtp = [*_worst(trial, "lost", lambda at: at.rtp.lost if at.rtp else None)]
-    if any(each.rtp and each.rtp.repaired for each in trial.receivers):
+    if any(receiver.rtp and receiver.rtp.repaired for receiver in trial.receivers):
         rtp += _worst(trial, "repaired", lambda at: at.rtp.repaired if at.rtp else None)
     ts = [
         *_worst(trial, "continuity errors", lambda at: at.ts.continuity_errors if at.ts else None)

@@ -59,7 +59,7 @@ def loss_words(trials: Sequence[Trial]) -> str:
     if not loss:
         return "no loss"
     worst = max(trials, key=lambda trial: worst_loss([trial]))
-    which = f" ({worst.variant}, trial {worst.id})" if trials[1:] else ""
+    which = f" ({worst.variant}, trial {worst.id})" if len(trials) > 1 else ""
     return f"up to {show_share(loss)} loss at a receiver{which}"
 
 
@@ -77,21 +77,23 @@ def _showed(trials: Sequence[AnyTrial]) -> str:
         figures.insert(0, loss_words(void))
         if outage_s := max(WORST_OUTAGE.value(trial) or 0 for trial in void):
             figures.append(f"an outage of up to {show_value(outage_s, 's')}")
-    subject = "They" if trials[1:] else "It"
+    subject = "They" if len(trials) > 1 else "It"
     return f" {subject} ran on {range_words(streams)}, and showed {and_list(figures)}."
 
 
 def _which(doubted: Sequence[tuple[str, AnyTrial]], total: int) -> str:
-    if not doubted[1:]:
+    if len(doubted) == 1:
         return f"trial {doubted[0][1].id} ({doubted[0][0]})"
     variants = Counter(name for name, _ in doubted).most_common()
-    each = listing(f"{count} {name}" if variants[1:] else name for name, count in variants)
-    return f"{len(doubted):,} of {total:,} trials ({each})"
+    listed = listing(f"{count} {name}" if len(variants) > 1 else name for name, count in variants)
+    return f"{len(doubted):,} of {total:,} trials ({listed})"
 
 
 def _why(trials: Sequence[AnyTrial]) -> str:
     reasons = Counter(map(_reason, trials)).most_common()
-    return and_list([f"{reason} ({count})" if reasons[1:] else reason for reason, count in reasons])
+    return and_list(
+        [f"{reason} ({count})" if len(reasons) > 1 else reason for reason, count in reasons]
+    )
 
 
 def set_aside_words(results: Results) -> Iterator[str]:

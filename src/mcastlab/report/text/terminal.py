@@ -48,7 +48,7 @@ def trial_line(trial: Trial | PairTrial | BenchmarkTrial) -> Text:
     if isinstance(trial, BenchmarkTrial):
         first = trial.metrics[0]
         what = f"{trial.kind}: {first.subject}, {first.name} {show_benchmark_metric(first)}" + (
-            ", …" if trial.metrics[1:] else ""
+            ", …" if len(trial.metrics) > 1 else ""
         )
     else:
         what = (
@@ -104,7 +104,7 @@ def _table(title: str, grid: Grid) -> Iterator[RenderableType]:
 def _stream_grids(results: Results) -> Iterator[tuple[str, Grid]]:
     found = scenarios({"": results})
     sections = [
-        ((f"{scenario.title}: " if found[1:] else "") + section.title, section)
+        ((f"{scenario.title}: " if len(found) > 1 else "") + section.title, section)
         for scenario in found
         for section in scenario.sections
     ]
@@ -119,7 +119,9 @@ def _stream_grids(results: Results) -> Iterator[tuple[str, Grid]]:
 
 def summary(results: Results) -> Iterator[RenderableType]:
     grids = list(_stream_grids(results))
-    grids += [(each.title, pair_grid(each, is_brief=True)) for each in pair_sections({"": results})]
+    grids += [
+        (pairs.title, pair_grid(pairs, is_brief=True)) for pairs in pair_sections({"": results})
+    ]
     for title, grid in grids:
         yield from _table(title, grid)
     benchmarks = benchmark_tables({"": results})
