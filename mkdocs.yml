@@ -45,6 +45,7 @@ nav:
       - docs/events.md
   - "Guides: comparing overlays":
       - docs/modes.md
+      - docs/forwarders.md
       - docs/trees.md
       - docs/recovery.md
       - docs/studies.md

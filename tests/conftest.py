@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-pytest.register_assert_rewrite("anywhere", "delivery", "reader", "staying", "traces")
+pytest.register_assert_rewrite("anywhere", "delivery", "plugins", "reader", "staying", "traces")
 pytest_plugins = ["pytester", "in_guest", "browsing", "relays", "voids"]
 
 

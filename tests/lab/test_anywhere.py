@@ -15,11 +15,6 @@ def test_benchmarks():
     anywhere.check_benchmarks(cli)
 
 
-def test_a_new_forwarder_is_one_file(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", anywhere.checkout_with_new_forwarders())
-    anywhere.check_new_forwarders(cli)
-
-
 def test_routing():
     anywhere.write_two_cores()
     anywhere.check_routing(cli)

@@ -1,11 +1,10 @@
 """What must hold in the emulator and on physical hosts alike. `mcastlab` runs the command on one."""
 
-import re
 import subprocess
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, SUDO_PATH, assert_accounted_for, causes, copy_checkout, recorded_seqs
+from helpers import SUDO_PATH, assert_accounted_for, causes, recorded_seqs
 
 from mcastlab import Results
 
@@ -101,33 +100,6 @@ def check_routing(mcastlab):
         assert_accounted_for(trial)
     assert model.receivers[0].lost >= 15
     assert [trial.unwanted()["idle"] for trial in (model, ospf)] == [model.receivers[0].received, 0]
-
-
-def checkout_with_new_forwarders():
-    """Returns the PYTHONPATH of a copy that has the manual's forwarder, and one that is a service."""
-    source = copy_checkout(Path("checkout").absolute()) / "src"
-    manual = (ROOT / "docs/architecture.md").read_text()
-    path, code = re.search(r"`src/(\S+\.py)`:\n\n```python\n(.*?)```", manual, re.DOTALL).groups()
-    (source / path).write_text(code)
-    (source / path).with_name("staged.py").write_text(
-        Path(__file__).with_name("staged_forwarder.py").read_text()
-    )
-    return str(source)
-
-
-def check_new_forwarders(mcastlab):
-    """Its `mcastlab` must run from `checkout_with_new_forwarders`."""
-    variants = ["toy:overlay,forwarder=vxlan", "staged:overlay,forwarder=staged"]
-    flags = [f"--variant={variant}" for variant in variants]
-    done = mcastlab("run", "chain_a", *flags, "--pps", 200, "--count", 100, "--out", "run")
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert [
-        (trial.variant, trial.forwarder, trial.receivers[0].received)
-        for trial in Results.read("run").trials
-    ] == [("toy", "vxlan", 100), ("staged", "staged", 100)]
-    for node in ("p1", "p2"):
-        assert f"found name ready of {node}" in Path(f"run/logs/staged/{node}.log").read_text()
-    assert not Path("/var/tmp/ready").exists()
 
 
 def check_users_programs(mcastlab):

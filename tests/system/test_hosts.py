@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import anywhere
+import plugins
 import pytest
 from helpers import PPS, cli, pick, planted, recorded_seqs, stored, wait_for, warning_codes
 from stand_ins import guest_site, layout_of, site
@@ -160,10 +161,12 @@ def test_routes_go_around_a_failure_by_the_model_and_by_the_hosts_own_frr(tmp_pa
         assert [state_of(hosts[name]) for name in nodes] == before
 
 
-def test_a_new_forwarder_is_one_file(tmp_path):
+def test_plugins_reach_hosts_that_do_not_have_their_files(tmp_path):
     with site(tmp_path, CHAIN) as hosts:
-        hosts.environment["PYTHONPATH"] = anywhere.checkout_with_new_forwarders()
-        anywhere.check_new_forwarders(hosts.mcastlab)
+        hosts.environment["PYTHONPATH"] = plugins.install_repeater(tmp_path)
+        plugins.check_all_kinds(hosts.mcastlab)
+        log = Path("run/logs/command/p1.log").read_text()
+        assert f"/opt/mcastlab-node/copies{Path.cwd()}/meshd.py tap0" in log
         assert hosts["left"].run(["test", "-e", "/var/tmp/ready"]).returncode == 1
 
 

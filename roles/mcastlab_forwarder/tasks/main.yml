@@ -7,6 +7,20 @@
     mode: "0755"
   loop: "{{ mcastlab_plan_own.forwarder_programs }}"
 
+- name: Make the folders for a plug-in's files
+  ansible.builtin.file:
+    path: "{{ item }}"
+    state: directory
+    mode: "0700"
+  loop: "{{ mcastlab_plan_own.forwarder_files.values() | map('dirname') | unique }}"
+
+- name: Copy a plug-in's files
+  ansible.builtin.copy:
+    src: "{{ item.key }}"
+    dest: "{{ item.value }}"
+    mode: preserve
+  loop: "{{ mcastlab_plan_own.forwarder_files | dict2items }}"
+
 - name: Read the key that the peers have already
   ansible.builtin.slurp:
     src: "/run/mcastlab/nodes/{{ mcastlab_forwarder_peer }}{{ mcastlab_plan_own.nodes[mcastlab_forwarder_peer].forwarder.key_file }}"

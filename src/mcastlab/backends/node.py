@@ -200,6 +200,8 @@ class NodeHandle(ABC):
             )
         except subprocess.TimeoutExpired:
             raise self.failure(f"{shlex.join(argv)} took more than {COMMAND_TIMEOUT_S} s") from None
+        except (FileNotFoundError, PermissionError) as error:
+            raise self._cannot_start(argv, error) from error
         self.note(*done.stderr.splitlines())
         if done.returncode:
             raise self.failure(f"{shlex.join(argv)} {describe_exit(done.returncode)}")
@@ -234,7 +236,10 @@ class NodeHandle(ABC):
         """Starts a service's daemons, each once the one before it is ready."""
         for declared in daemons:
             place = len(self.routing) + len(self.forwarding)
-            daemon = self._start_service_daemon(declared.argv, declared.name, place)
+            try:
+                daemon = self._start_service_daemon(declared.argv, declared.name, place)
+            except OSError as error:
+                raise self._cannot_start(declared.argv, error) from error
             (self.forwarding if declared.forwards else self.routing).append(daemon)
             if declared.ready:
                 self._wait_until_ready(daemon, declared.ready, declared.ready_within_s)
@@ -242,6 +247,9 @@ class NodeHandle(ABC):
                 self._give_buffers(daemon, declared.socket_bytes, declared.ready_within_s)
             for command in declared.then:
                 self._run_beside_daemons(command)
+
+    def _cannot_start(self, argv: Sequence[str], error: OSError) -> LabError:
+        return LabError(f"{self.name}: cannot start {argv[0]}: {error.strerror}.")
 
     def _give_buffers(self, daemon: Daemon, size: int, timeout_s: float) -> None:
         """Waits for the daemon's UDP socket, and grows its buffers."""

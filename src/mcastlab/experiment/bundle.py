@@ -5,17 +5,22 @@ import subprocess
 import sys
 import tarfile
 import tempfile
-from importlib import metadata
+from collections.abc import Iterable, Iterator
+from importlib import import_module, metadata
+from itertools import chain
 from pathlib import Path
 
+from mcastlab.backends.network import Blueprint
 from mcastlab.errors import LabError
-from mcastlab.forwarders import forwarders
+from mcastlab.forwarders.choice import wanted_forwarder
+from mcastlab.forwarders.files import BUNDLED_COPIES, files_to_copy
+from mcastlab.forwarders.registry import entry_points, shipped
 from mcastlab.system import programs
 
 _LEAST_PYTHON = (3, 11)
 _PURE = ("pydantic", "annotated-types", "typing-extensions", "typing-inspection", "mininet")
 _COMPILED = "pydantic-core"
-_OF_FORWARDERS = {name for forwarder in forwarders().values() for name in forwarder.programs}
+_OF_FORWARDERS = {name for forwarder in shipped().values() for name in forwarder.programs}
 # Machines install nft from their own packages.
 _PROGRAMS = ("mcastperf", "mcastwire", "mnexec", *sorted(_OF_FORWARDERS - {"nft"}))
 
@@ -55,7 +60,27 @@ def _add_for_other_python(archive: tarfile.TarFile, python: str, scratch: Path) 
         archive.add(folder, "lib", filter=_is_wanted)
 
 
-def make_bundle(python: str, architecture: str, path: Path) -> None:
+def _plugin_parts(blueprint: Blueprint) -> Iterator[tuple[str, Path]]:
+    """What a plug-in needs on another machine, each with its place in the bundle."""
+    forwarder = wanted_forwarder(blueprint.plan, blueprint.forwarder)
+    for path in files_to_copy(forwarder, blueprint.plan):
+        yield f"lib/{BUNDLED_COPIES.name}{path}", Path(path)
+    for program in forwarder.programs if forwarder.source else []:
+        if found := programs.find(program):
+            yield f"bin/{Path(found).name}", Path(found)
+    if (entry := entry_points().get(forwarder.source or "")) and entry.dist:
+        # An editable install has its code elsewhere than its record of files says.
+        top = import_module(entry.module.partition(".")[0])
+        code = Path(top.__path__[0] if hasattr(top, "__path__") else str(top.__file__))
+        yield f"lib/{code.name}", code
+        for file in entry.dist.files or []:
+            if file.parent.suffix == ".dist-info":
+                yield f"lib/{file}", Path(file.locate())
+
+
+def make_bundle(
+    python: str, architecture: str, path: Path, blueprints: Iterable[Blueprint] = ()
+) -> None:
     """Packs the lab for a machine with that version of Python."""
     version = tuple(map(int, python.split(".")[:2]))
     if version < _LEAST_PYTHON or architecture != platform.machine():
@@ -73,3 +98,5 @@ def make_bundle(python: str, architecture: str, path: Path) -> None:
             _add_for_other_python(archive, python, path.parent)
         for found in filter(None, map(programs.find, _PROGRAMS)):
             archive.add(found, f"bin/{Path(found).name}", filter=_is_wanted)
+        for place, part in dict(chain.from_iterable(map(_plugin_parts, blueprints))).items():
+            archive.add(part, place, filter=_is_wanted)

@@ -5,6 +5,7 @@ from mcastlab.forwarders import registry
 from mcastlab.forwarders.base import Forwarder
 from mcastlab.forwarders.command import FROM_COMMAND, command_forwarder
 from mcastlab.forwarders.container_overlay import CONTAINER_OVERLAY
+from mcastlab.forwarders.files import BUNDLED_COPIES, bundled_copies, using_copies
 from mcastlab.forwarders.ospf import over_ospf
 from mcastlab.plan import Plan
 from mcastlab.spec.modes import Mode
@@ -66,6 +67,8 @@ def wanted_forwarder(plan: Plan, asked: str | Forwarder) -> Forwarder:
     forwarder = forwarder_for_plan(plan, asked, named)
     if reason := forwarder.refusal(plan):
         raise InputError(f"{forwarder.name} cannot run {plan.topology}: {reason}")
+    if forwarder.source:
+        forwarder = using_copies(forwarder, bundled_copies(), BUNDLED_COPIES)
     return over_ospf(forwarder) if plan.routing == "ospf" else forwarder
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mcastlab.errors import InputError
 from mcastlab.forwarders.base import Forwarder, Setup
-from mcastlab.forwarders.files import is_input, local_copy
+from mcastlab.forwarders.files import is_input
 from mcastlab.plan.model import Node, Plan, Tunnels
 from mcastlab.spec.options import Option
 
@@ -61,6 +61,7 @@ def _fill(word: str, fields: Mapping[str, list[str]]) -> list[str]:
 def command_forwarder(command: str, options: Mapping[str, object]) -> Forwarder:
     words, names = _split(command), dict.fromkeys(_FIELD.findall(command))
     own = [name for name in names if name not in _OF_THE_PEER]
+    program = words[0]
     takes_a_tree = "parent" in names or "children" in names
 
     def setup(plan: Plan, node: Node) -> Setup | None:
@@ -74,18 +75,18 @@ def command_forwarder(command: str, options: Mapping[str, object]) -> Forwarder:
             "children": [plan.address(child) for child in plan.children(node.name)],
             "peers": [plan.address(peer) for peer in plan.parents() if peer != node.name],
         }
-        return Setup(
-            daemon=[filled for word in words for filled in _fill(local_copy(word), fields)]
-        )
+        return Setup(daemon=[filled for word in words for filled in _fill(word, fields)])
 
     def refuses(plan: Plan) -> str | None:
         if unset := [name for name in own if plan.options[name] is None]:
             return f"its command has {{{unset[0]}}}, so the variant needs {unset[0]}=VALUE."
+        if "/" in program and not program.startswith("/"):
+            return f"{program} is no file."
         return None
 
     scripts = [word for word in words if word.startswith("/") and "{" not in word]
     return Forwarder(
-        name=Path(scripts[0] if scripts else words[0]).name or FROM_COMMAND,
+        name=Path(scripts[0] if scripts else program).name or FROM_COMMAND,
         mode="overlay",
         setup=setup,
         needs=("tap",),

@@ -179,5 +179,9 @@ def plan_variant(variant: Variant, topology: Topology) -> Plan:
         plan.tunnels = forwarder.tunnels(plan)
     if plan.tunnels.floods:
         plan.flood_paths = flood_paths(plan, Graph.of(plan))
-    wanted_forwarder(plan, asked)
+    wanted = wanted_forwarder(plan, asked)
+    # So that a fault in a plug-in shows now, and not once its network has been built.
+    if wanted.source:
+        for node in plan.nodes.values():
+            wanted.service(plan, node)
     return plan

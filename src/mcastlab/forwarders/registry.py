@@ -10,10 +10,11 @@ from typing import Any
 
 from mcastlab.errors import InputError, choose, running_users_code
 from mcastlab.forwarders.base import Forwarder
-from mcastlab.forwarders.files import local_copy
+from mcastlab.forwarders.files import BUNDLED_COPIES, bundled_copies
 from mcastlab.spec.catalog import run_python_file
 from mcastlab.spec.modes import Mode
 from mcastlab.spec.options import Option
+from mcastlab.system.abilities import ABILITIES
 
 ENTRY_POINT_GROUP = "mcastlab.forwarders"
 
@@ -34,15 +35,19 @@ def entry_points() -> dict[str, metadata.EntryPoint]:
     return {entry.name: entry for entry in found if entry.name not in shipped()}
 
 
+def _plugin(declared: object, source: str) -> Forwarder:
+    if not isinstance(declared, Forwarder):
+        raise InputError(f"{source} must put a Forwarder in a variable named FORWARDER.")
+    for need in (*declared.needs, *declared.needs_for_ipv6):
+        choose(f"each of the needs of {declared.name}", need, ABILITIES)
+    return replace(declared, source=source)
+
+
 @cache
 def _installed(name: str) -> Forwarder:
     with running_users_code(f"the plug-in {name}"):
         loaded = entry_points()[name].load()
-    if not isinstance(forwarder := getattr(loaded, "FORWARDER", loaded), Forwarder):
-        raise InputError(
-            f"the plug-in {name} is neither a Forwarder nor a module with a FORWARDER."
-        )
-    return replace(forwarder, name=name, source=name)
+    return replace(_plugin(getattr(loaded, "FORWARDER", loaded), name), name=name)
 
 
 def is_file_name(reference: object) -> bool:
@@ -50,11 +55,9 @@ def is_file_name(reference: object) -> bool:
 
 
 @lru_cache(maxsize=64)
-def _in_file(path: str, _modified_ns: int) -> Forwarder:
-    names = run_python_file(Path(local_copy(path)), "A forwarder is Python, saved as UTF-8")
-    if not isinstance(forwarder := names.get("FORWARDER"), Forwarder):
-        raise InputError(f"{path} must put a Forwarder in a variable named FORWARDER.")
-    return replace(forwarder, source=path)
+def _in_file(path: str, local: Path, _modified_ns: int) -> Forwarder:
+    names = run_python_file(local, "A forwarder is Python, saved as UTF-8")
+    return _plugin(names.get("FORWARDER"), path)
 
 
 def forwarders(mode: Mode | None = None) -> dict[str, Forwarder]:
@@ -69,8 +72,9 @@ def forwarders(mode: Mode | None = None) -> dict[str, Forwarder]:
 def find(reference: str, mode: Mode) -> Forwarder:
     """The forwarder of that name, or the one that the file of that path defines."""
     if is_file_name(reference):
+        local = Path(f"{BUNDLED_COPIES}{reference}" if reference in bundled_copies() else reference)
         try:
-            return _in_file(reference, Path(local_copy(reference)).stat().st_mtime_ns)
+            return _in_file(reference, local, local.stat().st_mtime_ns)
         except OSError as error:
             raise InputError(f"forwarder: {reference}: {error.strerror}.") from error
     if reference in entry_points():

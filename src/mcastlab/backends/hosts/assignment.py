@@ -2,6 +2,8 @@
 
 import platform
 from collections.abc import Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from mcastlab.backends.description import describe_machine
@@ -10,6 +12,7 @@ from mcastlab.backends.network import Blueprint
 from mcastlab.errors import InputError, LabError
 from mcastlab.forwarders.base import Forwarder
 from mcastlab.forwarders.choice import substitute_for, wanted_forwarder
+from mcastlab.forwarders.files import files_to_copy, using_copies
 from mcastlab.plan.model import Plan
 from mcastlab.results import Environment, Substitute
 from mcastlab.spec.model import Model
@@ -17,6 +20,7 @@ from mcastlab.system import environment, programs
 from mcastlab.system.abilities import ABILITIES
 
 RUNTIME = "hosts"
+COPIES_FOLDER = Path("/opt/mcastlab-node/copies")
 # The programs that a host installs from its own packages. It gets others from the controller.
 PACKAGES = {"ip": "iproute2", "tc": "iproute2", "bridge": "iproute2", "nft": "nftables"}
 # What mcastlab_inspect found, and under "failed_copies" why some programs do not start there.
@@ -30,14 +34,17 @@ class Assignment(Model):
     forwarder_name: str
     # What it is found by: its name, or a plug-in's source.
     forwarder_source: str
+    # The digest of each of a plug-in's files that the hosts get, by its path on the controller.
+    copies: dict[str, str]
     substitute: Substitute | None
     impairer: str
     places: dict[str, Place]
     machines: dict[str, Environment]
 
-    @property
+    @cached_property
     def forwarder(self) -> Forwarder:
-        return wanted_forwarder(self.plan, self.forwarder_source)
+        wanted = wanted_forwarder(self.plan, self.forwarder_source)
+        return using_copies(wanted, self.copies, COPIES_FOLDER)
 
     def played_by(self, host: str) -> list[str]:
         return [name for name, place in self.places.items() if place.host == host]
@@ -166,6 +173,7 @@ def assign(
         plan=plan,
         forwarder_name=forwarder.name,
         forwarder_source=forwarder.source or forwarder.name,
+        copies=files_to_copy(forwarder, plan),
         substitute=substitute,
         impairer=impairer,
         places=places,

@@ -7,7 +7,13 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from mcastlab.backends.hosts.assignment import PACKAGES, Assignment, Facts, has_program
+from mcastlab.backends.hosts.assignment import (
+    COPIES_FOLDER,
+    PACKAGES,
+    Assignment,
+    Facts,
+    has_program,
+)
 from mcastlab.backends.impairers import netem
 from mcastlab.forwarders.base import KEY_FILE, Service
 from mcastlab.plan import linux
@@ -51,7 +57,9 @@ def node_config(job: Assignment, node: Node) -> dict[str, Any]:
         "forwarder": _service(job.forwarder.service(plan, node)),
         "netem": _service(Service(commands=tc) if tc and job.impairer == "netem" else None),
     }
-    digest = hashlib.sha256(json.dumps([config, plan.mode, job.forwarder_name]).encode())
+    digest = hashlib.sha256(
+        json.dumps([config, plan.mode, job.forwarder_name, job.copies]).encode()
+    )
     return config | {"digest": digest.hexdigest()}
 
 
@@ -82,6 +90,7 @@ def host_config(
         "packages": sorted({PACKAGES[program] for program in lacking if program in PACKAGES}),
         "programs": copies,
         "forwarder_programs": [path for program, path in copies.items() if program in of_forwarder],
+        "forwarder_files": {path: f"{COPIES_FOLDER}{path}" for path in job.copies if services},
         "tester_programs": [path for program, path in copies.items() if program in of_tester],
         "programs_to_try": {
             program: shlex.join([*start, *tests.get(program, version_command(program))[1:]])
