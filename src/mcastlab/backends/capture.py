@@ -15,12 +15,12 @@ from mcastlab.results.folder import RunFolder
 _OPTIONS = ("-p", "-n", "-Z", "root", "-U", "-w", "-", "--immediate-mode")
 _BUFFER_KIB = 16384
 _FLUSH_S = 10.0
-# For tags. tcpdump's own length would leave room for only a few packets in its buffer.
+# For VLAN tags. tcpdump's default length would leave room for only a few packets in its buffer.
 _SPARE_BYTES = 86
 
 
 def capture_command(plan: Plan, near: str, far: str) -> list[str]:
-    """For the node `near`. It writes pcap to its output."""
+    """Returns the tcpdump command for the node `near`, which writes pcap to its output."""
     sizes = ["-s", str(plan.frame_bytes + _SPARE_BYTES), "-B", str(_BUFFER_KIB)]
     return ["tcpdump", "-i", plan.nodes[near].towards(far).name, *_OPTIONS, *sizes]
 
@@ -30,7 +30,7 @@ def _stop(daemon: Daemon, messages: Conversation) -> None:
     deadline = time.monotonic() + _FLUSH_S
     while not messages.has_ended and (left_s := deadline - time.monotonic()) > 0:
         listen([messages], left_s)
-    # Its last words say how many packets the capture itself missed.
+    # tcpdump's last lines say how many packets the capture itself missed.
     daemon.node.note(*messages.lines)
     if not messages.has_ended:
         daemon.node.note("tcpdump did not end, so its capture may be cut short")
@@ -38,7 +38,7 @@ def _stop(daemon: Daemon, messages: Conversation) -> None:
 
 
 def _unused_folder(folder: RunFolder, plan_name: str) -> str:
-    """A repeat gets one of its own, because nothing can be appended to a pcap."""
+    """Returns a new folder's name. Each repeat has one, since nothing can be appended to a pcap."""
     names = (f"captures/{plan_name}" + (f"/{number}" if number > 1 else "") for number in count(1))
     return next(name for name in names if not (folder.path / name).exists())
 

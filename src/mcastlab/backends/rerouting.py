@@ -16,7 +16,7 @@ Directions = frozenset[tuple[str, str]]
 
 
 def _changes(before: Node, after: Node, down: Directions) -> list[str]:
-    """The lines for `ip -batch`. A device that is down has no routes, and gets them with its link."""
+    """Returns ip's commands for a node's new routes. A device that is down gets them once up."""
     lost = {port.name for port in after.interfaces if (after.name, port.peer) in down}
     old, new = (
         {route.to: route for route in node.routes if route.device not in lost}
@@ -50,9 +50,8 @@ class Rerouter:
         self._is_closing = threading.Event()
 
     def link_has_changed(self, one: str, other: str, at_s: float) -> None:
-        if (after_s := self._network.plan.reroute_s) is not None and self.graph.can_avoid(
-            one, other
-        ):
+        after_s = self._network.plan.reroute_s
+        if after_s is not None and self.graph.can_avoid(one, other):
             self._pending.append(self._worker.submit(self._reroute, self._down(), at_s + after_s))
 
     def _reroute(self, down: Directions, due_s: float) -> None:

@@ -21,14 +21,14 @@ _KERNEL_THREAD = 0x00200000
 
 
 def interrupts_s() -> float:
-    """Time in soft interrupts, where the kernel forwards, if it is kept out of processes' clocks."""
+    """Returns the time in soft interrupts, or 0 if processes' clocks include that time."""
     *_, hard, soft = map(int, Path("/proc/stat").read_text().split()[1:8])
     # Only CONFIG_IRQ_TIME_ACCOUNTING does that, and only with it does a hard interrupt ever count.
     return soft / os.sysconf("SC_CLK_TCK") if hard else 0.0
 
 
 def stolen_s(cpus: set[int]) -> dict[int, float]:
-    """Time for which a hypervisor has kept each CPU from running."""
+    """Returns the time for which a hypervisor has kept each CPU from running."""
     rows = re.findall(r"^cpu(\d+)(?: \d+){7} (\d+)", Path("/proc/stat").read_text(), re.MULTILINE)
     return {
         int(cpu): int(ticks) / os.sysconf("SC_CLK_TCK") for cpu, ticks in rows if int(cpu) in cpus
@@ -47,16 +47,14 @@ class BusyClock:
         self._cpus, self._networks = cpus, networks
         self._last: dict[int, float] = {}
         self._total = 0.0
-        # The part of it since the first reading that went to processes outside the lab.
+        # The part of the total since the first reading that went to processes outside the lab.
         self.outside_s = 0.0
 
     def _is_outside(self, pid: int) -> bool:
-        """The kernel's threads forward for the lab. One that has just ended counts for it too."""
+        """Whether a process is outside the lab. Kernel threads and ended processes are not."""
         with suppress(OSError):
-            if (
-                pid != os.getpid()
-                and Path(f"/proc/{pid}/ns/net").stat().st_ino not in self._networks
-            ):
+            network = Path(f"/proc/{pid}/ns/net").stat().st_ino
+            if pid != os.getpid() and network not in self._networks:
                 flags = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[6]
                 return not int(flags) & _KERNEL_THREAD
         return False
@@ -70,16 +68,16 @@ class BusyClock:
                     # What clock_getcpuclockid() returns, which Python does not offer.
                     now[pid] = time.clock_gettime(~pid << 3 | 2)
         for pid, used_s in now.items():
-            grown_s = max(0.0, used_s - self._last.get(pid, 0.0))
-            self._total += grown_s
-            if grown_s and self._last and self._is_outside(pid):
-                self.outside_s += grown_s
+            delta_s = max(0.0, used_s - self._last.get(pid, 0.0))
+            self._total += delta_s
+            if delta_s and self._last and self._is_outside(pid):
+                self.outside_s += delta_s
         self._last = now
         return self._total + interrupts_s() + sum(stolen_s(self._cpus).values())
 
 
 def throttled_s() -> float | None:
-    """Time for which the quota of this process's cgroup, or of one above it, stopped it."""
+    """Returns the time for which a cgroup's quota has stopped this process."""
     found = []
     for line in Path("/proc/self/cgroup").read_text().splitlines():
         _, controllers, group = line.split(":", 2)
@@ -103,7 +101,7 @@ def backlog_drops() -> int:
 
 
 def schedule(pids: Iterable[int]) -> tuple[float, float] | None:
-    """Time on a CPU and time waiting for one, of all its threads."""
+    """Returns the time on a CPU and the time waiting for one, over all threads of the processes."""
     with suppress(OSError):
         files = [path for pid in pids for path in Path(f"/proc/{pid}/task").glob("*/schedstat")]
         if rows := [file.read_text().split() for file in files]:
@@ -112,7 +110,7 @@ def schedule(pids: Iterable[int]) -> tuple[float, float] | None:
 
 
 def clock_gap_ns() -> int:
-    """Wall time less monotonic time, from the least disturbed of a few readings."""
+    """Returns wall time less monotonic time, from the least disturbed of a few readings."""
     readings = [(time.monotonic_ns(), time.time_ns(), time.monotonic_ns()) for _ in range(5)]
     before, wall, after = min(readings, key=lambda reading: reading[2] - reading[0])
     return wall - (before + after) // 2
@@ -142,9 +140,8 @@ class CpuWatch:
         self._first = self.sample()
 
     def _busy(self, earlier: tuple[float, float], later: tuple[float, float]) -> float:
-        return round(
-            min(1.0, (later[1] - earlier[1]) / (later[0] - earlier[0]) / len(self._cpus)), 3
-        )
+        elapsed_s, busy_s = later[0] - earlier[0], later[1] - earlier[1]
+        return round(min(1.0, busy_s / elapsed_s / len(self._cpus)), 3)
 
     def _note_pause(self) -> None:
         before, self._stolen_s = self._stolen_s, stolen_s(self._cpus)
@@ -177,7 +174,7 @@ class CpuWatch:
         return {"daemon_cpu_s": ran, "daemon_wait_s": waited, "busy_daemons": busy}
 
     def read(self) -> dict[str, Any]:
-        """All that it has seen so far, with the fields of `backends.network.MachineLoad`."""
+        """Returns the load so far, with the fields of `backends.network.MachineLoad`."""
         last = self.sample()
         mean, duration_s = self._busy(self._first, last), last[0] - self._first[0]
         peak, throttled = max(mean, self._peak), throttled_s()

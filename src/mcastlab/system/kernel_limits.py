@@ -15,7 +15,7 @@ _NAMES = (
 
 
 def kernel_limits() -> dict[str, str]:
-    """The limits that can be read here: a container sees only some."""
+    """Returns the limits that can be read here: a container sees only some."""
     found = {}
     for name in _NAMES:
         with suppress(OSError):

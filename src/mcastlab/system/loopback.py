@@ -13,7 +13,7 @@ def _as_printed(address: tuple[str, int]) -> str:
 
 
 def peer_uid(connection: socket.socket) -> int | None:
-    """The owner of the other socket of an IPv4 connection. `None` if this kernel does not hold it."""
+    """Returns the owner of an IPv4 connection's other socket, or `None` if that is not local."""
     try:
         ends = _as_printed(connection.getpeername()), _as_printed(connection.getsockname())
     except OSError:

@@ -1,4 +1,4 @@
-"""The steps that set up a lab's namespaces. Each acts on those of the thread that calls it."""
+"""The steps that set up a lab's namespaces. Each acts on the calling thread's."""
 
 import os
 import posixpath
@@ -23,7 +23,7 @@ def leave_the_hosts() -> None:
 
 
 def join(pid: int, network_of: int, folder: str, host_name: str | None) -> None:
-    """Enters the namespaces in which a process is to start. With `host_name`, it has its own."""
+    """Enters the namespaces in which a process is to start. `host_name` makes a new UTS one."""
     try:
         syscalls.enter(network_of, "net")
         syscalls.enter(pid, "pid", "mnt", "uts", folder=folder)

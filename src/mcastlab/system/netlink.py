@@ -10,7 +10,7 @@ import socket
 import struct
 from collections.abc import Iterable, Iterator
 
-# To make each kind of thing. Adding 2 asks for it.
+# The message types that create each kind of object. The type plus 2 reads one.
 LINK, ADDRESS, ROUTE, NEIGHBOUR, QDISC, CLASS, FILTER = 16, 20, 24, 28, 36, 40, 44
 # The length of the fixed part that comes before each kind's attributes.
 FIXED = {LINK: 16, ADDRESS: 8, ROUTE: 12, NEIGHBOUR: 12, QDISC: 20, CLASS: 20, FILTER: 20}
@@ -50,12 +50,12 @@ def create(kind: int, body: bytes, flags: int = 0) -> None:
 
 
 def qdiscs() -> tuple[list[bytes], list[tuple[int, str]]]:
-    """The qdiscs of this thread's network namespace, and its interfaces' names by index."""
+    """Returns the qdiscs of this thread's network namespace, and its interfaces' names by index."""
     return dump(QDISC), socket.if_nameindex()
 
 
 def add_clsact(devices: Iterable[str]) -> None:
-    """Gives those devices of this thread's network namespace the qdisc that holds tc filters."""
+    """Gives devices of this thread's network namespace the qdisc that holds tc filters."""
     for device in devices:
         header = tc_header(socket.if_nametoindex(device), _CLSACT, _CLSACT & 0xFFFF0000)
         create(QDISC, header + packed({_QDISC_KIND: b"clsact\0"}))
@@ -66,7 +66,7 @@ def attributes(kind: int, message: bytes) -> dict[int, bytes]:
 
 
 def nested(data: bytes) -> dict[int, bytes]:
-    """Attributes by their numbers, without the flags that the kernel may add to those."""
+    """Returns attributes by number, without the flags that the kernel may add to a number."""
     return {name & 0x3FFF: value for name, value in unpacked(data).items()}
 
 

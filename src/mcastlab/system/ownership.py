@@ -19,7 +19,7 @@ _OTHER_CACHES = (".ansible", ".docker")
 _TICK_S = 0.02
 
 
-def _caller() -> tuple[int, int] | None:
+def _sudo_caller() -> tuple[int, int] | None:
     # A malformed variable is not worth a run.
     with suppress(KeyError, ValueError):
         if os.geteuid() == 0:
@@ -34,20 +34,20 @@ def _start_of_process() -> float:
 
 
 def hand_over(descriptor: int) -> None:
-    """For a file that the lab has just made."""
+    """Gives a file that the lab has just made to the user who called sudo."""
     # A file system without owners is not worth a run.
     with suppress(OSError, OverflowError):
-        if caller := _caller():
+        if caller := _sudo_caller():
             os.chown(descriptor, *caller)
 
 
 def hand_over_below(folder: Path, names: Iterable[Path], since: float = 0) -> None:
-    """Hands over those of root's files and folders that lie at these relative paths.
+    """Gives root's files and folders at these relative paths to the user who called sudo.
 
     The user can put anything there at any time. So no symbolic link below `folder` is followed,
     and a file with a second name, or one unchanged `since` then, is not taken for the lab's.
     """
-    if not (caller := _caller()):
+    if not (caller := _sudo_caller()):
         return
     for name in names:
         with suppress(OSError, OverflowError), ExitStack() as opened:
@@ -90,8 +90,8 @@ def _hand_over_new(folder: Path, within: Path, uid: int, since: float) -> None:
 
 
 def hand_over_caches_at_exit() -> None:
-    """Or root's bytecode and font lists would stay in the user's folders, where it cannot remove them."""
-    if not (caller := _caller()):
+    """Has new bytecode and font caches given to the user, who could not remove root's."""
+    if not (caller := _sudo_caller()):
         return
     since = _start_of_process()
     caches = {
@@ -100,9 +100,8 @@ def hand_over_caches_at_exit() -> None:
     }
 
     def finish() -> None:
-        for folder, within in (
-            caches | {each: each.parent for each in _bytecode_folders()}
-        ).items():
+        bytecode = {folder: folder.parent for folder in _bytecode_folders()}
+        for folder, within in (caches | bytecode).items():
             _hand_over_new(folder, within, caller[0], since)
 
     atexit.register(finish)

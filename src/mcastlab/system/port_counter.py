@@ -17,7 +17,7 @@ _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x15, 0x45, 0x06
 
 
 def _program(port: int, is_ipv6: bool) -> list[tuple[int, int, int, int]]:
-    """Each step is an operation, how far to jump if true and if false, and an operand.
+    """Returns the filter. A step is an operation, its jumps if true and if false, and an operand.
 
     Of a packet's fragments only the first has the port, so it counts once.
     """
@@ -47,7 +47,7 @@ def _program(port: int, is_ipv6: bool) -> list[tuple[int, int, int, int]]:
 
 
 class PortCounter:
-    """Make it in the node's network namespace. Nothing reads the packets: the kernel counts them."""
+    """Counts in the network namespace that it is made in. The kernel counts, and nothing reads."""
 
     def __init__(self, devices: list[str], port: int, is_ipv6: bool) -> None:
         steps = _program(port, is_ipv6)
@@ -64,7 +64,6 @@ class PortCounter:
         while self._sockets:
             with self._sockets.pop() as watcher:
                 # The first figure includes the packets that found no room.
-                count += struct.unpack(
-                    "II", watcher.getsockopt(_SOL_PACKET, _PACKET_STATISTICS, 8)
-                )[0]
+                statistics = watcher.getsockopt(_SOL_PACKET, _PACKET_STATISTICS, 8)
+                count += struct.unpack("II", statistics)[0]
         return count

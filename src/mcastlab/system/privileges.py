@@ -21,12 +21,12 @@ def _status(field: str) -> str:
 
 
 def can_make_namespaces() -> bool:
-    """Whether this process needs no user namespace of the lab's to do so."""
+    """Whether this process can make namespaces without a user namespace of the lab's."""
     return os.geteuid() == 0 and bool(int(_status("CapEff"), 16) >> _CAP_SYS_ADMIN & 1)
 
 
 def has_root() -> bool:
-    """Whether it is the kernel's own root, unlike that of `unshare -r` or a rootless container."""
+    """Whether this process is the kernel's own root, and not just that of a user namespace."""
     with suppress(FileNotFoundError):
         if Path("/proc/self/uid_map").read_text().split() != ["0", "0", "4294967295"]:
             return False
@@ -40,7 +40,7 @@ def setting(name: str) -> str | None:
 
 
 def why_no_user_namespace(refusal: str) -> str:
-    """The cause and the remedy, once the kernel has refused one in those words."""
+    """Returns the cause and the remedy, given the words in which the kernel refused."""
     opening = f"without root a lab needs a user namespace, and got none that works ({refusal})."
     for name, forbidding, allowing in _SWITCHES:
         if setting(name) == forbidding:
@@ -63,7 +63,7 @@ def why_no_user_namespace(refusal: str) -> str:
 
 
 def closed_tun() -> str | None:
-    """The cause and the remedy, if this user may not make TAP devices."""
+    """Returns the cause and the remedy, if this user may not make TAP devices."""
     if Path(TUN).exists() and not os.access(TUN, os.R_OK | os.W_OK):
         return (
             f"{TUN} is closed to this user. Run the same command with sudo, or have an "

@@ -50,7 +50,7 @@ def _bound_udp_descriptors(pid: int) -> list[int]:
 
 
 def _resize(udp: socket.socket, size: int, *, forces: bool) -> int:
-    """Returns the smaller of the two buffers that it has then."""
+    """Sets both buffers of a socket, and returns the smaller size that was granted."""
     for plain, forced in _OPTIONS.items():
         try:
             udp.setsockopt(socket.SOL_SOCKET, forced if forces else plain, size)
@@ -68,8 +68,8 @@ def _granted_here(size: int, *, forces: bool) -> int:
 def grow_buffers(pid: int, size: int) -> tuple[int, int] | None:
     """Grows the buffers of a process that has itself asked for that size in the usual way.
 
-    Returns the bytes that it has then, and those that a relay would get on this machine.
-    `None` while it has no UDP socket that is bound.
+    Returns the bytes that the process then has, and the bytes that a relay would get here.
+    Returns `None` while the process has no bound UDP socket.
     """
     sizes = []
     try:

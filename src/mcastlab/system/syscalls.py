@@ -48,7 +48,7 @@ def fork_sibling() -> int:
 
 @contextmanager
 def lifelines() -> Iterator[list[int]]:
-    """Descriptors that become readable when we die. A pipe does too, unless a fork of ours lives on."""
+    """Yields descriptors that become readable when this process dies, even if a fork lives on."""
     descriptors = []
     with suppress(OSError, AttributeError):
         descriptors.append(os.pidfd_open(os.getpid()))

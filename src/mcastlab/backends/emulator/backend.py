@@ -32,7 +32,7 @@ def check_machine() -> None:
 def _describe(
     machine: Environment, network: EmulatedNetwork, recipes: Mapping[str, Recipe]
 ) -> None:
-    """Adds what only a live network can tell."""
+    """Adds to `machine` what only a live network can tell: offloads, images and versions."""
     first = next(iter(network.nodes.values()))
     machine.offloads = first.in_network(
         partial(environment.offloads, first.planned.interfaces[0].name)
@@ -53,7 +53,7 @@ def _describe(
 
 
 @dataclass(frozen=True)
-class _Parts:
+class _Choices:
     forwarder: Forwarder
     substitute: Substitute | None
     recipes: Mapping[str, Recipe]
@@ -65,7 +65,7 @@ class Emulator:
     runtime: str = "netns"
     impairer: str = "auto"
 
-    def _choose(self, blueprint: Blueprint, progress: Callable[[str], None]) -> _Parts:
+    def _choose(self, blueprint: Blueprint, progress: Callable[[str], None]) -> _Choices:
         check_machine()
         plan = blueprint.plan
         programs.require(["tcpdump"] if blueprint.captures else [])
@@ -82,7 +82,7 @@ class Emulator:
             wires=impairer == "userspace",
         )
         open_files.check(plan, descriptors)
-        return _Parts(forwarder, substitute, recipes, descriptors)
+        return _Choices(forwarder, substitute, recipes, descriptors)
 
     def check(self, blueprint: Blueprint, progress: Callable[[str], None]) -> None:
         self._choose(blueprint, progress)
@@ -92,17 +92,17 @@ class Emulator:
         return describe_machine(self.runtime, impairer, seed, command)
 
     def build(self, blueprint: Blueprint, context: BuildContext) -> Built:
-        plan, parts = blueprint.plan, self._choose(blueprint, context.progress)
-        if limit := context.resources.enter_context(open_files.allowing(plan, parts.descriptors)):
+        plan, choices = blueprint.plan, self._choose(blueprint, context.progress)
+        if limit := context.resources.enter_context(open_files.allowing(plan, choices.descriptors)):
             context.results.environment.lab_settings["processes"] = {"open_files": str(limit)}
         context.progress(f"building {len(plan.nodes)} nodes and {len(plan.links)} links")
-        network = EmulatedNetwork(plan, parts.forwarder, context.open_log)
+        network = EmulatedNetwork(plan, choices.forwarder, context.open_log)
         context.resources.callback(network.close)
-        network.build(parts.recipes, context.progress)
-        _describe(machine := context.results.environment, network, parts.recipes)
+        network.build(choices.recipes, context.progress)
+        _describe(machine := context.results.environment, network, choices.recipes)
         if (for_root := selection.substitute_for_root()) and for_root not in machine.substitutes:
             machine.substitutes.append(for_root)
             context.announce(for_root.message)
         name, substitute = selection.choose_impairer(self.impairer)
         impairer = NetemImpairer() if name == "netem" else UserspaceImpairer(machine.seed)
-        return Built(network, impairer, parts.substitute, substitute)
+        return Built(network, impairer, choices.substitute, substitute)

@@ -64,7 +64,7 @@ class Holder:
         kind: type[subprocess.Popen[Any]] = subprocess.Popen,
         **options: Any,
     ) -> subprocess.Popen[Any]:
-        """Starts a program in the namespaces that `prepare` enters. That spends this thread."""
+        """Starts a program in the namespaces that `prepare` enters. This thread stays in them."""
         if self._user_namespace:
             return RootlessProcess(argv, self._user_namespace, prepare, **options)
         prepare()
@@ -76,11 +76,11 @@ class Holder:
 
     @property
     def pid(self) -> int:
-        """Of the first process in its namespaces."""
+        """The pid of the first process in the holder's namespaces."""
         return self._init.pid if self._init else 0
 
     def call_within(self, pid: int, kinds: Sequence[str], work: Callable[[], T]) -> T:
-        """Calls `work` in some namespaces of a process. In other mounts, it starts from /."""
+        """Calls `work` in some namespaces of a process. With "mnt", the working folder is /."""
         self._check_open()
         call = self._user_namespace.call if self._user_namespace else syscalls.in_own_thread
         return call(partial(syscalls.call_within, pid, kinds, work))
@@ -94,7 +94,7 @@ class Holder:
         host_name: str | None = None,
         **options: Any,
     ) -> subprocess.Popen[Any]:
-        """`Popen` in the namespaces of process `beside`, or in the holder's own."""
+        """Starts a process in the namespaces of process `beside`, or else in the holder's own."""
         if options.get("env") is None:
             options["env"] = self.environment
 

@@ -6,7 +6,7 @@ HOSTS_FILE = "/etc/hosts"
 
 
 def named_addresses(plan: Plan) -> list[tuple[str, str]]:
-    """Each node's name with each of its addresses. localhost keeps its usual meaning."""
+    """Returns each node's name with each of its addresses. localhost keeps its usual meaning."""
     return [
         (name, address)
         for name, node in plan.nodes.items()
@@ -15,12 +15,12 @@ def named_addresses(plan: Plan) -> list[tuple[str, str]]:
     ]
 
 
-def hosts_file(plan: Plan, of_the_host: bytes) -> bytes:
-    """The nodes, and then the host's own entries, less the names that nodes have taken."""
+def hosts_file(plan: Plan, host_entries: bytes) -> bytes:
+    """Returns /etc/hosts for a lab: the nodes, then the host's entries less the nodes' names."""
     nodes = [(name.encode(), address.encode()) for name, address in named_addresses(plan)]
     taken = {name.lower() for name, _ in nodes}
     lines = [[address, name] for name, address in nodes]
-    for line in of_the_host.splitlines():
+    for line in host_entries.splitlines():
         words = [word for word in line.partition(b"#")[0].split() if word.lower() not in taken]
         if len(words) > 1:
             lines.append(words)

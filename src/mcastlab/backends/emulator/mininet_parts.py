@@ -40,9 +40,9 @@ class HeldNode(Host):  # type: ignore[misc]
         self.holder = holder
         super().__init__(name, **params)
         if self.inNamespace:
-            self._mount_its_own()
+            self._make_private_mounts()
 
-    def _mount_its_own(self) -> None:
+    def _make_private_mounts(self) -> None:
         self.holder.call_within(self.pid, ["mnt"], partial(mount_private_run, SHARED_IN_RUN))
 
     def startShell(self, mnopts: str | None = None) -> None:
@@ -99,16 +99,13 @@ class DockerNode(HeldNode):
             return super()._popen(cmd, **params)
         # The shell itself: without mnexec's -n, which would make another network.
         argv = ["unshare", "--mount", "mnexec", "-d", *cmd[2:]]
+        params["close_fds"] = True
         return self.holder.spawn(
-            argv,
-            None,
-            network_of=self._container_pid,
-            host_name=self.name,
-            **{**params, "close_fds": True},
+            argv, None, network_of=self._container_pid, host_name=self.name, **params
         )
 
-    def _mount_its_own(self) -> None:
-        super()._mount_its_own()
+    def _make_private_mounts(self) -> None:
+        super()._make_private_mounts()
         mount_sys = partial(syscalls.mount, "sysfs", "/sys", "sysfs")
         self.holder.call_within(self.pid, ["net", "mnt"], mount_sys)
 
@@ -138,7 +135,7 @@ _indexes = count(10_000)
 
 
 def make_veths(pairs: Iterable[tuple[LinkEnd, LinkEnd]], holder: Holder) -> None:
-    """Mininet's own way takes a process for each, and a pid that means nothing inside the holder."""
+    """Makes all pairs in one batch. Mininet runs a process for each, with pids of the host's."""
 
     def words(end: LinkEnd) -> str:
         # If the two ends had the same index, the kernel would take a second to notice a carrier.
@@ -159,20 +156,13 @@ def make_veths(pairs: Iterable[tuple[LinkEnd, LinkEnd]], holder: Holder) -> None
 class HeldLink(Link):  # type: ignore[misc]
     @classmethod
     def makeIntfPair(
-        cls,
-        name1: str,
-        name2: str,
-        mac1: str,
-        mac2: str,
-        node1: HeldNode,
-        node2: HeldNode,
-        **_: Any,
+        cls, name1: str, name2: str, mac1: str, mac2: str, node1: Any, node2: Any, **_: Any
     ) -> None:
         make_veths([(LinkEnd(node1, name1, mac1), LinkEnd(node2, name2, mac2))], node1.holder)
 
 
 class PlannedLink(Link):  # type: ignore[misc]
-    """One whose veth pair has been made."""
+    """A link whose veth pair `make_veths` has made already."""
 
     @classmethod
     def makeIntfPair(cls, *arguments: Any, **options: Any) -> None:

@@ -1,8 +1,8 @@
-"""A plan brought to life, and taken down again."""
+"""Builds a plan's nodes and links on this machine, and takes them down again."""
 
 import os
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -36,7 +36,8 @@ from mcastlab.system.namespace_setup import cover_file
 
 
 class _LocalWatch:
-    def __init__(self, nodes: Iterable[LiveNode], networks: set[int]) -> None:
+    def __init__(self, nodes: Collection[LiveNode]) -> None:
+        networks = {Path(f"/proc/{node.pid}/ns/net").stat().st_ino for node in nodes}
         daemons = [
             (f"{node.name}/{daemon.name}", partial(node.pids, daemon.process))
             for node in nodes
@@ -52,7 +53,7 @@ class _LocalWatch:
 
 
 def _allow_filters(node: LiveNode, devices: list[str]) -> None:
-    """A kernel without that qdisc still runs the labs that need no filter."""
+    """Adds the clsact qdisc. A kernel without it still runs the labs that need no filter."""
     if devices:
         with suppress(OSError):
             node.in_network(partial(netlink.add_clsact, devices))
@@ -96,7 +97,7 @@ class EmulatedNetwork(Network):
         self.on_each_node(self._configure)
 
     def _name_the_nodes(self) -> None:
-        """Covers the host's file of names in the holder, whose mounts each node starts with."""
+        """Covers /etc/hosts in the holder, whose mounts each node starts with."""
         # Only a file that is there can be covered.
         with suppress(FileNotFoundError):
             names = hosts_file(self.plan, Path(HOSTS_FILE).read_bytes())
@@ -165,14 +166,11 @@ class EmulatedNetwork(Network):
             node.restart_command()
 
     def watch(self) -> Watch:
-        nodes = self.nodes.values()
-        return _LocalWatch(
-            nodes, {Path(f"/proc/{node.pid}/ns/net").stat().st_ino for node in nodes}
-        )
+        return _LocalWatch(self.nodes.values())
 
     @contextmanager
     def share_forwarding(self, links: Iterable[tuple[str, str]]) -> Iterator[Pin | None]:
-        """Uses receive packet steering, which ends the sender's system call at those links."""
+        """Steers the links' packets to a second CPU, which ends the sender's system call there."""
         own, other = sorted(os.sched_getaffinity(0))[:2]
 
         def pin(node: NodeHandle, process: Process) -> None:

@@ -99,7 +99,7 @@ class LiveNode(RunsByPopen, NodeHandle):
         return Path("/", path.relative_to(root)) if path.is_relative_to(root) else path
 
     def collect(self, prefix: Path, *, are_finished: bool = True) -> None:
-        """The files are in place already."""
+        """Does nothing, since the node's programs write straight to the caller's files."""
 
     def scratch_file(self, name: str) -> Path:
         # It goes with the node, even after SIGKILL.
@@ -128,7 +128,7 @@ class LiveNode(RunsByPopen, NodeHandle):
         return time.time_ns()
 
     def path(self, inside: str) -> Path:
-        """The caller's way to a file as the node sees it."""
+        """Returns the path by which the caller reaches a file as the node sees it."""
         return Path(f"/proc/{self.pid}/root{inside}")
 
     def read_net(self, name: str) -> str:

@@ -26,7 +26,7 @@ class _Claim:
     raised_by: int = 0
 
 
-# Those of the labs that run in this process.
+# One for each lab that runs in this process.
 _claims: list[_Claim] = []
 _limit_lock = threading.Lock()
 
@@ -63,18 +63,18 @@ def check(plan: Plan, count: int) -> None:
 def allowing(plan: Plan, count: int) -> Iterator[int | None]:
     """Raises the caller's soft limit for a while, if it has too little room for the lab.
 
-    Programs on the nodes inherit the limit. Yields it, if it is now above the caller's own.
-    Of labs that overlap, the last to end restores it.
+    Programs on the nodes inherit the limit. Yields the limit if it is now above the caller's own.
+    If labs overlap, the last to end restores the caller's limit.
     """
     claim = _Claim(wanted=count + _ROOM_PER_NODE * len(plan.nodes))
     with _limit_lock:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         # Other labs may not have opened theirs yet.
-        total = _open_now() + sum(each.wanted for each in (claim, *_claims)) + _ROOM_FOR_CALLER
+        total = _open_now() + sum(lab.wanted for lab in (claim, *_claims)) + _ROOM_FOR_CALLER
         claim.raised_by = min(claim.wanted, hard - soft) if total > soft else 0
         resource.setrlimit(resource.RLIMIT_NOFILE, (soft + claim.raised_by, hard))
         _claims.append(claim)
-        is_raised = any(each.raised_by for each in _claims)
+        is_raised = any(lab.raised_by for lab in _claims)
     try:
         yield soft + claim.raised_by if is_raised else None
     finally:

@@ -38,7 +38,7 @@ class Prompt(MininetPrompt):  # type: ignore[misc]
 
     @classmethod
     def initReadline(cls) -> None:
-        """Mininet's would leave a history file in root's home."""
+        """Does nothing. Mininet's version would leave a history file in root's home."""
 
     def getLocals(self) -> Any:
         self.locals.setdefault("lab", self._lab)
@@ -93,7 +93,7 @@ class Prompt(MininetPrompt):  # type: ignore[misc]
 
     def do_x(self, line: str, term: str = "") -> None:
         """Say how to get another terminal on a node."""
-        # Mininet's would open the user's X server to root, and leave it so.
+        # Mininet's version would open the user's X server to root, and leave it so.
         pid = self._lab[line.split()[0]].pid if line.split() else "PID"
         enter = "sudo nsenter" if can_make_namespaces() else "nsenter --user --preserve-credentials"
         raise InputError(

@@ -38,7 +38,7 @@ class Impairer(Protocol):
     """Impairs what leaves a node by an interface."""
 
     def begin(self, node: NodeHandle, impairments: Mapping[str, Impairment]) -> None:
-        """Like `apply` for several interfaces that it has not yet touched, before any stream runs."""
+        """Impairs several untouched interfaces at once, before any stream runs."""
 
     def prepare(self, node: NodeHandle, interface: str, impairment: Impairment) -> None:
         """Gets ready for `apply` to change the present `impairment` quickly."""
@@ -47,13 +47,13 @@ class Impairer(Protocol):
         """Sets the impairment and reads it back. That loses no packet, not even one under way."""
 
     def retire(self, node: NodeHandle, interface: str, timeout_s: float) -> None:
-        """Removes itself from a link that has been cleared, if it soon can without any loss."""
+        """Leaves a link that has been cleared, if the link runs empty within the timeout."""
 
     def tidy(self, node: NodeHandle, interface: str, impairment: Impairment) -> None:
         """Removes what only earlier impairments needed, as far as that loses no packet."""
 
     def trim(self, node: NodeHandle, interface: str, impairment: Impairment) -> None:
-        """Removes what earlier impairments needed and the present one does not, with its packets."""
+        """Like `tidy`, but at once: packets that are held in the removed parts are lost."""
 
     def defers(self, impairment: Impairment) -> bool:
         """Whether frames go on outside the system call that sent them."""
@@ -62,6 +62,6 @@ class Impairer(Protocol):
         """Begins the random choices on all links anew, if they can be seeded."""
 
     def backlog_bytes(self, node: NodeHandle, interface: str) -> int:
-        """How much is under way, or waiting."""
+        """Returns the bytes that are under way or waiting."""
 
     def drops(self, node: NodeHandle, interface: str) -> Drops: ...

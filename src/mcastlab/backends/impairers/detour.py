@@ -11,7 +11,7 @@ from mcastlab.backends.node import COMMAND_TIMEOUT_S, NodeHandle
 from mcastlab.plan.model import Node
 from mcastlab.spec.topology import END_HOSTS
 
-# The filters' priorities. Those of a watch's mirror lie between the two.
+# The filters' priorities. A watch's mirror uses the priorities in between.
 _PASSING, _DIVERTING = 1, 4
 # How long an impairer that has been cleared may take to pass on its last frames.
 EMPTYING_S = 5.0
@@ -19,7 +19,7 @@ _PAUSE_S = 0.01
 
 
 def watched_taps(node: Node) -> list[str]:
-    """The devices besides its ports on which a watch may come to need a filter."""
+    """Returns a node's devices, besides its ports, on which a watch may need a filter."""
     return [node.relay.tap] if node.relay and node.role in END_HOSTS else []
 
 
@@ -28,7 +28,7 @@ def device_beside(interface: str, prefix: str) -> str:
 
 
 def hook(device: str) -> str:
-    """The line for `tc -batch` that gives a device its qdisc for filters, unless it has one."""
+    """Returns tc's command that gives a device its qdisc for filters, unless it has one."""
     return f"qdisc replace dev {device} clsact"
 
 
@@ -40,7 +40,7 @@ def redirect(device: str, side: str, target: str) -> str:
 
 
 def filters(interface: str, target: str, returning: str) -> list[str]:
-    """The lines for `tc -batch`. `returning` matches the frames that the impairer hands back."""
+    """Returns tc's commands for a detour. `returning` matches the frames that come back from it."""
     return [
         hook(interface),
         f"filter add dev {interface} egress prio {_PASSING} {returning} classid 1:1",
@@ -62,7 +62,7 @@ def remove(node: NodeHandle, interface: str, device: str) -> None:
 
 
 def stop_diverting(node: NodeHandle, interface: str) -> None:
-    """Frames go straight out again."""
+    """Removes the diverting filter, so that frames go straight out again."""
     node.must(_deletion(interface, _DIVERTING))
 
 

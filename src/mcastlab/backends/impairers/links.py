@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 from mcastlab.backends.impairers.base import Drops, Impairer
 from mcastlab.backends.network import Network
@@ -21,7 +22,7 @@ _DRAINING_STEP_S, _RETIRING_S = 0.05, 1.0
 
 
 class Links:
-    """Safe to change from another thread while a trial runs."""
+    """Impairs and switches a lab's links. Another thread may do so while a trial runs."""
 
     def __init__(self, network: Network, impairer: Impairer) -> None:
         self._network = network
@@ -30,12 +31,12 @@ class Links:
         self.impairments = dict.fromkeys(network.plan.impairments(), Impairment())
         # Where an impairer is at work: the worst of its settings since the last `rest`.
         self._worst: dict[Direction, Impairment] = {}
-        # Of those, the ones that have been set since then.
+        # The directions that have been set since the last `rest`.
         self._changed: set[Direction] = set()
         self._down: frozenset[Direction] = frozenset()
         # Each change, with its time on the monotonic clock.
         self._changes: list[Event] = []
-        # Those of them that a user made, and no topology planned.
+        # The changes that a user made, and no topology planned.
         self.interventions: list[Event] = []
         self._made: list[Event] = []
         self._intervening: set[int] = set()
@@ -48,15 +49,15 @@ class Links:
 
     def apply_planned(self) -> None:
         planned = self._network.plan.impairments()
-        self._begin({ends: each for ends, each in planned.items() if ends not in self._worst})
+        self._begin({ends: planned[ends] for ends in planned if ends not in self._worst})
         for ends, impairment in planned.items():
             if impairment != self.impairments[ends]:
                 self._apply(ends, impairment)
 
     def apply_planned_delays(self) -> None:
-        """Begins with only the delays. `apply_planned` adds the rest."""
+        """Applies only the planned delays. `apply_planned` adds the other impairments."""
         planned = self._network.plan.impairments()
-        self._begin({ends: Impairment(delay_s=each.delay_s) for ends, each in planned.items()})
+        self._begin({ends: Impairment(delay_s=planned[ends].delay_s) for ends in planned})
 
     def _begin(self, planned: dict[Direction, Impairment]) -> None:
         def apply(name: str) -> None:
@@ -77,9 +78,7 @@ class Links:
     def direction(self, source: object, target: object) -> Direction:
         ends = self._network.plan.node(source).name, self._network.plan.node(target).name
         if ends not in self.impairments:
-            peers = ", ".join(
-                interface.peer for interface in self._network.plan.nodes[ends[0]].interfaces
-            )
+            peers = ", ".join(port.peer for port in self._network.plan.nodes[ends[0]].interfaces)
             raise InputError(
                 f"there is no link from {source} to {target}. {source} is linked to {peers}."
             )
@@ -108,23 +107,23 @@ class Links:
         self._worst[direction] = self._worst.get(direction, impairment).at_worst(impairment)
         self._changed.add(direction)
 
-    def _warn_of_impairer(self, direction: Direction) -> None:
+    def _announce_impairer(self, direction: Direction) -> None:
         for listener in self.before_impairing:
             listener(direction[0])
 
     def prepare(self, direction: Direction) -> None:
         """Gets ready for a change in the middle of a stream."""
         with self._lock:
-            self._warn_of_impairer(direction)
+            self._announce_impairer(direction)
             self._note_setting(direction, self.impairments[direction])
             self._impairer.prepare(*self._port(direction), self.impairments[direction])
 
     def set(self, wanted: Mapping[Direction, Impairment]) -> None:
-        """Changes all of those directions, or else none."""
+        """Sets the impairments of all the given directions, or after a failure of none."""
         with self._lock, ExitStack() as changes:
             for ends, impairment in wanted.items():
                 if impairment:
-                    self._warn_of_impairer(ends)
+                    self._announce_impairer(ends)
             with ExitStack() as undoing:
                 for ends, impairment in wanted.items():
                     message = f"{'→'.join(ends)}: {impairment}"
@@ -142,21 +141,21 @@ class Links:
         self.impairments[ends] = impairment
 
     def _put_back(self, ends: Direction, impairment: Impairment) -> None:
-        """If even that fails, `impairments` goes on to say what the link has."""
+        """Undoes a failed change. If that fails too, `impairments` still says what the link has."""
         with suppress(LabError, OSError):
             self._apply(ends, impairment)
 
     def worst(self) -> dict[Direction, Impairment]:
-        """For each direction, what may have held a packet back longest since the last `rest`."""
+        """Returns each direction's slowest impairment since the last `rest`."""
         with self._lock:
             return dict(self._worst)
 
     def deferring(self) -> list[Direction]:
-        """Where packets may have gone on outside their sender's system call, since the last `rest`."""
+        """Returns the directions where packets may have left their sender's system call."""
         return [ends for ends, worst in self.worst().items() if self._impairer.defers(worst)]
 
     def backlogs(self) -> dict[Direction, int]:
-        """The bytes on each link that may take longer than its present delay."""
+        """Returns the bytes held on each link that may take longer than its present delay."""
         with self._lock:
             return {
                 ends: self._impairer.backlog_bytes(*self._port(ends))
@@ -200,7 +199,7 @@ class Links:
             self._impairer.reseed(seed)
 
     def restore(self, states: Mapping[Direction, LinkState], since_s: float) -> None:
-        """Goes back to what `states` returned at that time. What a user has changed since stays."""
+        """Restores what `states` returned at `since_s`, except what a user has changed since."""
         own = [event for event in self.interventions if event.at_s >= since_s]
         impaired = {event.link for event in own if event.kind == "impair"}
         switched = {frozenset(event.link or ()) for event in own if event.kind != "impair"}
@@ -252,25 +251,9 @@ class Links:
         if up:
             _wait_for_carrier(sides)
 
-    def note(
-        self,
-        kind: str,
-        message: str,
-        node: str | None = None,
-        link: Direction | None = None,
-        group: str | None = None,
-        impairment: Impairment | None = None,
-    ) -> Event:
-        """Call it before the change, or packets could show the effect ahead of its cause."""
-        event = Event(
-            at_s=time.monotonic(),
-            kind=kind,
-            node=node,
-            link=link,
-            group=group,
-            impairment=impairment,
-            message=message,
-        )
+    def note(self, kind: str, message: str, node: str | None = None, **fields: Any) -> Event:
+        """Records an event. Call it before the change, or the effect could precede its cause."""
+        event = Event(at_s=time.monotonic(), kind=kind, node=node, message=message, **fields)
         self._changes.append(event)
         if threading.get_ident() in self._intervening:
             self.interventions.append(event)
@@ -278,15 +261,10 @@ class Links:
 
     @contextmanager
     def making(
-        self,
-        kind: str,
-        message: str,
-        node: str | None = None,
-        link: Direction | None = None,
-        impairment: Impairment | None = None,
+        self, kind: str, message: str, node: str | None = None, **fields: Any
     ) -> Iterator[None]:
-        """Notes a change to a link or a forwarder, which the block makes. One that fails is none."""
-        event = self.note(kind, message, node, link, impairment=impairment)
+        """Records the change to a link or a forwarder that the block makes, unless that fails."""
+        event = self.note(kind, message, node, **fields)
         try:
             yield
         except BaseException:
@@ -297,12 +275,12 @@ class Links:
         self._made.append(event.model_copy(update={"at_s": time.monotonic()}))
 
     def made_since(self, start_s: float) -> list[Event]:
-        """The changes to links and forwarders, each with the time at which it was complete."""
+        """Returns the changes to links and forwarders, each timed at its completion."""
         return [event for event in self._made if event.at_s >= start_s]
 
     @contextmanager
     def intervening(self) -> Iterator[None]:
-        """What this thread changes meanwhile is a user's doing."""
+        """Marks the changes that this thread makes within the block as a user's."""
         self._intervening.add(threading.get_ident())
         try:
             yield
@@ -315,7 +293,7 @@ class Links:
         return [event.model_copy(update={"at_s": round(event.at_s - start, 6)}) for event in recent]
 
     def states(self) -> dict[Direction, LinkState]:
-        """The directions that are impaired or down."""
+        """Returns the directions that are impaired or down."""
         with self._lock:
             return {
                 ends: LinkState(
@@ -326,17 +304,17 @@ class Links:
             }
 
     def closed(self) -> frozenset[Direction]:
-        """The directions that pass nothing."""
+        """Returns the directions that pass nothing."""
         states = self.states().items()
         return frozenset(ends for ends, link in states if link.down or link.impairment.loss == 1)
 
     def drops(self) -> dict[Direction, Drops]:
-        """Each impairer's counters. They run on at least until the next `rest`."""
+        """Returns each direction's counters. They run on at least until the next `rest`."""
         with self._lock:
             return {ends: self._impairer.drops(*self._port(ends)) for ends in self._worst}
 
     def drops_unless_busy(self, direction: Direction) -> Drops | None:
-        """One impairer's counters, or `None` at once while links are being changed or drained."""
+        """Returns a direction's counters, or `None` at once while links change or drain."""
         if not self._lock.acquire(blocking=False):
             return None
         try:
@@ -346,7 +324,7 @@ class Links:
 
 
 def _wait_for_carrier(sides: list[tuple[NodeHandle, str]]) -> None:
-    """The kernel lets packets onto a link up to a second after it was set up."""
+    """Waits until both ends pass packets, which may take the kernel a second."""
     deadline = time.monotonic() + _CARRIER_WAIT_S
     for node, far in sides:
         while not node.is_up(node.interface(far)):

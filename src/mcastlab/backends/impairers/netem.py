@@ -27,10 +27,10 @@ from mcastlab.spec.impairment import MAX_DELAY_S, RATES_BPS, Impairment
 from mcastlab.system import netlink
 
 OUTER, INNER, SEGMENTER = 0x6D010000, 0x6D020000, 0x6D030000
-_PLACES = {
-    SEGMENTER: ["root"],
-    OUTER: ["parent", f"{SEGMENTER >> 16:x}:1"],
-    INNER: ["parent", f"{OUTER >> 16:x}:1"],
+_PARENTS = {
+    SEGMENTER: "root",
+    OUTER: f"parent {SEGMENTER >> 16:x}:1",
+    INNER: f"parent {OUTER >> 16:x}:1",
 }
 _UNLIMITED = 1_000_000_000
 # Ethernet's, with a VLAN tag.
@@ -58,8 +58,8 @@ class Netem:
     reorder: float = 0
     rate_bps: float = 0
 
-    def arguments(self) -> list[str]:
-        """Every setting is named, zeros too: tc keeps the old value of one that is left out."""
+    def arguments(self) -> str:
+        """Returns tc's arguments. They name zeros too, since tc keeps a value that is left out."""
 
         def percent(share: float) -> str:
             return f"{share * 100:.10f}%"
@@ -68,10 +68,10 @@ class Netem:
         if self.burst_ends:
             loss = f"gemodel {percent(self.burst_begins)} {percent(self.burst_ends)} 100% 0%"
         return (
-            f"limit {self.limit} delay {self.delay_s * 1e6:.0f}us {self.jitter_s * 1e6:.0f}us "
+            f"netem limit {self.limit} delay {self.delay_s * 1e6:.0f}us {self.jitter_s * 1e6:.0f}us "
             f"loss {loss} duplicate {percent(self.duplicate)} corrupt {percent(self.corrupt)} "
             f"reorder {percent(self.reorder)} rate {self.rate_bps:.0f}bit"
-        ).split()
+        )
 
     def differences(self, other: "Netem") -> list[str]:
         slack = {"delay_s": 1.1e-6, "jitter_s": 1.1e-6, "rate_bps": 8}
@@ -90,7 +90,7 @@ _PASSING = {OUTER: Netem(_UNLIMITED), INNER: Netem(_UNLIMITED, rate_bps=RATES_BP
 
 
 def layers(impairment: Impairment) -> dict[int, Netem]:
-    """The qdiscs that an impairment takes, by handle."""
+    """Returns the netem qdiscs that an impairment takes, by handle."""
     if not impairment:
         return {}
     longest_s = impairment.delay_s + impairment.jitter_s
@@ -142,86 +142,78 @@ def _decode(options: bytes) -> Netem:
     )
 
 
-def _ours(qdiscs: list[Qdisc], interface: str) -> dict[int, Qdisc]:
+def _netems(qdiscs: list[Qdisc], interface: str) -> dict[int, Qdisc]:
     netems = (qdisc for qdisc in qdiscs if qdisc.interface == interface and qdisc.kind == "netem")
     return {qdisc.handle: qdisc for qdisc in netems if qdisc.handle in (OUTER, INNER)}
 
 
-def _replace(interface: str, handle: int, *settings: str) -> list[str]:
-    """Changes a qdisc in place, so packets under way are kept."""
-    place = [*_PLACES[handle], "handle", f"{handle >> 16:x}:"]
-    return ["tc", "qdisc", "replace", "dev", interface, *place, *settings]
+def _replace(device: str, handle: int, settings: str) -> str:
+    """Returns tc's command that changes a qdisc in place, so that packets under way are kept."""
+    return f"qdisc replace dev {device} {_PARENTS[handle]} handle {handle >> 16:x}: {settings}"
 
 
-def _delete(interface: str, handle: int) -> list[str]:
-    return ["tc", "qdisc", "del", "dev", interface, *_PLACES[handle]]
+def _delete(device: str, handle: int) -> str:
+    return f"qdisc del dev {device} {_PARENTS[handle]}"
 
 
-def commands(interface: str, wanted: Mapping[int, Netem], mtu: int = MTU) -> list[list[str]]:
-    if not wanted:
-        return []
-    burst = str(max(mtu, MTU) + _HEADER_BYTES)
-    return [
-        _replace(interface, SEGMENTER, "tbf", "rate", "1tbit", "burst", burst, "limit", "1mb"),
-        *(
-            _replace(interface, handle, "netem", *wanted[handle].arguments())
-            for handle in sorted(wanted)
-        ),
-    ]
+def _tc(node: NodeHandle, *script: str) -> None:
+    node.must(["tc", "-batch", "-"], script)
 
 
-def mismatch(qdiscs: list[Qdisc], interface: str, wanted: Mapping[int, Netem]) -> str | None:
-    """How what the kernel has differs from what was asked for."""
-    found = {handle: _decode(qdisc.options) for handle, qdisc in _ours(qdiscs, interface).items()}
+def commands(device: str, wanted: Mapping[int, Netem], mtu: int = MTU) -> list[list[str]]:
+    """Returns the commands that give a device the wanted netems, below a segmenter."""
+    segmenter = f"tbf rate 1tbit burst {max(mtu, MTU) + _HEADER_BYTES} limit 1mb"
+    qdiscs = {SEGMENTER: segmenter} | {
+        handle: wanted[handle].arguments() for handle in sorted(wanted)
+    }
+    return [["tc", *_replace(device, *qdisc).split()] for qdisc in qdiscs.items()] if wanted else []
+
+
+def _set_qdiscs(node: NodeHandle, device: str, wanted: Mapping[int, Netem], mtu: int) -> None:
+    """Sets a device's qdiscs, and raises unless the kernel then has what was asked for."""
+    _tc(node, *(" ".join(command[1:]) for command in commands(device, wanted, mtu)))
+    found = _netems(node.qdiscs(), device)
     if found.keys() != wanted.keys():
-        return f"{interface} has {len(found)} netem qdiscs, not {len(wanted)}"
+        raise node.failure(f"{device} has {len(found)} netem qdiscs, not {len(wanted)}")
     if wrong := [
-        difference for handle in wanted for difference in wanted[handle].differences(found[handle])
+        difference
+        for handle, netem in wanted.items()
+        for difference in netem.differences(_decode(found[handle].options))
     ]:
-        return f"netem on {interface} is not as it was set: {'; '.join(wrong)}"
-    return None
+        raise node.failure(f"netem on {device} is not as it was set: {'; '.join(wrong)}")
 
 
-def count_drops(ours: Mapping[int, Qdisc]) -> Drops:
-    if OUTER not in ours:
+def _count_drops(netems: Mapping[int, Qdisc]) -> Drops:
+    if OUTER not in netems:
         return Drops()
-    outer, total = _decode(ours[OUTER].options), ours[OUTER].drops
+    outer, total = _decode(netems[OUTER].options), netems[OUTER].drops
     if outer.rate_bps:
-        return (
-            Drops(lost_or_overflowed=total)
-            if outer.loss or outer.burst_ends
-            else Drops(overflowed=total)
-        )
+        is_lossy = outer.loss or outer.burst_ends
+        return Drops(lost_or_overflowed=total) if is_lossy else Drops(overflowed=total)
     # The outer qdisc counts the inner one's drops too.
-    overflowed = ours[INNER].drops if INNER in ours else 0
+    overflowed = netems[INNER].drops if INNER in netems else 0
     return Drops(lost=total - overflowed, overflowed=overflowed)
 
 
-def _side(interface: str) -> str:
+def _detour_device(interface: str) -> str:
     return detour.device_beside(interface, "netem")
 
 
 def _find(node: NodeHandle, interface: str) -> tuple[str, dict[int, Qdisc]]:
-    """The device on which a port's netems are, or will be, and those that it has."""
+    """Returns the device that has a port's netems, or will have them, and those netems."""
     qdiscs = node.qdiscs()
-    if own := _ours(qdiscs, interface):
+    if own := _netems(qdiscs, interface):
         return interface, own
-    return _side(interface), _ours(qdiscs, _side(interface))
+    return _detour_device(interface), _netems(qdiscs, _detour_device(interface))
 
 
 class NetemImpairer:
     def __init__(self) -> None:
         self._drops_of_removed: dict[tuple[str, str], Drops] = {}
 
-    def _set(self, node: NodeHandle, device: str, wanted: Mapping[int, Netem], mtu: int) -> None:
-        script = commands(device, wanted, mtu)
-        node.must(["tc", "-batch", "-"], [" ".join(command[1:]) for command in script])
-        if fault := mismatch(node.qdiscs(), device, wanted):
-            raise node.failure(fault)
-
     def begin(self, node: NodeHandle, impairments: Mapping[str, Impairment]) -> None:
         for interface, impairment in impairments.items():
-            self._set(node, interface, layers(impairment), node.mtu(interface))
+            _set_qdiscs(node, interface, layers(impairment), node.mtu(interface))
 
     def prepare(self, node: NodeHandle, interface: str, impairment: Impairment) -> None:
         self.apply(node, interface, impairment)
@@ -229,11 +221,11 @@ class NetemImpairer:
     def apply(self, node: NodeHandle, interface: str, impairment: Impairment) -> None:
         device, present = _find(node, interface)
         if INNER in present and impairment.duplicate:
-            # It cannot stay beside a netem that duplicates.
+            # The inner netem cannot stay beside a netem that duplicates.
             self._remove_inner(node, device, _decode(present.pop(INNER).options))
         wanted = {handle: _PASSING[handle] for handle in (OUTER, *present)} | layers(impairment)
         if present:
-            self._set(node, device, wanted, node.mtu(interface))
+            _set_qdiscs(node, device, wanted, node.mtu(interface))
             return
         try:
             self._open_detour(node, interface, wanted)
@@ -242,30 +234,29 @@ class NetemImpairer:
             raise
 
     def _open_detour(self, node: NodeHandle, interface: str, wanted: Mapping[int, Netem]) -> None:
-        side, back = _side(interface), detour.device_beside(interface, "back")
+        side, back = _detour_device(interface), detour.device_beside(interface, "back")
         mtu = f"mtu {limits.MTUS[1]}"
         node.must(f"ip link add {side} {mtu} type veth peer name {back} {mtu}".split())
-        node.set_sysctls({f"net/ipv6/conf/{each}/disable_ipv6": "1" for each in (side, back)})
-        self._set(node, side, wanted, node.mtu(interface))
-        returning = [detour.hook(back), detour.redirect(back, "ingress", interface)]
-        node.must(["tc", "-batch", "-"], returning)
+        node.set_sysctls({f"net/ipv6/conf/{end}/disable_ipv6": "1" for end in (side, back)})
+        _set_qdiscs(node, side, wanted, node.mtu(interface))
+        _tc(node, detour.hook(back), detour.redirect(back, "ingress", interface))
         # The end that comes up last has its carrier, and so its qdiscs, at once.
-        node.must(["ip", "-batch", "-"], [f"link set dev {each} up" for each in (back, side)])
+        node.must(["ip", "-batch", "-"], [f"link set dev {end} up" for end in (back, side)])
         has_returned = f"protocol all u32 match u32 0 0 indev {back}"
-        node.must(["tc", "-batch", "-"], detour.filters(interface, side, has_returned))
+        _tc(node, *detour.filters(interface, side, has_returned))
 
     def _remove_inner(self, node: NodeHandle, device: str, inner: Netem) -> None:
-        """Removes it once its queue is empty."""
-        node.must(_replace(device, INNER, "netem", *_PASSING[INNER].arguments()))
-        waiting_bytes = _ours(node.qdiscs(), device)[INNER].backlog_bytes
+        """Removes the inner netem once its queue is empty."""
+        _tc(node, _replace(device, INNER, _PASSING[INNER].arguments()))
+        waiting_bytes = _netems(node.qdiscs(), device)[INNER].backlog_bytes
         time.sleep(min(MAX_DELAY_S, 8 * waiting_bytes / (inner.rate_bps or math.inf)))
         # Even the highest rate holds each packet for a moment.
-        node.must(_replace(device, INNER, "netem", *Netem(_UNLIMITED).arguments()))
-        detour.runs_empty(lambda: _ours(node.qdiscs(), device)[INNER].backlog_bytes, MAX_DELAY_S)
-        node.must(_delete(device, INNER))
+        _tc(node, _replace(device, INNER, Netem(_UNLIMITED).arguments()))
+        detour.runs_empty(lambda: _netems(node.qdiscs(), device)[INNER].backlog_bytes, MAX_DELAY_S)
+        _tc(node, _delete(device, INNER))
 
     def retire(self, node: NodeHandle, interface: str, timeout_s: float) -> None:
-        """The port's own qdiscs stay, and let all pass."""
+        """Removes a detour. Qdiscs on the port itself stay, and let everything pass."""
         device, present = _find(node, interface)
         holds_frames = partial(self.backlog_bytes, node, interface)
         if device == interface or not (present and detour.runs_empty(holds_frames, timeout_s)):
@@ -285,7 +276,7 @@ class NetemImpairer:
             return
         if device == interface:
             # As on a link that was never impaired, batches pass whole.
-            self._set(node, device, {OUTER: _PASSING[OUTER]}, _WHOLE_BATCH_BYTES)
+            _set_qdiscs(node, device, {OUTER: _PASSING[OUTER]}, _WHOLE_BATCH_BYTES)
         self.retire(node, interface, detour.EMPTYING_S)
 
     def trim(self, node: NodeHandle, interface: str, impairment: Impairment) -> None:
@@ -294,7 +285,7 @@ class NetemImpairer:
         if OUTER in spare and device != interface:
             detour.remove(node, interface, device)
         elif spare:
-            node.must(_delete(device, SEGMENTER if OUTER in spare else INNER))
+            _tc(node, _delete(device, SEGMENTER if OUTER in spare else INNER))
 
     def defers(self, impairment: Impairment) -> bool:
         # On a detour, too, a frame that is not held goes on within the same system call.
@@ -309,4 +300,4 @@ class NetemImpairer:
 
     def drops(self, node: NodeHandle, interface: str) -> Drops:
         earlier = self._drops_of_removed.get((node.name, interface), Drops())
-        return earlier + count_drops(_find(node, interface)[1])
+        return earlier + _count_drops(_find(node, interface)[1])

@@ -17,7 +17,7 @@ from mcastlab.errors import LabError
 from mcastlab.spec.impairment import Impairment
 from mcastlab.system import abilities
 
-# What mcastwire marks the frames with that it has impaired.
+# mcastwire's mark on the frames that it has impaired.
 _PASSED_PROTOCOL = "0x88b5"
 _TAP_QUEUE = 16384
 _REMEDY = "To replace it, impair or clear its link again"
@@ -62,11 +62,11 @@ class UserspaceImpairer:
         self._divert(node, impairments)
 
     def prepare(self, node: NodeHandle, interface: str, impairment: Impairment) -> None:
-        """Does all but turn frames aside."""
+        """Starts the interface's mcastwire, but turns no frames aside yet."""
         if (node.name, interface) not in self._wires:
             with self._discarding_on_failure(node, interface):
                 self._start(node, [interface])
-                # It answers once it has its TAP.
+                # mcastwire answers once it has its TAP.
                 self._ask(node, interface)
 
     def apply(self, node: NodeHandle, interface: str, impairment: Impairment) -> None:
@@ -80,7 +80,7 @@ class UserspaceImpairer:
                 self._divert(node, [interface])
 
     def _divert(self, node: NodeHandle, interfaces: Collection[str]) -> None:
-        node.must(["tc", "-batch", "-"], [line for each in interfaces for line in _filters(each)])
+        node.must(["tc", "-batch", "-"], [line for name in interfaces for line in _filters(name)])
         self._diverted.update((node.name, interface) for interface in interfaces)
 
     @contextmanager

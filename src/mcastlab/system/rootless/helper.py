@@ -23,7 +23,7 @@ _USUAL_MODULES = ("warnings", "mcastlab.system.rootless.launch", "mcastlab.syste
 def _answer(request: socket.socket) -> None:
     request.sendall(PID.pack(os.getpid()))
     try:
-        # A socket in it must stay open until it has been sent.
+        # A socket in the outcome must stay open until it has been sent.
         outcome = messages.receive(request)()
         packed = messages.pack((outcome, None))
     except Exception as error:
@@ -32,7 +32,7 @@ def _answer(request: socket.socket) -> None:
 
 
 def serve(lifelines: list[int]) -> None:
-    """Standard input brings a socket for each request. It ends with that input, or with a lifeline."""
+    """Answers each socket that standard input brings, until that input or a lifeline ends."""
     try:
         identity.become_root()
     except OSError as error:

@@ -19,7 +19,7 @@ _SET_FILTER, _SPEC_ALLOW = 1, 4
 
 
 def _ignore_setgroups() -> None:
-    """An ordinary user's namespace refuses that call, and tcpdump ends if it fails."""
+    """Makes setgroups a no-op. A user namespace refuses that call, and tcpdump would then end."""
     if platform.machine() not in _MACHINES:
         return
     machine, seccomp, setgroups = _MACHINES[platform.machine()]
@@ -38,7 +38,7 @@ def _ignore_setgroups() -> None:
 
 
 def _make_tcpdumps_account_root() -> None:
-    """tcpdump changes to that account, and the namespace has only root's."""
+    """Maps tcpdump's account, to which it switches, to root: the namespace's only user."""
     accounts = Path("/etc/passwd").read_bytes()
     changed = re.sub(rb"(?m)^(tcpdump:[^:]*):\d+:\d+:", rb"\1:0:0:", accounts)
     if changed != accounts:
@@ -46,7 +46,7 @@ def _make_tcpdumps_account_root() -> None:
 
 
 def become_root() -> None:
-    """Call it in a process with one thread. Outside, its files and rights remain the user's."""
+    """Enters a new user namespace as its root. The process must have only one thread."""
     uid, gid = os.geteuid(), os.getegid()
     syscalls.unshare("user")
     for name, text in (("setgroups", "deny"), ("uid_map", f"0 {uid} 1"), ("gid_map", f"0 {gid} 1")):

@@ -58,7 +58,7 @@ def _become(program: Launch) -> NoReturn:
 
 
 def launch(program: Launch) -> tuple[int, BaseException | None]:
-    """Returns its pid, and what kept it from starting. Either way, the caller must reap it."""
+    """Starts a program, and returns its pid and any error. Either way, the caller must reap it."""
     resource.setrlimit(resource.RLIMIT_NOFILE, program.open_files)
     program.prepare()
     reading, low = os.pipe()

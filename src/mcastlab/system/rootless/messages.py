@@ -37,7 +37,7 @@ def pack(value: object) -> tuple[bytes, list[int]]:
 
 
 def send(stream: socket.socket, data: bytes, descriptors: list[int]) -> None:
-    """Sends what `pack` made, as this side's last words."""
+    """Sends what `pack` made, and closes this direction of the stream."""
     socket.send_fds(stream, [b"."], descriptors)
     stream.sendall(data)
     stream.shutdown(socket.SHUT_WR)

@@ -24,7 +24,7 @@ _START = (
 
 
 class UserNamespace:
-    """Lasts until `close`, and no longer than the calling process."""
+    """A user namespace that lasts until `close`, and no longer than the calling process."""
 
     def __init__(self) -> None:
         self._requests, theirs = socket.socketpair()
@@ -55,7 +55,7 @@ class UserNamespace:
             )
 
     def call(self, work: Callable[[], T]) -> T:
-        """Calls `work` in a process of its own there. It and its result are pickled, sockets too."""
+        """Calls `work` in a new process in the namespace. `work` and its result are pickled."""
         try:
             packed = messages.pack(work)
         except (pickle.PicklingError, AttributeError, TypeError) as error:

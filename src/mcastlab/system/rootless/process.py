@@ -13,7 +13,7 @@ from mcastlab.system.rootless.launch import Launch, launch
 from mcastlab.system.rootless.messages import Descriptor
 from mcastlab.system.rootless.namespace import UserNamespace
 
-_OF_ROOT = ("preexec_fn", "user", "group", "extra_groups")
+_NEED_ROOT = ("preexec_fn", "user", "group", "extra_groups")
 
 
 def _descriptors(streams: tuple[int, ...], others: tuple[int, ...]) -> dict[int, int]:
@@ -27,13 +27,13 @@ def _descriptors(streams: tuple[int, ...], others: tuple[int, ...]) -> dict[int,
 
 
 class RootlessProcess(subprocess.Popen[Any]):
-    """Popen makes its pipes and waits for it, as it is the caller's child. Only its start differs."""
+    """A child of the caller's that the helper starts. `Popen` makes its pipes and waits for it."""
 
     def __init__(
         self, argv: Any, namespace: UserNamespace, prepare: Callable[[], None], **options: Any
     ) -> None:
         self._namespace, self._prepare, self._options = namespace, prepare, options
-        if refused := [name for name in _OF_ROOT if options.get(name) is not None]:
+        if refused := [name for name in _NEED_ROOT if options.get(name) is not None]:
             raise InputError(f"without root, a node's program cannot be given {refused[0]}.")
         super().__init__(argv, **options)
 

@@ -38,7 +38,7 @@ def require_root() -> None:
 
 
 def version() -> str:
-    """The engine's version. Raises with what to do if there is no engine."""
+    """Returns the engine's version. Raises with what to do if there is no engine."""
     otherwise = "or use --runtime netns and a topology without images"
     if not programs.find("docker"):
         raise LabError(f"Docker is not installed. Run: sudo apt install docker.io, {otherwise}.")
@@ -51,7 +51,7 @@ def version() -> str:
 
 
 def inspect_image(name: str) -> Any:
-    """`None` if the engine has no image of that name."""
+    """Returns what `docker image inspect` says, or `None` if there is no such image."""
     done = call("image", "inspect", name)
     return None if done.returncode else json.loads(done.stdout)[0]
 

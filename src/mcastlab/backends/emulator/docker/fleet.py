@@ -21,13 +21,14 @@ from mcastlab.system.syscalls import lifelines
 
 _START_S = 300
 _AT_ONCE = 4
+_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 @dataclass(frozen=True)
-class Running:
+class RunningContainer:
     name: str
     recipe: Recipe
-    # Of its first process, as the host knows it.
+    # The host's pid for the container's first process.
     pid: int
     # `docker run`, which ends when the container does, and the other way round.
     client: subprocess.Popen[bytes]
@@ -44,22 +45,14 @@ class Fleet:
 
     def start(
         self, plan: Plan, recipes: Mapping[str, Recipe], progress: Callable[[str], None]
-    ) -> dict[str, Running]:
+    ) -> dict[str, RunningContainer]:
         if not recipes:
             return {}
         # Outside the holder, and in a session of its own, so that it outlives whatever ends the lab.
         with lifelines() as descriptors:
-            script = Path(__file__).with_name("janitor.py")
+            script = [sys.executable, "-I", "-S", str(Path(__file__).with_name("janitor.py"))]
             self._janitor = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-I",
-                    "-S",
-                    script,
-                    f"{RUN_LABEL}={self._run}",
-                    "0",
-                    *map(str, descriptors),
-                ],
+                [*script, f"{RUN_LABEL}={self._run}", "0", *map(str, descriptors)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
@@ -78,7 +71,7 @@ class Fleet:
         self._is_settled = True
         return running
 
-    def _start_one(self, plan: Plan, node: str, recipe: Recipe) -> Running:
+    def _start_one(self, plan: Plan, node: str, recipe: Recipe) -> RunningContainer:
         name, pipe = f"mcastlab-{self._run}-{node}", subprocess.PIPE
         argv = run_arguments(plan, plan.nodes[node], recipe, self._run, name)
         client = self._holder.spawn(
@@ -95,24 +88,18 @@ class Fleet:
             )
         (found,) = json.loads(engine.call("container", "inspect", name).stdout or "[]") or [None]
         with suppress(OSError, TypeError):
-            if (
-                name.encode()
-                in Path(f"/proc/{(pid := found['State']['Pid'])}/cmdline").read_bytes()
-            ):
-                variables = dict(
-                    variable.partition("=")[::2] for variable in found["Config"]["Env"] or []
-                )
-                path = variables.get(
-                    "PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-                )
-                return Running(name, recipe, pid, client, path.split(":"))
+            pid = found["State"]["Pid"]
+            if name.encode() in Path(f"/proc/{pid}/cmdline").read_bytes():
+                variables = dict(line.partition("=")[::2] for line in found["Config"]["Env"] or [])
+                path = variables.get("PATH", _DEFAULT_PATH)
+                return RunningContainer(name, recipe, pid, client, path.split(":"))
         raise LabError(
             f"{node}: its container's processes cannot be seen from here, as under Docker Desktop or "
             "from inside a container. Run the whole lab in one container: docker compose up"
         )
 
     def close(self) -> None:
-        """Call it after the holder has closed."""
+        """Waits until the containers are removed. The holder must have closed before."""
         for client in self._clients:
             client.__exit__(None, None, None)
         if janitor := self._janitor:

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any, TypeVar, cast
 
-from mcastlab.backends.emulator.docker.fleet import Running
+from mcastlab.backends.emulator.docker.fleet import RunningContainer
 from mcastlab.backends.emulator.docker.images import PACKAGED_PROGRAMS
 from mcastlab.backends.emulator.docker.process import MARK, ContainerProcess
 from mcastlab.backends.emulator.docker.recipes import (
@@ -31,7 +31,7 @@ T = TypeVar("T")
 
 class ContainerNode(LiveNode):
     def __init__(
-        self, planned: Node, holder: Holder, pid: int, log: IO[bytes], running: Running
+        self, planned: Node, holder: Holder, pid: int, log: IO[bytes], running: RunningContainer
     ) -> None:
         super().__init__(planned, holder, pid, log)
         # The container's network, with the host's files and programs.
@@ -41,14 +41,14 @@ class ContainerNode(LiveNode):
         # The user's command, from `start_command` on.
         self.process: subprocess.Popen[bytes] | None = None
 
-    def _in_its_files(self, work: Callable[[], T]) -> T:
+    def _in_container_mounts(self, work: Callable[[], T]) -> T:
         """Calls `work` in the container's mounts. From /proc/PID/root, a link could lead to the host."""
         return self._holder.call_within(self._running.pid, ["mnt"], work)
 
     def locate(self, program: str) -> str | None:
-        """The path in the container, if it has that program."""
+        """Returns a program's path in the container, or `None` if the container lacks it."""
         folders = os.pathsep.join([*self._running.search_path, PROGRAM_FOLDER])
-        return self._in_its_files(lambda: shutil.which(program, path=folders))
+        return self._in_container_mounts(lambda: shutil.which(program, path=folders))
 
     def _execute(self, argv: Sequence[str], **options: Any) -> ContainerProcess:
         mark = secrets.token_hex(8)
@@ -139,18 +139,18 @@ class ContainerNode(LiveNode):
             )
 
     def make_private(self, folder: str) -> None:
-        """All of a container's folders are its own."""
-        self._in_its_files(partial(Path(folder).mkdir, parents=True, exist_ok=True))
+        """Only makes the folder, since all of a container's folders are private."""
+        self._in_container_mounts(partial(Path(folder).mkdir, parents=True, exist_ok=True))
         self._private_folders.append(folder)
 
     def write(self, inside: str, text: str) -> None:
         check_private(inside, self._private_folders)
         if is_in_own_run(inside):
             self.host.write(inside, text)
-        self._in_its_files(partial(write_for_root, inside, text))
+        self._in_container_mounts(partial(write_for_root, inside, text))
 
     def ask_vty(self, path: str, commands: Sequence[str]) -> list[str] | None:
-        inside = self._in_its_files(partial(ask_vty, path, list(commands)))
+        inside = self._in_container_mounts(partial(ask_vty, path, list(commands)))
         # In an image without FRR, the host's runs in the container's network.
         return self.host.ask_vty(path, commands) if inside is None else inside
 
@@ -158,9 +158,13 @@ class ContainerNode(LiveNode):
         return Path(SCRATCH_FOLDER, path.name)
 
     def collect(self, prefix: Path, *, are_finished: bool = True) -> None:
-        for found in self._in_its_files(lambda: list(Path(SCRATCH_FOLDER).glob(f"{prefix.name}*"))):
-            source = os.fdopen(self._in_its_files(partial(os.open, found, os.O_RDONLY)), "rb")
+        for found in self._in_container_mounts(
+            lambda: list(Path(SCRATCH_FOLDER).glob(f"{prefix.name}*"))
+        ):
+            source = os.fdopen(
+                self._in_container_mounts(partial(os.open, found, os.O_RDONLY)), "rb"
+            )
             with source, prefix.with_name(found.name).open("wb") as target:
                 shutil.copyfileobj(source, target)
             if are_finished:
-                self._in_its_files(found.unlink)
+                self._in_container_mounts(found.unlink)

@@ -11,12 +11,12 @@ MARK = "MCASTLAB_PROCESS"
 _APPEARS_WITHIN_S = 60
 
 
-def _marked(mark: bytes) -> list[int]:
-    """The processes that have it in their environment, oldest first."""
-    found = []
+def _marked(mark: str) -> list[int]:
+    """Returns the processes that have the mark in their environment, oldest first."""
+    found, variable = [], f"{MARK}={mark}".encode()
     for folder in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
-            if mark in (folder / "environ").read_bytes().split(b"\0"):
+            if variable in (folder / "environ").read_bytes().split(b"\0"):
                 started = (folder / "stat").read_text().rpartition(")")[2].split()[19]
                 found.append((int(started), int(folder.name)))
     return [pid for _, pid in sorted(found)]
@@ -29,10 +29,10 @@ class ContainerProcess(subprocess.Popen[Any]):
     mark = ""
 
     def program_pids(self) -> list[int]:
-        """The pids on the host of the program, then of its descendants."""
+        """Returns the host's pids of the program, and then of its descendants."""
         deadline = time.monotonic() + _APPEARS_WITHIN_S
         while self.poll() is None and time.monotonic() < deadline:
-            if pids := _marked(f"{MARK}={self.mark}".encode()):
+            if pids := _marked(self.mark):
                 return pids
             time.sleep(0.01)
         return []
@@ -45,7 +45,7 @@ class ContainerProcess(subprocess.Popen[Any]):
             super().send_signal(sig)
 
     def signal_all(self, sig: int) -> None:
-        """Signals its descendants too, even if it has ended itself."""
-        for pid in self.program_pids() or _marked(f"{MARK}={self.mark}".encode()):
+        """Signals the program and its descendants, even if the program has ended."""
+        for pid in self.program_pids() or _marked(self.mark):
             with suppress(ProcessLookupError):
                 os.kill(pid, sig)
