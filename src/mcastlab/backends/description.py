@@ -39,7 +39,7 @@ def describe_machine(
             "linux": platform.release(),
             "python": platform.python_version(),
             "mininet": package_version("mininet"),
-            "ip": program_version("ip"),
+            "ip": program_version("ip", "-V"),
             "mcastperf": program_version("mcastperf"),
         },
         kernel_limits=kernel_limits(),

@@ -80,6 +80,18 @@ class Network(ABC):
     @abstractmethod
     def start_forwarder(self) -> None: ...
 
+    def await_connections(self, timeout_s: float) -> bool:
+        """Waits until each service says that it is connected. Returns whether any can say so."""
+        services = (self.forwarder.service(self.plan, node) for node in self.plan.nodes.values())
+        tests = {
+            name: service.connected
+            for name, service in zip(self.plan.nodes, services, strict=True)
+            if service and service.connected
+        }
+        for name, test in tests.items():
+            self.nodes[name].wait_until(test, timeout_s, f"{self.forwarder.name} is not connected")
+        return bool(tests)
+
     @abstractmethod
     def watch(self) -> Watch:
         """Begins to watch the CPUs and clocks of the machines that the nodes share."""
@@ -126,7 +138,7 @@ class Network(ABC):
                     node.must(command)
             except BaseException:
                 self._killed.discard(name)
-                _run_what_works(node, service.commands)
+                _run_what_works(node, service.restart_commands())
                 raise
 
     def restart_forwarder(self, name: str, daemons: Sequence[ServiceDaemon] | None = None) -> None:
@@ -134,7 +146,7 @@ class Network(ABC):
         node = self.nodes[name]
         if service := self.forwarder.service(self.routed, self.routed.nodes[name]):
             try:
-                for command in service.commands if service.undo else ():
+                for command in service.restart_commands():
                     node.must(command)
                 node.start_forwarding(
                     daemons or [each for each in service.daemons if each.forwards]

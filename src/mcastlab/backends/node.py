@@ -242,7 +242,8 @@ class NodeHandle(ABC):
                 raise self._cannot_start(declared.argv, error) from error
             (self.forwarding if declared.forwards else self.routing).append(daemon)
             if declared.ready:
-                self._wait_until_ready(daemon, declared.ready, declared.ready_within_s)
+                complaint = f"{daemon.name} is not ready"
+                self.wait_until(declared.ready, declared.ready_within_s, complaint)
             if declared.socket_bytes:
                 self._give_buffers(daemon, declared.socket_bytes, declared.ready_within_s)
             for command in declared.then:
@@ -271,7 +272,8 @@ class NodeHandle(ABC):
         if done.returncode:
             raise self.failure(f"{shlex.join(argv)} {describe_exit(done.returncode)}")
 
-    def _wait_until_ready(self, daemon: Daemon, test: list[str], timeout_s: float) -> None:
+    def wait_until(self, test: list[str], timeout_s: float, complaint: str) -> None:
+        """Runs a command until it succeeds. Raises if that takes too long, or a daemon ends."""
         deadline, said = time.monotonic() + timeout_s, ""
         while (left_s := deadline - time.monotonic()) > 0:
             with suppress(subprocess.TimeoutExpired):
@@ -279,10 +281,10 @@ class NodeHandle(ABC):
                 if done.returncode == 0:
                     return
                 said = done.stderr
-            daemon.check()
+            self.check()
             time.sleep(_READINESS_PAUSE_S)
         self.note(f"$ {shlex.join(test)}", *said.splitlines())
-        raise self.failure(f"{daemon.name} is not ready after {timeout_s:g} s")
+        raise self.failure(f"{complaint} after {timeout_s:g} s")
 
     def is_member(self, group: str) -> bool:
         """Whether any program here has joined that group."""

@@ -33,8 +33,9 @@ def reason_for_guest(plans: Sequence[tuple[Plan, str | Forwarder]], impairer: st
     lacks = []
     for plan, asked in plans:
         forwarder = wanted_forwarder(plan, asked)
-        if not substitute_for(forwarder, asked):
-            lacks.append(kernel_lack(forwarder, plan))
+        last_resort = substitute_for(forwarder, asked) or forwarder
+        if isinstance(last_resort, Forwarder):
+            lacks.append(kernel_lack(last_resort, plan))
     if impairer == "netem":
         lacks.append(netem_lack())
     return next(filter(None, lacks), None)
@@ -50,8 +51,14 @@ def _try(forwarder: str, argv: tuple[str, ...]) -> None:
 def try_programs(forwarder: Forwarder, plan: Plan) -> None:
     if forwarder.self_test:
         argv = tuple(forwarder.self_test(plan))
-        programs.require(argv[:1])
+        programs.require(argv[:1], forwarder.packages)
         _try(forwarder.name, argv)
+
+
+def substitute_notice(wanted: Forwarder, used: Forwarder, reason: str) -> Substitute:
+    name = used.title or used.name
+    message = f"{name} is the substitute for {wanted.name}: {reason} {used.caveat}"
+    return Substitute(wanted=wanted.name, used=name, message=message.strip())
 
 
 def choose_forwarder(
@@ -70,12 +77,11 @@ def choose_forwarder(
         if not (is_in_images and program in PACKAGED_PROGRAMS and plan.mode != "overlay")
     ]
     if substitute := substitute_for(forwarder, asked):
-        if reason := kernel_lack(forwarder, plan) or programs.missing(needed):
+        if reason := kernel_lack(forwarder, plan) or programs.missing(needed, forwarder.packages):
             used, _ = choose_forwarder(plan, substitute)
-            message = f"{used.name} is the substitute for {forwarder.name}: {reason}."
-            return used, Substitute(wanted=forwarder.name, used=used.name, message=message)
+            return used, substitute_notice(forwarder, used, f"{reason}.")
         return forwarder, None
-    programs.require(needed)
+    programs.require(needed, forwarder.packages)
     if needed:
         try_programs(forwarder, plan)
     if lack := kernel_lack(forwarder, plan):

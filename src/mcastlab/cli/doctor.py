@@ -15,12 +15,27 @@ from mcastlab.backends.emulator.docker import engine
 from mcastlab.backends.guest import image
 from mcastlab.backends.guest.machine import boot
 from mcastlab.cli import COULD_NOT_RUN
-from mcastlab.errors import LabError
+from mcastlab.errors import InputError, LabError
+from mcastlab.forwarders import Forwarder, registry
+from mcastlab.forwarders.choice import OSPF_ROUTER
 from mcastlab.lab import Lab
 from mcastlab.spec.catalog import chain
-from mcastlab.system import abilities, privileges, programs
+from mcastlab.system import abilities, environment, privileges, programs
 
 _GUEST_STANDS_IN = "Nothing, if the guest works; else boot a distribution kernel, which has"
+# What a missing ability costs, besides the forwarders that always need it.
+_OTHER_EFFECTS = {
+    "tap": "No overlay mode and no mcastwire on this kernel.",
+    "vxlan": "--datapath kernel boots a guest.",
+    "multicast_routing_ipv6": "For IPv6 groups:",
+    "netem": "mcastwire impairs links in user space. --impairer netem boots a guest.",
+    "nftables": "Native mode has no substitute here.",
+    "nftables_egress": "--datapath kernel boots a guest.",
+}
+# Installing this package would remove others that forwarders need, so only its own check names it.
+_CONFLICTING_PACKAGE = "pimd"
+# The status of a program whose libraries are missing.
+_NOT_STARTED = 127
 _GUEST_TRIAL = (
     "from mcastlab.system.abilities import lack; import sys; "
     "sys.exit(next(filter(None, map(lack, ['multicast_routing', 'pim', 'netem'])), None))"
@@ -28,7 +43,17 @@ _GUEST_TRIAL = (
 
 
 @dataclass(frozen=True)
-class Verdict:
+class _Check:
+    name: str
+    # Returns what it found, or raises.
+    attempt: Callable[[], object]
+    # What follows if it fails, and how to mend that.
+    consequence: str
+    remedy: str
+
+
+@dataclass(frozen=True)
+class _Outcome:
     name: str
     ok: bool
     detail: str
@@ -36,7 +61,7 @@ class Verdict:
     remedy: str | None
 
 
-class _Explained(LabError):
+class _ErrorWithRemedy(LabError):
     """A failure whose remedy is not the check's usual one."""
 
     def __init__(self, cause: str, remedy: str) -> None:
@@ -45,14 +70,14 @@ class _Explained(LabError):
 
 
 @contextmanager
-def _in_its_own_words() -> Iterator[None]:
-    """For errors whose last sentence is their remedy."""
+def _last_sentence_as_remedy() -> Iterator[None]:
+    """Splits an error whose last sentence says how to mend it into cause and remedy."""
     try:
         yield
     except LabError as error:
         cause, _, remedy = str(error).rpartition(". ")
         if cause:
-            raise _Explained(cause, remedy) from error
+            raise _ErrorWithRemedy(cause, remedy) from error
         raise
 
 
@@ -60,26 +85,41 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the findings as JSON")
 
 
-def _try_ability(name: str, *needed_programs: str) -> str:
+def _try_ability(name: str) -> str:
     try:
         reason = abilities.obstacle(name)
     except LabError as error:
-        raise _Explained("not tried", "See namespaces, above.") from error
+        raise _ErrorWithRemedy("not tried", "See namespaces, above.") from error
     if reason and reason == privileges.closed_tun():
-        with _in_its_own_words():
+        with _last_sentence_as_remedy():
             raise LabError(reason)
     if abilities.is_kept_for_root(name):
-        raise _Explained("this kernel allows it only with root", "Run the lab with sudo.")
+        raise _ErrorWithRemedy("this kernel allows it only with root", "Run the lab with sudo.")
     if reason:
         raise LabError(reason)
-    programs.require(needed_programs)
     return "works"
+
+
+def _try_forwarder(name: str) -> str:
+    """Starts each of a forwarder's programs, and returns their versions."""
+    forwarder = registry.shipped().get(name) or registry.find(name, "overlay")
+    with _last_sentence_as_remedy():
+        programs.require(forwarder.programs, forwarder.packages)
+    versions = []
+    for program in forwarder.programs:
+        done = environment.run_program(forwarder.version_command(program))
+        if done.returncode == _NOT_STARTED or (done.returncode and program == programs.FRR):
+            raise LabError(done.stderr.strip())
+        versions.append(
+            f"{program} {environment.version_in(done.stdout + done.stderr) or 'starts'}"
+        )
+    return ", ".join(versions) or "needs no program"
 
 
 def _try_lab() -> str:
     if programs.missing_packages(PROGRAMS):
         _try_packages(_needed_packages)
-    with _in_its_own_words():
+    with _last_sentence_as_remedy():
         check_machine()
     with Lab(chain(1), "unicast", announce=lambda message: None):
         return "a packet crossed a router that Mininet built"
@@ -91,25 +131,14 @@ def _try_root() -> str:
     return "labs run as root"
 
 
-def _try_frr() -> str:
-    programs.require([programs.FRR])
-    argv = [programs.FRR, "--version"]
-    done = subprocess.run(
-        argv, capture_output=True, text=True, timeout=30, env=programs.environment()
-    )
-    if done.returncode:
-        raise LabError(done.stderr.strip())
-    return f"{done.stdout.splitlines()[0]} starts"
-
-
 def _try_docker() -> str:
-    with _in_its_own_words():
+    with _last_sentence_as_remedy():
         engine.require_root()
     return f"engine {engine.version()} answers"
 
 
 def _try_guest() -> str:
-    with _in_its_own_words():
+    with _last_sentence_as_remedy():
         image.find_kernel()
         abilities.obstacle("namespaces")
     with boot(None, lambda message: None) as guest, redirect_stdout(sys.stderr):
@@ -126,140 +155,106 @@ def _try_guest() -> str:
 
 
 def _needed_packages() -> list[str]:
-    """For every mode, with captures, iperf3 and the prompt's ping."""
+    """Returns the packages that usual labs lack, with their captures, iperf3 and ping."""
     return programs.missing_packages([*PROGRAMS, "nft", "tcpdump", "iperf3", "ping"])
 
 
 def _further_packages() -> list[str]:
-    """For other forwarders, containers and the guest."""
-    # pimd's package conflicts with both smcroute's and FRR's, so only its own check names it.
-    packages = [*programs.missing_packages(["smcrouted", "tincd"]), *image.missing_packages()]
+    """Returns the packages that other forwarders, containers and the guest lack."""
+    packages = image.missing_packages()
+    for forwarder in registry.forwarders().values():
+        packages += programs.missing_packages(forwarder.programs, forwarder.packages)
     try:
-        _try_frr()
+        _try_forwarder(OSPF_ROUTER)
     except (LabError, OSError, subprocess.SubprocessError):
         packages.append("frr")
     if not programs.find("docker") and privileges.has_root():
         packages += ["docker.io", *programs.missing_packages(["mmdebstrap"])]
-    return packages
+    return [package for package in packages if package != _CONFLICTING_PACKAGE]
 
 
 def _try_packages(*lists: Callable[[], list[str]]) -> str:
     if absent := sorted({package for listed in lists for package in listed()}):
-        raise _Explained(f"missing: {', '.join(absent)}", programs.install_command(absent))
+        raise _ErrorWithRemedy(f"missing: {', '.join(absent)}", programs.install_command(absent))
     return "installed"
 
 
-# Name, attempt, what follows if it fails, and how to mend that.
-_CHECKS: list[tuple[str, Callable[[], str], str, str]] = [
-    (
-        "namespaces",
-        _try_lab,
-        "No lab can run.",
-        "Run scripts/setup. In a container, use --privileged.",
-    ),
-    (
-        "tap",
-        partial(_try_ability, "tap"),
-        "No overlay mode, and no mcastwire.",
-        "modprobe tun; give a container /dev/net/tun.",
-    ),
-    (
-        "vxlan",
-        partial(_try_ability, "vxlan"),
-        "--datapath kernel boots a guest.",
-        "modprobe vxlan.",
-    ),
-    (
-        "multicast_routing",
-        partial(_try_ability, "multicast_routing", "smcrouted"),
-        "Native mode uses nftables as the substitute. --router smcroute boots a guest.",
-        f"{_GUEST_STANDS_IN} CONFIG_IP_MROUTE.",
-    ),
-    (
-        "multicast_routing_ipv6",
-        partial(_try_ability, "multicast_routing_ipv6", "smcrouted"),
-        "The same holds for IPv6 groups.",
-        f"{_GUEST_STANDS_IN} CONFIG_IPV6_MROUTE.",
-    ),
-    (
-        "pim",
-        partial(_try_ability, "pim", "pimd"),
-        "--router pimd boots a guest.",
-        f"{_GUEST_STANDS_IN} CONFIG_IP_PIMSM_V2.",
-    ),
-    (
-        "netem",
-        partial(_try_ability, "netem"),
-        "mcastwire impairs links in user space. --impairer netem boots a guest.",
-        "modprobe sch_netem, which some distributions keep in a package of extra modules.",
-    ),
-    (
-        "nftables",
-        partial(_try_ability, "nftables"),
-        "Native mode has no substitute for smcroute.",
-        "Install nftables, and modprobe nft_dup_ipv4.",
-    ),
-    (
-        "nftables_egress",
-        partial(_try_ability, "nftables_egress"),
-        "--datapath kernel boots a guest.",
-        f"{_GUEST_STANDS_IN} CONFIG_NETFILTER_EGRESS, from Linux 5.16 on.",
-    ),
-    (
+def _fallback(forwarder: Forwarder, ability: str) -> str:
+    if isinstance(substitute := forwarder.substitute, Forwarder):
+        substitute = None if ability in substitute.needs else substitute.title
+    if substitute:
+        return f"{substitute} is the substitute for {forwarder.name}."
+    return f"{forwarder.name} boots a guest."
+
+
+def _ability_check(name: str) -> _Check:
+    ability, forwarders = abilities.ABILITIES[name], registry.forwarders().values()
+    fallbacks = [
+        _fallback(user, name) for user in forwarders if name in (*user.needs, *user.needs_for_ipv6)
+    ]
+    effects = " ".join([_OTHER_EFFECTS.get(name, ""), *fallbacks]).strip()
+    remedy = ability.remedy or f"{_GUEST_STANDS_IN} {ability.kernel_option}."
+    return _Check(name, partial(_try_ability, name), effects, remedy)
+
+
+def _checks() -> Iterator[_Check]:
+    setup = "Run scripts/setup."
+    yield _Check(
+        "namespaces", _try_lab, "No lab can run.", f"{setup} In a container, use --privileged."
+    )
+    yield from (_ability_check(name) for name in abilities.ABILITIES if name != "namespaces")
+    for name in sorted({*registry.shipped(), *registry.entry_points()}):
+        yield _Check(f"forwarder {name}", partial(_try_forwarder, name), "It cannot run.", setup)
+    yield _Check(
         "frr",
-        _try_frr,
-        "No --routing ospf, and no --router frr.",
+        partial(_try_forwarder, OSPF_ROUTER),
+        "No --routing ospf.",
         "Run scripts/setup, or install frr.",
-    ),
-    (
+    )
+    yield _Check(
         "docker",
         _try_docker,
         "No --runtime docker, and no node with an image.",
         "Install docker.io and start its engine.",
-    ),
-    ("guest", _try_guest, "Only what the host's kernel has can run.", "Run scripts/setup."),
-    (
+    )
+    yield _Check("guest", _try_guest, "Only what the host's kernel has can run.", setup)
+    yield _Check(
         "root",
         _try_root,
         "The highest rates may give trials that are not valid, and that say so.",
         "Nothing, for most labs; else run the lab with sudo.",
-    ),
-    (
+    )
+    yield _Check(
         "all_packages",
         partial(_try_packages, _needed_packages, _further_packages),
         "Not every forwarder, runtime and kernel can run. Installed, some of these start a service.",
-        "Run scripts/setup.",
-    ),
-    (
+        setup,
+    )
+    yield _Check(
         "packages",
         partial(_try_packages, _needed_packages),
         "Labs, or their captures and iperf3 tests, cannot run.",
-        "Run scripts/setup.",
-    ),
-]
+        setup,
+    )
 
 
-def _verdicts() -> Iterator[Verdict]:
-    for name, attempt, consequence, remedy in _CHECKS:
-        try:
-            yield Verdict(name, True, attempt(), None, None)
-        except _Explained as error:
-            yield Verdict(name, False, str(error), consequence, error.remedy)
-        except (LabError, OSError, subprocess.SubprocessError) as error:
-            yield Verdict(name, False, str(error), consequence, remedy)
+def _outcome(check: _Check) -> _Outcome:
+    try:
+        return _Outcome(check.name, True, str(check.attempt()), None, None)
+    except (LabError, InputError, OSError, subprocess.SubprocessError) as error:
+        remedy = error.remedy if isinstance(error, _ErrorWithRemedy) else check.remedy
+        return _Outcome(check.name, False, str(error), check.consequence, remedy)
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    verdicts = []
-    for verdict in _verdicts():
-        verdicts.append(verdict)
+    outcomes = []
+    for outcome in map(_outcome, _checks()):
+        outcomes.append(outcome)
         if not arguments.json:
-            print(f"{'yes' if verdict.ok else 'NO':4}{verdict.name:24}{verdict.detail}", flush=True)
-            if not verdict.ok:
-                print(
-                    f"{'':28}So: {verdict.consequence}\n{'':28}To mend: {verdict.remedy}",
-                    flush=True,
-                )
+            print(f"{'yes' if outcome.ok else 'NO':4}{outcome.name:23} {outcome.detail}")
+            if not outcome.ok:
+                print(f"{'':28}So: {outcome.consequence}\n{'':28}To mend: {outcome.remedy}")
+            sys.stdout.flush()
     if arguments.json:
-        print(json.dumps({"checks": [asdict(verdict) for verdict in verdicts]}, indent=1))
-    return 0 if verdicts[0].ok else COULD_NOT_RUN
+        print(json.dumps({"checks": [asdict(outcome) for outcome in outcomes]}, indent=1))
+    return 0 if outcomes[0].ok else COULD_NOT_RUN

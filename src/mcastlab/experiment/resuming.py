@@ -60,7 +60,8 @@ def _version_changes(name: str, earlier: Results) -> Iterator[str]:
     # Elsewhere the programs are an image's, or another machine's.
     if then.runtime == "netns" and not earlier.machines and name in forwarders():
         for program in forwarders()[name].programs:
-            before, now = then.versions.get(program), environment.program_version(program)
+            before = then.versions.get(program)
+            now = environment.program_version(*forwarders()[name].version_command(program))
             if before and before != now:
                 yield f"with {program} {before}, not {now}"
 

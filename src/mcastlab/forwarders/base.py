@@ -102,6 +102,10 @@ class Service:
     daemons: list[ServiceDaemon] = field(default_factory=list)
     # Without a daemon: what stands for its death.
     undo: list[list[str]] = field(default_factory=list)
+    # What a restart runs before the daemons. By default that is `commands` if there is an `undo`.
+    redo: list[list[str]] = field(default_factory=list)
+    # A command that succeeds once the node has reached its peers. The first probe waits for that.
+    connected: list[str] | None = None
 
     def __post_init__(self) -> None:
         for folder in self.folders:
@@ -112,11 +116,14 @@ class Service:
                 )
         for path in self.files:
             check_private(path, self.folders)
-        _make_words(*self.commands, *self.undo)
+        _make_words(*self.commands, *self.undo, *self.redo, self.connected or [])
+
+    def restart_commands(self) -> list[list[str]]:
+        return self.redo or (self.commands if self.undo else [])
 
     def all_commands(self) -> list[list[str]]:
         of_daemons = (command for daemon in self.daemons for command in (daemon.argv, *daemon.then))
-        return [*self.commands, *of_daemons, *self.undo]
+        return [*self.commands, *of_daemons, *self.undo, *self.redo]
 
 
 @dataclass(frozen=True)
@@ -218,6 +225,8 @@ class Forwarder:
     needs_for: Callable[[Plan], tuple[str, ...]] = lambda plan: ()
     # By program: the Debian package that has it.
     packages: Mapping[str, str] = field(default_factory=dict)
+    # By program: the argument that has it print its version, if that is not --version.
+    version_flags: Mapping[str, str] = field(default_factory=dict)
     # A command that fails, and says why, on a machine whose programs cannot run a plan.
     self_test: Callable[[Plan], list[str]] | None = None
 
@@ -256,6 +265,8 @@ class Forwarder:
     # If it follows joins: how long hosts may take to answer its first query.
     query_response_s: Callable[[Plan], float] = lambda plan: 10.0
     repairs_itself: bool = False
+    # Whether the kernel's worker threads forward, whose CPU time cannot be told from other work.
+    uses_kernel_threads: bool = False
     # How long after its start the first packet may take to arrive.
     converges_within_s: float = 5.0
     # After this long without a packet it may drop a route, and lose packets while it remakes it.
@@ -264,7 +275,13 @@ class Forwarder:
     # Whether its mode means this one, where the user names none.
     is_usual: bool = False
     # The forwarder that then stands in for it, if it cannot run here.
-    substitute: str | None = None
+    # A `Forwarder` is another implementation of this one, and stands in even if this one is named.
+    substitute: "str | Forwarder | None" = None
+    # If an option chooses among implementations: the one that is to run a plan.
+    implementation: Callable[[Plan], "Forwarder"] | None = None
+    # For the notice that it is a substitute: its name there, and a sentence on its figures.
+    title: str = ""
+    caveat: str = ""
     # Set by the lab for a plug-in: the file or the entry point that another process loads it by.
     source: str | None = None
 
@@ -287,6 +304,9 @@ class Forwarder:
     @property
     def option_names(self) -> list[str]:
         return [option.name for option in self.options]
+
+    def version_command(self, program: str) -> list[str]:
+        return [program, self.version_flags.get(program, "--version")]
 
     def kernel_needs(self, plan: Plan) -> tuple[str, ...]:
         return (*self.needs, *(self.needs_for_ipv6 if plan.has_ipv6 else ()), *self.needs_for(plan))

@@ -1,5 +1,7 @@
 """Which forwarder a variant asks for, whatever the machine can run."""
 
+from dataclasses import replace
+
 from mcastlab.errors import InputError, choose
 from mcastlab.forwarders import registry
 from mcastlab.forwarders.base import Forwarder
@@ -65,6 +67,8 @@ def wanted_forwarder(plan: Plan, asked: str | Forwarder) -> Forwarder:
     else:
         named = _find(asked, plan.mode)
     forwarder = forwarder_for_plan(plan, asked, named)
+    if forwarder.implementation:
+        forwarder = replace(forwarder.implementation(plan), source=forwarder.source)
     if reason := forwarder.refusal(plan):
         raise InputError(f"{forwarder.name} cannot run {plan.topology}: {reason}")
     if forwarder.source:
@@ -72,6 +76,7 @@ def wanted_forwarder(plan: Plan, asked: str | Forwarder) -> Forwarder:
     return over_ospf(forwarder) if plan.routing == "ospf" else forwarder
 
 
-def substitute_for(forwarder: Forwarder, asked: str | Forwarder) -> str | None:
-    """The name of what may stand in for it. Nothing may for one that the user named."""
-    return forwarder.substitute if asked == "auto" else None
+def substitute_for(forwarder: Forwarder, asked: str | Forwarder) -> str | Forwarder | None:
+    """Returns what may stand in for it. No other forwarder may for one that the user named."""
+    may_stand_in = asked == "auto" or isinstance(forwarder.substitute, Forwarder)
+    return forwarder.substitute if may_stand_in else None

@@ -36,6 +36,7 @@ FORWARDER = Forwarder(
     setup=_setup,
     programs=("smcrouted",),
     packages={"smcrouted": "smcroute"},
+    version_flags={"smcrouted": "-v"},
     needs=("multicast_routing",),
     needs_for_ipv6=("multicast_routing_ipv6",),
     read_route=read_route,

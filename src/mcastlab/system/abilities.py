@@ -51,6 +51,8 @@ class Ability:
     title: str
     kernel_option: str
     attempt: Callable[[], None]
+    # How to get it, if that takes less than another kernel.
+    remedy: str | None = None
 
 
 ABILITIES = {
@@ -60,12 +62,16 @@ ABILITIES = {
         partial(_run, "ip", "link", "add", "type", "veth"),
     ),
     "tap": Ability(
-        "TAP devices", "CONFIG_TUN", partial(_run, "ip", "tuntap", "add", "mode", "tap")
+        "TAP devices",
+        "CONFIG_TUN",
+        partial(_run, "ip", "tuntap", "add", "mode", "tap"),
+        "modprobe tun; give a container /dev/net/tun.",
     ),
     "vxlan": Ability(
         "VXLAN",
         "CONFIG_VXLAN",
         partial(_run, "ip", "link", "add", "type", "vxlan", "id", "1", "dstport", "4789"),
+        "modprobe vxlan.",
     ),
     "wireguard": Ability(
         "WireGuard", "CONFIG_WIREGUARD", partial(_run, "ip", "link", "add", "type", "wireguard")
@@ -83,16 +89,19 @@ ABILITIES = {
         "netem",
         "CONFIG_NET_SCH_NETEM",
         partial(_run, "tc", "qdisc", "add", "dev", "lo", "root", "netem"),
+        "modprobe sch_netem, which some distributions keep in a package of extra modules.",
     ),
     "nftables": Ability(
         "nftables with dup",
         "CONFIG_NFT_DUP_IPV4",
         partial(_run, "nft", "-f", "-", script=_NFT_TRIAL),
+        "Install nftables, and modprobe nft_dup_ipv4.",
     ),
     "nftables_egress": Ability(
         "nftables on a device's way out",
         "CONFIG_NETFILTER_EGRESS, CONFIG_NFT_DUP_NETDEV, CONFIG_NFT_FWD_NETDEV",
         partial(_run, "nft", "-f", "-", script=_NFT_EGRESS_TRIAL),
+        "Nothing, if the guest works; else boot a distribution kernel from Linux 5.16 on.",
     ),
 }
 

@@ -19,7 +19,6 @@ from mcastlab.system import programs
 # Set in a guest by the host that started it: "kvm" or "emulated".
 GUEST_VARIABLE = "MCASTLAB_GUEST"
 
-_VERSION_FLAGS = {"ip": "-V", "smcrouted": "-v"}
 _SIOCETHTOOL = 0x8946
 _OFFLOAD_QUERIES = {"rx_checksum": 0x14, "tx_checksum": 0x16, "tso": 0x1E, "gso": 0x23, "gro": 0x2B}
 
@@ -38,25 +37,22 @@ def is_emulated_cpu() -> bool:
     return guest_kind() == "emulated" or "QEMU TCG" in cpu_model()
 
 
-def version_command(program: str) -> list[str]:
-    return [program, _VERSION_FLAGS.get(program, "--version")]
-
-
 def version_in(text: str) -> str | None:
     found = re.search(r"\d+(\.\d+)+", text)
     return found[0] if found else None
 
 
+def run_program(argv: list[str]) -> subprocess.CompletedProcess[str]:
+    """Runs a short command on this machine, with its output captured."""
+    return subprocess.run(
+        argv, capture_output=True, text=True, timeout=30, env=programs.environment()
+    )
+
+
 @cache
-def program_version(program: str) -> str | None:
+def program_version(program: str, flag: str = "--version") -> str | None:
     with suppress(OSError, subprocess.SubprocessError):
-        done = subprocess.run(
-            version_command(program),
-            capture_output=True,
-            text=True,
-            timeout=30,
-            env=programs.environment(),
-        )
+        done = run_program([program, flag])
         return version_in(done.stdout + done.stderr)
     return None
 

@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 import sysconfig
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from mcastlab.errors import LabError
@@ -18,6 +18,7 @@ OWN = ("mcastperf", "mcastrelay", "mcastwire", "mcastpause")
 # The script that starts FRR's programs on a node.
 FRR = "mcastlab-frr"
 
+# Of the programs that the lab itself runs. A forwarder declares the packages of its own.
 _PACKAGES = {
     "bash": "bash",
     "bridge": "iproute2",
@@ -28,13 +29,10 @@ _PACKAGES = {
     "mnexec": "mininet",
     "modprobe": "kmod",
     "nft": "nftables",
-    "pimd": "pimd",
     "ping": "iputils-ping",
     "qemu-system-x86_64": "qemu-system-x86",
-    "smcrouted": "smcroute",
     "tc": "iproute2",
     "tcpdump": "tcpdump",
-    "tincd": "tinc",
 }
 
 
@@ -57,23 +55,23 @@ def find(program: str) -> str | None:
     return shutil.which(program, path=search_path())
 
 
-def missing_packages(programs: Iterable[str]) -> list[str]:
-    """The packages of Debian and Ubuntu that hold those of the programs that are not installed."""
-    absent = (program for program in programs if program in _PACKAGES and not find(program))
-    return sorted({_PACKAGES[program] for program in absent})
+def missing_packages(programs: Iterable[str], packages: Mapping[str, str] = {}) -> list[str]:
+    """Returns the Debian packages of the programs that are not installed. `packages` names more."""
+    known = {**_PACKAGES, **packages}
+    return sorted({known[name] for name in programs if name in known and not find(name)})
 
 
 def install_command(packages: Iterable[str]) -> str:
     return f"sudo apt install --no-install-recommends {' '.join(packages)}"
 
 
-def missing(programs: Iterable[str]) -> str | None:
-    """What is not installed and how to get it, if anything."""
+def missing(programs: Iterable[str], packages: Mapping[str, str] = {}) -> str | None:
+    """Says which of the programs are not installed and how to get them, if any are not."""
     absent = [program for program in dict.fromkeys(programs) if not find(program)]
     if not absent:
         return None
-    if packages := missing_packages(absent):
-        otherwise = install_command(packages)
+    if to_install := missing_packages(absent, packages):
+        otherwise = install_command(to_install)
     elif set(absent) <= {*OWN, FRR}:
         otherwise = "reinstall mcastlab"
     else:
@@ -81,6 +79,6 @@ def missing(programs: Iterable[str]) -> str | None:
     return f"{', '.join(absent)} not found. In a checkout run sudo scripts/setup; elsewhere, {otherwise}"
 
 
-def require(programs: Iterable[str]) -> None:
-    if problem := missing(programs):
+def require(programs: Iterable[str], packages: Mapping[str, str] = {}) -> None:
+    if problem := missing(programs, packages):
         raise LabError(problem)

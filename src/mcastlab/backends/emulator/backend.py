@@ -45,11 +45,12 @@ def _describe(
         if name in recipes and recipes[name].is_the_labs
     ]
     for program in network.forwarder.programs:
+        argv = network.forwarder.version_command(program)
         if routers:
-            done = network.nodes[routers[0]].run(environment.version_command(program))
+            done = network.nodes[routers[0]].run(argv)
             machine.versions[program] = environment.version_in(done.stdout + done.stderr)
         else:
-            machine.versions[program] = environment.program_version(program)
+            machine.versions[program] = environment.program_version(*argv)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import Any
 from mcastlab.backends.description import describe_machine
 from mcastlab.backends.hosts.inventory import Place
 from mcastlab.backends.network import Blueprint
+from mcastlab.backends.selection import substitute_notice
 from mcastlab.errors import InputError, LabError
 from mcastlab.forwarders.base import Forwarder
 from mcastlab.forwarders.choice import substitute_for, wanted_forwarder
@@ -44,6 +45,8 @@ class Assignment(Model):
     @cached_property
     def forwarder(self) -> Forwarder:
         wanted = wanted_forwarder(self.plan, self.forwarder_source)
+        if self.substitute and isinstance(wanted.substitute, Forwarder):
+            wanted = wanted_forwarder(self.plan, wanted.substitute)
         return using_copies(wanted, self.copies, COPIES_FOLDER)
 
     def played_by(self, host: str) -> list[str]:
@@ -93,7 +96,8 @@ def _forwarder_lacks(
     ]
     for program in forwarder.programs:
         without = [host for host in dict.fromkeys(hosts) if not has_program(facts[host], program)]
-        if without and program not in PACKAGES and (missing := programs.missing([program])):
+        missing = programs.missing([program], forwarder.packages)
+        if without and program not in PACKAGES and missing:
             lacks.append(
                 f"{', '.join(without)} would get the controller's {program}, but {missing}."
             )
@@ -163,8 +167,7 @@ def assign(
     lacks = _forwarder_lacks(plan, forwarder, places, facts)
     if lacks and (other := substitute_for(forwarder, asked)):
         wanted, forwarder = forwarder, wanted_forwarder(plan, other)
-        message = f"{forwarder.name} is the substitute for {wanted.name}: {lacks[0]}"
-        substitute = Substitute(wanted=wanted.name, used=forwarder.name, message=message)
+        substitute = substitute_notice(wanted, forwarder, lacks[0])
         lacks = _forwarder_lacks(plan, forwarder, places, facts)
     if faults := [*_other_faults(blueprint, impairer, places, facts), *lacks]:
         raise LabError(str(InputError(*dict.fromkeys(faults))))

@@ -72,7 +72,7 @@ def _note_versions(results: Results, network: HostsNetwork) -> None:
         (node for node in network.nodes.values() if forwarder.service(plan, node.planned)), None
     ):
         for program in forwarder.programs:
-            done = node.run(environment.version_command(program))
+            done = node.run(forwarder.version_command(program))
             now = environment.version_in(done.stdout + done.stderr)
             # A host's own program is not among the controller's files, which resuming compares.
             if is_continued and (before := machine.versions.get(program)) not in (None, now):

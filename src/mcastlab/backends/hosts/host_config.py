@@ -19,7 +19,6 @@ from mcastlab.forwarders.base import KEY_FILE, Service
 from mcastlab.plan import linux
 from mcastlab.plan.model import Node
 from mcastlab.system import programs
-from mcastlab.system.environment import version_command
 
 # A script of the role mcastlab_plan.
 _TRY_INSTALLED = "mcastlab-try"
@@ -93,7 +92,9 @@ def host_config(
         "forwarder_files": {path: f"{COPIES_FOLDER}{path}" for path in job.copies if services},
         "tester_programs": [path for program, path in copies.items() if program in of_tester],
         "programs_to_try": {
-            program: shlex.join([*start, *tests.get(program, version_command(program))[1:]])
+            program: shlex.join(
+                [*start, *tests.get(program, job.forwarder.version_command(program))[1:]]
+            )
             for program, start in starts.items()
         },
         "forwarder": job.forwarder_name if services else None,

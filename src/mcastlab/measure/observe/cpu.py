@@ -8,6 +8,7 @@ _NOT_FORWARDING = ("/mcastwire", *_TOOLS)
 BEHIND_AN_IMPAIRER = (
     "Behind an impairer, the kernel's forwarding cannot be told from the impairer's own work."
 )
+IN_KERNEL_THREADS = "The kernel's worker threads carry the packets, and serve the whole machine."
 
 
 def trial_load(machine: MachineLoad, sent: int, send_cpu_us: float | None) -> CpuLoad:

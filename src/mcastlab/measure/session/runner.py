@@ -64,7 +64,9 @@ class Runner:
         self._network.start_forwarder()
         start = time.monotonic()
         self._settle_paths()
-        if plan.has_measured_tree or plan.timers:
+        # A probe would not wait for peers that have no receiver, although they get the stream too.
+        timeout_s = self._forwarder.converges_within_s * self.timeout_scale
+        if self._network.await_connections(timeout_s) or plan.has_measured_tree or plan.timers:
             self._forming_s = time.monotonic() - start
         if not plan.has_measured_tree:
             impairments = list(filter(None, plan.impairments().values()))

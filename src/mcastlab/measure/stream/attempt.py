@@ -10,7 +10,7 @@ from mcastlab.backends.network import Pin
 from mcastlab.backends.node import COMMAND_TIMEOUT_S
 from mcastlab.backends.pipes import Conversation
 from mcastlab.measure.evaluate.idle_events import events_without_traffic, kills_without_effect
-from mcastlab.measure.observe.cpu import BEHIND_AN_IMPAIRER
+from mcastlab.measure.observe.cpu import BEHIND_AN_IMPAIRER, IN_KERNEL_THREADS
 from mcastlab.measure.observe.network_state import NetworkState
 from mcastlab.measure.observe.paths_seen import PATHS_EVERY_S, now_and_then
 from mcastlab.measure.session.context import Observation
@@ -113,6 +113,8 @@ class Attempt:
         load = observation.load(first.sent["sent"], first.sent["send_cpu_us"])
         if self._crosses(self._context.links.deferring(), has_changed=bool(observation.events())):
             load.per_packet_us, load.per_packet_note = None, BEHIND_AN_IMPAIRER
+        if self._context.forwarder.uses_kernel_threads:
+            load.per_packet_us, load.per_packet_note = None, IN_KERNEL_THREADS
         return load
 
     def _crosses(self, directions: Sequence[Direction], *, has_changed: bool) -> bool:
