@@ -17,6 +17,7 @@ from mcastlab.results import Latency, Trial, metrics, readings
 from mcastlab.results.checks import verdict_of
 from mcastlab.results.thresholds import TRIAL_CRITERIA, Criterion
 from mcastlab.spec.thresholds import PACKETS
+from mcastlab.spec.units import as_list
 
 
 class _HasTrials(Protocol):
@@ -44,8 +45,7 @@ def _listed(given: Trials) -> Sequence[Trial]:
 def _chosen(names: Names, known: Collection[str], what: str) -> list[str] | None:
     if names is None:
         return None
-    several = [names] if isinstance(names, str) or not isinstance(names, Iterable) else list(names)
-    if not several:
+    if not (several := as_list(names)):
         raise InputError(f"no {what} is named, so there is nothing to check.")
     return [choose(f"each {what}", str(name), known) for name in several]
 

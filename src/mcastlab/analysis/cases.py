@@ -50,7 +50,7 @@ class Case:
 
     @property
     def trials(self) -> list[Trial]:
-        return [trial for repeat in self.repeats for trial in repeat]
+        return flattened(self.repeats)
 
     @property
     def measurement(self) -> str:

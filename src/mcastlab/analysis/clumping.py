@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
+from mcastlab.analysis.grouping import group_by
 from mcastlab.results import Receiver, Trial
 from mcastlab.results.metrics import LOSING, chosen_receivers
 from mcastlab.spec.impairment import Impairment
@@ -171,12 +172,10 @@ class Clumping:
 
     @classmethod
     def of(cls, trials: Sequence[Trial], name: str | None) -> "Clumping":
-        by_name: dict[str, list[tuple[Trial, Receiver]]] = {}
-        for trial in trials:
-            for receiver in chosen_receivers(trial, name):
-                by_name.setdefault(receiver.name, []).append((trial, receiver))
-        lost = sum(receiver.lost for repeats in by_name.values() for _, receiver in repeats)
-        by_receiver = list(map(_random_losses, by_name.values())) if lost else []
+        chosen = [(trial, found) for trial in trials for found in chosen_receivers(trial, name)]
+        lost = sum(receiver.lost for _, receiver in chosen)
+        repeats = group_by(chosen, lambda pair: pair[1].name) if lost else []
+        by_receiver = list(map(_random_losses, repeats))
         bursts = [_configured_burst(trial, name) for trial in trials]
         if by_chance := sum(losses.lost for losses in by_receiver):
             bursts.append(sum(losses.burst * losses.lost for losses in by_receiver) / by_chance)

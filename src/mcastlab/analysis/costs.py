@@ -33,18 +33,12 @@ class Cost:
             base, other = map(metric.value, pair)
             return None if base is None or other is None else (base, other)
         # A receiver that got nothing has no timing, and would move the mean of one side alone.
-        bases, others = (
-            {
-                receiver.name: value
-                for receiver in trial.receivers
-                if (value := metric.read(receiver)) is not None
-            }
-            for trial in pair
-        )
-        shared = [name for name in bases if name in others]
+        bases, others = ({at.name: metric.read(at) for at in trial.receivers} for trial in pair)
+        both = ((base, others.get(name)) for name, base in bases.items())
+        shared = [(base, other) for base, other in both if base is not None and other is not None]
         if not shared:
             return None
-        return fmean(bases[name] for name in shared), fmean(others[name] for name in shared)
+        return fmean(base for base, _ in shared), fmean(other for _, other in shared)
 
     @cached_property
     def _by_case(self) -> list[list[tuple[float, float]]]:

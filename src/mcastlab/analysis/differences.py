@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from statistics import stdev
 from typing import Literal, NamedTuple
 
@@ -52,13 +53,13 @@ class Difference:
         return abs(self.means[1] - self.means[0]) > self.noise + _ROUNDING
 
 
-def _loss_error(trials: Sequence[Trial], receiver: str, percent: float) -> float:
+def _loss_error(trials: Sequence[Trial], receiver: str, mean: float) -> float:
     """Returns the standard error of a loss, in percent."""
     clumping = Clumping.of(trials, receiver)
     packets = independent_packets(trials, receiver, clumping)
     # Seeing no loss, or nothing but loss, does not make that certain.
     least = min(0.5, 1 / packets)
-    share = min(max(least, clumping.by_chance * percent / 100), 1 - least)
+    share = min(max(least, clumping.by_chance * mean / 100), 1 - least)
     return 100 * math.sqrt(share * (1 - share) / packets)
 
 
@@ -74,7 +75,7 @@ def _latency_error(trials: Sequence[Trial], receiver: str, mean: float) -> float
     return max(stdev(kept) if len(kept) > 1 else 0, min(_DRIFT_SHARE * mean, _DRIFT_MOST_US) / 2)
 
 
-def _control_error(trials: Sequence[Trial], mean: float) -> float:
+def _control_error(trials: Sequence[Trial], receiver: str, mean: float) -> float:
     """Returns the standard error of a control rate, from the number of its datagrams."""
     count = sum(trial.overlay.control_datagrams or 0 for trial in trials if trial.overlay)
     return mean / math.sqrt(max(1, count))
@@ -99,17 +100,16 @@ def _noise(
     """Returns the difference between two means that chance explains, at 99 %."""
     certain = student_t(CONFIDENCE, 1000)
     means = [(side, estimate.mean) for side, estimate in zip(sides, estimates, strict=True)]
-    counting = 0.0
-    if metric is LOSS:
-        counting = certain * math.hypot(
-            *(_loss_error(side, receiver, mean) for side, mean in means)
-        )
-    elif metric is CONTROL:
-        counting = certain * math.hypot(*(_control_error(side, mean) for side, mean in means))
+
+    def by_error(error: Callable[[Sequence[Trial], str, float], float]) -> float:
+        return certain * math.hypot(*(error(side, receiver, mean) for side, mean in means))
+
+    counted = {LOSS: _loss_error, CONTROL: _control_error}.get(metric)
+    counting = by_error(counted) if counted else 0.0
     if all(estimate.error is not None for estimate in estimates):
         return max(counting, _welch(estimates))
     if metric is TRIMMED:
-        return certain * math.hypot(*(_latency_error(side, receiver, mean) for side, mean in means))
+        return by_error(_latency_error)
     if metric is CPU:
         # One trial shows nothing of its own spread, so only a factor of two counts.
         return max(estimate.mean for estimate in estimates) / 2
@@ -138,15 +138,13 @@ def _counterpart(
     trials: list[Trial], run: Results, firsts: list[list[Trial]], first_run: Results
 ) -> list[Trial] | None:
     """Finds the first run's variant of the same name, or settings, or the only one of its mode."""
-    own = trials[0]
-    settings = traits(own.forwarder, run.plans[own.plan])
-    of_mode = [side for side in firsts if side[0].mode == own.mode]
-    by_name = [side for side in firsts if side[0].variant == own.variant]
-    by_settings = [
-        side
-        for side in of_mode
-        if traits(side[0].forwarder, first_run.plans[side[0].plan]) == settings
-    ]
+
+    def settings(side: list[Trial], results: Results) -> dict[str, str]:
+        return traits(side[0].forwarder, results.plans[side[0].plan])
+
+    of_mode = [side for side in firsts if side[0].mode == trials[0].mode]
+    by_name = [side for side in firsts if side[0].variant == trials[0].variant]
+    by_settings = [side for side in of_mode if settings(side, first_run) == settings(trials, run)]
     return next((found[0] for found in (by_name, by_settings, of_mode) if len(found) == 1), None)
 
 
@@ -171,15 +169,10 @@ def _differences(
     scenario: Scenario, section: StreamSection, pair: tuple[_Side, _Side], left_out: Counter[Gap]
 ) -> Iterator[Difference]:
     (first, bases), (run, others) = pair
-    figures: list[tuple[Metric, str]] = [
-        (metric, receiver)
-        for receiver in section.receivers
-        for metric in (LOSS, TRIMMED, STRESS, STRETCH)
-    ]
-    figures.append((CPU, WHOLE))
+    figures = [*product(section.receivers, (LOSS, TRIMMED, STRESS, STRETCH)), (WHOLE, CPU)]
     if "overlay" in (bases[0].mode, others[0].mode):
-        figures.append((CONTROL, WHOLE))
-    for metric, receiver in figures:
+        figures.append((WHOLE, CONTROL))
+    for receiver, metric in figures:
         sides = [list(filter(metric.is_valid_in, trials)) for trials in (bases, others)]
         one, other = (estimate_of(metric, side, receiver) for side in sides)
         totals = len(bases), len(others)
@@ -207,7 +200,9 @@ def _differences(
 
 def compare(scenarios: list[Scenario], runs: Mapping[str, Results]) -> RunComparison:
     comparison = RunComparison()
-    for scenario in scenarios if len(runs) > 1 else ():
+    if len(runs) == 1:
+        return comparison
+    for scenario in scenarios:
         for section in scenario.sections:
             for pair in _counterparts(section, runs, comparison.left_out):
                 comparison.differences += _differences(scenario, section, pair, comparison.left_out)

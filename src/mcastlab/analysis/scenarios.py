@@ -1,16 +1,15 @@
 """Sets like beside like: trials by network and conditions, then by traffic, then by variant."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import groupby
 from operator import attrgetter
-from typing import Generic, TypeVar, cast
+from typing import Generic, TypeVar
 
-from mcastlab.analysis.grouping import collect
+from mcastlab.analysis.grouping import collect, group_by
 from mcastlab.plan.model import Plan
-from mcastlab.results import AnyTrial, PairTrial, Results, Trial, WatchedTrial
+from mcastlab.results import AnyTrial, PairTrial, Receiver, Results, Trial, WatchedTrial
 from mcastlab.results.conditions import UNIMPAIRED, Conditions, conditions_of, name_conditions
 from mcastlab.results.labels import traffic_of
 from mcastlab.results.variants import variant_names
@@ -45,10 +44,7 @@ class Section(Generic[T]):
 
     @cached_property
     def variants(self) -> dict[str, list[T]]:
-        grouped: dict[str, list[T]] = {}
-        for entry in self.entries:
-            grouped.setdefault(entry.variant, []).append(entry.trial)
-        return grouped
+        return collect((entry.variant, entry.trial) for entry in self.entries)
 
     @property
     def has_repeats(self) -> bool:
@@ -88,30 +84,24 @@ class StreamSection(Section[Trial]):
         return isinstance(self.entries[0].trial, WatchedTrial)
 
     @property
-    def is_impaired(self) -> bool:
-        return any(entry.trial.impairments for entry in self.entries)
-
-    @property
     def has_events(self) -> bool:
         return any(entry.trial.has_outage_lists for entry in self.entries)
 
     @property
-    def shows_outages(self) -> bool:
-        """Whether tables need a column of outages: with events, or if there was one."""
-        receivers = (receiver for entry in self.entries for receiver in entry.trial.receivers)
-        return self.has_events or any(receiver.longest_outage_s for receiver in receivers)
+    def receptions(self) -> Iterator[Receiver]:
+        """Each receiver in each trial."""
+        return (receiver for entry in self.entries for receiver in entry.trial.receivers)
 
     @property
-    def has_feeds(self) -> bool:
-        return any(entry.trial.feeds for entry in self.entries)
+    def shows_outages(self) -> bool:
+        """Whether tables need a column of outages: with events, or if there was one."""
+        return self.has_events or any(receiver.longest_outage_s for receiver in self.receptions)
 
     @property
     def has_detours(self) -> bool:
-        """Whether any link carries a packet twice, or any path is not the direct one."""
-        receivers = (receiver for entry in self.entries for receiver in entry.trial.receivers)
-        return any(
-            (receiver.link_stress, receiver.delay_stretch) != (1, 1) for receiver in receivers
-        )
+        """Whether any link is known to carry a packet twice, or any path to be indirect."""
+        costs = {(receiver.link_stress, receiver.delay_stretch) for receiver in self.receptions}
+        return not costs <= {(1, 1), (None, None)}
 
 
 @dataclass
@@ -123,15 +113,12 @@ class Scenario:
     sender: str | None
     conditions: str
     plans: list[Plan]
-    sections: list[StreamSection] = field(default_factory=list)
+    sections: list[StreamSection]
 
     @property
     def title(self) -> str:
-        return (
-            self.topology
-            + (f" from {self.sender}" if self.sender else "")
-            + (f": {self.conditions}" if self.conditions else "")
-        )
+        network = f"{self.topology} from {self.sender}" if self.sender else self.topology
+        return f"{network}: {self.conditions}" if self.conditions else network
 
     @property
     def entries(self) -> list[TrialEntry[Trial]]:
@@ -178,39 +165,25 @@ def variant_ranks(runs: Mapping[str, Results]) -> dict[str, int]:
     return {variant: rank for rank, variant in enumerate(sorted(places, key=places.__getitem__))}
 
 
-def entries_of(runs: Mapping[str, Results]) -> list[TrialEntry[AnyTrial]]:
-    """Returns every trial that a report shows for its own sake, in the order in which they ran."""
-    entries = [
-        (run, variant, trial, runs[run].plans[trial.plan])
+def entries_of(runs: Mapping[str, Results], kind: type[T]) -> list[TrialEntry[T]]:
+    """Returns the trials of a kind that a report shows for their own sake, in the order they ran."""
+    if not any(isinstance(trial, kind) for run in runs.values() for trial in run.trials):
+        return []
+    shown = [
+        (run, variant, trial, plan := runs[run].plans[trial.plan], conditions_of(trial, plan))
         for run, variant, trial in variants_of(runs)
         if not (isinstance(trial, Trial) and (trial.step_of or trial.is_channel))
     ]
-    conditions = [conditions_of(trial, plan) for _, _, trial, plan in entries]
-    names, ranks = name_conditions(conditions), variant_ranks(runs)
+    # Among the trials of all kinds, so that a name means the same throughout the report.
+    names, ranks = name_conditions(conditions for *_, conditions in shown), variant_ranks(runs)
     return [
-        TrialEntry(
-            run,
-            variant,
-            variant,
-            trial,
-            ranks[variant],
-            plan,
-            own_conditions,
-            names[own_conditions],
-        )
-        for (run, variant, trial, plan), own_conditions in zip(entries, conditions, strict=True)
+        TrialEntry(run, name, name, trial, ranks[name], plan, conditions, names[conditions])
+        for run, name, trial, plan, conditions in shown
+        if isinstance(trial, kind)
     ]
 
 
-def entries_of_kind(runs: Mapping[str, Results], kind: type[T]) -> list[TrialEntry[T]]:
-    if not any(isinstance(trial, kind) for run in runs.values() for trial in run.trials):
-        return []
-    return [
-        cast(TrialEntry[T], entry) for entry in entries_of(runs) if isinstance(entry.trial, kind)
-    ]
-
-
-def side_by_side(entries: list[TrialEntry[T]]) -> list[TrialEntry[T]]:
+def _side_by_side(entries: list[TrialEntry[T]]) -> list[TrialEntry[T]]:
     """Orders trials by variant, and labels repeats with their ids."""
     uses = Counter(entry.variant for entry in entries)
     return [
@@ -221,14 +194,21 @@ def side_by_side(entries: list[TrialEntry[T]]) -> list[TrialEntry[T]]:
     ]
 
 
-def _varied_topologies(
-    entries: list[TrialEntry[T]], within: Callable[[TrialEntry[T]], str]
-) -> set[str]:
-    """Returns the topologies on which one run, or one variant, had several conditions."""
-    names = collect(
-        ((within(entry), entry.trial.topology), entry.conditions_name) for entry in entries
-    )
-    return {topology for (_, topology), found in names.items() if len(set(found)) > 1}
+def _by_conditions(
+    entries: list[TrialEntry[T]], key: Callable[[T], Hashable], side: str
+) -> list[list[TrialEntry[T]]]:
+    """Groups by a key, and by conditions too where one `side` had several on a topology.
+
+    A side is a "run" or a "variant". Sides that each had one set of conditions stay together.
+    """
+    by_side = group_by(entries, attrgetter(side, "trial.topology"))
+    mixed = (own for own in by_side if len({entry.conditions_name for entry in own}) > 1)
+    varied = {own[0].trial.topology for own in mixed}
+
+    def full_key(entry: TrialEntry[T]) -> Hashable:
+        return key(entry.trial), entry.conditions_name if entry.trial.topology in varied else ""
+
+    return group_by(entries, full_key)
 
 
 def _conditions_name(entries: list[TrialEntry[T]]) -> str:
@@ -246,21 +226,16 @@ def _traffic_key(trial: Trial) -> tuple[str, int, float]:
 
 
 def _sections(entries: list[TrialEntry[Trial]]) -> Iterator[StreamSection]:
-    for _, grouped in groupby(
-        sorted(entries, key=lambda entry: _traffic_key(entry.trial)),
-        key=lambda entry: _traffic_key(entry.trial),
-    ):
-        alike = list(grouped)
-        title, counts = (
-            traffic_of(alike[0].trial),
-            {(entry.variant, entry.trial.count) for entry in alike},
-        )
+    by_traffic = collect((_traffic_key(entry.trial), entry) for entry in entries)
+    for _, alike in sorted(by_traffic.items()):
+        title = traffic_of(alike[0].trial)
+        counts = {(entry.variant, entry.trial.count) for entry in alike}
         if isinstance(alike[0].trial, WatchedTrial) or len(counts) == len(dict(counts)):
-            yield StreamSection(title, side_by_side(alike))
+            yield StreamSection(title, _side_by_side(alike))
             continue
         # A longer stream is no repeat of a shorter one: an outage is another share of it.
         for count in sorted({count for _, count in counts}):
-            own = side_by_side([entry for entry in alike if entry.trial.count == count])
+            own = _side_by_side([entry for entry in alike if entry.trial.count == count])
             yield StreamSection(f"{title}, {count:,} packets", own, count)
 
 
@@ -271,74 +246,48 @@ def _place_in_study(trial: Trial) -> list[int]:
 
 def scenarios(runs: Mapping[str, Results]) -> list[Scenario]:
     """Groups multicast trials. Runs that each had one set of conditions share a scenario."""
-    entries = entries_of_kind(runs, Trial)
-    varied = _varied_topologies(entries, attrgetter("run"))
-    senders = Counter(
-        topology
-        for topology, _ in {(entry.trial.topology, entry.trial.sender) for entry in entries}
-    )
-    grouped: dict[tuple[str, str, str], list[TrialEntry[Trial]]] = {}
-    for entry in entries:
-        trial = entry.trial
-        name = entry.conditions_name if trial.topology in varied else ""
-        grouped.setdefault((trial.topology, trial.sender, name), []).append(entry)
-    placed = [
-        (
-            _place_in_study(members[0].trial),
-            Scenario(
-                topology,
-                sender if senders[topology] > 1 else None,
-                _conditions_name(members),
-                list({(entry.run, entry.trial.plan): entry.plan for entry in members}.values()),
-                list(_sections(members)),
-            ),
+    groups = _by_conditions(entries_of(runs, Trial), attrgetter("topology", "sender"), "run")
+    senders = collect((first.trial.topology, first.trial.sender) for first, *_ in groups)
+    return [
+        Scenario(
+            topology := entries[0].trial.topology,
+            entries[0].trial.sender if len(set(senders[topology])) > 1 else None,
+            _conditions_name(entries),
+            list({(entry.run, entry.trial.plan): entry.plan for entry in entries}.values()),
+            list(_sections(entries)),
         )
-        for (topology, sender, _), members in grouped.items()
+        for entries in sorted(groups, key=lambda entries: _place_in_study(entries[0].trial))
     ]
-    return [scenario for _, scenario in sorted(placed, key=lambda item: item[0])]
 
 
 def compared_sections(
     runs: Mapping[str, Results], kind: type[T], title_of: Callable[[T], str]
-) -> list[Section[T]]:
+) -> Iterator[Section[T]]:
     """Groups trials by title. Variants that each had one set of conditions share a section."""
-    entries = entries_of_kind(runs, kind)
-    varied = _varied_topologies(entries, attrgetter("variant"))
-    grouped: dict[tuple[str, str], list[TrialEntry[T]]] = {}
-    for entry in entries:
-        name = entry.conditions_name if entry.trial.topology in varied else ""
-        grouped.setdefault((title_of(entry.trial), name), []).append(entry)
-    return [
-        Section(
-            f"{title} ({name})" if (name := _conditions_name(group)) else title, side_by_side(group)
-        )
-        for (title, _), group in grouped.items()
-    ]
+    for group in _by_conditions(entries_of(runs, kind), title_of, "variant"):
+        title, name = title_of(group[0].trial), _conditions_name(group)
+        yield Section(f"{title} ({name})" if name else title, _side_by_side(group))
 
 
 def pair_sections(runs: Mapping[str, Results]) -> list[Section[PairTrial]]:
-    topologies = {trial.topology for run in runs.values() for trial in run.pair_trials}
-    return compared_sections(
-        runs,
-        PairTrial,
-        lambda trial: f"{trial.topology}: {trial.title}" if len(topologies) > 1 else trial.title,
-    )
+    are_several = len({trial.topology for run in runs.values() for trial in run.pair_trials}) > 1
+
+    def title_of(trial: PairTrial) -> str:
+        return f"{trial.topology}: {trial.title}" if are_several else trial.title
+
+    return list(compared_sections(runs, PairTrial, title_of))
 
 
-def _by_occasion(trials: list[Trial]) -> dict[object, Trial]:
-    """Keys each trial so that its counterpart in another variant gets the same key."""
-    keyed: dict[object, Trial] = {}
-    counts = Counter[object]()
-    for trial in trials:
-        # Outside a study, an older release went on counting repeats from one router to the next.
-        count = None if isinstance(trial, WatchedTrial) else trial.count
-        occasion = trial.repeat if trial.cell else None, count, trial.machine
-        keyed[occasion, counts[occasion]] = trial
-        counts[occasion] += 1
-    return keyed
+def _occasion(trial: Trial) -> Hashable:
+    """Returns what a trial shares with its counterpart in another variant."""
+    # Outside a study, an older release went on counting repeats from one router to the next.
+    count = None if isinstance(trial, WatchedTrial) else trial.count
+    return trial.repeat if trial.cell else None, count, trial.machine
 
 
 def paired_trials(section: StreamSection, base: str, other: str) -> Iterator[tuple[Trial, Trial]]:
     """Yields the trials of two variants that ran on the same machine, as the same repeat."""
-    bases, others = (_by_occasion(section.variants.get(name, [])) for name in (base, other))
-    return ((bases[key], trial) for key, trial in others.items() if key in bases)
+    waiting = collect((_occasion(trial), trial) for trial in section.variants.get(base, []))
+    for trial in section.variants.get(other, []):
+        if counterparts := waiting.get(_occasion(trial)):
+            yield counterparts.pop(0), trial

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from mcastlab.analysis.cases import Case, Repeat, cases_of, paired_cases
 from mcastlab.analysis.costs import Cost
+from mcastlab.analysis.grouping import collect
 from mcastlab.analysis.scenarios import scenarios, variant_ranks
 from mcastlab.results import Results, Trial, WatchedTrial
 from mcastlab.results.labels import traffic_of
@@ -12,12 +13,10 @@ from mcastlab.results.labels import traffic_of
 _FEW_PACKETS = 20
 
 
-def _side_flows(results: Results) -> dict[str, list[Trial]]:
+def _side_flows(results: Results) -> dict[str, list[WatchedTrial]]:
     """Finds the small flows, such as RTCP, whose few packets would weigh as much as a video."""
-    flows: dict[str, list[Trial]] = {}
-    for trial in results.multicast_trials:
-        if isinstance(trial, WatchedTrial):
-            flows.setdefault(traffic_of(trial), []).append(trial)
+    watched = (trial for trial in results.multicast_trials if isinstance(trial, WatchedTrial))
+    flows = collect((traffic_of(trial), trial) for trial in watched)
     sent = {traffic: max(trial.sent for trial in trials) for traffic, trials in flows.items()}
     least = min(_FEW_PACKETS, max(sent.values(), default=0) / 10)
     return {traffic: trials for traffic, trials in flows.items() if sent[traffic] < least}

@@ -1,7 +1,7 @@
 """What a trial ran under, apart from its topology, traffic and variant, and a short name for that."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count, product
 from string import ascii_uppercase
@@ -12,6 +12,7 @@ from mcastlab.results.labels import (
     describe_event,
     describe_events,
     describe_schedule,
+    link_names,
     listing,
     show_setting,
 )
@@ -50,16 +51,6 @@ class LinkAspect(Aspect):
 Conditions = tuple[Aspect, ...]
 
 
-def _links(directions: Iterable[Direction]) -> list[str]:
-    """Names directions, with one name for a link that has both."""
-    known = set(directions)
-    return sorted(
-        f"{near}-{far}" if (far, near) in known else f"{near}→{far}"
-        for near, far in known
-        if (far, near) not in known or near < far
-    )
-
-
 def _few(links: Sequence[str]) -> str:
     return links[0] if len(links) == 1 else f"{len(links)} links"
 
@@ -79,7 +70,7 @@ def link_aspects(trial: AnyTrial, plan: Plan) -> Iterator[LinkAspect]:
         }
         if not values:
             continue
-        least, most, links = min(values.values()), max(values.values()), _links(values)
+        least, most, links = min(values.values()), max(values.values()), link_names(values)
         directions = frozenset(() if values.keys() == between_routers else values)
         if least == most:
             shown = show_setting(name, most)
@@ -128,7 +119,7 @@ def _planned_events(plan: Plan) -> Aspect:
 
 def _of_the_network(trial: AnyTrial, plan: Plan) -> Iterator[Aspect]:
     yield from link_aspects(trial, plan)
-    if down := _links((link.source, link.target) for link in trial.impairments if link.down):
+    if down := link_names((link.source, link.target) for link in trial.impairments if link.down):
         yield Aspect("links down", f"{_few(down)} down", listing(down), tuple(down))
     if trial.background:
         yield _background(trial.background)
@@ -168,20 +159,14 @@ def conditions_of(trial: AnyTrial, plan: Plan) -> Conditions:
     return (*_of_the_network(trial, plan), *of_stream)
 
 
-def _briefly(aspect: Aspect) -> str:
-    return aspect.brief
-
-
-def _in_full(aspect: Aspect) -> str:
-    return f"{aspect.name} {aspect.detail}"
-
-
-def _telling_names(distinct: list[Conditions], say: Callable[[Aspect], str]) -> list[list[str]]:
+def _telling_names(distinct: list[Conditions], form: str) -> list[list[str]]:
     """Returns the words for each set of conditions, without the aspects that all sets have."""
     common = set(distinct[0]).intersection(*distinct) if len(distinct) > 1 else set()
     telling = [[aspect for aspect in conditions if aspect not in common] for conditions in distinct]
     absent = dict.fromkeys(f"no {aspect.name}" for conditions in telling for aspect in conditions)
-    return [list(map(say, aspects)) or (list(absent) if common else []) for aspects in telling]
+    return [
+        list(map(form.format, aspects)) or (list(absent) if common else []) for aspects in telling
+    ]
 
 
 def _shortened(parts: list[str]) -> str:
@@ -205,9 +190,9 @@ def name_conditions(found: Iterable[Conditions]) -> dict[Conditions, str]:
     """
     if not (distinct := list(dict.fromkeys(found))):
         return {}
-    telling = _telling_names(distinct, _briefly)
-    whole = [list(map(_briefly, conditions)) for conditions in distinct]
-    for worded in (whole, telling, _telling_names(distinct, _in_full)):
+    telling = _telling_names(distinct, "{0.brief}")
+    whole = [[aspect.brief for aspect in conditions] for conditions in distinct]
+    for worded in (whole, telling, _telling_names(distinct, "{0.name} {0.detail}")):
         names = [", ".join(parts) for parts in worded]
         if len(set(names)) == len(names) and max(map(len, names)) <= LONGEST_NAME:
             return dict(zip(distinct, names, strict=True))

@@ -17,15 +17,13 @@ MOST_EVENTS, _MOST_IMPAIRMENTS = 12, 3
 def listing(items: Iterable[str], most: int = 12) -> str:
     """Joins the first items with commas, and counts the rest."""
     words = list(items)
-    return ", ".join(words[:most]) + (
-        f", and {len(words) - most:,} more" if len(words) > most else ""
-    )
+    rest = f", and {len(words) - most:,} more" if len(words) > most else ""
+    return ", ".join(words[:most]) + rest
 
 
 def endpoint_of(trial: WatchedTrial) -> str:
-    return (
-        f"[{trial.group}]:{trial.port}" if is_ipv6(trial.group) else f"{trial.group}:{trial.port}"
-    )
+    host = f"[{trial.group}]" if is_ipv6(trial.group) else trial.group
+    return f"{host}:{trial.port}"
 
 
 def traffic_of(trial: Trial) -> str:
@@ -44,6 +42,16 @@ def show_setting(name: str, value: float, digits: int = 6) -> str:
     return f"{rounded:g}" if name in ("burst", "queue") else f"{100 * rounded:g} %"
 
 
+def link_names(directions: Iterable[tuple[str, str]]) -> list[str]:
+    """Names directions, with one name for a link that has both."""
+    known = set(directions)
+    return sorted(
+        f"{near}-{far}" if (far, near) in known else f"{near}→{far}"
+        for near, far in known
+        if (far, near) not in known or near < far
+    )
+
+
 def _as_ranges(states: Sequence[LinkState]) -> Iterator[str]:
     for name, (field, _, _) in SETTINGS.items():
         having = [state for state in states if getattr(state.impairment, field) and not state.down]
@@ -57,21 +65,15 @@ def _as_ranges(states: Sequence[LinkState]) -> Iterator[str]:
 
 def describe_links(states: Sequence[LinkState]) -> str:
     """Names each impairment and the links that have it, or their ranges if there are many."""
-    texts = {
-        (state.source, state.target): "down" if state.down else str(state.impairment)
-        for state in states
-    }
-    places: dict[str, list[str]] = {}
-    for (near, far), text in texts.items():
-        if texts.get((far, near)) != text:
-            places.setdefault(text, []).append(f"{near}→{far}")
-        elif near < far:
-            places.setdefault(text, []).append(f"{near}-{far}")
-    if len(places) > _MOST_IMPAIRMENTS:
+    directions: dict[str, list[tuple[str, str]]] = {}
+    for state in states:
+        text = "down" if state.down else str(state.impairment)
+        directions.setdefault(text, []).append((state.source, state.target))
+    if len(directions) > _MOST_IMPAIRMENTS:
         return "; ".join(_as_ranges(states))
     return "; ".join(
-        f"{text} on {', '.join(sorted(links)) if len(links) <= 2 else f'{len(links)} links'}"
-        for text, links in places.items()
+        f"{text} on {', '.join(links) if len(links) <= 2 else f'{len(links)} links'}"
+        for text, links in zip(directions, map(link_names, directions.values()), strict=True)
     )
 
 

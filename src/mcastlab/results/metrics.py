@@ -174,6 +174,7 @@ _total = partial(Metric, is_timing=False, of_trial=True, outputs=MEANS)
 _LOSSES, _LOST_PACKETS, _LOST_TIME = Tally("occurrences"), Tally("packets"), Tally("seconds")
 _DAMAGE = Tally("occurrences", ["corrupt"])
 _CSV = SUMMARY | MEANS
+_COPIES, _STRETCHES = "link_stress.copies", "receivers.delay_stretch"
 
 # In the order of means.csv. The rows that other code names are bound to constants.
 METRICS: tuple[Metric, ...] = (
@@ -290,21 +291,11 @@ METRICS: tuple[Metric, ...] = (
         unit="ms",
         outputs=MEANS,
     ),
-    TOTAL_COPIES := _total(
-        "link_copies_total", "Copies on all links", _over(sum, "link_stress.copies")
-    ),
-    MEAN_STRESS := _total(
-        "link_stress_mean", "Mean link stress", _over(fmean, "link_stress.copies")
-    ),
-    MOST_STRESS := _total(
-        "link_stress_max", "Largest link stress", _over(max, "link_stress.copies")
-    ),
-    MEAN_STRETCH := _total(
-        "delay_stretch_mean", "Mean delay stretch", _over(fmean, "receivers.delay_stretch")
-    ),
-    MOST_STRETCH := _total(
-        "delay_stretch_max", "Largest delay stretch", _over(max, "receivers.delay_stretch")
-    ),
+    TOTAL_COPIES := _total("link_copies_total", "Copies on all links", _over(sum, _COPIES)),
+    MEAN_STRESS := _total("link_stress_mean", "Mean link stress", _over(fmean, _COPIES)),
+    MOST_STRESS := _total("link_stress_max", "Largest link stress", _over(max, _COPIES)),
+    MEAN_STRETCH := _total("delay_stretch_mean", "Mean delay stretch", _over(fmean, _STRETCHES)),
+    MOST_STRETCH := _total("delay_stretch_max", "Largest delay stretch", _over(max, _STRETCHES)),
     WORST_OUTAGE := _total(
         "longest_outage_max_s",
         "Longest outage at any receiver",

@@ -1,9 +1,10 @@
 """The live view's page, drawn anew from each snapshot."""
 
+from mcastlab.analysis.grouping import collect
 from mcastlab.plan.model import Plan
 from mcastlab.report.network.picture import Picture, picture_templates
 from mcastlab.report.text.routing import describe_routing
-from mcastlab.results.snapshot import LivePath, Snapshot
+from mcastlab.results.snapshot import Snapshot
 
 
 class ViewPage:
@@ -12,9 +13,6 @@ class ViewPage:
 
     def render(self, snapshot: Snapshot, notice: str = "") -> str:
         """Returns the page. With a `notice`, the snapshot is shown as one of the past."""
-        paths: dict[str, list[LivePath]] = {}
-        for path in snapshot.paths:
-            paths.setdefault(path.receiver, []).append(path)
         links = {(link.source, link.target): link for link in snapshot.links}
         return (
             picture_templates("mcastlab.view")
@@ -26,7 +24,7 @@ class ViewPage:
                 routing=describe_routing(self._plan),
                 snapshot=snapshot,
                 picture=self._picture.as_found(snapshot),
-                paths=paths,
+                paths=collect((path.receiver, path) for path in snapshot.paths),
                 links=[(links[link.a, link.b], links[link.b, link.a]) for link in self._plan.links],
             )
         )

@@ -10,7 +10,8 @@ from planting import made_up, run_of
 from mcastlab import InputError, Lab, Topology
 from mcastlab.analysis.estimates import estimate_of
 from mcastlab.analysis.scenarios import scenarios, variant_ranks
-from mcastlab.report.figures.charts import LETTER_WIDTH, PAGE_WIDTH, Spans, heights, looks_for
+from mcastlab.report.figures.charts import LETTER_WIDTH, PAGE_WIDTH, Spans, looks_for
+from mcastlab.report.figures.marks import heights
 from mcastlab.report.figures.plot_requests import requested_figures
 from mcastlab.report.figures.selection import chapter_charts, overview_charts
 from mcastlab.report.network.figure import network_figure

@@ -15,16 +15,8 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from planting import made_up, run_of
 
-from mcastlab.report.figures import rendering
-from mcastlab.report.figures.charts import (
-    LegendEntry,
-    Look,
-    Panel,
-    Plot,
-    Scale,
-    Series,
-    named_scale,
-)
+from mcastlab.report.figures import rendering, scales
+from mcastlab.report.figures.charts import LegendEntry, Look, Panel, Plot, Scale, Series
 from mcastlab.report.figures.painting import paint
 from mcastlab.report.page import write_report
 
@@ -72,7 +64,7 @@ def test_a_pdf_fits_a_column_or_a_page_and_has_its_font(panels, inches):
 @pytest.mark.parametrize("panels", [1, 3])
 def test_long_labels_stay_on_the_paper(monkeypatch, panels):
     words, outside = "Time to the answer's head with a long name (ms)", []
-    x = named_scale(words, [f"rx_Kaiserslautern{number}" for number in range(8)])
+    x = scales.of_names(words, [f"rx_Kaiserslautern{number}" for number in range(8)])
     keys = [LegendEntry(f"overlay over TCP with fan-out {n}", Look("red", "o")) for n in range(6)]
     panel = Panel(x, Scale(words, (0, 250_000)), [])
 

@@ -65,7 +65,7 @@ def names_of(*trials):
 
 
 def by_heading(grid):
-    headings = [f"{heading.group} {heading.text}".strip() for heading in grid.headings]
+    headings = [f"{column.group} {column.heading}".strip() for column in grid.columns]
     return {name: [row.cells[at].text for row in grid.rows] for at, name in enumerate(headings)}
 
 

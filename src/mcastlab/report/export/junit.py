@@ -2,13 +2,12 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from mcastlab.report.figures.svg_text import printable
 from mcastlab.results import AnyTrial, Check, Results, Trial
 
 
 def _legal(text: str) -> str:
-    return "".join(
-        letter if letter.isprintable() or letter == "\n" else "\ufffd" for letter in text
-    )
+    return "\n".join(map(printable, text.split("\n")))
 
 
 def _add_case(suite: Element, group: str, name: str) -> Element:
@@ -47,11 +46,8 @@ def junit_xml(topology: str, results: Results | None, error: str | None) -> str:
     trials = {trial.id: trial for trial in results.trials} if results else {}
     for check in results.checks if results else ():
         _add_check(suite, topology, check, trials.get(check.trial or ""))
-    for attribute, path in (
-        ("tests", "testcase"),
-        ("failures", "*/failure"),
-        ("errors", "*/error"),
-    ):
+    counted = {"tests": "testcase", "failures": "*/failure", "errors": "*/error"}
+    for attribute, path in counted.items():
         suite.set(attribute, str(len(suite.findall(path))))
     suites = Element("testsuites")
     suites.append(suite)

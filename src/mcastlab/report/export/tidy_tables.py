@@ -8,12 +8,12 @@ from mcastlab.analysis.counters import metrics_of
 from mcastlab.analysis.differences import WHOLE, Difference
 from mcastlab.analysis.estimates import estimate_of
 from mcastlab.analysis.grouping import collect
-from mcastlab.analysis.scenarios import Scenario, TrialEntry, entries_of, entries_of_kind
+from mcastlab.analysis.scenarios import Scenario, TrialEntry, entries_of
 from mcastlab.plan.model import Plan
 from mcastlab.report.export.csv_text import csv_text
 from mcastlab.report.export.summary_csv import SummaryTable
 from mcastlab.report.study_findings import StudyFindings
-from mcastlab.results import BenchmarkTrial, Results, Trial
+from mcastlab.results import AnyTrial, BenchmarkTrial, Results, Trial
 from mcastlab.results.metrics import MEANS, USUAL, Metric
 
 CsvRow = dict[str, object]
@@ -72,7 +72,7 @@ def mean_rows(scenarios: list[Scenario]) -> Iterator[CsvRow]:
 
 
 def condition_rows(runs: Mapping[str, Results]) -> Iterator[CsvRow]:
-    named = {entry.conditions_name: entry.conditions for entry in entries_of(runs)}
+    named = {entry.conditions_name: entry.conditions for entry in entries_of(runs, AnyTrial)}
     for name, conditions in named.items():
         for aspect in conditions:
             yield {"conditions": name, "setting": aspect.name, "detail": aspect.detail}
@@ -81,7 +81,8 @@ def condition_rows(runs: Mapping[str, Results]) -> Iterator[CsvRow]:
 def link_rows(runs: Mapping[str, Results]) -> Iterator[CsvRow]:
     """Yields each direction that is impaired or down, under each condition."""
     trials = {
-        (entry.trial.topology, entry.conditions_name): entry.trial for entry in entries_of(runs)
+        (entry.trial.topology, entry.conditions_name): entry.trial
+        for entry in entries_of(runs, AnyTrial)
     }
     for (topology, name), trial in trials.items():
         for link in trial.impairments:
@@ -92,7 +93,7 @@ def link_rows(runs: Mapping[str, Results]) -> Iterator[CsvRow]:
 def benchmark_rows(runs: Mapping[str, Results]) -> Iterator[CsvRow]:
     plans = (plan for run in runs.values() for plan in run.plans.values())
     known_axes = [*axes.LINK_AXES.values(), *axes.variant_axes(plans)]
-    for entry in entries_of_kind(runs, BenchmarkTrial):
+    for entry in entries_of(runs, BenchmarkTrial):
         trial = entry.trial
         common = {"run": entry.run, "trial": trial.id, "conditions": entry.conditions_name}
         common |= trial.model_dump(

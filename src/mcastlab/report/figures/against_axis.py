@@ -5,25 +5,17 @@ from dataclasses import replace
 
 from mcastlab.analysis import axes
 from mcastlab.analysis.sweeps import Sweep
-from mcastlab.report.figures.charts import (
-    Looks,
-    Panel,
-    Plot,
-    heights,
-    legend_for,
-    named_scale,
-    scale_for,
-    sentences,
-    side_by_side,
-)
-from mcastlab.report.figures.estimate_marks import (
+from mcastlab.report.figures import scales
+from mcastlab.report.figures.charts import Looks, Panel, Plot
+from mcastlab.report.figures.marks import (
     VariantLine,
+    heights,
     left_out_words,
+    legend_for,
     marks_of,
     says_nothing,
-    scale_of_metric,
 )
-from mcastlab.report.text.phrases import and_list
+from mcastlab.report.text.phrases import and_list, sentences
 from mcastlab.results.metrics import Metric
 
 _MOST_NAMES_BESIDE, _MOST_PANELS_BESIDE = 4, 3
@@ -39,7 +31,7 @@ def _lines(sweep: Sweep, looks: Looks) -> Iterator[VariantLine]:
 
     def shifted(variant: str, place: float) -> float:
         present = [other for other in looks if place in places.get(other, ())]
-        return place + side_by_side(present.index(variant), len(present))
+        return place + scales.side_by_side(present.index(variant), len(present))
 
     for line in sweep.lines:
         points = [
@@ -63,14 +55,18 @@ def axis_figure(
 ) -> Iterator[Plot]:
     """Yields a figure with a panel for each metric that says something, or was asked for."""
     lines, title = list(_lines(sweep, looks)), sweep.axis.title
-    x = named_scale(title, sweep.names) if sweep.names else scale_for(title, sweep.places)
+    x = (
+        scales.of_names(title, sweep.names)
+        if sweep.names
+        else scales.for_values(title, sweep.places)
+    )
     panels, shown, left_out = [], [], []
     for metric in shown_metrics:
         marks = [mark for line in lines for mark in marks_of(line, metric, receiver)]
         if not heights(marks) or (says_nothing(marks) and not is_asked):
             left_out.append(left_out_words(metric, marks))
         else:
-            panels.append(Panel(x, scale_of_metric(metric, marks), marks))
+            panels.append(Panel(x, scales.for_metric(metric, marks), marks))
             shown.append(metric)
     if not panels:
         return

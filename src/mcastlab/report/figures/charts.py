@@ -1,6 +1,5 @@
 """Figures as plain data: what each shows, apart from how and in which process it is drawn."""
 
-import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,13 +10,12 @@ COLUMN_WIDTH, PAGE_WIDTH = 3.3 * 72, 7.0 * 72
 # The mean width of a letter, as a share of the font's size.
 LETTER_WIDTH = 0.52
 Point = tuple[float, float]
+# A quadratic curve: its start, control point and end.
+Bezier = tuple[Point, Point, Point]
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 _MARKERS = ("o", "s", "^", "D", "v", "P")
 DASHES = ((), (4, 1.5), (1, 1.2), (5, 1.2, 1, 1.2), (8, 2), (3, 1, 1, 1, 1, 1))
-# Times that span more than this ratio get a logarithmic axis.
-_WIDE = 30
-_LEAST_IN_MS_US = 5000
 
 
 class Look(NamedTuple):
@@ -121,11 +119,9 @@ class Plot(Chart):
 
 @dataclass(frozen=True)
 class Strokes:
-    """Quadratic Bézier curves, each as its start, control point and end."""
-
     look: Look
     width: float
-    curves: Sequence[tuple[Point, Point, Point]]
+    curves: Sequence[Bezier]
     name: str | None = None
 
 
@@ -160,69 +156,3 @@ class Sketch(Chart):
     frames: Sequence[Frame]
     dots: Sequence[Series]
     labels: Sequence[Label]
-
-
-def known(values: Iterable[float | None], factor: float = 1) -> list[float]:
-    return [math.nan if value is None else value * factor for value in values]
-
-
-def heights(marks: Iterable[Series | Spans]) -> list[float]:
-    """Returns the values of all points, without their intervals."""
-    series = (mark for mark in marks if isinstance(mark, Series))
-    return [y for line in series for y in line.ys if math.isfinite(y)]
-
-
-def scale_for(
-    label: str, values: Iterable[float], *, may_be_log: bool = False, reach: float = 0
-) -> Scale:
-    """Returns a scale that holds the values and zero, and grows towards `reach` to twice that."""
-    finite = [value for value in values if math.isfinite(value)]
-    least, most = min(finite, default=0), max(finite, default=0)
-    is_log, unit = may_be_log and 0 < least < most / _WIDE, 1
-    if "(µs)" in label and (10 * least if is_log else most) >= _LEAST_IN_MS_US:
-        label, unit = label.replace("(µs)", "(ms)"), 1000
-    top = max(most, min(reach, 2 * most))
-    if is_log:
-        return Scale(label, (least / 1.5, top * 1.5), is_log=True, unit=unit)
-    is_whole = most > 1 and all(value == int(value) for value in finite)
-    return Scale(label, (min(0, 1.08 * least), 1.08 * top or 1), unit=unit, is_whole=is_whole)
-
-
-def scale_of(label: str, marks: Sequence[Series | Spans], *, may_be_log: bool = False) -> Scale:
-    """Returns a y scale for the marks."""
-    highs = (high for mark in marks if isinstance(mark, Spans) for high in mark.highs)
-    reach = max(filter(math.isfinite, highs), default=0)
-    return scale_for(label, heights(marks), may_be_log=may_be_log, reach=reach)
-
-
-def named_scale(label: str, names: Sequence[str], every: int = 1) -> Scale:
-    """Returns a scale with a name at 0, at 1, and so on."""
-    return Scale(label, (-0.5, len(names) - 0.5), names=dict(list(enumerate(names))[::every]))
-
-
-def side_by_side(rank: int, count: int) -> float:
-    """Returns how far from its place on a named scale one of several variants stands."""
-    return (rank - (count - 1) / 2) * min(0.2, 0.7 / count)
-
-
-def legend_for(looks: Looks, panels: Iterable[Panel]) -> list[LegendEntry]:
-    """Returns the legend of the looks that the panels show."""
-    series = [mark for panel in panels for mark in panel.marks if isinstance(mark, Series)]
-    shown = [line for line in series if heights([line])]
-    shown_looks, joined = (
-        {line.look for line in shown},
-        any(line.form != "points" for line in shown),
-    )
-    keys = [
-        LegendEntry(label, look, joined) for label, look in looks.items() if look in shown_looks
-    ]
-    if any(line.is_hollow for line in shown):
-        keys.append(
-            LegendEntry("hollow: not valid", Look("grey", "o"), has_line=False, is_hollow=True)
-        )
-    return keys
-
-
-def sentences(*parts: object) -> str:
-    """Joins the parts that are not empty."""
-    return " ".join(str(part) for part in parts if part)

@@ -6,21 +6,12 @@ from dataclasses import replace
 from itertools import accumulate
 from statistics import fmean
 
-from mcastlab.analysis.scenarios import Scenario
-from mcastlab.report.figures.charts import (
-    Look,
-    Looks,
-    Panel,
-    Plot,
-    Scale,
-    Series,
-    legend_for,
-    scale_for,
-    sentences,
-)
+from mcastlab.analysis.scenarios import Scenario, StreamSection
+from mcastlab.report.figures import scales
+from mcastlab.report.figures.charts import Look, Looks, Panel, Plot, Scale, Series
+from mcastlab.report.figures.marks import PERCENTILES, legend_for
+from mcastlab.report.text.phrases import sentences
 from mcastlab.results import Trial
-
-_PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 
 
 def cumulative(samples: Sequence[Sequence[float]], look: Look) -> Series:
@@ -66,7 +57,7 @@ def _cost_panel(
             curves.append(cumulative(filled, look))
     values = [value for curve in curves for value in curve.xs]
     if values:
-        x, least, most = scale_for(labels[0], values), min(1, *values), max(1, *values)
+        x, least, most = scales.for_values(labels[0], values), min(1, *values), max(1, *values)
         margin = 0.05 * (most - least)
         x = replace(x, limits=(least - margin, most + margin))
         yield Panel(x, _share_scale(labels[1]), curves)
@@ -89,11 +80,11 @@ def _spread_panel(alike: Sequence[Scenario], looks: Looks) -> tuple[list[Panel],
     for variant, trials in by_traffic[traffic].items():
         sound = [trial for trial in trials if trial.is_sound]
         spreads = [trial.delivery_spread_us for trial in sound or trials]
-        means = [fmean(getattr(spread, name) for spread in spreads) for name in _PERCENTILES]
-        shares = list(_PERCENTILES.values())
+        means = [fmean(getattr(spread, name) for spread in spreads) for name in PERCENTILES]
+        shares = list(PERCENTILES.values())
         curves.append(Series(looks[variant], means, shares, is_hollow=not sound))
     values = (value for curve in curves for value in curve.xs)
-    x = scale_for("Delivery spread (µs)", values, may_be_log=True)
+    x = scales.for_values("Delivery spread (µs)", values, may_be_log=True)
     words = (
         f"Delivery spread is the time from a packet's first receiver to its last, with {traffic}. "
         "Its marks are the least, p50, p90, p99 and the most, each a mean over trials. "
@@ -118,7 +109,8 @@ def distribution_figure(name: str, alike: Sequence[Scenario], looks: Looks) -> I
     spreads, spread_words = _spread_panel(alike, looks)
     if not (panels := costs + spreads):
         return
-    trials = [trial for one in alike for variant in one.variants for trial in one.trials(variant)]
+    trials = [entry.trial for scenario in alike for entry in scenario.entries]
+    where = "throughout" if all(trial.link_stress for trial in trials) else "where it is known"
     caption = sentences(
         f"Cumulative distributions on {name}, with {len(alike[0].receivers)} receivers"
         f"{f' and {alike[0].conditions}' if alike[0].conditions else ''}.",
@@ -129,19 +121,17 @@ def distribution_figure(name: str, alike: Sequence[Scenario], looks: Looks) -> I
         f"{len(trials)}."
         if costs
         else "",
-        *(f"{panel.x.label} is 1 throughout." for panel in plain),
+        *(f"{panel.x.label} is 1 {where}." for panel in plain),
         spread_words,
     )
     yield Plot(f"{name} distributions", caption, legend_for(looks, panels), [panels])
 
 
 def channel_figure(scenario: Scenario, looks: Looks) -> Iterator[Plot]:
-    sections = [
-        section
-        for section in scenario.sections
-        if any(entry.trial.channel_changes for entry in section.entries)
-    ]
-    if not sections:
+    def has_changes(section: StreamSection) -> bool:
+        return any(entry.trial.channel_changes for entry in section.entries)
+
+    if not (sections := list(filter(has_changes, scenario.sections))):
         return
     section, curves = max(sections, key=lambda section: section.pps), []
     for variant, trials in section.variants.items():
@@ -158,7 +148,7 @@ def channel_figure(scenario: Scenario, looks: Looks) -> Iterator[Plot]:
     if not curves:
         return
     times = (time_ms for curve in curves for time_ms in curve.xs)
-    x = scale_for("From the join to the first packet (ms)", times)
+    x = scales.for_values("From the join to the first packet (ms)", times)
     panel = Panel(x, _share_scale("Channel changes done (%)"), curves)
     caption = (
         f"The distribution of channel-change time, with {section.title} on each channel. "

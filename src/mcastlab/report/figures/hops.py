@@ -7,18 +7,10 @@ from statistics import median
 from typing import NamedTuple
 
 from mcastlab.analysis.scenarios import Scenario
-from mcastlab.report.figures.charts import (
-    Look,
-    Looks,
-    Panel,
-    Plot,
-    Series,
-    Spans,
-    heights,
-    legend_for,
-    scale_for,
-    sentences,
-)
+from mcastlab.report.figures import scales
+from mcastlab.report.figures.charts import Look, Looks, Panel, Plot, Series, Spans
+from mcastlab.report.figures.marks import heights, legend_for
+from mcastlab.report.text.phrases import sentences
 from mcastlab.results import Receiver
 from mcastlab.results.metrics import MEDIAN, TAIL, Metric
 
@@ -55,14 +47,12 @@ def _marks(
         places, groups = list(by_hops), by_hops.values()
         if as_ranges:
             yield Spans(look, places, list(map(min, groups)), list(map(max, groups)))
-        elif apart := [
-            (hops, values_us)
-            for hops, values_us in by_hops.items()
-            if len(values_us) > 1 or not is_joined
-        ]:
-            xs = [hops for hops, values in apart for _ in values]
-            ys = [value for _, values in apart for value in values]
-            yield Series(look, xs, ys, "points", is_pale=True)
+        else:
+            # A lone receiver's mark would lie on the line.
+            apart = [hops for hops in places if len(by_hops[hops]) > 1 or not is_joined]
+            if pairs := [(hops, value) for hops in apart for value in by_hops[hops]]:
+                xs, ys = zip(*pairs, strict=True)
+                yield Series(look, xs, ys, "points", is_pale=True)
         if is_joined:
             yield Series(look, places, list(map(median, groups)))
 
@@ -71,13 +61,8 @@ def hops_figure(scenarios: list[Scenario], looks: Looks) -> Iterator[Plot]:
     plainest = min((scenario.conditions for scenario in scenarios), key=len, default="")
     alike = [scenario for scenario in scenarios if scenario.conditions == plainest]
     traffic = _best_timed(alike)
-    entries = [
-        entry
-        for scenario in alike
-        for section in scenario.sections
-        if section.title == traffic
-        for entry in section.entries
-    ]
+    sections = (section for scenario in alike for section in scenario.sections)
+    entries = [entry for own in sections if own.title == traffic for entry in own.entries]
     sound = [entry for entry in entries if MEDIAN.is_valid_in(entry.trial)]
     chains = [entry.trial for entry in sound if len(entry.trial.receivers) == 1]
     # In a tree a packet also waits for other branches, so a line through both kinds would mislead.
@@ -92,7 +77,7 @@ def hops_figure(scenarios: list[Scenario], looks: Looks) -> Iterator[Plot]:
     ]
     if len(hops := {point.receiver.hops for point in points}) < 2:
         return
-    x, panels = replace(scale_for("Routers on the path", hops), is_whole=True), []
+    x, panels = replace(scales.for_values("Routers on the path", hops), is_whole=True), []
     as_ranges = len(points) > _MOST_MARKS
     for metric in (MEDIAN, TAIL):
         marks: list[Series | Spans] = []
@@ -100,7 +85,7 @@ def hops_figure(scenarios: list[Scenario], looks: Looks) -> Iterator[Plot]:
             own = [point for point in points if point.variant == variant]
             marks += _marks(own, metric, look, as_ranges=as_ranges)
         values = heights(marks) + [metric.read(point.receiver) or 0 for point in points]
-        panels.append(Panel(x, scale_for(metric.title, values, may_be_log=True), marks))
+        panels.append(Panel(x, scales.for_values(metric.title, values, may_be_log=True), marks))
     caption = sentences(
         f"Latency against hops with {traffic}{f' and {plainest}' if plainest else ''},",
         f"from the {len(sound)} of {len(entries)} trials that have valid timings.",

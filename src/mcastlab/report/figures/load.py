@@ -4,27 +4,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 
+from mcastlab.analysis.grouping import group_by
 from mcastlab.analysis.scenarios import Scenario, StreamSection
-from mcastlab.report.figures.charts import Looks, Panel, Plot, legend_for, scale_for, sentences
-from mcastlab.report.figures.estimate_marks import (
+from mcastlab.report.figures import scales
+from mcastlab.report.figures.charts import Looks, Panel, Plot
+from mcastlab.report.figures.marks import (
     VariantLine,
     left_out_words,
+    legend_for,
     marks_of,
     says_nothing,
-    scale_of_metric,
 )
+from mcastlab.report.text.phrases import sentences
 from mcastlab.results.metrics import GOODPUT, JITTER, LOSS, TRIMMED, Metric
 
 _MOST_PANELS = 4
 _TOPICS = {LOSS: "loss", TRIMMED: "latency", GOODPUT: "bandwidth", JITTER: "jitter"}
-
-
-def _lines(
-    sections: list[StreamSection], variants: list[str], looks: Looks
-) -> Iterator[VariantLine]:
-    for variant in variants:
-        points = [(section.load_mbps, section.variants.get(variant, [])) for section in sections]
-        yield VariantLine(variant, looks[variant], points)
 
 
 def _against_load(
@@ -34,7 +29,11 @@ def _against_load(
     shown_metrics: Sequence[Metric],
     looks: Looks,
 ) -> Iterator[Plot]:
-    lines = [list(_lines(sections, scenario.variants, looks)) for sections in payloads]
+    def line(variant: str, sections: list[StreamSection]) -> VariantLine:
+        points = [(section.load_mbps, section.variants.get(variant, [])) for section in sections]
+        return VariantLine(variant, looks[variant], points)
+
+    lines = [[line(variant, sections) for variant in scenario.variants] for sections in payloads]
     rows: list[list[Panel]] = []
     topics, left_out = [], []
     for metric in shown_metrics:
@@ -44,9 +43,11 @@ def _against_load(
         if says_nothing(together := list(chain(*marks))):
             left_out.append(left_out_words(metric, together))
             continue
-        y, row = scale_of_metric(metric, together), list[Panel]()
+        y, row = scales.for_metric(metric, together), list[Panel]()
         for sections, own in zip(payloads, marks, strict=True):
-            x = scale_for("Offered load (Mbit/s)", (section.load_mbps for section in sections))
+            x = scales.for_values(
+                "Offered load (Mbit/s)", (section.load_mbps for section in sections)
+            )
             title = "" if rows else f"Payload of {sections[0].payload_bytes} B"
             row.append(Panel(x, replace(y, label="") if row else y, own, title))
         rows.append(row)
@@ -71,12 +72,10 @@ def _against_load(
 
 def load_figures(scenario: Scenario, looks: Looks, *, every_receiver: bool) -> Iterator[Plot]:
     """Yields loss and latency, and then bandwidth and jitter, at the farthest receiver."""
-    by_payload: dict[int, list[StreamSection]] = {}
-    for section in (section for section in scenario.sections if not section.is_watched):
-        by_payload.setdefault(section.payload_bytes, []).append(section)
-    if all(len({section.pps for section in sections}) == 1 for sections in by_payload.values()):
+    paced = (section for section in scenario.sections if not section.is_watched)
+    payloads = group_by(paced, lambda section: section.payload_bytes)
+    if all(len({section.pps for section in sections}) == 1 for sections in payloads):
         return
-    payloads = list(by_payload.values())
     for start in range(0, len(payloads), _MOST_PANELS):
         some = payloads[start : start + _MOST_PANELS]
         for receiver in scenario.receivers if every_receiver else [scenario.farthest]:

@@ -3,22 +3,10 @@
 import math
 
 from mcastlab.analysis.scenarios import StreamSection
-from mcastlab.report.figures.charts import (
-    Look,
-    Looks,
-    Panel,
-    Plot,
-    Series,
-    Spans,
-    heights,
-    known,
-    legend_for,
-    named_scale,
-    scale_for,
-    scale_of,
-    sentences,
-    side_by_side,
-)
+from mcastlab.report.figures import scales
+from mcastlab.report.figures.charts import Look, Looks, Panel, Plot, Series, Spans
+from mcastlab.report.figures.marks import heights, known, legend_for
+from mcastlab.report.text.phrases import sentences
 
 _MOST_BESIDE, _MOST_LABELS = 12, 56
 _EXPECTED = Look("black", "_")
@@ -41,7 +29,7 @@ def receiver_figure(scenario: str, section: StreamSection, looks: Looks) -> Plot
     tails_us = []
     for rank, entry in enumerate(section.entries):
         trial, look, receivers = entry.trial, looks[entry.variant], entry.trial.receivers
-        shift = side_by_side(rank, len(section.entries))
+        shift = scales.side_by_side(rank, len(section.entries))
         places = [positions[receiver.name] + shift for receiver in receivers]
         lost = known((receiver.loss for receiver in receivers), 100)
         medians = known(receiver.latency_us.p50 for receiver in receivers)
@@ -57,15 +45,17 @@ def receiver_figure(scenario: str, section: StreamSection, looks: Looks) -> Plot
             losses.append(Series(_EXPECTED, places, shares, "points"))
             latencies.append(Series(_EXPECTED, places, delays_us, "points"))
     labels = [name if len(names) > 6 else f"{name} ({hops[name]})" for name in names]
-    x = named_scale(
+    x = scales.of_names(
         "" if len(names) > 6 else "Receiver (routers on its path)",
         labels,
         math.ceil(len(names) / _MOST_LABELS),
     )
     has_loss, values = any(heights(losses)), heights(latencies)
-    panels = [Panel(x, scale_of("Loss (%)", losses), losses)] if has_loss or not values else []
+    panels = (
+        [Panel(x, scales.for_marks("Loss (%)", losses), losses)] if has_loss or not values else []
+    )
     if values:
-        panels.append(Panel(x, scale_for("Latency (µs)", values + tails_us), latencies))
+        panels.append(Panel(x, scales.for_values("Latency (µs)", values + tails_us), latencies))
     keys = legend_for({**looks, "expected": _EXPECTED}, panels)
     caption = sentences(
         f"Each trial at each receiver, with {section.title}.",

@@ -1,7 +1,7 @@
 """Which figures a report has by itself: no more than a reader can use, unless all are asked for."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from mcastlab.analysis import axes
 from mcastlab.analysis.grouping import group_by
@@ -45,9 +45,9 @@ class Chapter:
 
     scenario: Scenario
     network: Chart | None = None
-    others: list[Chart] = field(default_factory=list)
+    others: Sequence[Chart] = ()
     # One for each section, or none at all.
-    of_sections: list[Chart] = field(default_factory=list)
+    of_sections: Sequence[Chart] = ()
 
     def __iter__(self) -> Iterator[Chart]:
         return filter(None, (self.network, *self.others, *self.of_sections))
@@ -59,7 +59,7 @@ def _network_name(scenario: Scenario) -> str:
 
 
 def _severity(scenario: Scenario) -> tuple[object, ...]:
-    trials = (trial for variant in scenario.variants for trial in scenario.trials(variant))
+    trials = (entry.trial for entry in scenario.entries)
     worst = max(badness(trial, receiver) for trial in trials for receiver in trial.receivers)
     return len(scenario.receivers), worst
 
@@ -119,20 +119,16 @@ def chapter_charts(scenarios: list[Scenario], looks: Looks, *, everything: bool)
     )
 
     def charts(scenario: Scenario) -> Chapter:
+        title, sections = scenario.title, scenario.sections
+        others = [
+            *load_figures(scenario, looks, every_receiver=everything),
+            *outage_timeline(scenario, looks),
+            *close_look(scenario, looks),
+            *channel_figure(scenario, looks),
+        ]
+        own = [receiver_figure(title, section, looks) for section in sections if has_sections]
         return Chapter(
-            scenario,
-            network_figure(scenario.title, scenario.plans, scenario.sections, looks),
-            [
-                *load_figures(scenario, looks, every_receiver=everything),
-                *outage_timeline(scenario, looks),
-                *close_look(scenario, looks),
-                *channel_figure(scenario, looks),
-            ],
-            [
-                receiver_figure(scenario.title, section, looks)
-                for section in scenario.sections
-                if has_sections
-            ],
+            scenario, network_figure(title, scenario.plans, sections, looks), others, own
         )
 
     chosen = set(map(id, detailed))

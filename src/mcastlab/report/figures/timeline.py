@@ -6,22 +6,10 @@ from dataclasses import replace
 from itertools import accumulate
 
 from mcastlab.analysis.scenarios import Scenario, StreamSection
-from mcastlab.report.figures.charts import (
-    Look,
-    Looks,
-    Panel,
-    Plot,
-    Scale,
-    Series,
-    Spans,
-    heights,
-    known,
-    legend_for,
-    named_scale,
-    scale_for,
-    scale_of,
-    sentences,
-)
+from mcastlab.report.figures import scales
+from mcastlab.report.figures.charts import Look, Looks, Panel, Plot, Scale, Series, Spans
+from mcastlab.report.figures.marks import heights, known, legend_for, lost_percent
+from mcastlab.report.text.phrases import sentences
 from mcastlab.results import Event, Receiver, Trial, WatchedTrial
 from mcastlab.spec.event import ON_MEMBERS
 
@@ -65,25 +53,13 @@ def _worst(shown: Mapping[str, Trial]) -> tuple[str, str]:
 
 
 def tail_points(receiver: Receiver) -> list[tuple[float, float]]:
-    """Latencies, and the percentage of packets that were slower. The slowest counts as half a packet."""
+    """Returns latencies with the percentage of slower packets. The slowest counts as half a packet."""
     histogram, latency, count = receiver.histogram, receiver.latency_us, receiver.received
     ranks = list(zip(histogram.upper_us, accumulate(histogram.counts), strict=True))
     # Behind a long delay most packets share one bucket, which these exact values divide.
-    exact = {
-        0: latency.min,
-        500: latency.p50,
-        900: latency.p90,
-        990: latency.p99,
-        999: latency.p999,
-    }
-    ranks += [
-        (latency, math.ceil(count * share / 1000)) for share, latency in exact.items() if latency
-    ]
-    return [
-        (latency, max(0.5, count - rank) / count * 100)
-        for latency, rank in sorted(ranks)
-        if latency > 0
-    ]
+    for field, per_mille in (("min", 0), ("p50", 500), ("p90", 900), ("p99", 990), ("p999", 999)):
+        ranks.append((getattr(latency, field) or 0, math.ceil(count * per_mille / 1000)))
+    return [(us, max(0.5, count - rank) / count * 100) for us, rank in sorted(ranks) if us > 0]
 
 
 def _bin_times_s(trial: Trial, receiver: Receiver) -> list[float]:
@@ -114,7 +90,7 @@ def _marked(shown: Mapping[str, Trial], receiver: str | None = None) -> list[Eve
 def _tail_panel(tails: list[Series]) -> Panel:
     latencies = [latency for tail in tails for latency in tail.xs]
     limits = min(latencies) / 1.05, max(latencies) * 1.05
-    x = scale_for("Latency (µs)", latencies, may_be_log=True)
+    x = scales.for_values("Latency (µs)", latencies, may_be_log=True)
     x = replace(x, limits=limits, is_log=True, is_whole=False)
     y = Scale("Packets slower (%)", (min(heights(tails)) / 1.5, 130), is_log=True)
     return Panel(x, y, tails)
@@ -141,20 +117,16 @@ def close_look(scenario: Scenario, looks: Looks) -> Iterator[Plot]:
                 slowness, shares = zip(*points, strict=True)
                 tails.append(Series(look, slowness, shares, is_hollow=is_void))
             times_s, bins = _bin_times_s(trial, receiver), receiver.bins
-            lost = [
-                100 * (1 - got / sent) if sent else math.nan
-                for sent, got in zip(bins.sent, bins.received, strict=True)
-            ]
             latencies.append(Series(look, times_s, known(bins.mean_latency_us), is_hollow=is_void))
-            losses.append(Series(look, times_s, lost, is_hollow=not trial.valid))
+            losses.append(Series(look, times_s, lost_percent(receiver), is_hollow=not trial.valid))
     events = [(event.at_s, "") for event in _marked(shown, name)]
     time, has_loss = _time_scale(shown), any(heights(losses))
     panels = [_tail_panel(tails)] if tails else []
     if heights(latencies):
-        y = scale_of("Mean latency (µs)", latencies, may_be_log=True)
+        y = scales.for_marks("Mean latency (µs)", latencies, may_be_log=True)
         panels.append(Panel(time, y, latencies, events=events))
     if has_loss:
-        panels.append(Panel(time, scale_of("Loss (%)", losses), losses, events=events))
+        panels.append(Panel(time, scales.for_marks("Loss (%)", losses), losses, events=events))
     if not panels:
         return
     caption = sentences(
@@ -211,7 +183,7 @@ def outage_timeline(scenario: Scenario, looks: Looks) -> Iterator[Plot]:
     faults = [event for event in marked if event.kind not in ON_MEMBERS]
     named = next((some for some in (marked, faults) if len(some) <= _MOST_LABELLED), [])
     events = [(event.at_s, _event_label(event) if event in named else "") for event in marked]
-    y = replace(named_scale("", names), limits=(len(names) - 0.5, -0.5))
+    y = replace(scales.of_names("", names), limits=(len(names) - 0.5, -0.5))
     panel = Panel(_time_scale(shown), y, marks, events=events)
     keys = legend_for(looks, [panel])
     spared = [variant for variant in shown if all(key.label != variant for key in keys)]

@@ -7,12 +7,19 @@ from functools import cached_property
 import numpy as np
 
 from mcastlab.plan.model import Plan
-from mcastlab.report.network.layout import Point, lay_out
+from mcastlab.report.figures.charts import Point
+from mcastlab.report.network.layout import lay_out
 
 BOX_HEIGHT, CHARACTER = 26, 7.6
 _MARGIN = 52
 _BENDS = (0, 24, -24, 44, -44, 70, -70, 100, -100, 140, -140)
 _TUNNEL_BEND = 26
+
+
+def control_point(start: Point, end: Point, aside: float) -> Point:
+    """Returns the point to the left of a line's middle, by a share of the line's length."""
+    (x, y), (far_x, far_y) = start, end
+    return (x + far_x) / 2 + aside * (far_y - y), (y + far_y) / 2 - aside * (far_x - x)
 
 
 @dataclass(frozen=True)
@@ -47,11 +54,8 @@ class Curve:
     @cached_property
     def control(self) -> Point:
         """The control point of the quadratic Bézier curve."""
-        one, other, aside = self.one, self.other, 2 * self.bend / self.length
-        return (
-            (one.x + other.x) / 2 + aside * (other.y - one.y),
-            (one.y + other.y) / 2 - aside * (other.x - one.x),
-        )
+        one, other = self.one, self.other
+        return control_point((one.x, one.y), (other.x, other.y), 2 * self.bend / self.length)
 
     def at(self, share: float) -> Point:
         (x, y), rest = self.control, 1 - share

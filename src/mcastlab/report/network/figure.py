@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from mcastlab.analysis.estimates import Estimate, estimate_of
+from mcastlab.analysis.grouping import collect
 from mcastlab.analysis.scenarios import StreamSection
 from mcastlab.plan.model import Plan
 from mcastlab.plan.paths import along_tree
@@ -15,6 +16,7 @@ from mcastlab.report.figures.charts import (
     DASHES,
     LETTER_WIDTH,
     PAGE_WIDTH,
+    Bezier,
     Frame,
     Label,
     LegendEntry,
@@ -24,7 +26,6 @@ from mcastlab.report.figures.charts import (
     Series,
     Sketch,
     Strokes,
-    sentences,
 )
 from mcastlab.report.network.drawing import BOX_HEIGHT, Curve, draw
 from mcastlab.report.network.layout import is_large_mesh
@@ -36,6 +37,7 @@ from mcastlab.report.network.map_layout import (
     points_on,
 )
 from mcastlab.report.text.numbers import show_estimate
+from mcastlab.report.text.phrases import and_list, sentences
 from mcastlab.results import Trial
 from mcastlab.results.metrics import LOSS
 
@@ -63,11 +65,9 @@ class _MeasuredNetwork:
 
     @cached_property
     def variants(self) -> dict[str, list[Trial]]:
-        found: dict[str, list[Trial]] = {}
         entries = (entry for section in self.sections for entry in section.entries)
-        for entry in sorted(entries, key=lambda entry: entry.rank):
-            found.setdefault(entry.variant, []).append(entry.trial)
-        return found
+        ranked = sorted(entries, key=lambda entry: entry.rank)
+        return collect((entry.variant, entry.trial) for entry in ranked)
 
     @cached_property
     def shown(self) -> tuple[Plan, str | None]:
@@ -138,7 +138,7 @@ def _as_boxes(title: str, network: _MeasuredNetwork, looks: Looks) -> Iterator[S
     def at(x: float, y: float) -> Point:
         return (x - _SPARE_MARGIN) * scale, (y - spare_above) * scale
 
-    def path(curve: Curve) -> tuple[Point, Point, Point]:
+    def path(curve: Curve) -> Bezier:
         return at(*curve.at(0)), at(*curve.control), at(*curve.at(1))
 
     cables = {Ends((cable.one.name, cable.other.name)): cable for cable in drawing.cables}
@@ -185,6 +185,7 @@ def _as_boxes(title: str, network: _MeasuredNetwork, looks: Looks) -> Iterator[S
         box, cable = drawing.boxes[node], cables.get(Ends((node, towards)))
         corner = box.x + box.width / 2 - 3, box.y - BOX_HEIGHT / 2
         stops.append(at(*(cable.at(0.5) if cable else corner)))
+    unknown = [variant for variant in network.variants if not network.copies(variant)]
     overlays = sum(trials[0].mode == "overlay" for trials in network.variants.values())
     trials = [trial for of_variant in network.variants.values() for trial in of_variant]
     caption = sentences(
@@ -201,6 +202,7 @@ def _as_boxes(title: str, network: _MeasuredNetwork, looks: Looks) -> Iterator[S
         else "",
         "A cross marks where packets stopped." if stops else "",
         "A link carries one copy of each packet, unless it shows more." if keys else "",
+        f"The copies with {and_list(unknown)} are not known." if keys and unknown else "",
     )
     dots.append(_dots(_STOP, stops))
     size = width * scale, height * scale
@@ -212,7 +214,7 @@ def _as_map(title: str, network: _MeasuredNetwork) -> Sketch:
     layout = lay_out_map(plan)
     spots, homes = layout.spots, layout.homes
 
-    def middle(curve: tuple[Point, Point, Point]) -> Point:
+    def middle(curve: Bezier) -> Point:
         x, y = points_on([curve], 3)[1]
         return float(x), float(y)
 

@@ -13,12 +13,13 @@ import networkx as nx
 import numpy as np
 from numpy.typing import NDArray
 
+from mcastlab.analysis.grouping import collect
 from mcastlab.plan.graph import Graph
 from mcastlab.plan.model import Plan
+from mcastlab.report.figures.charts import Point
 from mcastlab.spec.backbones.geography import with_guesses
 from mcastlab.spec.topology import END_HOSTS
 
-Point = tuple[float, float]
 Points = NDArray[np.float64]
 _ROW, _LEAST_ROW = 64, 52
 _MOST_COLUMNS, _FOLDED_COLUMNS = 10, 8
@@ -51,9 +52,7 @@ def _spanning_tree(plan: Plan, root: str) -> dict[str, str]:
 
 def _rows(root: str, parents: dict[str, str]) -> dict[str, float]:
     """Gives each leaf a row, and puts every other node midway between its children."""
-    children: dict[str, list[str]] = {}
-    for name, parent in parents.items():
-        children.setdefault(parent, []).append(name)
+    children = collect((parent, name) for name, parent in parents.items())
     rows: dict[str, float] = {}
     pending = [root]
     while pending:
@@ -154,11 +153,9 @@ def _freest(centre: Points, reach: Points, taken: Points, links: Points, size: P
 
 def lone_hosts(plan: Plan) -> dict[str, list[str]]:
     """Returns the end hosts that have one link, by the node that it leads to."""
-    hosts_at: dict[str, list[str]] = {}
-    for name, node in plan.nodes.items():
-        if node.role in END_HOSTS and len(node.interfaces) == 1:
-            hosts_at.setdefault(node.interfaces[0].peer, []).append(name)
-    return hosts_at
+    hosts = (node for node in plan.nodes.values() if node.role in END_HOSTS)
+    lone = (host for host in hosts if len(host.interfaces) == 1)
+    return collect((host.interfaces[0].peer, host.name) for host in lone)
 
 
 def _positions(plan: Plan) -> dict[str, Point]:

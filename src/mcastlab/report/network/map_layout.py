@@ -8,7 +8,8 @@ import networkx as nx
 import numpy as np
 
 from mcastlab.plan.model import Plan
-from mcastlab.report.figures.charts import LETTER_WIDTH, PAGE_WIDTH, Label, Point
+from mcastlab.report.figures.charts import LETTER_WIDTH, PAGE_WIDTH, Bezier, Label, Point
+from mcastlab.report.network.drawing import control_point
 from mcastlab.report.network.layout import Points, is_large_mesh, lay_out, lone_hosts, mesh_points
 
 FONT_SIZE, MOST_HEIGHT = 8, 8 * 72
@@ -27,21 +28,14 @@ class MapLayout:
     homes: dict[str, str]
     is_geographic: bool
 
-    def curve(self, one: str, other: str, bends: Sequence[float]) -> tuple[Point, Point, Point]:
+    def curve(self, one: str, other: str, bends: Sequence[float]) -> Bezier:
         """Joins two nodes by the first bend that keeps off other dots, where it would seem to end."""
         ends = self.homes[one], self.homes[other]
-        (x, y), (far_x, far_y) = start, end = self.spots[ends[0]], self.spots[ends[1]]
+        start, end = self.spots[ends[0]], self.spots[ends[1]]
         others = np.array([spot for name, spot in self.spots.items() if name not in ends])
-        curves = [
-            (
-                start,
-                ((x + far_x) / 2 + bend * (far_y - y), (y + far_y) / 2 - bend * (far_x - x)),
-                end,
-            )
-            for bend in bends
-        ]
+        curves = [(start, control_point(start, end, bend), end) for bend in bends]
 
-        def clearance(curve: tuple[Point, Point, Point]) -> float:
+        def clearance(curve: Bezier) -> float:
             points = points_on([curve], 100)
             if (points < 0).any() or (points > self.size).any():
                 return -1
@@ -52,7 +46,7 @@ class MapLayout:
         return next(clear, None) or max(curves, key=clearance)
 
 
-def points_on(curves: Sequence[tuple[Point, Point, Point]], count: int) -> Points:
+def points_on(curves: Sequence[Bezier], count: int) -> Points:
     """Returns `count` points on each curve, from the curve's start to its end."""
     share = np.linspace(0, 1, count)[:, None, None]
     start, control, end = np.array(curves).reshape(-1, 3, 2).transpose(1, 0, 2)
@@ -82,7 +76,7 @@ def lay_out_map(plan: Plan) -> MapLayout:
 def place_labels(
     layout: MapLayout,
     names: Sequence[str],
-    curves: Sequence[tuple[Point, Point, Point]],
+    curves: Sequence[Bezier],
     numbers: Sequence[Point],
 ) -> list[Label]:
     """Puts each name where it covers the least of the curves, and never on a dot, number or name."""

@@ -9,9 +9,9 @@ from itertools import pairwise
 from jinja2 import Environment
 
 from mcastlab.plan.model import Node, Plan
+from mcastlab.report.figures.charts import Point
 from mcastlab.report.figures.svg_text import printable
 from mcastlab.report.network.drawing import BOX_HEIGHT, Box, Curve, draw
-from mcastlab.report.network.layout import Point
 from mcastlab.report.templating import templates
 from mcastlab.results import LinkState
 from mcastlab.results.snapshot import LiveLink, Rate, Snapshot

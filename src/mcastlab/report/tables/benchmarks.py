@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from mcastlab.analysis.grouping import collect, group_by
 from mcastlab.analysis.scenarios import TrialEntry, compared_sections
-from mcastlab.report.tables.grid import Grid, TableCell, TableColumn, grid_of
+from mcastlab.report.tables.grid import Grid, TableCell, TableColumn, grid_of, text_columns
 from mcastlab.report.text.numbers import show_benchmark_metric
 from mcastlab.results import BenchmarkTrial, Results
 
@@ -41,25 +42,22 @@ def _figures(entry: TrialEntry[BenchmarkTrial]) -> TableColumn[_Row]:
 
 
 def _grid(entries: list[TrialEntry[BenchmarkTrial]]) -> Grid:
-    bodies: dict[str, dict[_Row, None]] = {}
-    for metric in (metric for entry in entries for metric in entry.trial.metrics):
-        if metric.value is not None:
-            bodies.setdefault(metric.subject, {})[metric.subject, metric.name] = None
-    columns = [
-        TableColumn[_Row]("Of", lambda row: row[0], is_text=True),
-        TableColumn[_Row]("Figure", lambda row: row[1], is_text=True),
-        *map(_figures, entries),
-    ]
-    return grid_of(columns, bodies.values())
+    figures = (figure for entry in entries for figure in entry.trial.metrics)
+    rows = dict.fromkeys(
+        (found.subject, found.name) for found in figures if found.value is not None
+    )
+    columns = [*text_columns("Of", "Figure"), *map(_figures, entries)]
+    return grid_of(columns, group_by(rows, lambda row: row[0]))
 
 
 def _notes(entries: list[TrialEntry[BenchmarkTrial]]) -> list[str]:
-    subjects: dict[tuple[str, str], dict[str, None]] = {}
-    for entry in entries:
-        for metric in entry.trial.metrics:
-            if metric.reason:
-                subjects.setdefault((entry.label, metric.reason), {})[metric.subject] = None
-    reasons = (f"{label}, {', '.join(of)}: {reason}" for (label, reason), of in subjects.items())
+    figures = ((entry.label, figure) for entry in entries for figure in entry.trial.metrics)
+    subjects = collect(((label, found.reason), found.subject) for label, found in figures)
+    reasons = (
+        f"{label}, {', '.join(dict.fromkeys(names))}: {reason}"
+        for (label, reason), names in subjects.items()
+        if reason
+    )
     warnings = (warning.message for entry in entries for warning in entry.trial.warnings)
     return list(dict.fromkeys([*reasons, *warnings]))
 

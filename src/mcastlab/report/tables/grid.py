@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import groupby
-from typing import Generic, NamedTuple, TypeVar
+from operator import itemgetter
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from mcastlab.report.text.numbers import UNKNOWN
 
@@ -39,15 +40,9 @@ class TableRow(NamedTuple):
     marks: Mapping[str, str]
 
 
-class Heading(NamedTuple):
-    text: str
-    group: str
-    is_text: bool
-
-
 @dataclass(frozen=True)
 class Grid:
-    headings: list[Heading]
+    columns: list[TableColumn[Any]]
     # Rows that belong together.
     bodies: list[list[TableRow]]
     # Why figures are missing.
@@ -56,12 +51,17 @@ class Grid:
     @property
     def groups(self) -> list[tuple[str, int]]:
         """The upper headings, each with the number of columns that it spans."""
-        spans = groupby(heading.group for heading in self.headings)
+        spans = groupby(column.group for column in self.columns)
         return [(group, len(list(members))) for group, members in spans]
 
     @property
     def rows(self) -> list[TableRow]:
         return [row for body in self.bodies for row in body]
+
+
+def text_columns(*headings: str) -> list[TableColumn[Any]]:
+    """Returns a column for each part of a row that is a tuple of texts."""
+    return [TableColumn(text, itemgetter(at), is_text=True) for at, text in enumerate(headings)]
 
 
 def _cell(content: TableCell | str) -> TableCell:
@@ -90,7 +90,7 @@ def grid_of(
     ]
     notes = (cell.note for row in rows for cell in row.cells if cell.text == UNKNOWN and cell.note)
     return Grid(
-        [Heading(columns[at].heading, columns[at].group, columns[at].is_text) for at in kept],
+        [columns[at] for at in kept],
         [
             [TableRow([row.cells[at] for at in kept], row.marks) for row in body]
             for body in filled

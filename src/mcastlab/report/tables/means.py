@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from mcastlab.analysis import axes
 from mcastlab.analysis.estimates import estimate_of
+from mcastlab.analysis.grouping import collect
 from mcastlab.analysis.scenarios import Scenario, StreamSection, TrialEntry
 from mcastlab.report.tables.grid import Grid, TableCell, TableColumn, grid_of
 from mcastlab.report.text.numbers import UNKNOWN, show_estimate, show_value
@@ -46,10 +47,8 @@ def _mean(heading: str, metric: Metric, group: str = "") -> TableColumn[_Repeats
 def _worst(metric: Metric, group: str) -> TableColumn[_Repeats]:
     def cell(row: _Repeats) -> TableCell:
         counted = list(filter(metric.is_valid_in, row.trials)) or row.trials
-        by_name: dict[str, list[float]] = {}
-        for receiver in (receiver for trial in counted for receiver in trial.receivers):
-            if (value := metric.read(receiver)) is not None:
-                by_name.setdefault(receiver.name, []).append(value)
+        read = ((at.name, metric.read(at)) for trial in counted for at in trial.receivers)
+        by_name = collect((name, value) for name, value in read if value is not None)
         if not by_name:
             return TableCell(UNKNOWN)
         name = max(by_name, key=lambda name: fmean(by_name[name]))
@@ -173,26 +172,19 @@ def cost_grid(scenarios: list[Scenario]) -> Grid | None:
         _mean(CONTROL_KBPS.title, CONTROL_KBPS),
     ]
     grid, wanted = _grid_of_all(scenarios, figures), {column.heading for column in figures}
-    return grid if grid.rows and grid.headings[-1].text in wanted else None
+    return grid if grid.rows and grid.columns[-1].heading in wanted else None
 
 
 def brief_grid(section: StreamSection) -> Grid:
     """Returns a table of all receivers together that is narrow enough for a terminal."""
-    figures = [
-        _total("Lost", "lost"),
-        _mean("Loss %", LOSS),
-        _mean("Mean p50 µs", MEDIAN),
-        *(
-            _mean(heading, metric)
-            for heading, metric in {
-                "Mean stress": metrics.MEAN_STRESS,
-                "Most stress": metrics.MOST_STRESS,
-                "Mean stretch": metrics.MEAN_STRETCH,
-                "Most stretch": metrics.MOST_STRETCH,
-            }.items()
-            if section.has_detours
-        ),
-    ]
+    figures = [_total("Lost", "lost"), _mean("Loss %", LOSS), _mean("Mean p50 µs", MEDIAN)]
+    if section.has_detours:
+        figures += [
+            _mean("Mean stress", metrics.MEAN_STRESS),
+            _mean("Most stress", metrics.MOST_STRESS),
+            _mean("Mean stretch", metrics.MEAN_STRETCH),
+            _mean("Most stretch", metrics.MOST_STRETCH),
+        ]
     return grid_of([_VARIANT, *figures], [_repeats(section)])
 
 
@@ -203,17 +195,8 @@ def receiver_means_grid(scenario: Scenario) -> Grid:
     ]
     rows = [row for body in bodies for row in body]
     has_detours = any(section.has_detours for section in scenario.sections)
-    columns = [
-        *_places(rows),
-        TableColumn[_Repeats]("Receiver", lambda row: row.receiver or "", is_text=True),
-        _VARIANT,
-        *_validity(rows),
-        _mean(LOSS.title, LOSS),
-        *(
-            _mean(metric.title, metric)
-            for metric in (metrics.STRESS, metrics.STRETCH)
-            if has_detours
-        ),
-        *(_mean(metric.title, metric) for metric in (*_outage([scenario]), *metrics.USUAL[1:])),
-    ]
-    return grid_of(columns, bodies)
+    detours = [metrics.STRESS, metrics.STRETCH] if has_detours else []
+    shown = dict.fromkeys([LOSS, *detours, *_outage([scenario]), *metrics.USUAL])
+    receiver = TableColumn[_Repeats]("Receiver", lambda row: row.receiver or "", is_text=True)
+    figures = (_mean(metric.title, metric) for metric in shown)
+    return grid_of([*_places(rows), receiver, _VARIANT, *_validity(rows), *figures], bodies)

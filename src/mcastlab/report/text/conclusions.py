@@ -1,6 +1,6 @@
 """The answer, computed from the data. Each claim says what it covers, and what was set aside."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from mcastlab.analysis.cases import Case, Coverage, flattened, worst_loss
@@ -14,7 +14,7 @@ from mcastlab.report.text.load_effects import latency_fall, loss_onset
 from mcastlab.report.text.numbers import show_estimate, show_latency, show_value, span
 from mcastlab.report.text.opening import opening
 from mcastlab.report.text.phrases import capitalised, covered_range, covered_share, with_variant
-from mcastlab.report.text.set_aside import SetAside, loss_words, set_aside_rows, set_aside_words
+from mcastlab.report.text.set_aside import loss_words, set_aside_words
 from mcastlab.results import Results, Trial
 from mcastlab.results.labels import listing
 from mcastlab.results.metrics import (
@@ -34,7 +34,6 @@ class Answer:
     opening: Opening
     # Sentences by their topic.
     details: dict[str, list[str]]
-    set_aside: list[SetAside]
 
 
 def _latency_cost(base: str, other: str, cost: Cost) -> str:
@@ -85,11 +84,7 @@ def _cpu_cost(base: str, other: str, cases: Sequence[Case]) -> Iterator[str]:
 
 def _control(variant: str, cases: Sequence[Case]) -> Iterator[str]:
     # Streams that ran together all carry the same count, which is one observation.
-    cases = [
-        case
-        for case in cases
-        if all(trial.id < other for trial in case.trials[:1] for other in trial.together)
-    ]
+    cases = [case for case in cases if case.measurement == case.trials[0].id]
     coverage = Coverage(cases, CONTROL_KBPS)
     kbps = mean_over_cases((CONTROL_KBPS.values(case.trials) for case in cases), cases)
     if kbps and coverage.is_enough:
@@ -140,14 +135,10 @@ def _delivery(variant: str, cases: Sequence[Case]) -> Iterator[str]:
         case, worst = max(receivers, key=lambda entry: entry[1].loss or 0)
         where = f" with {case.traffic}" if len({other.traffic for other in cases}) > 1 else ""
         where += f" ({case.place})" if len({other.place for other in cases}) > 1 else ""
-        most = (
-            f" The most in one trial was {units.show_share(worst.loss)}, at {worst.name}{where}."
-            if len(receivers) > 1
-            else ""
-        )
+        most = f" The most in one trial was {units.show_share(worst.loss)}, at {worst.name}{where}."
         yield capitalised(
             f"{variant} lost {lost:,} of the {sent:,} packets owed to receivers, "
-            f"in {covered_range(coverage)}.{most}"
+            f"in {covered_range(coverage)}.{most if len(receivers) > 1 else ''}"
         )
 
 
@@ -254,28 +245,24 @@ def _assumptions(results: Results) -> Iterator[str]:
         )
 
 
+def _packets_at_hosts(
+    variant: str, cases: Sequence[Case], what: str, counts: Iterable[tuple[int | None, str]]
+) -> Iterator[str]:
+    """Tells of packets counted by host, if there are any. `what` has a place for their sum."""
+    if counted := [(count, name) for count, name in counts if count]:
+        words = what.format(f"{sum(count for count, _ in counted):,} packets")
+        yield f"{with_variant(variant)}, {words}{_in_valid(cases)}, the most at {max(counted)[1]}."
+
+
 def _unwanted(variant: str, cases: Sequence[Case]) -> Iterator[str]:
-    valid = _valid(cases)
-    counts = [(count, name) for trial in valid for name, count in trial.unwanted().items() if count]
-    if counts:
-        yield (
-            f"{with_variant(variant)}, {sum(count for count, _ in counts):,} packets reached hosts that "
-            f"were no members{_in_valid(cases)}, the most at {max(counts)[1]}."
-        )
+    counts = ((count, name) for trial in _valid(cases) for name, count in trial.unwanted().items())
+    return _packets_at_hosts(variant, cases, "{} reached hosts that were no members", counts)
 
 
 def _slow_programs(variant: str, cases: Sequence[Case]) -> Iterator[str]:
-    drops = [
-        (receiver.receiver_drops, receiver.name)
-        for trial in _valid(cases)
-        for receiver in trial.receivers
-        if receiver.receiver_drops
-    ]
-    if drops:
-        yield (
-            f"{with_variant(variant)}, programs were too slow for {sum(count for count, _ in drops):,} packets "
-            f"that the network had delivered{_in_valid(cases)}, the most at {max(drops)[1]}."
-        )
+    counts = ((at.receiver_drops, at.name) for trial in _valid(cases) for at in trial.receivers)
+    what = "programs were too slow for {} that the network had delivered"
+    return _packets_at_hosts(variant, cases, what, counts)
 
 
 def answer(results: Results) -> Answer:
@@ -304,11 +291,7 @@ def answer(results: Results) -> Answer:
         "Set aside": [*set_aside_words(results), *_side_flows(run)],
         "Assumed": [*_slow_routes(results), *_assumptions(results)],
     }
-    return Answer(
-        opening(run),
-        {topic: sentences for topic, sentences in details.items() if sentences},
-        set_aside_rows(results),
-    )
+    return Answer(opening(run), {topic: said for topic, said in details.items() if said})
 
 
 def conclusions(results: Results) -> list[str]:

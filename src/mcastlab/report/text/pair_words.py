@@ -5,9 +5,8 @@ from mcastlab.spec.units import show_number, show_rate
 
 
 def _rate(trial: TcpTrial | Iperf3Trial) -> str:
-    return (
-        "at least " if any(warning.code == "machine_limited" for warning in trial.warnings) else ""
-    ) + show_rate(trial.goodput_bps)
+    is_limited = any(warning.code == "machine_limited" for warning in trial.warnings)
+    return ("at least " if is_limited else "") + show_rate(trial.goodput_bps)
 
 
 def pair_details(trial: PairTrial) -> str:
@@ -20,15 +19,12 @@ def pair_details(trial: PairTrial) -> str:
                 f"{trial.data_errors:,} data errors. {trial.retransmits:,} segments sent again{path}."
             )
         case UdpTrial():
-            received, sent = (
-                sum(getattr(receiver, name) for receiver in trial.receivers)
-                for name in ("received", "sent")
-            )
+            received = sum(receiver.received for receiver in trial.receivers)
+            sent = sum(receiver.sent for receiver in trial.receivers)
             return f"{received:,} of {sent:,} delivered, at {show_number(trial.offered_pps, 1)} packets/s."
         case RequestTrial():
-            answered, sent = (
-                sum(getattr(case, name) for case in trial.cases) for name in ("answered", "sent")
-            )
+            answered = sum(case.answered for case in trial.cases)
+            sent = sum(case.sent for case in trial.cases)
             return f"{answered:,} of {sent:,} answered, on {'a new' if trial.reconnect else 'a kept'} connection."
         case StreamTrial():
             return (

@@ -11,6 +11,11 @@ from mcastlab.spec.modes import MODES
 TOO_FEW = "not measurable here"
 
 
+def sentences(*parts: object) -> str:
+    """Joins the parts that are not empty."""
+    return " ".join(str(part) for part in parts if part)
+
+
 def capitalised(text: str) -> str:
     """Capitalises a mode that begins a sentence. A name that the user gave stays as it is."""
     return text[0].upper() + text[1:] if text.split()[0] in MODES else text

@@ -1,19 +1,46 @@
 """Sentences on what a trial has beyond each receiver's loss and latency."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from itertools import chain
 
-from mcastlab.report.text.overlay_words import recovery_words
-from mcastlab.results import Content, Spread, Trial, WatchedTrial
+from mcastlab.analysis.grouping import collect
+from mcastlab.results import Spread, Trial, WatchedTrial
 from mcastlab.results.labels import listing
-from mcastlab.spec.units import show_rate, show_share
+from mcastlab.results.metrics import BY_NAME, Metric
+from mcastlab.spec.units import show_rate, show_share, show_time
 
 _MOST_HOSTS = 6
+# For each kind of payload: its metrics, each with its words and its format.
+_OF_CONTENT = {
+    "RTP": [
+        ("rtp_lost", "lost", ",.0f"),
+        ("rtp_repaired", "repaired", ",.0f"),
+        ("rtp_jitter_mean_us", "mean jitter in µs", ",.0f"),
+    ],
+    "MPEG-TS": [
+        ("ts_continuity_errors", "continuity errors", ",.0f"),
+        ("ts_media_loss_rate", "media loss per second", ",.2f"),
+        ("ts_delay_factor_ms", "delay factor in ms", ",.1f"),
+    ],
+}
 
 
 def _spread(spread: Spread, unit: str) -> str:
     return (
         f"{spread.p50:,.1f} {unit} at the median, {spread.p90:,.1f} at p90, "
         f"and from {spread.min:,.1f} to {spread.max:,.1f}"
+    )
+
+
+def _recovery(trial: Trial) -> Iterator[str]:
+    if not ((overlay := trial.overlay) and overlay.recover_s and (done := overlay.recovery)):
+        return
+    fresh_bytes = (overlay.data_bytes or 0) - done.resent_bytes
+    more = f" ({show_share(done.resent_bytes / fresh_bytes)} more data)" if fresh_bytes > 0 else ""
+    refused = f" Their share refused {done.refused:,} resends." if done.refused else ""
+    yield (
+        f"Tunnels resent {done.resent:,} datagrams{more}, recovered {done.recovered:,}, and left "
+        f"{done.unrecovered:,} unrecovered after {show_time(overlay.recover_s)}.{refused}"
     )
 
 
@@ -64,39 +91,27 @@ def _feeds(trial: Trial) -> Iterator[str]:
 def service_words(trial: Trial) -> list[str]:
     hit = [f"{name} {count:,}" for name, count in trial.unwanted().items() if count]
     unwanted = [f"Unwanted packets: {listing(hit, _MOST_HOSTS)}."] if hit else []
-    return [
-        *recovery_words(trial),
-        *unwanted,
-        *_channel_changes(trial),
-        *_crashes(trial),
-        *_feeds(trial),
-    ]
+    others = (*_channel_changes(trial), *_crashes(trial), *_feeds(trial))
+    return [*_recovery(trial), *unwanted, *others]
 
 
-def _worst(
-    trial: WatchedTrial, words: str, read: Callable[[Content], float | None], form: str = ",.0f"
-) -> Iterator[str]:
-    known = [
-        (value, receiver.name)
-        for receiver in trial.receivers
-        if (value := read(receiver)) is not None
-    ]
-    if known:
-        value, name = max(known)
-        at_sender = read(trial)
-        own = f", and {at_sender:{form}} at the sender" if at_sender else ""
-        yield f"{words} up to {value:{form}} ({name}){own}" if value else f"{words} 0"
+def _worst(trial: WatchedTrial, metric: Metric, words: str, form: str) -> Iterator[str]:
+    read = ((metric.read(receiver), receiver.name) for receiver in trial.receivers)
+    known = [(value, name) for value, name in read if value is not None]
+    if not known or (metric.is_timing and not trial.is_sound):
+        return
+    (value, name), at_sender = max(known), metric.read(trial)
+    own = f", and {at_sender:{form}} at the sender" if at_sender else ""
+    if value:
+        yield f"{words} up to {value:{form}} ({name}){own}"
+    elif metric.name != "rtp_repaired":
+        yield f"{words} 0"
 
 
 def _unknown_rtp_loss(trial: WatchedTrial) -> list[str]:
     """Names the receivers that the worst loss leaves out, with the reason."""
-    names_by_reason: dict[str, list[str]] = {}
-    for receiver in trial.receivers:
-        if reason := receiver.why_rtp_loss_is_unknown():
-            names_by_reason.setdefault(reason, []).append(receiver.name)
-    return [
-        f"At {listing(names, _MOST_HOSTS)}, {reason}" for reason, names in names_by_reason.items()
-    ]
+    reasons = collect((at.why_rtp_loss_is_unknown(), at.name) for at in trial.receivers)
+    return [f"At {listing(names, _MOST_HOSTS)}, {why}" for why, names in reasons.items() if why]
 
 
 def content_words(trial: Trial) -> list[str]:
@@ -108,23 +123,8 @@ def content_words(trial: Trial) -> list[str]:
         said.append(
             f"Sent at up to {show_rate(trial.peak_1ms_bps)} in 1 ms, and {show_rate(trial.peak_100ms_bps)} in 100 ms."
         )
-    rtp = [*_worst(trial, "lost", lambda at: at.rtp.lost if at.rtp else None)]
-    if any(receiver.rtp and receiver.rtp.repaired for receiver in trial.receivers):
-        rtp += _worst(trial, "repaired", lambda at: at.rtp.repaired if at.rtp else None)
-    ts = [
-        *_worst(trial, "continuity errors", lambda at: at.ts.continuity_errors if at.ts else None)
-    ]
-    ts += _worst(
-        trial, "media loss per second", lambda at: at.ts.media_loss_rate if at.ts else None, ",.2f"
-    )
-    if trial.is_sound:
-        rtp += _worst(
-            trial, "mean jitter in µs", lambda at: at.rtp.jitter_mean_us if at.rtp else None
-        )
-        ts += _worst(
-            trial, "delay factor in ms", lambda at: at.ts.delay_factor_ms if at.ts else None, ",.1f"
-        )
-    said += [
-        f"{name}: {'; '.join(parts)}." for name, parts in (("RTP", rtp), ("MPEG-TS", ts)) if parts
-    ]
+    for payload, rows in _OF_CONTENT.items():
+        worst = (_worst(trial, BY_NAME[name], words, form) for name, words, form in rows)
+        if parts := "; ".join(chain(*worst)):
+            said.append(f"{payload}: {parts}.")
     return said + _unknown_rtp_loss(trial)

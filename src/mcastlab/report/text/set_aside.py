@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from mcastlab.analysis.cases import worst_loss
 from mcastlab.analysis.scenarios import variants_of
@@ -23,20 +22,6 @@ _REASONS = {
     "uneven_pacing": "packets left late",
     "impairer_late": "the impairer was late",
 }
-
-
-@dataclass(frozen=True)
-class SetAside:
-    """One row of the page's table."""
-
-    trial: str
-    variant: str
-    case: str
-    part: str
-    reason: str
-    offered_pps: str
-    loss: str
-    latency_us: str
 
 
 def _reason(trial: AnyTrial) -> str:
@@ -118,25 +103,16 @@ def set_aside_words(results: Results) -> Iterator[str]:
         )
 
 
-def set_aside_rows(results: Results) -> list[SetAside]:
-    entries = [
+def set_aside_rows(results: Results) -> Iterator[tuple[list[str], list[str]]]:
+    """Yields the rows of the page's table: each trial's texts, and its figures."""
+    doubted = (pair for pair in _counted(results) if not pair[1].is_sound)
+    rows = [
         (name, trial, "timings" if trial.valid else "counts and timings")
-        for name, trial in _counted(results)
-        if not trial.is_sound
+        for name, trial in sorted(doubted, key=lambda pair: pair[1].valid)
     ]
-    entries.sort(key=lambda entry: entry[1].valid)
-    entries += [(trial.variant, trial, "tried again") for trial in _spoiled(results)]
-    return [
-        SetAside(
-            trial.id,
-            name,
-            f"{trial.topology}, {traffic_of(trial)}",
-            part,
-            _reason(trial),
-            show_value(trial.offered_pps),
-            show_share(worst_loss([trial])),
-            show_value(MEDIAN.value(trial)),
-        )
-        for name, trial, part in entries
-        if isinstance(trial, Trial)
-    ]
+    rows += [(trial.variant, trial, "tried again") for trial in _spoiled(results)]
+    for name, trial, part in rows:
+        if isinstance(trial, Trial):
+            texts = [trial.id, name, f"{trial.topology}, {traffic_of(trial)}", part, _reason(trial)]
+            loss, latency = show_share(worst_loss([trial])), show_value(MEDIAN.value(trial))
+            yield texts, [show_value(trial.offered_pps), loss, latency]

@@ -8,7 +8,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from mcastlab.analysis.scenarios import pair_sections, scenarios
+from mcastlab.analysis.scenarios import StreamSection, pair_sections, scenarios
 from mcastlab.report.tables.benchmarks import benchmark_tables
 from mcastlab.report.tables.grid import Grid
 from mcastlab.report.tables.means import brief_grid
@@ -28,10 +28,8 @@ _HEADING_WIDTH = 7
 
 
 def _delivery(trial: Trial) -> str:
-    received, sent = (
-        sum(receiver.received for receiver in trial.receivers),
-        sum(receiver.sent for receiver in trial.receivers),
-    )
+    received = sum(receiver.received for receiver in trial.receivers)
+    sent = sum(receiver.sent for receiver in trial.receivers)
     if isinstance(trial, WatchedTrial):
         return (
             f"{trial.sent:,} packet{'s' * (trial.sent > 1)} from {trial.sender} to "
@@ -44,41 +42,36 @@ def _delivery(trial: Trial) -> str:
     )
 
 
+def _headline(trial: Trial | PairTrial | BenchmarkTrial) -> str:
+    if isinstance(trial, Trial):
+        return _delivery(trial)
+    if isinstance(trial, PairTrial):
+        return f"{trial.title}: {pair_details(trial).rstrip('.')}"
+    first, more = trial.metrics[0], ", …" if len(trial.metrics) > 1 else ""
+    return f"{trial.kind}: {first.subject}, {first.name} {show_benchmark_metric(first)}{more}"
+
+
 def trial_line(trial: Trial | PairTrial | BenchmarkTrial) -> Text:
-    if isinstance(trial, BenchmarkTrial):
-        first = trial.metrics[0]
-        what = f"{trial.kind}: {first.subject}, {first.name} {show_benchmark_metric(first)}" + (
-            ", …" if len(trial.metrics) > 1 else ""
-        )
-    else:
-        what = (
-            _delivery(trial)
-            if isinstance(trial, Trial)
-            else f"{trial.title}: {pair_details(trial).rstrip('.')}"
-        )
-    line = Text(f"{trial.id} {trial.variant:7} {what}")
+    """Returns what the terminal says when a trial has ended."""
+    line = Text(f"{trial.id} {trial.variant:7} {_headline(trial)}")
     if not trial.is_sound:
         line.append(", timing not valid" if trial.valid else ", not valid", "bold yellow")
     for warning in trial.warnings:
         line.append(f"\n     {warning.message}", "yellow")
-    for finding in trial.diagnosis[:_MOST_RECEIVERS] if isinstance(trial, Trial) else ():
-        line.append(f"\n     {finding.message}")
-    for sentence in (
-        (*service_words(trial), *content_words(trial)) if isinstance(trial, Trial) else ()
-    ):
-        line.append(f"\n     {sentence}")
+    if isinstance(trial, Trial):
+        findings = (finding.message for finding in trial.diagnosis[:_MOST_RECEIVERS])
+        for sentence in (*findings, *service_words(trial), *content_words(trial)):
+            line.append(f"\n     {sentence}")
     return line
 
 
-def _shown(trials: list[Trial]) -> list[str]:
-    everyone = [receiver for trial in trials for receiver in trial.receivers]
+def _worst_receivers(section: StreamSection) -> list[str]:
+    """Names the receivers that have rows, in their usual order."""
     worst = sorted(
-        everyone, key=lambda receiver: (receiver.lost, receiver.latency_us.p99 or 0), reverse=True
+        section.receptions, key=lambda at: (at.lost, at.latency_us.p99 or 0), reverse=True
     )
     chosen = list(dict.fromkeys(receiver.name for receiver in worst))[:_MOST_RECEIVERS]
-    return [
-        name for name in dict.fromkeys(receiver.name for receiver in everyone) if name in chosen
-    ]
+    return list(dict.fromkeys(at.name for at in section.receptions if at.name in chosen))
 
 
 def _table(title: str, grid: Grid) -> Iterator[RenderableType]:
@@ -87,13 +80,13 @@ def _table(title: str, grid: Grid) -> Iterator[RenderableType]:
         return
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1), collapse_padding=True)
     rows = [[cell.text + ("*" if cell.is_void else "") for cell in row.cells] for row in grid.rows]
-    for heading, cells in zip(grid.headings, zip(*rows, strict=True), strict=True):
-        if heading.is_text:
-            table.add_column(heading.text, overflow="fold")
+    for column, cells in zip(grid.columns, zip(*rows, strict=True), strict=True):
+        if column.is_text:
+            table.add_column(column.heading, overflow="fold")
         else:
             # Where room is short, names break before any number does.
             lines = fill(
-                heading.text, max(_HEADING_WIDTH, *map(len, cells)), break_long_words=False
+                column.heading, max(_HEADING_WIDTH, *map(len, cells)), break_long_words=False
             )
             table.add_column(lines, justify="right", no_wrap=True)
     for row in rows:
@@ -108,8 +101,10 @@ def _stream_grids(results: Results) -> Iterator[tuple[str, Grid]]:
         for scenario in found
         for section in scenario.sections
     ]
-    for title, section in sections if len(sections) <= _MOST_TABLES and not results.study else ():
-        names = _shown([entry.trial for entry in section.entries])
+    if len(sections) > _MOST_TABLES or results.study:
+        return
+    for title, section in sections:
+        names = _worst_receivers(section)
         is_cut, count = len(names) < len(section.receivers), len(section.receivers)
         if is_cut or section.has_repeats:
             yield title + (f", at all {count} receivers" if count > 1 else ""), brief_grid(section)

@@ -1,17 +1,16 @@
-"""A quantity's means and intervals as marks and panels. They are the tables' own estimates."""
+"""Makes a panel's marks and legend. Means and intervals are the tables' own estimates."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from mcastlab.analysis.estimates import estimate_of
-from mcastlab.report.figures.charts import Look, Scale, Series, Spans, heights, known, scale_of
-from mcastlab.results import Trial
+from mcastlab.report.figures.charts import LegendEntry, Look, Looks, Panel, Series, Spans
+from mcastlab.results import Reception, Trial
 from mcastlab.results.metrics import LOSS, Metric
 
-# Losses that span more than this ratio get a logarithmic axis.
-_WIDE_LOSS = 100
+# The rank of each figure that a distribution stores.
+PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 
 
 class VariantLine(NamedTuple):
@@ -22,6 +21,40 @@ class VariantLine(NamedTuple):
     # The trials at each place.
     points: Sequence[tuple[float, Sequence[Trial]]]
     is_joined: bool = True
+
+
+def known(values: Iterable[float | None], factor: float = 1) -> list[float]:
+    return [math.nan if value is None else value * factor for value in values]
+
+
+def heights(marks: Iterable[Series | Spans]) -> list[float]:
+    """Returns the values of all points, without their intervals."""
+    series = (mark for mark in marks if isinstance(mark, Series))
+    return [y for line in series for y in line.ys if math.isfinite(y)]
+
+
+def legend_for(looks: Looks, panels: Iterable[Panel]) -> list[LegendEntry]:
+    """Returns the legend of the looks that the panels show."""
+    series = [mark for panel in panels for mark in panel.marks if isinstance(mark, Series)]
+    shown = [line for line in series if heights([line])]
+    shown_looks, joined = (
+        {line.look for line in shown},
+        any(line.form != "points" for line in shown),
+    )
+    keys = [
+        LegendEntry(label, look, joined) for label, look in looks.items() if look in shown_looks
+    ]
+    if any(line.is_hollow for line in shown):
+        keys.append(
+            LegendEntry("hollow: not valid", Look("grey", "o"), has_line=False, is_hollow=True)
+        )
+    return keys
+
+
+def lost_percent(receiver: Reception) -> list[float]:
+    """Returns the loss in each slice of a stream, and NaN where nothing was owed."""
+    slices = zip(receiver.bins.sent, receiver.bins.received, strict=True)
+    return [100 * (1 - received / sent) if sent else math.nan for sent, received in slices]
 
 
 def marks_of(line: VariantLine, metric: Metric, receiver: str | None) -> Iterator[Series | Spans]:
@@ -44,15 +77,6 @@ def marks_of(line: VariantLine, metric: Metric, receiver: str | None) -> Iterato
     ]:
         places, values = map(list, zip(*void, strict=True))
         yield Series(line.look, places, values, "points", is_hollow=True)
-
-
-def scale_of_metric(metric: Metric, marks: Sequence[Series | Spans]) -> Scale:
-    scale = scale_of(metric.title, marks, may_be_log=metric.is_timing)
-    some = [value for value in heights(marks) if value > 0]
-    if metric is LOSS and some and max(some) > _WIDE_LOSS * min(some):
-        linear_below = 10 ** math.floor(math.log10(min(some)))
-        return replace(scale, limits=(0, 1.5 * max(some)), is_log=True, linear_below=linear_below)
-    return scale
 
 
 def says_nothing(marks: Sequence[Series | Spans]) -> bool:
