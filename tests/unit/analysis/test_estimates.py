@@ -5,7 +5,7 @@ import random
 import pytest
 from planting import TEMPLATE, made_up
 
-from mcastlab.analysis.estimates import Estimate, estimate_of
+from mcastlab.analysis.estimates import Estimate, estimate_of, student_t
 from mcastlab.report.text.numbers import show_estimate, show_value
 from mcastlab.results.metrics import CPU, LOSS, MEDIAN, METRICS
 
@@ -78,3 +78,21 @@ def test_a_quantity_is_read_from_its_field_and_is_unknown_without_it():
     assert values["link_copies_total"] == sum(link.copies for link in trial.link_stress)
     assert CPU.value(trial) == trial.cpu.per_packet_us > 0
     assert show_value(values["ts_delay_factor_ms"]) == "n/a"
+
+
+@pytest.mark.parametrize(
+    ("confidence", "freedom", "table"),
+    [(0.95, 2, 4.303), (0.95, 5, 2.571), (0.95, 30, 2.042), (0.99, 5, 4.032), (0.99, 10, 3.169)],
+)
+def test_students_t_is_that_of_the_tables(confidence, freedom, table):
+    assert student_t(confidence, freedom) == pytest.approx(table, abs=0.004)
+
+
+def test_intervals_hold_the_true_mean_95_times_in_100():
+    chance = random.Random(1)
+    estimates = [Estimate.of([chance.gauss(10, 2) for _ in range(4)]) for _ in range(4000)]
+    assert (
+        0.93
+        < sum(abs(estimate.mean - 10) <= estimate.margin for estimate in estimates) / 4000
+        < 0.97
+    )

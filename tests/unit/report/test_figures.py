@@ -1,6 +1,5 @@
 """What a report makes of many trials. They are copies of the frozen run's, with figures planted."""
 
-import random
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -10,29 +9,7 @@ from browsing import show
 from helpers import FROZEN, cli
 from planting import TEMPLATE, made_up, run_of
 
-from mcastlab.analysis.differences import compare
-from mcastlab.analysis.estimates import Estimate, student_t
-from mcastlab.analysis.scenarios import scenarios
 from mcastlab.report.figures.timeline import tail_points
-from mcastlab.results.metrics import LOSS, TRIMMED
-
-
-@pytest.mark.parametrize(
-    ("confidence", "freedom", "table"),
-    [(0.95, 2, 4.303), (0.95, 5, 2.571), (0.95, 30, 2.042), (0.99, 5, 4.032), (0.99, 10, 3.169)],
-)
-def test_students_t_is_that_of_the_tables(confidence, freedom, table):
-    assert student_t(confidence, freedom) == pytest.approx(table, abs=0.004)
-
-
-def test_intervals_hold_the_true_mean_95_times_in_100():
-    chance = random.Random(1)
-    estimates = [Estimate.of([chance.gauss(10, 2) for _ in range(4)]) for _ in range(4000)]
-    assert (
-        0.93
-        < sum(abs(estimate.mean - 10) <= estimate.margin for estimate in estimates) / 4000
-        < 0.97
-    )
 
 
 def test_a_tail_passes_through_the_shares_that_the_records_give():
@@ -43,36 +20,6 @@ def test_a_tail_passes_through_the_shares_that_the_records_give():
         assert receiver.latency_us.p50 in dict(points)
         for latency, share in points:
             assert abs(share / 100 * len(latencies) - (latencies > latency).sum()) <= 1.01
-
-
-@pytest.mark.parametrize("repeats", [1, 5])
-def test_only_differences_beyond_the_noise_are_flagged(repeats):
-    chance = random.Random(2)
-
-    def run(changed):
-        return run_of(
-            [
-                made_up(
-                    mode,
-                    64,
-                    1000,
-                    repeat=repeat,
-                    latency=chance.gauss(100, 2) + 150 * (mode in changed),
-                    lost=round(chance.gauss(100, 10)) + 200 * (mode in changed),
-                )
-                for mode in ("native", "overlay")
-                for repeat in range(repeats)
-            ]
-        )
-
-    runs = {"A": run([]), "B": run(["overlay"])}
-    found = compare(scenarios(runs), runs).differences
-    changed = [difference for difference in found if difference.metric in (LOSS, TRIMMED)]
-    assert len(changed) == 2 * 4 * 2
-    assert all(
-        difference.is_flagged == (difference.mode == "overlay" and difference in changed)
-        for difference in found
-    )
 
 
 def test_a_report_of_1500_trials_has_its_figures_as_files_and_grows_linearly(browser):

@@ -1,4 +1,4 @@
-"""Names of conditions, axes, and the tables of a report, from trials with planted figures."""
+"""The tables of a report, from trials with planted figures."""
 
 import io
 
@@ -6,132 +6,24 @@ import pandas
 import pytest
 from browsing import show
 from helpers import FROZEN
+from planted_links import backbone, by_heading, changed, found_in, trial
 from planting import TEMPLATE, made_up, run_of, summary_of
 from rich.console import Console
 
-from mcastlab import Lab, Results
-from mcastlab.analysis import axes
+from mcastlab import Results
 from mcastlab.analysis.scenarios import scenarios
-from mcastlab.analysis.sweeps import sweeps_along
 from mcastlab.report.export import tidy_tables as tables
 from mcastlab.report.export.csv_text import csv_text
 from mcastlab.report.page import write_report
 from mcastlab.report.tables.means import cost_grid, delivery_grid
-from mcastlab.report.tables.settings import conditions_grid
 from mcastlab.report.tables.trials import receiver_grid
 from mcastlab.report.text.terminal import summary
-from mcastlab.results import LinkState, LinkStress
-from mcastlab.results.conditions import LONGEST_NAME
-from mcastlab.spec.event import TimedEvent
-from mcastlab.spec.impairment import Impairment
-
-CORE = [ends for ends in TEMPLATE.plans["native"].impairments() if ends[0][0] == ends[1][0] == "p"]
-
-
-def trial(mode="native", links=CORE, **fields):
-    made = made_up(mode, 64, 1000)
-    if fields:
-        impairment = Impairment(**fields)
-        made.impairments = [LinkState(source=a, target=b, impairment=impairment) for a, b in links]
-    return made
-
-
-def changed(made, **fields):
-    return made.model_copy(update=fields)
-
-
-def with_plans(mode, changes):
-    """A run with one trial for each change to the plan, by the name of its variant."""
-    results = run_of([changed(trial(mode), plan=name, variant=name) for name in changes])
-    plans = {name: TEMPLATE.plans[mode].model_copy(update=each) for name, each in changes.items()}
-    return results.model_copy(update={"plans": TEMPLATE.plans | plans})
-
-
-def found_in(*trials):
-    return scenarios({"": run_of(list(trials))})
-
-
-def numeric_sweeps(found):
-    return [
-        sweep
-        for axis in axes.all_axes([])
-        if axis.is_numeric
-        for sweep in sweeps_along(axis, found)
-    ]
-
-
-def names_of(*trials):
-    return [scenario.conditions for scenario in found_in(*trials)]
-
-
-def by_heading(grid):
-    headings = [f"{column.group} {column.heading}".strip() for column in grid.columns]
-    return {name: [row.cells[at].text for row in grid.rows] for at, name in enumerate(headings)}
+from mcastlab.results import LinkStress
 
 
 def means_of(found):
     rows = list(tables.mean_rows(found))
     return pandas.read_csv(io.StringIO(csv_text(list(rows[0]), rows)))
-
-
-def backbone(last_delay_s):
-    made, delays_s = trial(delay_s=1), [0.001 * n for n in range(1, len(CORE))] + [last_delay_s]
-    for link, delay_s in zip(made.impairments, delays_s, strict=True):
-        link.impairment = Impairment(delay_s=delay_s)
-    return made
-
-
-def test_a_name_says_what_was_set():
-    assert names_of(trial(), trial(delay_s=0.01, loss=0.02), trial(links=CORE[:1], loss=0.01)) == [
-        "",
-        "delay 10 ms, loss 2 %",
-        "loss 1 % on p2→p1",
-    ]
-    assert names_of(backbone(0.03456)) == ["delay 1 ms to 34.6 ms"]
-
-
-def test_long_names_keep_what_differs_and_the_table_has_the_rest():
-    tests = [[], ["iperf3 tx rx7 --udp --bitrate 40M"], ["iperf3 tx rx7"]]
-    trials = [changed(trial(rate_bps=1e8, queue=100), background=each) for each in tests]
-    assert names_of(*trials) == [
-        "no background",
-        "beside iperf3 --udp --bitrate 40M",
-        "beside iperf3",
-    ]
-    details = by_heading(conditions_grid({"": run_of(trials)}))["Detail"]
-    assert details.count("100 Mbit/s on every link between routers") == 3
-    assert "iperf3 tx rx7 --udp --bitrate 40M" in details
-
-
-@pytest.mark.parametrize(
-    "trials",
-    [
-        [backbone(0.002), backbone(0.003)],
-        [trial(links=CORE[:3], loss=0.01), trial(links=CORE[3:6], loss=0.01)],
-        [trial(loss=0.0100000001), trial(loss=0.01)],
-        [changed(trial(), groups=count) for count in (1, 8)],
-        [changed(trial(), interventions=["x" * 200 + end]) for end in "ab"],
-        [changed(trial(), background=[f"iperf3 tx {name}"]) for name in ("rx1", "rx7")],
-    ],
-    ids=["delays", "links", "digits", "groups", "interventions", "background"],
-)
-def test_conditions_that_read_alike_share_no_name(trials):
-    one, other = names_of(*trials)
-    assert one != other
-    assert max(len(one), len(other)) <= LONGEST_NAME
-
-
-@pytest.mark.parametrize("count", [1, 20])
-def test_schedules_that_differ_in_one_setting_are_not_pooled(count):
-    def events(loss):
-        event = TimedEvent(at_s=1, action="impair", nodes=["p1", "p2"], fields={"loss": loss})
-        return {"events": [event] * count}
-
-    found = scenarios({"": with_plans("native", {"a": events(0.01), "b": events(0.05)})})
-    names = ["loss 1 % on p1-p2 at 1 s", "loss 5 % on p1-p2 at 1 s"]
-    assert [each.conditions for each in found] == (
-        names if count == 1 else ["20 events (A)", "20 events (B)"]
-    )
 
 
 def test_streams_of_two_lengths_are_no_repeats():
@@ -148,35 +40,6 @@ def test_compared_runs_stand_side_by_side_and_each_row_keeps_its_conditions():
     rows = means_of(found)[["run", "conditions", "link_loss_percent"]].drop_duplicates()
     assert rows.to_numpy().tolist() == [["A", "loss 1 %", 1], ["B", "loss 2 %", 2]]
     assert by_heading(delivery_grid(found))["Link loss (%)"] == ["1", "2"]
-
-
-def test_a_sweep_holds_everything_else_and_the_links_that_have_the_impairment():
-    found = found_in(
-        *(trial(delay_s=0.005, loss=loss) for loss in (0, 0.07, 0.1)),
-        trial(delay_s=0.009, loss=0.5),
-        *(trial(links=CORE[:1], loss=loss) for loss in (0.01, 0.02)),
-        trial(links=CORE[1:2], loss=0.03),
-    )
-    assert [(each.axis.name, each.held, each.places) for each in numeric_sweeps(found)] == [
-        ("link_loss_percent", "tree_e, delay 5 ms, 64 B at 1,000 packets/s", [0, 7, 10]),
-        ("link_loss_percent", "tree_e, 64 B at 1,000 packets/s", [1, 2]),
-    ]
-
-
-def test_variants_that_differ_in_fanout_alone_are_one_series():
-    def measured(**options):
-        plan = Lab("tree_e", "overlay", tree="measured", **options).plan
-        return {name: getattr(plan, name) for name in ("overlay", "options", "option_labels")}
-
-    changes = {"f2": measured(fanout=2), "f8": measured(fanout=8), "tcp": measured(tunnel="tcp")}
-    results = with_plans("overlay", changes).model_copy(update={"named_variants": list(changes)})
-    results.trials.append(trial())
-    (sweep,) = numeric_sweeps(scenarios({"": results}))
-    assert (sweep.axis, list(sweep.references)) == (axes.FANOUT, ["native"])
-    assert [(each.label, list(each.points)) for each in sweep.lines] == [
-        ("f2 to f8", [2, 8]),
-        ("tcp", [4]),
-    ]
 
 
 def test_the_summary_has_a_column_for_each_axis():
