@@ -11,6 +11,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    schema = study_schema({}, {}) if arguments.kind == "study" else topology_schema()
+    if arguments.kind == "topology":
+        schema = topology_schema()
+    else:
+        # A topology's schema need not wait for the forwarders and the results to be imported.
+        from mcastlab.forwarders import option_schemas
+        from mcastlab.results.thresholds import threshold_schemas
+
+        schema = study_schema(option_schemas(), threshold_schemas())
     print(json.dumps(schema, indent=2))
     return 0

@@ -1,7 +1,7 @@
 """The experiment that a study describes."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
@@ -22,6 +22,7 @@ from mcastlab.experiment.model import (
     with_planned_tree,
     without_tree_function,
 )
+from mcastlab.forwarders.base import Forwarder
 from mcastlab.forwarders.choice import asked_forwarder, routers, variant_forwarder
 from mcastlab.forwarders.planning import (
     check_all_apply,
@@ -30,13 +31,13 @@ from mcastlab.forwarders.planning import (
     plan_variant,
     with_run_options,
 )
-from mcastlab.forwarders.registry import is_file_name
+from mcastlab.forwarders.registry import declared_options, is_file_name
 from mcastlab.plan import Plan
 from mcastlab.plan.workload import check_background, check_traffic
-from mcastlab.results.thresholds import parse_thresholds
+from mcastlab.results.thresholds import TRIAL_CRITERIA, parse_thresholds
 from mcastlab.spec import limits, units
 from mcastlab.spec.catalog import load
-from mcastlab.spec.impairment import parse_settings
+from mcastlab.spec.impairment import SYNONYMS, parse_settings
 from mcastlab.spec.modes import MODES, TREE_OPTIONS
 from mcastlab.spec.origin import Place
 from mcastlab.spec.pair_test import PairTest
@@ -45,7 +46,7 @@ from mcastlab.spec.random_schedules import draw_name
 from mcastlab.spec.study import Study
 from mcastlab.spec.topology import Topology, plain_copy
 from mcastlab.spec.traffic import Traffic
-from mcastlab.spec.variant import RESERVED_NAMES, Variant, check_distinct
+from mcastlab.spec.variant import LAB_OPTIONS, RESERVED_NAMES, Variant, check_distinct
 
 _TRAFFIC_KEYS = ("payload", "pps", "count", "load", "duration")
 
@@ -166,6 +167,13 @@ def _check_overlay(study: Study) -> None:
             )
 
 
+def _check_thresholds(study: Study) -> None:
+    problems, place = Problems(), study.origin.whole["thresholds"]
+    with problems.catching():
+        parse_thresholds(place.drop_unknown(study.thresholds, TRIAL_CRITERIA, problems))
+    problems.raise_if_any()
+
+
 _CHECKS: dict[str, Callable[[Study], object]] = {
     "name": _check_name,
     "topologies": lambda study: _listed(study, "topologies"),
@@ -176,7 +184,7 @@ _CHECKS: dict[str, Callable[[Study], object]] = {
     "impairments": _check_impairments,
     "overlay": _check_overlay,
     "background": lambda study: _listed(study, "background"),
-    "thresholds": lambda study: parse_thresholds(study.thresholds),
+    "thresholds": _check_thresholds,
 }
 
 
@@ -193,6 +201,12 @@ def _sound_part(study: Study, problems: Problems) -> Study:
     return sound
 
 
+def _option_names(used: Iterable[Forwarder]) -> list[str]:
+    """Returns the options of the forwarders in use, and of all that have a name."""
+    names = [name for forwarder in used for name in forwarder.option_names]
+    return list(dict.fromkeys([*declared_options(), *names]))
+
+
 def _named_variant(study: Study, name: str, keywords: object, allow_python: bool) -> Variant:
     variant, folder = Variant.named(name, keywords), study.origin.folder
     is_from_yaml, file = (
@@ -207,7 +221,10 @@ def _named_variant(study: Study, name: str, keywords: object, allow_python: bool
     problems = Problems()
     with problems.catching(name):
         variant = located(variant, folder if is_from_yaml else None)
-        given_options(variant_forwarder(variant), variant)
+        forwarder, place = variant_forwarder(variant), study.origin.whole["variants"][name]
+        known = ["mode", *LAB_OPTIONS, *_option_names([forwarder])]
+        options = place.drop_unknown(variant.options, known, problems, SYNONYMS)
+        given_options(forwarder, replace(variant, options=options))
     problems.raise_if_any()
     return variant
 
@@ -317,7 +334,9 @@ def expand(study: Study, *, allow_python: bool = False) -> Experiment:
                     made.append(Batch(portable, test, repeat, tuple(runs)))
     if settled:
         with whole["overlay"].blamed(problems):
-            check_all_apply(study.overlay, settled.values())
+            known = [*TREE_OPTIONS, *_option_names(map(variant_forwarder, settled.values()))]
+            options = whole["overlay"].drop_unknown(study.overlay, known, problems)
+            check_all_apply(options, settled.values())
     problems.raise_if_any()
     named = list(study.variants or ())
     digest = digest_of(

@@ -61,6 +61,8 @@ SETTINGS = {
         "queue", _queue, f"packets that may wait for that rate (default {DEFAULT_QUEUE})"
     ),
 }
+# Words that users try, each with the setting that they mean.
+SYNONYMS = {"latency": "delay", "bandwidth": "rate", "bw": "rate"}
 
 
 def parse_settings(settings: Mapping[str, object]) -> dict[str, float | None]:

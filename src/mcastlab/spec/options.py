@@ -118,6 +118,9 @@ class Option:
     def json_schema(self) -> dict[str, Any]:
         if isinstance(self.kind, tuple):
             return {"enum": [*self.kind, None], "description": self.help}
+        if self.kind is bool:
+            # Editors read YAML 1.2, where the four words are text.
+            return {"enum": [True, False, "yes", "no", "on", "off", None], "description": self.help}
         schema = {"type": [_JSON_TYPES[self.kind], "null"], "description": self.help}
         if self.limits and self.kind is not Time:
             return schema | {"minimum": self.limits[0], "maximum": self.limits[1]}

@@ -1,14 +1,26 @@
 """Where a YAML file declares each thing, so that the checks which Python shares can name the line."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from mcastlab.errors import InputError, Located, Problems
 from mcastlab.spec.limits import MAX_YAML_FAULTS
+
+MAX_SHOWN_CHARACTERS = 60
+
+
+def guess_key(
+    key: str, known: Collection[str], synonyms: Mapping[str, str]
+) -> tuple[str | None, str]:
+    """Returns the known key that an unknown one surely stands for, if any, and a hint."""
+    if close := get_close_matches(synonyms.get(key, key.lower()), known, n=1, cutoff=0.75):
+        return close[0], f"Did you mean {close[0]}?"
+    return None, f"There are: {', '.join(known)}."
 
 
 @dataclass(frozen=True)
@@ -67,6 +79,25 @@ class Place:
 
     def error(self, problem: str) -> InputError:
         return InputError(self.locate(problem))
+
+    def unknown_key(self, key: str, hint: str) -> str:
+        return self[key].locate(f"there is no key {key[:MAX_SHOWN_CHARACTERS]!r} here. {hint}")
+
+    def drop_unknown(
+        self,
+        given: Mapping[str, Any],
+        known: Collection[str],
+        problems: Problems,
+        synonyms: Mapping[str, str] = {},
+    ) -> Mapping[str, Any]:
+        """Reports the keys here that are not known, and returns `given` without them.
+
+        It is for the mappings whose keys a higher layer declares.
+        """
+        unknown = [key for key in self.parts if key not in known]
+        for key in unknown[: MAX_YAML_FAULTS + 1]:
+            problems.add(self.unknown_key(key, guess_key(key, known, synonyms)[1]))
+        return {key: given[key] for key in given if key in known} if unknown else given
 
     def _quoted_in(self, problem: str) -> "Place | None":
         if isinstance(self.content, str):

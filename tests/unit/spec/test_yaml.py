@@ -14,7 +14,6 @@ from helpers import BIN, ROOT, cli
 
 from mcastlab import InputError, Lab, Study, Topology, load
 from mcastlab.experiment.studies import expand
-from mcastlab.forwarders import option_schemas
 from mcastlab.plan import make_plan
 from mcastlab.spec import variant
 from mcastlab.spec.app import App
@@ -73,8 +72,8 @@ def test_yaml_has_every_keyword_and_call():
     assert lacking_in_yaml(Topology, keys.TopologyKeys) == []
     assert lacking_in_yaml(Study, study_keys.StudyKeys) == []
     assert set(keys.ChainKeys.types()) - {"nodes"} == set(keys.LinkKeys.types()) - {"ends"}
-    assert set(study_keys.VariantKeys.types()) == {"mode", *variant.LAB_OPTIONS, *option_schemas()}
-    assert set(study_keys.OverlayKeys.types()) == {"command", "tree", "fanout", *option_schemas()}
+    assert set(study_keys.VariantKeys.types()) == {"mode", *variant.LAB_OPTIONS}
+    assert set(study_keys.OverlayKeys.types()) == {"tree", "fanout"}
     assert set(study_keys.TrafficKeys.types()) == set(keywords(Traffic.of))
 
 
@@ -154,7 +153,7 @@ def test_a_study_with_every_key_is_the_same_as_in_python():
     path = SAMPLES / "every_study_key.yml"
     assert set(yaml.safe_load(path.read_text())) == set(study_keys.StudyKeys.types())
     pim = {"router": "frr", "rendezvous": "colo_a", "routing": "ospf", "timers": "2s"}
-    wide = {"tree": "spt", "fanout": 8, "packing": False, "auth": False, "recover": "100ms"}
+    wide = {"tree": "spt", "fanout": 8, "packing": "off", "auth": "off", "recover": "100ms"}
     written = Study(
         "all of it",
         topologies=["market_data"],
@@ -172,7 +171,7 @@ def test_a_study_with_every_key_is_the_same_as_in_python():
         repeats=2,
         together=True,
         overlay={"tunnel": "udp"},
-        thresholds={"max_loss": "1%", "max_p99": "5ms", "max_outage": "1s", "max_unwanted": 0}
+        thresholds={"max_loss": "1%", "max_p99": "5ms", "max_outage": "1s", "max_unwanted": "0"}
         | {"max_channel_change": "2s"},
     )
     written.at("1s", "link_down", "colo_a", "site_a")
@@ -180,8 +179,29 @@ def test_a_study_with_every_key_is_the_same_as_in_python():
     written.change_channels("desk2", groups=["239.2.0.1", "239.2.0.2"], every="1s", changes=2)
     read = load_study(path)
     assert declared(read) == declared(written)
-    # So either resumes a run of the other.
+    # So either resumes a run of the other, also where Python has no text.
+    written.variants["wide"] |= {"packing": False, "auth": False}
     assert expand(read).digest == expand(written).digest
+
+
+def test_options_and_thresholds_stay_the_text_that_was_typed(tmp_path):
+    (path := tmp_path / "study.yml").write_text(
+        "topologies: chain_a\n"
+        "variants: {mine: {mode: overlay, command: 'd {a} {b} {c}', a: no, b: 1.10, c: 010}}\n"
+        "overlay: {recover: ~}\n"
+        "thresholds: {max_unwanted: 1e3, max_loss: null}\n"
+    )
+    study = load_study(path)
+    assert [study.variants["mine"][name] for name in "abc"] == ["no", "1.10", "010"]
+    assert study.overlay == {"recover": None}
+    assert study.thresholds == {"max_unwanted": "1e3", "max_loss": None}
+
+
+def test_a_python_topology_loads_nothing_of_yaml():
+    script = "import sys, mcastlab; mcastlab.Lab('tree_e'); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "mcastlab.spec.catalog" in modules
+    assert [name for name in modules if "yaml" in name] == []
 
 
 RING = {
@@ -324,6 +344,11 @@ WRONG = {
         "{topologies: tree_e, variants: {a: {tunnel: tcp}}}",
         "{topologies: tree_e, traffic: [{pps: fast}]}",
         "{topologies: [{sendrs: [tx]}]}",
+        "{topologies: tree_e, overlay: {tunel: tcp}}",
+        "{topologies: tree_e, variants: {a: {mode: overlay, tunnel: sctp}}}",
+        "{topologies: tree_e, variants: {a: {mode: overlay, k: [1]}}}",
+        "{topologies: tree_e, thresholds: {max_p98: 5ms}}",
+        "{topologies: tree_e, thresholds: {max_loss: 5ms}}",
     ],
 }
 

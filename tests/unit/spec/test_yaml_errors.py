@@ -135,6 +135,12 @@ variants:
   tcp:  # tunnel is for overlay mode
     mode: native
     tunnel: tcp
+  slow:
+    mode: overlay
+    latency: 5ms  # there is no key 'latency' here. Did you mean delay?
+    tunel: tcp  # there is no key 'tunel' here. Did you mean tunnel?
+    datapath: fast  # datapath must be one of
+  bare: {mod: native}  # Did you mean mode?
   boxed: {mode: native, runtime: docker}  # use --runtime
 impairments:
   - loss: 5%
@@ -148,7 +154,11 @@ background:
   - null
   - iperf3 tx nobody  # no node 'nobody'
 repeats: 0  # repeats must be
+overlay:
+  auth: off
+  recovr: 1s  # there is no key 'recovr' here. Did you mean recover?
 thresholds:
+  max_outage:  # max_outage has no value
   max_loss: 1  # is not a percentage
   max_p98: 5ms  # Did you mean max_p99?
 """

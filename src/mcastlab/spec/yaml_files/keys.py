@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Container
-from difflib import get_close_matches
 from functools import cache
 from typing import Annotated, Any, ClassVar, NamedTuple
 
@@ -10,8 +9,8 @@ from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler, TypeAdapter
 from pydantic_core import CoreSchema, SchemaValidator, core_schema
 from pydantic_core.core_schema import ExtraBehavior
 
-from mcastlab.spec.origin import Place
-from mcastlab.spec.yaml_files.validation import MAX_SHOWN_CHARACTERS, Takes, Validator, YamlValue
+from mcastlab.spec.origin import MAX_SHOWN_CHARACTERS, Place, guess_key
+from mcastlab.spec.yaml_files.validation import Takes, Validator, YamlValue
 
 
 class _Key(NamedTuple):
@@ -105,35 +104,31 @@ class _KeysModel(Takes):
 
     def _known_parts(self, value: YamlValue) -> dict[str, YamlValue]:
         """Reports unknown keys. A misspelt one is read as meant, so it causes no further errors."""
-        parts = {}
-        for name, place in value.place.parts.items():
-            if name in self._types:
-                parts[name] = value.part(place, name)
-            elif not (self._keys.ignores_x_keys and name.startswith("x-")):
-                shown = name[:MAX_SHOWN_CHARACTERS]
-                meant, hint = self._explain_unknown(shown, value.place, place)
-                if hint is None:
-                    parts[name] = value.part(place, shown)
-                    continue
-                value.part(place, name).report(f"there is no key {shown!r} here. {hint}")
-                if meant and meant not in value.place.parts:
-                    parts[meant] = value.part(place, meant)
+        parts, mapping = {}, value.place
+        for name, place in mapping.parts.items():
+            if self._keys.ignores_x_keys and name.startswith("x-"):
+                continue
+            shown = name[:MAX_SHOWN_CHARACTERS]
+            if name in self._types or not (mistake := self._find_mistake(shown, mapping, place)):
+                parts[name] = value.part(place, shown)
+                continue
+            meant, hint = mistake
+            value.report(mapping.unknown_key(name, hint))
+            if meant and meant not in mapping.parts:
+                parts[meant] = value.part(place, meant)
         return parts
 
-    def _explain_unknown(
+    def _find_mistake(
         self, key: str, mapping: Place, place: Place
-    ) -> tuple[str | None, str | None]:
-        """Returns the key that was surely meant, if any, and a hint. A further key has neither."""
+    ) -> tuple[str | None, str] | None:
+        """Returns what an undeclared key was meant as, and a hint; or `None` for a further key."""
         if key in self._keys.advice:
             return None, self._keys.advice[key]
         if (place.is_blank or place.is_null) and re.search("[:=]", key):
             return None, "Write key: value, with a space after the colon."
         if (place.is_blank or place.is_null) and key[:1].isdecimal():
             return None, "Within { }, a comma ends a value, so a number has none."
-        # A forwarder's option may well resemble a key, so then only a missing key is suggested.
-        missing = [name for name in self._required if name not in mapping.parts]
-        candidates = missing if self._keys.further else self._types
-        word = self._keys.synonyms.get(key, key.lower())
-        if close := get_close_matches(word, candidates, n=1, cutoff=0.75):
-            return close[0], f"Did you mean {close[0]}?"
-        return None, None if self._keys.further else f"There are: {', '.join(self._types)}."
+        meant, hint = guess_key(key, self._types, self._keys.synonyms)
+        # A further key may well resemble a declared one, so only a missing key counts as meant.
+        is_missing = meant in self._required and meant not in mapping.parts
+        return (meant, hint) if is_missing or not self._keys.further else None

@@ -24,7 +24,6 @@ from mcastlab.spec.yaml_files.values import (
     OneOrMore,
     OrNull,
     Rate,
-    Share,
     Switch,
     Text,
     Time,
@@ -33,9 +32,8 @@ from mcastlab.spec.yaml_files.values import (
 )
 
 _Mode = Annotated[str, one_of(MODES)]
+_Command = Annotated[str, Text("a command", type="string")]
 _USE_FLAG = {name: f"It is for the whole run: use --{name}." for name in OF_THE_RUN}
-
-
 # The keys of forwarders' options and of thresholds are declared in higher layers, which parse the
 # text as they do on the command line.
 _TextAsTyped = OrNull[Annotated[str, Text("a single value")]]
@@ -48,16 +46,6 @@ class OverlayKeys(Keys):
     fanout: OrNull[Integer] = optional(
         "The most children of a peer (default 4)", minimum=1, maximum=limits.MAX_NODES
     )
-    command: OrNull[Annotated[str, Text("a command", type="string")]] = optional(
-        "Your own overlay daemon, which runs on each peer"
-    )
-    tunnel: Annotated[str, one_of(("udp", "tcp"))] = optional("What tunnels run over")
-    packing: Switch = optional("Whether several packets may share a datagram")
-    auth: Switch = optional("Whether tunnels have a key")
-    recover: OrNull[AnyText] = optional(
-        "What a tunnel lost is resent for at most this long; or never"
-    )
-    datapath: Annotated[str, one_of(("user", "kernel"))] = optional("What copies the packets")
 
 
 class VariantKeys(OverlayKeys, ImpairmentKeys):
@@ -65,7 +53,8 @@ class VariantKeys(OverlayKeys, ImpairmentKeys):
 
     mode: _Mode = required("How the stream is delivered")
     router: AnyText = optional("For native mode, such as smcroute, pimd or frr")
-    forwarder: OrNull[AnyText] = optional("Such as tinc")
+    forwarder: OrNull[AnyText] = optional("A name such as tinc, or a Python file beside this one")
+    command: OrNull[_Command] = optional("Your own overlay daemon, which runs on each peer")
     group: OrNull[Group] = optional("The group to measure (default: the topology's first)")
     rendezvous: OrNull[Name] = TopologyKeys.rendezvous
     routing: Routing = TopologyKeys.routing
@@ -74,13 +63,8 @@ class VariantKeys(OverlayKeys, ImpairmentKeys):
 
 
 class ThresholdKeys(Keys):
+    further = _TextAsTyped
     example = "max_loss"
-
-    max_loss: OrNull[Share] = optional("At any receiver")
-    max_p99: OrNull[Time] = optional("Of any receiver's latency")
-    max_outage: OrNull[Time] = optional("Any receiver's longest")
-    max_unwanted: OrNull[Integer] = optional("Packets at any host that is no member", minimum=0)
-    max_channel_change: OrNull[Time] = optional("The slowest")
 
 
 class TrafficKeys(Keys):

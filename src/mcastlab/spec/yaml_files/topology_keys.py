@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from mcastlab.spec import limits
 from mcastlab.spec.event import ACTIONS
-from mcastlab.spec.impairment import MAX_QUEUE, SETTINGS
+from mcastlab.spec.impairment import MAX_QUEUE, SETTINGS, SYNONYMS
 from mcastlab.spec.modes import ROUTINGS, TREES
 from mcastlab.spec.origin import Place
 from mcastlab.spec.yaml_files.keys import Keys, optional, required
@@ -44,7 +44,7 @@ def _impairment(name: str, **limits: float) -> Any:
 
 
 class ImpairmentKeys(Keys):
-    synonyms = {"latency": "delay", "bandwidth": "rate", "bw": "rate"}
+    synonyms = SYNONYMS
 
     delay: OrNull[Time] = _impairment("delay")
     jitter: OrNull[Time] = _impairment("jitter")
@@ -65,19 +65,19 @@ class _CableKeys(ImpairmentKeys):
 
 
 class LinkKeys(_CableKeys):
-    synonyms = {"nodes": "ends", "endpoints": "ends", **ImpairmentKeys.synonyms}
+    synonyms = {"nodes": "ends", "endpoints": "ends", **SYNONYMS}
 
     ends: _Ends = required("The two nodes")
 
 
 class ChainKeys(_CableKeys):
-    synonyms = {"ends": "nodes", **ImpairmentKeys.synonyms}
+    synonyms = {"ends": "nodes", **SYNONYMS}
 
     nodes: _ChainNodes = required("Each is linked to the next")
 
 
 class LinkChangeKeys(ImpairmentKeys):
-    synonyms = {"nodes": "ends", "link": "ends", **ImpairmentKeys.synonyms}
+    synonyms = {"nodes": "ends", "link": "ends", **SYNONYMS}
 
     ends: _Ends = required("The link's two nodes")
     one_way: Switch = _ONE_WAY
@@ -157,7 +157,7 @@ class GraphKeys(Keys):
 
 
 class EventKeys(ImpairmentKeys):
-    synonyms = {"at": "time", "ends": "nodes", "link": "nodes", **ImpairmentKeys.synonyms}
+    synonyms = {"at": "time", "ends": "nodes", "link": "nodes", **SYNONYMS}
 
     time: Time = required("How long into each trial")
     action: Annotated[str, one_of(ACTIONS)] = required("What happens")

@@ -15,10 +15,9 @@ from pydantic_core import CoreSchema, core_schema
 
 from mcastlab.errors import Problems
 from mcastlab.spec.limits import MAX_YAML_FAULTS
-from mcastlab.spec.origin import Place
+from mcastlab.spec.origin import MAX_SHOWN_CHARACTERS, Place
 
 Validator = Callable[[Any], Any]
-MAX_SHOWN_CHARACTERS = 60
 
 
 class TooManyFaults(Exception):
