@@ -1,6 +1,10 @@
 """A trial's setting and its counters, made up without a lab."""
 
+import json
 from collections import Counter, defaultdict
+from pathlib import Path
+
+from helpers import analyze
 
 from mcastlab import load
 from mcastlab.forwarders.choice import (
@@ -10,7 +14,7 @@ from mcastlab.forwarders.planning import plan_variant
 from mcastlab.measure.diagnosis.counters import Reading
 from mcastlab.measure.evaluate.assembly import StreamConditions
 from mcastlab.measure.stream.commands import Flow
-from mcastlab.results import LinkState
+from mcastlab.results import LinkState, Receiver
 from mcastlab.spec.traffic import Traffic
 from mcastlab.spec.variant import Variant
 
@@ -36,3 +40,12 @@ def quiet_counters(plan):
         mtus=dict.fromkeys(plan.impairments(), 1500),
         suspended=defaultdict(list),
     )
+
+
+def receiver_with(records, sent=100, **fields):
+    """The receiver rx, as mcastperf works its figures out from these records."""
+    rows = [("seq", "sent_ns", "received_ns", "bytes"), *records]
+    Path("rx.csv").write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
+    stats = json.loads(analyze("rx.csv", "--sent", str(sent), "--wait", "1s").stdout)
+    of_path = {"name": "rx", "hops": 0, "path": ["tx", "rx"], "link_stress": 1, "delay_stretch": 1}
+    return Receiver(**stats | of_path | fields)

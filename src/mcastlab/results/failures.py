@@ -12,14 +12,14 @@ _DEAD_LINK_LOSS = 0.5
 
 
 def is_failure(event: Event) -> bool:
-    """Whether it can cut a receiver off."""
+    """Whether an event can cut a receiver off."""
     if event.kind == "impair":
         return bool(event.impairment and event.impairment.loss >= _DEAD_LINK_LOSS)
     return event.kind in _ENDED_BY
 
 
 def harms(events: Sequence[Event]) -> Iterator[tuple[Event, float]]:
-    """Each failure and each impairment, the latest first, with the time at which it ended."""
+    """Yields each failure and impairment, the latest first, with the time at which it ended."""
     next_s: dict[object, float] = {}
     for event in sorted(events, key=lambda event: event.at_s)[::-1]:
         # An impairment is of one direction.

@@ -228,7 +228,7 @@ class Trial(AnyTrial):
 
     @property
     def has_outage_lists(self) -> bool:
-        """Only a trial with events, planned or a user's, lists each outage."""
+        """Whether receivers list each outage, as they do with events, planned or a user's."""
         return any(receiver.outages is not None for receiver in self.receivers)
 
     def ended_during(self, outage: Outage) -> bool:
@@ -236,10 +236,10 @@ class Trial(AnyTrial):
         return outage.repair_s is None and outage.start_s + outage.duration_s >= last_s
 
     def ended_in_an_outage(self, receiver: Receiver) -> bool:
-        """Its longest outage is then only a least length. A short burst at the end is none."""
+        """Whether the stream ended in an outage, whose true length is then unknown."""
         longest = max(receiver.outages or (), key=lambda outage: outage.duration_s, default=None)
         slices = zip(reversed(receiver.bins.sent), reversed(receiver.bins.received), strict=True)
-        silence = sum(sent for sent, _ in takewhile(lambda each: not each[1], slices))
+        silence = sum(sent for sent, _ in takewhile(lambda counts: not counts[1], slices))
         is_owed_still = any(receiver.bins.sent[-1:])
         return (
             bool(longest and self.ended_during(longest))
@@ -248,7 +248,7 @@ class Trial(AnyTrial):
         )
 
     def unwanted(self) -> dict[str, int]:
-        """By end host, for those that have a count."""
+        """Returns the unwanted packets of each end host that has a count."""
         hosts: list[Bystander | Receiver] = [*(self.bystanders or ()), *self.receivers]
         return {host.name: host.unwanted for host in hosts if host.unwanted is not None}
 
@@ -260,7 +260,4 @@ class Trial(AnyTrial):
             receiver.records = receiver.records and rename(receiver.records)
 
     def figures(self) -> list[Figures]:
-        return [
-            Figures(receiver.name, receiver.goodput_bps, receiver.loss, receiver.latency_us)
-            for receiver in self.receivers
-        ]
+        return [receiver.figures() for receiver in self.receivers]

@@ -15,7 +15,7 @@ class PairTrial(AnyTrial):
     client: str
     servers: list[str]
     options: list[str]
-    # Those that the tester wrote into the run's folder.
+    # The files that the tester wrote into the run's folder.
     files: list[str] = []
 
     def rename_files(self, rename: Callable[[str], str]) -> None:
@@ -26,7 +26,7 @@ class PairTrial(AnyTrial):
         return " ".join([self.kind, f"{self.client}-{','.join(self.servers)}", *self.options])
 
     def most_lost(self) -> int:
-        """Packets, requests, frames or connections, for whichever receiver lost the most."""
+        """Returns the packets, requests, frames or connections that the worst receiver lost."""
         raise NotImplementedError
 
 
@@ -107,13 +107,10 @@ class UdpTrial(PairTrial):
         return max((receiver.lost for receiver in self.receivers), default=0)
 
     def figures(self) -> list[Figures]:
-        return [
-            Figures(receiver.name, receiver.goodput_bps, receiver.loss, receiver.latency_us)
-            for receiver in self.receivers
-        ]
+        return [receiver.figures() for receiver in self.receivers]
 
 
-class Case(Model):
+class RequestCase(Model):
     protocol: str
     bytes: int | None
     url: str | None
@@ -127,6 +124,10 @@ class Case(Model):
     histogram: Histogram
 
     @property
+    def loss(self) -> float | None:
+        return _share(self.sent - self.answered, self.sent)
+
+    @property
     def title(self) -> str:
         return self.protocol if self.bytes is None else f"{self.protocol} {self.bytes} B"
 
@@ -135,20 +136,14 @@ class RequestTrial(PairTrial):
     kind: Literal["rtt", "http"]
     reconnect: bool
     seed: int
-    cases: list[Case]
+    cases: list[RequestCase]
 
     def most_lost(self) -> int:
         return sum(case.sent - case.answered for case in self.cases)
 
     def figures(self) -> list[Figures]:
         return [
-            Figures(
-                case.title,
-                None,
-                _share(case.sent - case.answered, case.sent),
-                case.rtt_us,
-                is_round_trip=True,
-            )
+            Figures(case.title, None, case.loss, case.rtt_us, is_round_trip=True)
             for case in self.cases
         ]
 
@@ -196,14 +191,8 @@ class StreamTrial(PairTrial, Frames):
         return self.dropped
 
     def figures(self) -> list[Figures]:
-        return [
-            Figures(
-                "frames",
-                self.goodput_bps,
-                _share(self.dropped, self.dropped + self.completed),
-                Latency(),
-            )
-        ]
+        loss = _share(self.dropped, self.dropped + self.completed)
+        return [Figures("frames", self.goodput_bps, loss, Latency())]
 
 
 class Iperf3Interval(Model):
@@ -230,11 +219,5 @@ class Iperf3Trial(PairTrial):
         return self.lost or 0
 
     def figures(self) -> list[Figures]:
-        return [
-            Figures(
-                self.protocol,
-                self.goodput_bps,
-                None if self.lost is None else _share(self.lost, self.packets or 0),
-                Latency(),
-            )
-        ]
+        loss = None if self.lost is None else _share(self.lost, self.packets or 0)
+        return [Figures(self.protocol, self.goodput_bps, loss, Latency())]

@@ -45,7 +45,7 @@ class Latency(Model):
 
 
 class Spread(Model):
-    """Percentiles are without interpolation."""
+    """The distribution of some values. Percentiles are without interpolation."""
 
     count: int
     min: float
@@ -105,11 +105,20 @@ class Bins(Model):
     max_latency_us: list[float | None] = []
 
 
-class Reception(Model):
-    """What one receiver made of one stream."""
+@dataclass(frozen=True)
+class Figures:
+    """The headline of one receiver, size or test, for thresholds and tables."""
 
-    name: str
-    hops: int
+    subject: str
+    goodput_bps: float | None
+    loss: float | None
+    latency_us: Latency
+    is_round_trip: bool = False
+
+
+class ReceiverStats(Model):
+    """What mcastperf reports of one stream at one receiver. A new figure needs only its field here."""
+
     sent: int
     received: int
     lost: int
@@ -144,6 +153,22 @@ class Reception(Model):
     @property
     def loss(self) -> float | None:
         return self.lost / self.sent if self.sent else None
+
+    @property
+    def clock_was_set(self) -> bool:
+        return any(warning.code == "clock_step" for warning in self.warnings)
+
+
+class _ReceiverPlace(Model):
+    name: str
+    hops: int
+
+
+class Reception(ReceiverStats, _ReceiverPlace):
+    """A receiver's figures, with its place in the network."""
+
+    def figures(self) -> Figures:
+        return Figures(self.name, self.goodput_bps, self.loss, self.latency_us)
 
 
 class PacingError(Model):
@@ -201,19 +226,15 @@ class Event(Model):
     message: str
 
 
-@dataclass(frozen=True)
-class Figures:
-    """The headline of one receiver, size or test, for thresholds and tables."""
-
-    subject: str
-    goodput_bps: float | None
-    loss: float | None
-    latency_us: Latency
-    is_round_trip: bool = False
-
-
-# The fields of a trial that say what kind it is, and on what it ran.
-OF_THE_NETWORK = ("kind", "plan", "impairments", "killed", "interventions")
+# The fields that trials must share to repeat each other: of any kind, and of the lab's own traffic.
+OF_ANY_TRIAL = (
+    *("kind", "variant", "forwarder", "plan"),
+    *("impairments", "killed", "interventions", "background"),
+)
+_OF_THE_TRAFFIC = (
+    *("sender", "group", "groups", "feeds", "step_of", "ttl", "count", "payload_bytes"),
+    *("intended_pps", "client", "servers", "options"),
+)
 
 
 class AnyTrial(Model):
@@ -264,21 +285,5 @@ class AnyTrial(Model):
         raise NotImplementedError
 
     def conditions(self) -> str:
-        """A text that is equal for trials that repeat each other."""
-        asked = {
-            "variant",
-            "forwarder",
-            "sender",
-            "group",
-            "groups",
-            "feeds",
-            "background",
-            "step_of",
-            "ttl",
-            "count",
-            "payload_bytes",
-            "intended_pps",
-        }
-        return self.model_dump_json(
-            include={*OF_THE_NETWORK, "client", "servers", "options"} | asked
-        )
+        """Returns a text that is equal for trials that repeat each other."""
+        return self.model_dump_json(include={*OF_ANY_TRIAL, *_OF_THE_TRAFFIC})

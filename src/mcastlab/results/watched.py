@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from mcastlab.results.multicast import Receiver, Trial
-from mcastlab.results.parts import OF_THE_NETWORK, Notice
+from mcastlab.results.parts import OF_ANY_TRIAL, Notice
 from mcastlab.spec.model import Model
 
 
@@ -54,9 +54,9 @@ class Content(Model):
     content_warnings: list[Notice] = []
 
     def why_rtp_loss_is_unknown(self) -> str:
-        """Empty if the loss is known, or if the flow is not RTP."""
+        """Returns the reason, which is empty if the loss is known or the flow is not RTP."""
         codes = ("rtp_wrap", "rtp_jump", "rtp_sources")
-        return " ".join(each.message for each in self.content_warnings if each.code in codes)
+        return " ".join(notice.message for notice in self.content_warnings if notice.code in codes)
 
 
 class Silence(Model):
@@ -67,7 +67,7 @@ class Silence(Model):
 
 
 class WatchedReceiver(Receiver, Content):
-    """Its `receiver_drops` are those of the program's socket. They were delivered, and are not lost."""
+    """A receiver of a program's flow. What its socket dropped was delivered, and is not lost."""
 
     # Packets that came, and may be another with the same bytes. No timing rests on them.
     ambiguous: int
@@ -76,7 +76,7 @@ class WatchedReceiver(Receiver, Content):
 
 
 class WatchedTrial(Trial, Content):
-    """`payload_bytes` and both rates are the flow's means."""
+    """One flow of a user's program. `payload_bytes` and both rates are the flow's means."""
 
     kind: Literal["watched"] = "watched"  # type: ignore[assignment]
     # Only the program knows these two.
@@ -108,5 +108,4 @@ class WatchedTrial(Trial, Content):
         self.records = self.records and rename(self.records)
 
     def conditions(self) -> str:
-        asked = {"variant", "forwarder", "sender", "group", "port", "joined", "background"}
-        return self.model_dump_json(include={*OF_THE_NETWORK} | asked)
+        return self.model_dump_json(include={*OF_ANY_TRIAL, "sender", "group", "port", "joined"})

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import pytest
 from helpers import cli
 
+from mcastlab.measure.mcastperf import FlowKey, MembershipChange
 from mcastlab.measure.watching.memberships import Memberships, read_filter
 from mcastlab.measure.watching.sockets import SocketDrops
-from mcastlab.measure.watching.taps import FlowKey
 from mcastlab.results import Event
 from mcastlab.spec.app import App
 
@@ -77,7 +77,7 @@ def test_a_topologys_own_programs_run_unless_the_tester_is_asked_for():
 
 
 def report(at_s, joins, source=None):
-    return {"at_ns": at_s * 1e9, "group": KEY.group, "source": source, "joins": joins}
+    return MembershipChange(at_ns=at_s * 10**9, group=KEY.group, source=source, joins=joins)
 
 
 def changes(at_first, *reports, happened=()):

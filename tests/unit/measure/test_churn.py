@@ -4,17 +4,17 @@ from itertools import pairwise
 from statistics import fmean
 
 import pytest
+from settings import receiver_with
 
 from mcastlab import InputError, load
 from mcastlab.measure.evaluate.outages import OutageAnalysis, latest_departures_s
 from mcastlab.measure.stream import channels
 from mcastlab.measure.stream.feeds import Delivery
-from mcastlab.measure.stream.records import Record
+from mcastlab.measure.stream.records import PacketRecord
 from mcastlab.plan import make_plan
 from mcastlab.results import Event, Spread
 
 GROUPS = ["239.1.1.1", "239.1.1.2", "239.1.1.3"]
-HEARD = {"sent": 100, "wait_s": 1.0, "latency_us": {"max": 0}}
 
 
 def churned(seed, by="leave"):
@@ -77,9 +77,9 @@ def happened(*events):
 
 def test_a_crashed_host_is_owed_nothing_until_it_has_joined_again():
     events = happened((0.2, "crash", "rx"), (0.5, "restart", "rx"), (0.595, "join", "rx"))
-    owed = OutageAnalysis(0, 100, events).owed("rx", HEARD)
+    owed = OutageAnalysis(0, 100, events).owed("rx", receiver_with([]))
     assert owed == [True] * 20 + [False] * 40 + [True] * 40
-    assert not any(OutageAnalysis(0, 100, events[:1], absent={"rx"}).owed("rx", HEARD))
+    assert not any(OutageAnalysis(0, 100, events[:1], absent={"rx"}).owed("rx", receiver_with([])))
 
 
 @pytest.mark.parametrize("heard_by_others", [range(100), range(10)])
@@ -87,32 +87,33 @@ def test_what_a_late_sender_sent_after_a_leave_is_not_owed(heard_by_others):
     # The packets due from 0.15 s on were held up until 0.25 s.
     left_ns = [(25 if 15 <= seq < 25 else seq) * 10**7 for seq in range(100)]
     records = {
-        name: [Record(seq, left_ns[seq], left_ns[seq], 32) for seq in heard]
+        name: [PacketRecord(seq, left_ns[seq], left_ns[seq], 32) for seq in heard]
         for name, heard in (("rx", range(15)), ("other", heard_by_others))
     }
     departures_s = latest_departures_s(records, 0, 100, 100, most_late_s=0.1)
     analysis = OutageAnalysis(0, 100, happened((0.2, "leave", "rx")), departures_s=departures_s)
-    assert analysis.owed("rx", HEARD) == [True] * 15 + [False] * 85
+    assert analysis.owed("rx", receiver_with([])) == [True] * 15 + [False] * 85
 
 
 def test_what_the_sender_stamped_before_a_leave_and_sent_after_it_is_not_owed():
     came_ns = [(25 if 17 <= seq < 25 else seq) * 10**7 for seq in range(100)]
     stamped_ns = [(25 if 20 <= seq < 25 else seq) * 10**7 for seq in range(100)]
     records = {
-        name: [Record(seq, stamped_ns[seq], came_ns[seq], 32) for seq in heard]
+        name: [PacketRecord(seq, stamped_ns[seq], came_ns[seq], 32) for seq in heard]
         for name, heard in (("rx", range(17)), ("other", range(100)))
     }
     departures_s = latest_departures_s(records, 0, 100, 100, most_late_s=0.05)
     analysis = OutageAnalysis(0, 100, happened((0.2, "leave", "rx")), departures_s=departures_s)
-    assert analysis.owed("rx", HEARD) == [True] * 17 + [False] * 83
+    assert analysis.owed("rx", receiver_with([])) == [True] * 17 + [False] * 83
 
 
 def test_repair_is_not_counted_from_what_other_hosts_do():
     events = happened((0.1, "kill", "p1"), (0.3, "leave", "other"), (0.35, "crash", "third"))
-    records = [Record(seq, seq * 10**7, seq * 10**7, 32) for seq in (*range(10), *range(40, 100))]
-    assert OutageAnalysis(0, 100, events).account("rx", HEARD, records)[
-        "repair_s"
-    ] == pytest.approx(0.3)
+    records = [
+        PacketRecord(seq, seq * 10**7, seq * 10**7, 32) for seq in (*range(10), *range(40, 100))
+    ]
+    OutageAnalysis(0, 100, events).account(receiver := receiver_with(records), records)
+    assert receiver.repair_s == pytest.approx(0.3)
 
 
 def test_a_channel_change_runs_from_its_join_to_its_own_first_packet():
@@ -122,7 +123,9 @@ def test_a_channel_change_runs_from_its_join_to_its_own_first_packet():
     events = make_plan(net).events
     orders = [None, *(event for event in events if event.group == GROUPS[1])]
     times_ns = [0, 1_000_000_000, 2_000_000_000, 4_000_000_000, 5_000_000_000]
-    records = [Record(0, 0, at_ns, 32) for at_ns in (1_030_000_000, 1_031_000_000, 5_000_000_001)]
+    records = [
+        PacketRecord(0, 0, at_ns, 32) for at_ns in (1_030_000_000, 1_031_000_000, 5_000_000_001)
+    ]
     left = channels.groups_left(events, GROUPS[0])
     changes = list(channels.changes_to(GROUPS[1], left, orders, times_ns, records))
     assert [(change.left, change.time_ms) for change in changes] == [
@@ -134,8 +137,12 @@ def test_a_channel_change_runs_from_its_join_to_its_own_first_packet():
 
 
 def test_a_feed_has_lost_what_was_owed_and_came_late_or_never():
-    records = [Record(0, 0, 5, 32), Record(0, 0, 9, 32), Record(2, 0, 2 * 10**9, 32)]
-    delivery = Delivery.of(HEARD, records, [True, True, True, False])
+    records = [
+        PacketRecord(0, 0, 5, 32),
+        PacketRecord(0, 0, 9, 32),
+        PacketRecord(2, 0, 2 * 10**9, 32),
+    ]
+    delivery = Delivery.of(receiver_with([]), records, [True, True, True, False])
     assert (delivery.lost, delivery.latency_ns) == ({1, 2}, {0: 5})
 
 

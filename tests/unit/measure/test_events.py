@@ -1,14 +1,12 @@
 """Checking timed events, and working out outages from records."""
 
-import json
-from pathlib import Path
-
 import pytest
-from helpers import analyze, with_events
+from helpers import with_events
+from settings import receiver_with
 
 from mcastlab import InputError
 from mcastlab.measure.evaluate.outages import OutageAnalysis
-from mcastlab.measure.stream.records import Record
+from mcastlab.measure.stream.records import PacketRecord
 from mcastlab.plan import make_plan
 from mcastlab.results import Event
 
@@ -28,17 +26,15 @@ def test_a_receiver_is_cut_off_if_nothing_came_after_a_failure(events, arrived, 
         Event(at_s=at_s, kind=kind, node="rx" if kind == "leave" else None, message=kind)
         for kind, at_s in events.items()
     ]
-    records = [Record(seq, seq * 10**7, seq * 10**7 + 1000, 64) for seq in arrived]
-    Path("r.csv").write_text("seq,sent_ns,received_ns,bytes\n0,0,1000,64\n")
-    heard = json.loads(analyze("r.csv", "--sent", "100").stdout)
-    figures = OutageAnalysis(0, 100, happened).account("rx", heard, records)
-    assert figures["is_cut_off"] == is_cut_off
+    records = [PacketRecord(seq, seq * 10**7, seq * 10**7 + 1000, 64) for seq in arrived]
+    OutageAnalysis(0, 100, happened).account(receiver := receiver_with(records), records)
+    assert receiver.is_cut_off == is_cut_off
 
 
 def test_outages_are_exact():
     lost = {10, 11, *range(30, 60), *range(95, 100)}
     records = [
-        Record(seq, seq * 10**7, seq * 10**7 + 2 * 10**6, 32)
+        PacketRecord(seq, seq * 10**7, seq * 10**7 + 2 * 10**6, 32)
         for seq in range(100)
         if seq not in lost
     ]
@@ -46,13 +42,12 @@ def test_outages_are_exact():
         Event(at_s=at, kind=kind, message="")
         for at, kind in ((0.295, "link_down"), (0.55, "link_up"))
     ]
-    heard = {"sent": 100, "wait_s": 1, "latency_us": {"max": 2000}}
-    found = OutageAnalysis(0, 100, events).account("rx", heard, records)
-    assert [tuple(dict(outage).values()) for outage in found["outages"]] == [
+    OutageAnalysis(0, 100, events).account(receiver := receiver_with(records), records)
+    assert [tuple(dict(outage).values()) for outage in receiver.outages] == [
         (0.3, 0.3, 30, 0.052),
         (0.95, 0.05, 5, None),
     ]
-    assert (found["outage_s"], found["repair_s"]) == (0.35, 0.052)
+    assert (receiver.outage_s, receiver.longest_outage_s, receiver.repair_s) == (0.35, 0.3, 0.052)
 
 
 def test_all_that_is_wrong_with_events_is_told_at_once():
@@ -72,9 +67,7 @@ def test_all_that_is_wrong_with_events_is_told_at_once():
 
 
 def test_a_receiver_that_never_was_a_member_is_owed_nothing():
-    Path("r.csv").write_text("seq,sent_ns,received_ns,bytes\n")
-    heard = json.loads(analyze("r.csv", "--sent", "100").stdout)
-    found = OutageAnalysis(0, 100, [Event(at_s=0, kind="leave", node="rx", message="")]).account(
-        "rx", heard, []
-    )
-    assert (found["sent"], found["lost"], found["outage_s"]) == (0, 0, 0)
+    leave = Event(at_s=0, kind="leave", node="rx", message="")
+    OutageAnalysis(0, 100, [leave]).account(receiver := receiver_with([]), [])
+    assert (receiver.sent, receiver.lost, receiver.outage_s) == (0, 0, 0)
+    assert (receiver.name, receiver.longest_outage_s) == ("rx", None)

@@ -1,6 +1,5 @@
 """A reading of every counter on the paths of one flow."""
 
-import re
 import time
 from collections import Counter
 from collections.abc import Mapping
@@ -11,33 +10,14 @@ from mcastlab.backends.impairers.base import Drops
 from mcastlab.backends.impairers.links import Direction
 from mcastlab.backends.node import NodeHandle
 from mcastlab.forwarders.base import Forwarder, ProtocolState, RelayState, RouteState
+from mcastlab.measure.observe import proc_net
 from mcastlab.system.netlink import ROOT
-
-_DEVICE_COLUMNS = {"rx_packets": 1, "rx_dropped": 3, "tx_packets": 9, "tx_dropped": 11}
-
-
-def protocol_counters(node: NodeHandle) -> Counter[str]:
-    """Named as "UdpInErrors", for both IP versions together."""
-    counters: Counter[str] = Counter()
-    rows = [
-        line.split() for name in ("snmp", "netstat") for line in node.read_net(name).splitlines()
-    ]
-    for (prefix, *names), (_, *values) in zip(rows[::2], rows[1::2], strict=True):
-        counters.update(
-            {prefix[:-1] + name: int(value) for name, value in zip(names, values, strict=True)}
-        )
-    for name, value in map(str.split, node.read_net("snmp6").splitlines()):
-        counters[re.sub(r"^(Ip|Icmp|Udp)6", r"\1", name)] += int(value)
-    return counters
 
 
 def kernel_counters(node: NodeHandle) -> Counter[str]:
-    """Those of the protocols, and each device's, named as "p1-eth0/rx_packets"."""
-    counters = protocol_counters(node)
-    for line in node.read_net("dev").splitlines()[2:]:
-        device, _, columns = line.partition(":")
-        for name, column in _DEVICE_COLUMNS.items():
-            counters[f"{device.strip()}/{name}"] = int(columns.split()[column])
+    """Returns the counters of a node's protocols, devices and queues."""
+    counters = proc_net.protocol_counters(node)
+    counters.update(proc_net.device_counters(node))
     for qdisc in node.qdiscs():
         if qdisc.parent == ROOT and qdisc.handle != netem.SEGMENTER:
             counters[f"{qdisc.interface}/qdisc_drops"] = qdisc.drops

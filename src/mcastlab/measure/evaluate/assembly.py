@@ -1,10 +1,11 @@
 """A multicast trial as it is set up, and as it is put together from what the testers said."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self, TypeVar
 
 from mcastlab.backends.impairers.links import Direction
 from mcastlab.errors import LabError
@@ -13,12 +14,13 @@ from mcastlab.measure.diagnosis.causes import CounterEvidence
 from mcastlab.measure.diagnosis.counters import Reading
 from mcastlab.measure.diagnosis.events import EarlierChanges
 from mcastlab.measure.diagnosis.findings import diagnose
-from mcastlab.measure.diagnosis.suspects import Shortfall
+from mcastlab.measure.diagnosis.suspects import Gap, Shortfall
 from mcastlab.measure.evaluate import cost, validity
 from mcastlab.measure.evaluate.expectation import Predictor
 from mcastlab.measure.evaluate.waiting import LINGER_S, WAIT_S, Waiting, longest_hold_s
+from mcastlab.measure.observe.path_history import PathHistory
+from mcastlab.measure.session.context import Observed
 from mcastlab.measure.stream.commands import Flow
-from mcastlab.plan.graph import Graph
 from mcastlab.plan.model import Path, Plan
 from mcastlab.results import (
     Event,
@@ -34,6 +36,8 @@ from mcastlab.spec import limits
 from mcastlab.spec.impairment import Impairment
 from mcastlab.spec.limits import MAX_TTL
 from mcastlab.spec.traffic import Traffic
+
+T = TypeVar("T", bound=Trial)
 
 PROBE_PPS = 50.0
 EMULATED_SLOWDOWN = 5
@@ -67,7 +71,7 @@ class StreamConditions:
         timeout_scale: int,
         timeout_s: float | None = None,
     ) -> Self:
-        """The set-up of a probe, whose traffic lasts for as long as the first packet may take."""
+        """Returns the conditions of a probe, whose traffic lasts for as long as the first packet may take."""
         # Slow enough to leave no queue behind on the thinnest link.
         rates = [
             link.impairment.rate_bps / 4000 for link in links.values() if link.impairment.rate_bps
@@ -85,6 +89,10 @@ class StreamConditions:
     @cached_property
     def paths(self) -> dict[str, Path]:
         return {path.receiver: path for path in self.plan.paths_from(self.flow.sender)}
+
+    @cached_property
+    def link_stress(self) -> Counter[Direction]:
+        return self.plan.link_stress(self.flow.sender)
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -121,11 +129,11 @@ class StreamConditions:
 
     @property
     def time_limit_s(self) -> float:
-        """A sender this slow has long made the trial void."""
+        """The time after which the sender gives up. It has long made the trial void by then."""
         return 2 * self.traffic.duration_s + 5
 
     def waiting(self, receiver: str, backlogs: Mapping[Direction, int] = {}) -> Waiting:
-        """`backlogs` are the bytes on each link when the stream ends, which may be of other traffic."""
+        """Returns a receiver's waiting times. `backlogs` are the bytes on each link at the end."""
         path, slack_s = self.paths[receiver], WAIT_S * self.timeout_scale
         impairments = {ends: state.impairment for ends, state in self.links.items()}
         links = path.links()
@@ -151,7 +159,7 @@ class StreamConditions:
         return self.waiting(receiver).arguments()
 
     def at_worst(self, worst: Mapping[Direction, Impairment], *, has_changed: bool) -> Self:
-        """The conditions with the slowest that each link has been."""
+        """Returns the conditions with the slowest that each link has been."""
         links = {
             (a, b): LinkState(source=a, target=b, impairment=impairment)
             for (a, b), impairment in worst.items()
@@ -201,20 +209,21 @@ class StreamConditions:
 
 
 def assemble(
+    model: type[T],
     conditions: StreamConditions,
-    sent: Mapping[str, Any],
-    heard: Mapping[str, Mapping[str, Any]],
+    history: PathHistory,
     counter_delta: Reading,
-    seen: validity.Circumstances,
-    graph: Graph,
-    later_paths: Mapping[str, Sequence[Path]],
-    models: tuple[type[Trial], type[Receiver]] = (Trial, Receiver),
+    observed: Observed,
+    receivers: Sequence[Receiver],
+    gaps: Mapping[str, Sequence[Gap]],
     /,
-    **fields: Any,
-) -> Trial:
-    """`graph` has the routes at its start. `fields` are the trial's that no other argument holds."""
-    plan, flow, paths, events = conditions.plan, conditions.flow, conditions.paths, fields["events"]
-    trial_model, receiver_model = models
+    **fields: object,
+) -> T:
+    """Makes a stream's trial, with its expectation, cost, diagnosis and validity.
+
+    `gaps` are known only with events. `fields` are the trial's that no other argument holds.
+    """
+    plan, flow, paths, events = conditions.plan, conditions.flow, conditions.paths, observed.events
     # A daemon takes its counters with it when it dies.
     crashed = {event.node for event in events if event.kind == "crash"}
     has_counters = all(event.kind != "kill" for event in events) and crashed.isdisjoint(
@@ -227,25 +236,10 @@ def assemble(
     )
     overlay = cost.overlay_use(plan, counter_delta.relays, counter_delta.time_s, has_counters)
     has_changed = bool(events or (overlay and overlay.tree_changed))
-    stress = plan.link_stress(flow.sender)
-    receivers = [
-        receiver_model.model_validate(
-            {
-                **heard[name],
-                "name": name,
-                "hops": path.hops,
-                "path": path.nodes,
-                "link_stress": max(stress[ends] for ends in path.links()),
-                "delay_stretch": cost.delay_stretch(graph, path, conditions.links),
-                "expected": None
-                if has_changed or later_paths[name]
-                else conditions.expect(path, counter_delta.relays),
-                "label": plan.nodes[name].label,
-                "later_paths": [later.nodes for later in later_paths[name]],
-            }
-        )
-        for name, path in paths.items()
-    ]
+    for receiver in receivers:
+        if not (has_changed or receiver.later_paths):
+            receiver.expected = conditions.expect(paths[receiver.name], counter_delta.relays)
+    stress = conditions.link_stress
     shortfalls = [
         Shortfall(
             paths[receiver.name],
@@ -254,13 +248,13 @@ def assemble(
             receiver.receiver_drops or 0,
             receiver.late,
             receiver.corrupt or 0,
-            heard[receiver.name].get("gaps"),
-            later_paths[receiver.name],
+            gaps.get(receiver.name),
+            history.later(receiver.name),
         )
         for receiver in receivers
     ]
-    trial = trial_model(
-        **{name: value for name, value in sent.items() if name in trial_model.model_fields},
+    trial = observed.make_trial(
+        model,
         **fields,
         sender=flow.sender,
         group=flow.group,
@@ -283,15 +277,18 @@ def assemble(
             sent=sum(receiver.sent for receiver in alive),
             lost=sum(receiver.lost for receiver in alive),
         )
-    if seen.second_cpu or conditions.has_company or not has_counters:
+    if observed.evidence.second_cpu or conditions.has_company or not has_counters:
         trial.cpu.per_packet_us = None
     unrelayed = tuple(name for name, path in paths.items() if plan.overlay and not path.relays)
-    slow_routes = cost.slow_routes(graph, flow.sender, paths, conditions.links)
+    slow_routes = cost.slow_routes(history.graph, flow.sender, paths, conditions.links)
     has_costs = any(link.cost for link in plan.links) and plan.routing == "delay"
     routed_by = (
         "cost" if has_costs else "the planned delays" if plan.routing == "delay" else plan.routing
     )
     validity.judge(
-        trial, replace(seen, unrelayed=unrelayed, slow_routes=slow_routes, routed_by=routed_by)
+        trial,
+        replace(
+            observed.evidence, unrelayed=unrelayed, slow_routes=slow_routes, routed_by=routed_by
+        ),
     )
     return trial

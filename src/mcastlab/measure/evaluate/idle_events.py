@@ -23,7 +23,7 @@ def events_without_traffic(
     group: str,
     sending: Sequence[tuple[float, float]],
 ) -> Iterator[Notice]:
-    """`sending` has the start and end of each time in which the group had traffic."""
+    """Tells of failures outside the spans of time in which the group was `sending`."""
     idle = [
         event
         for event, end_s in harms(events)

@@ -55,7 +55,7 @@ _OF_THE_NETWORK = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass
 class Circumstances:
     """What bears on a trial beyond its own figures."""
 
@@ -88,7 +88,7 @@ class Circumstances:
     has_kept_its_rate: bool = False
 
 
-def _starvation(trial: AnyTrial, seen: Circumstances) -> str | None:
+def _starvation(trial: AnyTrial, evidence: Circumstances) -> str | None:
     cpu = trial.cpu
     if cpu.throttled_s:
         return f"a CPU quota held the lab back for {units.show_time(cpu.throttled_s)}"
@@ -100,37 +100,37 @@ def _starvation(trial: AnyTrial, seen: Circumstances) -> str | None:
     overflowing = {finding.node for finding in findings if finding.cause == "relay_overflow"}
     for name, waited in cpu.daemon_wait_s.items():
         share = STARVED_IF_OVERFLOWING if name.partition("/")[0] in overflowing else STARVED
-        if waited > share * max(seen.duration_s, 0.1):
+        if waited > share * max(evidence.duration_s, 0.1):
             return f"{name} waited {waited:.2f} s for a CPU"
     return None
 
 
-def _is_bound_by_cpu(trial: AnyTrial, seen: Circumstances) -> bool:
+def _is_bound_by_cpu(trial: AnyTrial, evidence: Circumstances) -> bool:
     if not (
         isinstance(trial, TcpTrial) or (isinstance(trial, Iperf3Trial) and trial.protocol != "udp")
     ):
         return False
-    if seen.has_kept_its_rate:
+    if evidence.has_kept_its_rate:
         return False
     # iperf3's own share is in `cpu_share`, without the time that it spins to keep a rate.
     daemons_s = (used for name, used in trial.cpu.daemon_cpu_s.items() if "/iperf3" not in name)
-    shares = [trial.cpu_share, *(used / seen.duration_s for used in daemons_s)]
+    shares = [trial.cpu_share, *(used / evidence.duration_s for used in daemons_s)]
     if not trial.impairments and not (isinstance(trial, TcpTrial) and trial.rate_bps):
         # With no link to hold them back, the ends take turns, or wait for a CPU that another has.
         waits_s = sum(trial.cpu.daemon_wait_s.values())
-        shares.append(sum(shares) + waits_s / seen.duration_s)
-    return bool(max(shares) > BUSY or _starvation(trial, seen) or seen.impairer_overruns)
+        shares.append(sum(shares) + waits_s / evidence.duration_s)
+    return bool(max(shares) > BUSY or _starvation(trial, evidence) or evidence.impairer_overruns)
 
 
-def _has_unexplained_loss(trial: AnyTrial, seen: Circumstances) -> bool:
+def _has_unexplained_loss(trial: AnyTrial, evidence: Circumstances) -> bool:
     if isinstance(trial, Trial):
         return any(
             finding.packets and finding.cause not in _OF_THE_NETWORK for finding in trial.diagnosis
         )
-    return isinstance(trial, PairTrial) and trial.most_lost() > seen.explicable_loss
+    return isinstance(trial, PairTrial) and trial.most_lost() > evidence.explicable_loss
 
 
-def _late_for_recovery(trial: AnyTrial, seen: Circumstances) -> str | None:
+def _late_for_recovery(trial: AnyTrial, evidence: Circumstances) -> str | None:
     """What took time from recovery, whether or not that cost a packet."""
     overlay = trial.overlay if isinstance(trial, Trial) else None
     if not (isinstance(trial, Trial) and overlay and overlay.recover_s):
@@ -141,35 +141,35 @@ def _late_for_recovery(trial: AnyTrial, seen: Circumstances) -> str | None:
     if cpu.busy_daemons:
         return f"{', '.join(cpu.busy_daemons)} needed all of one CPU"
     held_s = (cpu.paused_s or 0) + (cpu.throttled_s or 0)
-    if held_s > max(most_s, PAUSED_SHARE * seen.duration_s):
+    if held_s > max(most_s, PAUSED_SHARE * evidence.duration_s):
         return f"a hypervisor or a quota held the lab back for {units.show_time(held_s)}"
     if (pacing := trial.pacing_error_us) and (late_s := pacing.max / 1e6) > most_s:
         return f"the machine stalled the sender for {units.show_time(late_s)}"
     return None
 
 
-def _buffer_words(seen: Circumstances) -> str:
-    return f"Without root, net.core.rmem_max and wmem_max hold sockets to {seen.most_buffer_bytes:,} bytes."
+def _buffer_words(evidence: Circumstances) -> str:
+    return f"Without root, net.core.rmem_max and wmem_max hold sockets to {evidence.most_buffer_bytes:,} bytes."
 
 
-def _short_buffer_words(trial: AnyTrial, seen: Circumstances) -> str:
+def _short_buffer_words(trial: AnyTrial, evidence: Circumstances) -> str:
     return (
-        f"On {listing(seen.short_buffers)}, {trial.forwarder} had socket buffers of only "
-        f"{min(seen.short_buffers.values()):,} bytes, where mcastrelay has {RELAY_BUFFER_BYTES:,}. "
+        f"On {listing(evidence.short_buffers)}, {trial.forwarder} had socket buffers of only "
+        f"{min(evidence.short_buffers.values()):,} bytes, where mcastrelay has {RELAY_BUFFER_BYTES:,}. "
         "Raise net.core.rmem_max and wmem_max to compare the two."
     )
 
 
-def _has_outgrown_a_small_buffer(trial: AnyTrial, seen: Circumstances) -> bool:
-    if seen.most_buffer_bytes is None or seen.most_buffer_bytes >= RELAY_BUFFER_BYTES:
+def _has_outgrown_a_small_buffer(trial: AnyTrial, evidence: Circumstances) -> bool:
+    if evidence.most_buffer_bytes is None or evidence.most_buffer_bytes >= RELAY_BUFFER_BYTES:
         return False
     if isinstance(trial, Trial):
         return any(each.cause == "relay_overflow" and each.packets for each in trial.diagnosis)
-    return trial.mode == "overlay" and _has_unexplained_loss(trial, seen)
+    return trial.mode == "overlay" and _has_unexplained_loss(trial, evidence)
 
 
-def _against_counts(trial: AnyTrial, seen: Circumstances) -> Iterator[tuple[str, str]]:
-    if _is_bound_by_cpu(trial, seen):
+def _against_counts(trial: AnyTrial, evidence: Circumstances) -> Iterator[tuple[str, str]]:
+    if _is_bound_by_cpu(trial, evidence):
         yield (
             "machine_limited",
             "The machine's CPUs were the limit, so the network carries at least this.",
@@ -183,30 +183,33 @@ def _against_counts(trial: AnyTrial, seen: Circumstances) -> Iterator[tuple[str,
         yield (
             "receiver_drops",
             f"Receivers dropped packets at their own sockets: {', '.join(dropping)}."
-            + (f" {_buffer_words(seen)}" if seen.most_buffer_bytes else ""),
+            + (f" {_buffer_words(evidence)}" if evidence.most_buffer_bytes else ""),
         )
-    if _has_outgrown_a_small_buffer(trial, seen):
+    if _has_outgrown_a_small_buffer(trial, evidence):
         yield (
             "small_buffers",
-            f"Relays may have lost packets for want of room. {_buffer_words(seen)}",
+            f"Relays may have lost packets for want of room. {_buffer_words(evidence)}",
         )
-    if lateness := _late_for_recovery(trial, seen):
+    if lateness := _late_for_recovery(trial, evidence):
         yield "recovery_starved", f"Recovery had less than its time: {lateness}."
-    if not _has_unexplained_loss(trial, seen):
+    if not _has_unexplained_loss(trial, evidence):
         return
-    if seen.short_buffers and isinstance(trial, Trial):
+    if evidence.short_buffers and isinstance(trial, Trial):
         yield "small_buffers", f"{trial.forwarder} may have lost packets for want of room."
-    if starvation := _starvation(trial, seen):
+    if starvation := _starvation(trial, evidence):
         yield (
             "loss_under_saturation",
             f"Packets that no impairment or event accounts for were lost while {starvation}.",
         )
-    if seen.backlog_drops:
-        yield "kernel_backlog", f"The kernel's input queues dropped {seen.backlog_drops:,} packets."
-    if seen.impairer_overruns:
+    if evidence.backlog_drops:
+        yield (
+            "kernel_backlog",
+            f"The kernel's input queues dropped {evidence.backlog_drops:,} packets.",
+        )
+    if evidence.impairer_overruns:
         yield (
             "impairer_overrun",
-            f"mcastwire could not keep up, and dropped {seen.impairer_overruns:,} packets.",
+            f"mcastwire could not keep up, and dropped {evidence.impairer_overruns:,} packets.",
         )
 
 
@@ -218,10 +221,10 @@ def _is_swamped(receiver: Receiver) -> bool:
     return error_us > 0 and 2 * error_us > (receiver.latency_us.p50 or 0)
 
 
-def _was_held_by_pauses(trial: AnyTrial, seen: Circumstances) -> bool:
+def _was_held_by_pauses(trial: AnyTrial, evidence: Circumstances) -> bool:
     latencies = (figure.latency_us for figure in trial.figures())
     is_held = any((latency.max or 0) - (latency.p50 or 0) > HELD_US for latency in latencies)
-    return is_held and (trial.cpu.paused_s or 0) > PAUSED_SHARE * seen.duration_s
+    return is_held and (trial.cpu.paused_s or 0) > PAUSED_SHARE * evidence.duration_s
 
 
 def _has_seen_a_step(trial: AnyTrial) -> bool:
@@ -233,12 +236,12 @@ def _has_seen_a_step(trial: AnyTrial) -> bool:
     return any(warning.code == "clock_step" for warning in warnings)
 
 
-def _against_timing(trial: AnyTrial, seen: Circumstances) -> Iterator[tuple[str, str]]:
-    if seen.emulated_cpu:
+def _against_timing(trial: AnyTrial, evidence: Circumstances) -> Iterator[tuple[str, str]]:
+    if evidence.emulated_cpu:
         yield "emulated_cpu", "The CPU is emulated, so latency says nothing of real hardware."
-    if starvation := _starvation(trial, seen):
+    if starvation := _starvation(trial, evidence):
         yield "cpu_saturated", f"Latency includes waiting for a CPU: {starvation}."
-    if _was_held_by_pauses(trial, seen):
+    if _was_held_by_pauses(trial, evidence):
         pause = units.show_time(trial.cpu.paused_s or 0)
         yield "cpu_paused", f"Latency includes pauses: the hypervisor took a CPU away for {pause}."
     pacing = trial.pacing_error_us if isinstance(trial, Trial | UdpTrial) else None
@@ -247,13 +250,13 @@ def _against_timing(trial: AnyTrial, seen: Circumstances) -> Iterator[tuple[str,
             "uneven_pacing",
             f"The sender sent in bursts: 1 % of packets left {late_us / 1e3:.0f} ms late or more.",
         )
-    if seen.second_cpu:
+    if evidence.second_cpu:
         yield (
             "second_cpu",
             "One CPU could not forward this rate, so two shared the work, which adds to latency.",
         )
-    if abs(seen.clock_step_s) > CLOCK_STEP_S:
-        yield "clock_step", f"The clock was set by {seen.clock_step_s:+.6f} s during the trial."
+    if abs(evidence.clock_step_s) > CLOCK_STEP_S:
+        yield "clock_step", f"The clock was set by {evidence.clock_step_s:+.6f} s during the trial."
     elif _has_seen_a_step(trial):
         yield "clock_step", "A clock was set during the trial."
     receivers = trial.receivers if isinstance(trial, Trial) else []
@@ -268,8 +271,8 @@ def _against_timing(trial: AnyTrial, seen: Circumstances) -> Iterator[tuple[str,
             "clock_error",
             f"The error between the hosts' clocks swamps the latency at {', '.join(errors)}.",
         )
-    if seen.impairer_tardy_share > TARDY_SHARE:
-        share = units.show_share(seen.impairer_tardy_share)
+    if evidence.impairer_tardy_share > TARDY_SHARE:
+        share = units.show_share(evidence.impairer_tardy_share)
         yield "impairer_late", f"mcastwire held {share} of a link's packets over 2 ms too long."
 
 
@@ -288,20 +291,20 @@ def _slow_route_words(routes: tuple[SlowRoute, ...], routed_by: str) -> str:
     )
 
 
-def _remarks(trial: AnyTrial, seen: Circumstances) -> Iterator[tuple[str, str]]:
+def _remarks(trial: AnyTrial, evidence: Circumstances) -> Iterator[tuple[str, str]]:
     if isinstance(trial, Trial) and trial.overlay and trial.overlay.tree_changed:
         yield (
             "tree_changed",
             "The overlay's tree changed during the trial. Paths are those at its start.",
         )
-    if seen.moved_peers:
+    if evidence.moved_peers:
         moves = ", ".join(
             f"{peer} is below {now or 'none'}, not {first or 'none'}"
-            for peer, first, now in seen.moved_peers
+            for peer, first, now in evidence.moved_peers
         )
         yield "tree_differs", f"The overlay's tree is not that of this lab's first trial: {moves}."
-    if seen.slow_routes:
-        yield "slow_route", _slow_route_words(seen.slow_routes, seen.routed_by)
+    if evidence.slow_routes:
+        yield "slow_route", _slow_route_words(evidence.slow_routes, evidence.routed_by)
     if (
         isinstance(trial, Trial)
         and not trial.events
@@ -319,44 +322,45 @@ def _remarks(trial: AnyTrial, seen: Circumstances) -> Iterator[tuple[str, str]]:
             f"Rerouting is a model, not a protocol: routes were planned anew "
             f"{units.show_time(trial.routing.reroute_s or 0)} after each change, and set within {took} more.",
         )
-    if seen.unrouted:
-        yield "unrouted_group", unrouted_words(seen.unrouted)
-    if seen.short_buffers:
-        yield "unequal_buffers", _short_buffer_words(trial, seen)
-    if seen.lacks_second_cpu:
+    if evidence.unrouted:
+        yield "unrouted_group", unrouted_words(evidence.unrouted)
+    if evidence.short_buffers:
+        yield "unequal_buffers", _short_buffer_words(trial, evidence)
+    if evidence.lacks_second_cpu:
         yield (
             "no_second_cpu",
             "This rate is much for one CPU, and handing work to a second one takes root.",
         )
-    if seen.capturing:
+    if evidence.capturing:
         yield "capture", "Packets were being captured, which adds to latency."
-    if seen.unrelayed:
-        names = ", ".join(seen.unrelayed)
+    if evidence.unrelayed:
+        names = ", ".join(evidence.unrelayed)
         yield (
             "no_relay_on_path",
             f"No relay lies between the sender and {names}, so no overlay is measured there.",
         )
 
 
-def _disturbance(trial: AnyTrial, seen: Circumstances) -> str | None:
+def _disturbance(trial: AnyTrial, evidence: Circumstances) -> str | None:
     """What came from outside the lab during a trial, and need not come again."""
     paused_s, outside_s = trial.cpu.paused_s or 0, trial.cpu.outside_s or 0
-    if abs(seen.clock_step_s) > CLOCK_STEP_S or _has_seen_a_step(trial):
+    if abs(evidence.clock_step_s) > CLOCK_STEP_S or _has_seen_a_step(trial):
         return "a clock was set"
-    if paused_s > PAUSED_SHARE * seen.duration_s:
+    if paused_s > PAUSED_SHARE * evidence.duration_s:
         return f"the hypervisor took a CPU away for {units.show_time(paused_s)}"
-    if outside_s > OUTSIDE_SHARE * seen.duration_s:
+    if outside_s > OUTSIDE_SHARE * evidence.duration_s:
         return f"other programs took {units.show_time(outside_s)} of CPU time"
     return None
 
 
-def judge(trial: AnyTrial, seen: Circumstances) -> None:
+def judge(trial: AnyTrial, evidence: Circumstances) -> None:
     """Sets a trial's two verdicts. The warnings that it has so far are the tester's."""
-    counts, timing = list(_against_counts(trial, seen)), list(_against_timing(trial, seen))
+    counts, timing = list(_against_counts(trial, evidence)), list(_against_timing(trial, evidence))
     is_void = bool(counts) or any(warning.code in _VOIDING for warning in trial.warnings)
     trial.valid, trial.timing_valid = not is_void, not timing
     if is_void or any(code not in _LASTING for code, _ in timing):
-        trial.spoiled_by = _disturbance(trial, seen)
+        trial.spoiled_by = _disturbance(trial, evidence)
     trial.warnings += [
-        Notice(code=code, message=text) for code, text in (*counts, *timing, *_remarks(trial, seen))
+        Notice(code=code, message=text)
+        for code, text in (*counts, *timing, *_remarks(trial, evidence))
     ]

@@ -12,7 +12,7 @@ LINGER_S = 0.05
 
 @dataclass(frozen=True)
 class Waiting:
-    """One receiver's times."""
+    """How long one receiver waits for packets."""
 
     # A packet this much slower than the fastest is late.
     wait_s: float
@@ -21,7 +21,7 @@ class Waiting:
     linger_s: float
 
     def arguments(self) -> list[str]:
-        """The flags for a receiver that is told nothing later on, and so has one time for both."""
+        """Returns the flags for a receiver that gets no later order, and so has one waiting time."""
         return ["--wait", f"{self.listen_s:.6f}s", "--linger", f"{self.linger_s:.6f}s"]
 
     def order(self) -> str:
@@ -33,7 +33,7 @@ def longest_hold_s(
     impairments: Mapping[tuple[str, str], Impairment],
     frame_bytes: int,
 ) -> float:
-    """The time that a packet takes if any traffic has filled every queue with full frames."""
+    """Returns the time that a packet takes if any traffic has filled every queue with full frames."""
     crossed = (impairments[ends] for ends in path if ends in impairments)
     return sum(
         impairment.time_to_pass_s((impairment.queue_packets + 1) * frame_bytes)

@@ -12,7 +12,7 @@ IN_KERNEL_THREADS = "The kernel's worker threads carry the packets, and serve th
 
 
 def trial_load(machine: MachineLoad, sent: int, send_cpu_us: float | None) -> CpuLoad:
-    """`send_cpu_us` is what each of the `sent` packets took of the sender's own time."""
+    """Returns a trial's load. Each of the `sent` packets took the sender itself `send_cpu_us`."""
     load = machine.cpu.model_copy()
     load.busy_daemons = [name for name in load.busy_daemons if not name.endswith(_TOOLS)]
     if sent and send_cpu_us is not None and machine.interrupts_s is not None:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from mcastlab.backends.impairers.links import Direction
 from mcastlab.measure.session import routes
 from mcastlab.measure.session.context import LabContext
+from mcastlab.measure.session.tree import root_of
 from mcastlab.measure.stream.commands import Flow
 from mcastlab.plan.graph import Graph
 from mcastlab.plan.model import Path
@@ -14,17 +15,6 @@ from mcastlab.results.snapshot import LivePath
 Parents = Mapping[str, str | None]
 # Each costs a reading of routers' tables.
 _MOST_GROUPS = 16
-
-
-def _root(parents: Parents, peer: str) -> str | None:
-    """`None` if the way up meets a peer that did not answer, or loops, as it may during a repair."""
-    for _ in parents:
-        if peer not in parents:
-            return None
-        if (parent := parents[peer]) is None:
-            return peer
-        peer = parent
-    return None
 
 
 class LivePaths:
@@ -45,14 +35,14 @@ class LivePaths:
         plan, graph = self._context.network.plan, self._unicast_graph()
         for planned in plan.paths:
             ends = planned.sender, planned.receiver
-            roots = {_root(parents, plan.entries[end]) for end in ends if plan.mode == "overlay"}
+            roots = {root_of(parents, plan.entries[end]) for end in ends if plan.mode == "overlay"}
             is_apart = None in roots or len(roots) > 1
             tree = None if plan.is_mesh else parents
             found = None if is_apart else stream_path(graph, plan.mode, tree, plan.entries, *ends)
             yield planned, None, found
 
     def _by_pim(self) -> Iterator[tuple[Path, str | None, Path | None]]:
-        """For the groups that a sender's own routers know of. PIM has no tree for the others."""
+        """Yields the paths of each group that a sender's own routers know. Others have no tree."""
         context, plan = self._context, self._context.network.plan
         groups = list(dict.fromkeys([*context.watched, *plan.groups]))[:_MOST_GROUPS]
         for sender in plan.named("sender"):
@@ -74,7 +64,7 @@ class LivePaths:
     def read(
         self, parents: Parents | None, down: Collection[Direction], killed: Collection[str]
     ) -> list[LivePath]:
-        """An overlay without known `parents` is taken to have the plan's."""
+        """Returns all paths. An overlay without known `parents` is taken to have the plan's."""
         plan = self._context.network.plan
 
         def is_whole(path: Path) -> bool:

@@ -68,7 +68,7 @@ class NetworkState:
         )
 
     def moved_peers(self) -> tuple[tuple[str, str | None, str | None], ...]:
-        """The peers that have another parent than in the first trial, each with the two parents."""
+        """Returns the peers that have another parent than in the first trial, with both parents."""
         parents = self.plan.parents()
         first = self._first_parents = self._first_parents or parents
         return tuple(
@@ -76,7 +76,7 @@ class NetworkState:
         )
 
     def _routes_at_the_edge(self) -> Iterator[RouteState]:
-        """Those of the routers next to end hosts. What they do not forward reaches no other."""
+        """Yields the routes of the routers next to end hosts, which all streams must pass."""
         plan = self.plan
         hosts = (node for node in plan.nodes.values() if node.role in END_HOSTS)
         edge = {
@@ -90,11 +90,11 @@ class NetworkState:
             yield from routes.read_routes(self.context, flow, edge).values()
 
     def unrouted(self, reading: Reading | None = None) -> list[tuple[str, str]]:
-        """The senders and groups that static routers have seen, and are not set up to forward."""
+        """Returns the senders and groups that static routers have seen, and do not forward."""
         if self.context.forwarder.follows_joins:
             return []
         states = reading.routes.values() if reading else self._routes_at_the_edge()
-        seen = {
+        streams = {
             pair
             for state in states
             for pair in state.unrouted
@@ -102,11 +102,11 @@ class NetworkState:
         }
         names = {
             address: node.name
-            for node in (self.plan.nodes.values() if seen else ())
+            for node in (self.plan.nodes.values() if streams else ())
             for port in node.interfaces
             for address in (port.addresses.each() if port.addresses else ())
         }
-        return sorted((names.get(source, source), group) for source, group in seen)
+        return sorted((names.get(source, source), group) for source, group in streams)
 
     def newly_unrouted(self, reading: Reading | None = None) -> tuple[tuple[str, str], ...]:
         news = tuple(pair for pair in self.unrouted(reading) if pair not in self._told_unrouted)

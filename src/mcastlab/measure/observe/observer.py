@@ -11,7 +11,8 @@ from typing import NamedTuple, TypeVar
 from mcastlab.backends.impairers.links import Direction
 from mcastlab.backends.node import NodeHandle
 from mcastlab.errors import LabError
-from mcastlab.measure.diagnosis.counters import protocol_counters, read_relays
+from mcastlab.measure.diagnosis.counters import read_relays
+from mcastlab.measure.observe import proc_net
 from mcastlab.measure.observe.live_paths import LivePaths
 from mcastlab.measure.session.context import LabContext
 from mcastlab.results import Trial
@@ -35,7 +36,6 @@ _MOST_INTERVAL_S = 15.0
 _PROMPT_S, _TRIES = 0.005, 4
 # Between two impairers, for a timed event that waits for the links' lock to get it.
 _YIELDING_S = 0.001
-_RX_BYTES, _RX_PACKETS, _TX_DROPPED = 0, 1, 11
 
 
 class _Count(NamedTuple):
@@ -46,14 +46,14 @@ class _Count(NamedTuple):
 
 
 def _timed(read: Callable[[], T]) -> tuple[T, float]:
-    """A reading and its time. One that a busy machine held up is repeated, as it would skew a rate."""
+    """Returns a reading and its time. A slow reading is repeated, as it would skew a rate."""
     tries = []
     for _ in range(_TRIES):
         before_s, value, after_s = time.monotonic(), read(), time.monotonic()
         tries.append((after_s - before_s, value, (before_s + after_s) / 2))
         if after_s - before_s < _PROMPT_S:
             break
-    return min(tries, key=lambda each: each[0])[1:]
+    return min(tries, key=lambda attempt: attempt[0])[1:]
 
 
 def _rate(now: _Count | None, then: _Count | None) -> Rate | None:
@@ -68,7 +68,7 @@ def _rate(now: _Count | None, then: _Count | None) -> Rate | None:
 
 @dataclass
 class _Counters:
-    """What could not be read is left out."""
+    """One reading of all ports and hosts. What could not be read is left out."""
 
     at_s: float
     impairments: dict[Direction, Impairment] = field(default_factory=dict)
@@ -78,22 +78,19 @@ class _Counters:
     at_hosts: dict[str, _Count] = field(default_factory=dict)
 
     def add_ports(self, node: NodeHandle) -> None:
-        table, at_s = _timed(lambda: node.read_net("dev"))
-        rows = (line.partition(":") for line in table.splitlines()[2:])
-        devices = {name.strip(): rest.split() for name, _, rest in rows}
+        counters, at_s = _timed(lambda: proc_net.device_counters(node))
         for port in node.planned.interfaces:
             outward, inward = (node.name, port.peer), (port.peer, node.name)
-            if columns := devices.get(port.name):
-                packets, octets = int(columns[_RX_PACKETS]), int(columns[_RX_BYTES])
-                self.arrived[inward] = _Count(packets, octets, at_s)
-                self.dropped[outward] = int(columns[_TX_DROPPED])
+            if (packets := counters.get(f"{port.name}/rx_packets")) is not None:
+                self.arrived[inward] = _Count(packets, counters[f"{port.name}/rx_bytes"], at_s)
+                self.dropped[outward] = counters[f"{port.name}/tx_dropped"]
             # The kernel's word, as a user may have set a port down from the node's own shell.
             if not node.is_up(port.name):
                 self.down |= {outward, inward}
 
     def add_host(self, node: NodeHandle, *, is_unicast: bool) -> None:
         """Counts above the devices, so the same for a port and a TAP, and without tunnels."""
-        counters, at_s = _timed(lambda: protocol_counters(node))
+        counters, at_s = _timed(lambda: proc_net.protocol_counters(node))
         if not counters:
             return
         way = "Out" if node.planned.role == "sender" else "In"
@@ -106,7 +103,7 @@ class _Counters:
         self.at_hosts[node.name] = _Count(packets, octets, at_s)
 
     def loss_since(self, then: "_Counters", ends: Direction) -> float | None:
-        is_known = all(ends in each.dropped and ends in each.arrived for each in (self, then))
+        is_known = all(ends in read.dropped and ends in read.arrived for read in (self, then))
         if not is_known or self.impairments[ends] != then.impairments[ends]:
             return None
         dropped = self.dropped[ends] - then.dropped[ends]
@@ -122,7 +119,7 @@ class Observer:
         self._earlier: deque[_Counters] = deque()
 
     def _baseline(self, now_s: float) -> _Counters:
-        """The earlier reading that rates count from. It is empty if there is none."""
+        """Returns the earlier reading that rates count from, or else an empty one."""
         earlier = self._earlier
         while earlier and now_s - earlier[0].at_s > _MOST_INTERVAL_S:
             earlier.popleft()
@@ -172,18 +169,17 @@ class Observer:
                 break
             if not isinstance(trial, Trial) or trial.plan != self._context.plan_name:
                 continue
-            for receiver in (each for each in trial.receivers if each.name not in found):
-                found[receiver.name] = LatestTrial(
-                    id=trial.id,
-                    sender=trial.sender,
-                    group=trial.group,
-                    valid=trial.valid,
-                    timing_valid=trial.timing_valid,
-                    sent=receiver.sent,
-                    lost=receiver.lost,
-                    loss=receiver.loss,
-                    latency_us=receiver.latency_us,
-                )
+            for receiver in trial.receivers:
+                if receiver.name not in found:
+                    found[receiver.name] = LatestTrial(
+                        **trial.model_dump(
+                            include={"id", "sender", "group", "valid", "timing_valid"}
+                        ),
+                        sent=receiver.sent,
+                        lost=receiver.lost,
+                        loss=receiver.loss,
+                        latency_us=receiver.latency_us,
+                    )
         return found
 
     def snapshot(self) -> Snapshot:

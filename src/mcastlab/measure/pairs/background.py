@@ -12,6 +12,7 @@ from mcastlab.backends.node import Daemon, NodeHandle
 from mcastlab.measure.pairs.commands import commands
 from mcastlab.measure.pairs.iperf3 import OpeningLost, until_opened
 from mcastlab.measure.pairs.runner import start_server
+from mcastlab.measure.polling import polling
 from mcastlab.measure.session.context import LabContext
 from mcastlab.plan.workload import check_background
 from mcastlab.spec.limits import MAX_TRIAL_S
@@ -23,43 +24,37 @@ _OPENING_S = 8
 
 
 def _start_client(node: NodeHandle, argv: list[str], timeout_s: float, scope: ExitStack) -> Daemon:
-    """Returns once iperf3 sends. Its control connection may be up while it sends nothing."""
-    said = scope.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    """Starts iperf3, and returns once it sends: its control connection may be up long before."""
+    output = scope.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     # Without --json, it says why it cannot run, or after its first interval that it has connected.
     talking = [*(word for word in argv if word != "--json"), "--forceflush", "--interval=0.5"]
-    client = node.start_daemon(talking, stdout=said)
+    client = node.start_daemon(talking, stdout=output)
     scope.callback(node.stop_daemon, client)
-    deadline = time.monotonic() + timeout_s
-    while b" connected to " not in os.pread(said.fileno(), 1 << 16, 0):
+    for _ in polling(timeout_s, 0.01):
+        if b" connected to " in os.pread(output.fileno(), 1 << 16, 0):
+            return client
         client.check()
-        if time.monotonic() > deadline:
-            raise OpeningLost
-        time.sleep(0.01)
-    return client
+    raise OpeningLost
 
 
 @contextmanager
 def running(context: LabContext, test: PairTest) -> Iterator[None]:
-    """Under way when the block begins. If it ends before the block does, the run fails."""
+    """Keeps a test running for the whole block. If it ends sooner, the run fails."""
     plan, nodes = context.network.plan, context.network.nodes
     check_background(test, plan)
     endless = replace(test, options=(*test.options, f"--time={MAX_TRIAL_S}", "--interval=60"))
     address = plan.address(test.servers[0], like=plan.groups[0])
-    how = commands(
-        endless,
-        nodes[test.servers[0]],
-        [address],
-        None,
-        iperf3_port=_FIRST_PORT + len(context.background),
-    )
+    server, port = nodes[test.servers[0]], _FIRST_PORT + len(context.background)
+    argv = commands(endless, server, [address], None, iperf3_port=port)
     delay_s = sum(link.impairment.delay_s for link in context.links.states().values())
     context.rest()
 
     def open_stream(_attempt: int) -> ExitStack:
         with ExitStack() as scope:
-            server = nodes[test.servers[0]]
-            start_server(server, how.server or [], how.port, scope, stdout=subprocess.DEVNULL)
-            client = _start_client(nodes[test.client], how.client, _OPENING_S + 12 * delay_s, scope)
+            start_server(server, argv.server or [], argv.port, scope, stdout=subprocess.DEVNULL)
+            client = _start_client(
+                nodes[test.client], argv.client, _OPENING_S + 12 * delay_s, scope
+            )
             # For TCP to reach its rate.
             time.sleep(8 * delay_s)
             client.check()

@@ -13,7 +13,7 @@ Servers = Node | str | Iterable[Node | str]
 
 
 class PairCalls(ABC):
-    """Their keywords are the flags of mcastperf's commands, or of iperf3. Each returns its last round."""
+    """Each method takes the flags of mcastperf or iperf3 as keywords, and returns the last round."""
 
     @abstractmethod
     def test(self, test: PairTest | str) -> list[AnyPairTrial]: ...

@@ -46,7 +46,10 @@ def commands(
     hold_s: float = 0,
     iperf3_port: int = IPERF3_PORT,
 ) -> Commands:
-    """`server` is the first. `hold_s` is the longest that the links can hold a packet back, there and back."""
+    """Returns the commands of a test, whose first server is `server`.
+
+    `hold_s` is the longest that the links can hold a packet back, there and back.
+    """
     first = addresses[0]
     if test.kind == "iperf3":
         flags = iperf3_options.parse(test.options)
@@ -70,11 +73,9 @@ def commands(
             None if page.port else web_server,
             WEB_PORT,
         )
-    defaults = (
-        {"--ttl": f"={MAX_TTL}", "--queue-is-link": "", "--spin": f"={SPIN}"}
-        if test.kind == "udp"
-        else {}
-    )
+    defaults = {}
+    if test.kind == "udp":
+        defaults = {"--ttl": f"={MAX_TTL}", "--queue-is-link": "", "--spin": f"={SPIN}"}
     if test.kind in _USUAL_WAIT_S:
         defaults["--wait"] = f"={min(_USUAL_WAIT_S[test.kind] + hold_s, _LONGEST_WAIT_S):.6f}s"
     if file_prefix:

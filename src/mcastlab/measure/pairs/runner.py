@@ -6,12 +6,9 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
-
-from pydantic import TypeAdapter
 
 from mcastlab.backends.impairers.links import Direction
 from mcastlab.backends.node import COMMAND_TIMEOUT_S, NodeHandle
@@ -19,8 +16,10 @@ from mcastlab.backends.pipes import Conversation, listen
 from mcastlab.errors import InputError
 from mcastlab.measure.evaluate import validity
 from mcastlab.measure.evaluate.waiting import longest_hold_s
+from mcastlab.measure.observe import proc_net
 from mcastlab.measure.pairs import iperf3
 from mcastlab.measure.pairs.commands import IPERF3_PORT, commands
+from mcastlab.measure.polling import polling
 from mcastlab.measure.session.context import LabContext, Observation
 from mcastlab.measure.session.reassembly import reassembling
 from mcastlab.measure.session.routes import unicast_graph
@@ -32,6 +31,14 @@ from mcastlab.spec.pair_test import PairTest
 from mcastlab.system import programs
 
 AnyPairTrial = TcpTrial | UdpTrial | RequestTrial | StreamTrial | Iperf3Trial
+_MODELS: dict[str, type[AnyPairTrial]] = {
+    "tcp": TcpTrial,
+    "udp": UdpTrial,
+    "rtt": RequestTrial,
+    "http": RequestTrial,
+    "stream": StreamTrial,
+    "iperf3": Iperf3Trial,
+}
 _TICK_S = 0.1
 _LISTENING = "0A"
 # mcastperf's status for a test in which some connections failed, and for bad input.
@@ -39,24 +46,25 @@ _SOME_FAILED, _BAD_INPUT = 1, 2
 
 
 def _is_listening(node: NodeHandle, port: int) -> bool:
-    rows = map(str.split, (node.read_net("tcp") + node.read_net("tcp6")).splitlines())
+    rows = proc_net.rows(node, "tcp", "tcp6")
     return any(row[1].endswith(f":{port:04X}") and row[3] == _LISTENING for row in rows)
 
 
 def start_server(
     node: NodeHandle, argv: list[str], port: int, running: ExitStack, **options: Any
 ) -> None:
-    daemon, deadline = node.start_daemon(argv, **options), time.monotonic() + COMMAND_TIMEOUT_S
+    """Starts a server that lasts as long as `running`, and returns once it listens."""
+    daemon = node.start_daemon(argv, **options)
     running.callback(node.stop_daemon, daemon)
-    while not _is_listening(node, port):
+    for _ in polling(COMMAND_TIMEOUT_S, 0.005):
+        if _is_listening(node, port):
+            return
         daemon.check()
-        if time.monotonic() > deadline:
-            raise node.failure(f"{daemon.name} does not listen")
-        time.sleep(0.005)
+    raise node.failure(f"{daemon.name} does not listen")
 
 
-def _outputs(client: Conversation, tick: Callable[[], None]) -> Iterator[Any]:
-    """The JSON objects that it prints. It has deadlines of its own."""
+def _outputs(client: Conversation, tick: Callable[[], None]) -> Iterator[str]:
+    """Yields the text of each JSON object that a client prints. The client has its own deadlines."""
     lines: list[str] = []
     while client.lines or not client.has_ended:
         if not client.lines:
@@ -66,7 +74,7 @@ def _outputs(client: Conversation, tick: Callable[[], None]) -> Iterator[Any]:
         lines.append(client.lines.popleft())
         # iperf3's object takes many lines, of which only the last is not indented.
         if lines[-1].endswith("}") and lines[-1][0] in "{}":
-            yield json.loads("".join(lines))
+            yield "".join(lines)
             lines = []
     status = client.process.wait()
     if status == _BAD_INPUT or (status == _SOME_FAILED and client.program == "iperf3"):
@@ -91,19 +99,19 @@ def run_pair_test(context: LabContext, test: PairTest) -> list[AnyPairTrial]:
     )
 
 
-def _way(context: LabContext, source: str, target: str) -> list[str]:
-    """The way that unicast takes now, or the planned one while there is none."""
+def _unicast_path(context: LabContext, source: str, target: str) -> list[str]:
+    """Returns the path that unicast takes now, or the planned one while there is none."""
     plan = context.network.plan
     now = unicast_graph(context, like=plan.groups[0]).path(source, target)
     return now or Graph.of(plan).path(source, target)
 
 
 def _round_trips(context: LabContext, test: PairTest) -> list[list[Direction]]:
-    """For each server, the links that lead there and back."""
+    """Returns, for each server, the links that lead there and back."""
     return [
         [
-            *pairwise(_way(context, test.client, server)),
-            *pairwise(_way(context, server, test.client)),
+            *pairwise(_unicast_path(context, test.client, server)),
+            *pairwise(_unicast_path(context, server, test.client)),
         ]
         for server in test.servers
     ]
@@ -114,9 +122,9 @@ def _count_datagrams(
 ) -> iperf3.DatagramCounter | None:
     if test.kind != "iperf3" or "udp" not in (flags := iperf3_options.parse(test.options)):
         return None
-    path, port = _way(context, test.client, test.servers[0]), "dport"
+    path, port = _unicast_path(context, test.client, test.servers[0]), "dport"
     if "reverse" in flags:
-        path, port = _way(context, test.servers[0], test.client), "sport"
+        path, port = _unicast_path(context, test.servers[0], test.client), "sport"
     sender, receiver = context.network.nodes[path[0]], context.network.nodes[path[-1]]
     impairments = [context.links.impairments[ends] for ends in pairwise(path)]
     return running.enter_context(
@@ -127,35 +135,38 @@ def _count_datagrams(
 def _run_once(context: LabContext, test: PairTest, trial_id: str) -> list[AnyPairTrial]:
     plan, folder = context.network.plan, context.recorder.folder
     addresses = [plan.address(name, like=plan.groups[0]) for name in test.servers]
-    node, prefix = (
-        context.network.nodes[test.client],
-        folder and folder.prefix(f"records/{trial_id}-"),
-    )
+    node, files = context.network.nodes[test.client], f"records/{trial_id}-"
+    prefix = folder and folder.prefix(files)
     hold_s = max(
         longest_hold_s(links, context.links.impairments, plan.frame_bytes)
         for links in _round_trips(context, test)
     )
     server = context.network.nodes[test.servers[0]]
-    how = commands(test, server, addresses, node.outlet(prefix) if prefix else None, hold_s=hold_s)
+    test_commands = commands(
+        test, server, addresses, node.outlet(prefix) if prefix else None, hold_s=hold_s
+    )
     if context.recorder.results.environment.runtime == "netns":
         programs.require(test.tools()[test.client])
     with ExitStack() as running:
-        if folder:
-            running.callback(folder.adopt, f"records/{trial_id}-")
-            running.callback(node.collect, folder.path / f"records/{trial_id}-")
+        if folder and prefix:
+            running.callback(folder.adopt, files)
+            running.callback(node.collect, prefix)
         if test.kind not in ("tcp", "http"):
             running.enter_context(reassembling(context, [test.client, *test.servers]))
         counter = _count_datagrams(context, test, running)
-        for name in dict.fromkeys(test.servers) if how.server else ():
-            start_server(context.network.nodes[name], how.server or [], how.port, running)
+        if test_commands.server:
+            for name in dict.fromkeys(test.servers):
+                start_server(
+                    context.network.nodes[name], test_commands.server, test_commands.port, running
+                )
         observation = Observation(context)
-        client = Conversation(node, node.start(how.client, stdout=subprocess.PIPE))
+        client = Conversation(node, node.start(test_commands.client, stdout=subprocess.PIPE))
         running.enter_context(closing(client))
         return list(_record_rounds(context, test, client, counter, observation, trial_id))
 
 
 def _explicable_loss(context: LabContext, test: PairTest, observation: Observation) -> float:
-    """The most packets that impairments and failures on the way to one server can have cost."""
+    """Returns the most packets that impairments and failures can have cost one server."""
     drops, states, most = observation.drops(), context.links.states(), 0.0
     failed = {ends for ends, state in states.items() if state.down}
     failed |= {
@@ -171,6 +182,15 @@ def _explicable_loss(context: LabContext, test: PairTest, observation: Observati
     return most
 
 
+def _tester_fields(context: LabContext, test: PairTest, output: str) -> dict[str, object]:
+    """Returns one round of mcastperf's output, which the stored model of its kind then checks."""
+    fields, graph = json.loads(output), Graph.of(context.network.plan)
+    for name, receiver in zip(test.servers, fields.get("receivers", []), strict=False):
+        path = _unicast_path(context, test.client, name)
+        receiver |= {"name": name, "hops": graph.hops(path)}
+    return dict(fields)
+
+
 def _record_rounds(
     context: LabContext,
     test: PairTest,
@@ -179,7 +199,7 @@ def _record_rounds(
     observation: Observation,
     first_id: str,
 ) -> Iterator[AnyPairTrial]:
-    folder, start, graph = context.recorder.folder, time.monotonic(), Graph.of(context.network.plan)
+    folder, start = context.recorder.folder, time.monotonic()
 
     def tick() -> None:
         context.network.check_daemons()
@@ -188,27 +208,27 @@ def _record_rounds(
 
     for number, output in enumerate(_outputs(client, tick)):
         cpu = observation.load()
-        fields = iperf3.trial_fields(output, counter) if test.kind == "iperf3" else output
+        report = iperf3.parse(output) if test.kind == "iperf3" else None
+        fields = (
+            iperf3.trial_fields(report, counter)
+            if report
+            else _tester_fields(context, test, output)
+        )
         if folder:
             client.node.collect(folder.path / f"records/{first_id}-", are_finished=False)
-        for name, receiver in zip(test.servers, fields.get("receivers", []), strict=False):
-            receiver |= {"name": name, "hops": graph.hops(_way(context, test.client, name))}
-        fields |= observation.trial_fields() | {
+        observed = observation.finish(cpu)
+        fields |= {
             "id": context.recorder.next_id() if number else first_id,
-            "cpu": cpu,
             "kind": test.kind,
             "client": test.client,
             "servers": test.servers,
             "options": test.options,
             "files": folder.adopt(f"records/{first_id}-") if folder else [],
         }
-        trial: AnyPairTrial = TypeAdapter(AnyPairTrial).validate_python(fields)
-        seen = replace(
-            observation.circumstances(),
-            explicable_loss=_explicable_loss(context, test, observation),
-            has_kept_its_rate=test.kind == "iperf3" and iperf3.has_kept_its_rate(output),
-        )
-        validity.judge(trial, seen)
+        trial = observed.make_trial(_MODELS[test.kind], **fields)
+        observed.evidence.explicable_loss = _explicable_loss(context, test, observation)
+        observed.evidence.has_kept_its_rate = bool(report and report.has_kept_its_rate)
+        validity.judge(trial, observed.evidence)
         context.recorder.add_trial(trial)
         yield trial
         observation = Observation(context)

@@ -24,13 +24,9 @@ def _forwarding(
     trial = runner.trial(flow, settings.traffic(settings.payloads[0], pps))
     worst = max(trial.receivers, key=lambda receiver: receiver.lost)
     median = max(receiver.latency_us.p50 or 0 for receiver in trial.receivers) or None
+    rate = worst.received / worst.sent * (trial.offered_pps or pps)
     figures = (
-        (
-            "forwarding rate",
-            "packets/s",
-            worst.received / worst.sent * (trial.offered_pps or pps),
-            trial.valid,
-        ),
+        ("forwarding rate", "packets/s", rate, trial.valid),
         ("loss", "%", 100 * (worst.loss or 0), trial.valid),
         ("median latency", "µs", median, trial.is_sound),
     )
@@ -51,7 +47,7 @@ def _forwarding(
 def group_metrics(
     runner: Runner, flow: Flow, settings: BenchmarkSettings, lossless_pps: float | None
 ) -> list[BenchmarkMetric]:
-    """The load is half the lossless rate, if that is known."""
+    """Finds the most groups, and loads several numbers of them with half the lossless rate."""
     plan, most = runner.context.network.plan, settings.max_groups
     if not runner.context.forwarder.follows_joins:
         most = len(list(takewhile(plan.groups.__contains__, consecutive(flow.group, most))))
@@ -61,7 +57,7 @@ def group_metrics(
             runner.probe(replace(flow, groups=int(groups)))
         except LabError as error:
             runner.context.network.check_daemons()
-            return Failure(str(error).partition("\n")[0], is_the_machines=False)
+            return Failure(str(error).partition("\n")[0], by_machine=False)
         finally:
             runner.leave(replace(flow, groups=int(groups)))
         return None
@@ -81,12 +77,9 @@ def group_metrics(
     pps = (
         lossless_pps / 2 if lossless_pps else min(settings.max_pps, _PPS / runner.timeout_scale**2)
     )
-    capacity = int(found.best or 0)
-    for groups in (
-        [*takewhile(lambda groups: groups < capacity, (4**power for power in count())), capacity]
-        if capacity
-        else ()
-    ):
-        metrics += _forwarding(runner, replace(flow, groups=groups), settings, pps)
-        runner.leave(replace(flow, groups=groups))
+    if capacity := int(found.best or 0):
+        fewer = takewhile(lambda groups: groups < capacity, (4**power for power in count()))
+        for groups in (*fewer, capacity):
+            metrics += _forwarding(runner, replace(flow, groups=groups), settings, pps)
+            runner.leave(replace(flow, groups=groups))
     return metrics

@@ -1,20 +1,17 @@
 """Join and leave delay, from the frames that reach each receiver's own interface."""
 
 import json
-import subprocess
 from collections.abc import Mapping
-from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Any
 
 from mcastlab.backends.node import COMMAND_TIMEOUT_S
 from mcastlab.backends.pipes import Conversation
 from mcastlab.measure.evaluate.validity import CLOCK_STEP_S
 from mcastlab.measure.session.runner import Runner
 from mcastlab.measure.stream.commands import PROBE_PORT, Flow, Stream
-from mcastlab.measure.stream.testers import Testers
+from mcastlab.measure.stream.testers import Testers, has_spoken
 from mcastlab.plan.model import is_source_specific
 from mcastlab.results import BenchmarkMetric
 from mcastlab.spec.limits import MAX_TTL
@@ -26,16 +23,12 @@ _TIMEOUT_S, _QUIET_S = 30.0, 1.0
 
 def _ask(
     testers: Testers, listeners: Mapping[str, Conversation], *request: object
-) -> dict[str, Any]:
+) -> dict[str, int | None]:
     """Has all the listeners call one of their methods at once, and returns their answers."""
     for listener in listeners.values():
         listener.say(json.dumps(request))
     waiting_s = sum(word for word in request if isinstance(word, float))
-    testers.wait(
-        list(listeners.values()),
-        COMMAND_TIMEOUT_S + waiting_s,
-        lambda listener: bool(listener.lines),
-    )
+    testers.wait(list(listeners.values()), COMMAND_TIMEOUT_S + waiting_s, has_spoken)
     return {name: json.loads(listener.lines.popleft()) for name, listener in listeners.items()}
 
 
@@ -44,15 +37,13 @@ class MembershipTest:
     runner: Runner
     flow: Flow
 
-    def _start_listener(self, name: str, group: str, scope: ExitStack) -> Conversation:
+    def _start_listener(self, name: str, group: str, testers: Testers) -> Conversation:
         network = self.runner.context.network
-        node = network.nodes[name]
-        argv = node.python_command(Path(__file__).with_name("listener.py"))
+        argv = network.nodes[name].python_command(Path(__file__).with_name("listener.py"))
         argv += [Stream(network.plan, self.flow, PROBE_PORT).device(name), group]
         if is_source_specific(group):
             argv.append(network.plan.address(self.flow.sender, like=group))
-        process = node.start(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        return scope.enter_context(closing(Conversation(node, process)))
+        return testers.start(name, argv)
 
     def _batch(self, names: list[str], first_group: str, suffix: str) -> list[BenchmarkMetric]:
         """Times joins and leaves, each in a group of its own, so that no other's join opens the way."""
@@ -62,12 +53,11 @@ class MembershipTest:
         longest_s = _TIMEOUT_S + 4 * delay_s
         quiet_s = _QUIET_S * self.runner.timeout_scale + delay_s
         self.runner.context.rest()
-        with ExitStack() as scope:
+        with Testers(network, Stream(network.plan, flow, PROBE_PORT)) as testers:
             listeners = {
-                name: self._start_listener(name, str(ip_address(first_group) + index), scope)
+                name: self._start_listener(name, str(ip_address(first_group) + index), testers)
                 for index, name in enumerate(names)
             }
-            testers = scope.enter_context(Testers(network, Stream(network.plan, flow, PROBE_PORT)))
             _ask(testers, listeners, "listen", 0)
             watch = network.watch()
             traffic = Traffic(32, pps, round(pps * 3 * longest_s))
@@ -107,7 +97,7 @@ class MembershipTest:
         return metrics
 
     def run(self, unused_groups: int, suffix: str = "") -> list[BenchmarkMetric]:
-        """Uses groups from that far beyond the flow's, for which no router has any state."""
+        """Times all receivers, in groups from `unused_groups` beyond the flow's, which are new."""
         names, metrics = self.runner.context.network.plan.named("receiver"), []
         for start in range(0, len(names), _AT_ONCE):
             first = str(ip_address(self.flow.group) + unused_groups + start)

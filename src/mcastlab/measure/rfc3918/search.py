@@ -11,12 +11,12 @@ _STRIDE = 4
 @dataclass(frozen=True)
 class Failure:
     reason: str
-    # If so, the network itself may well have passed.
-    is_the_machines: bool
+    # Whether the machine was the limit. The network itself may then well have passed.
+    by_machine: bool
 
 
 @dataclass(frozen=True)
-class Found:
+class SearchResult:
     # `None` if not even the least passed.
     best: float | None
     # The lowest that failed. `None` if the most passed.
@@ -30,8 +30,8 @@ def highest(
     most: float,
     *,
     whole: bool = False,
-) -> Found:
-    """Strides until one has passed and one has failed, then halves the ratio between them."""
+) -> SearchResult:
+    """Finds the highest value that passes: strides until one has failed, then bisects."""
     passed, failed, failure, value = None, None, None, min(start, most)
     while True:
         if outcome := attempt(value):
@@ -46,4 +46,4 @@ def highest(
             following = math.sqrt(passed * failed) if failed > passed * (1 + RESOLUTION) else value
         value = round(following) if whole else following
         if value in (passed, failed):
-            return Found(passed, failure)
+            return SearchResult(passed, failure)

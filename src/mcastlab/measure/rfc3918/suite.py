@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from typing import get_args
 
 from mcastlab.backends.node import COMMAND_TIMEOUT_S
+from mcastlab.measure.mcastperf import SenderStats
 from mcastlab.measure.rfc3918.groups import group_metrics
 from mcastlab.measure.rfc3918.membership import MembershipTest
-from mcastlab.measure.rfc3918.search import Found
+from mcastlab.measure.rfc3918.search import SearchResult
 from mcastlab.measure.rfc3918.throughput import RateSearch, rate_metrics
 from mcastlab.measure.session.context import Observation
 from mcastlab.measure.session.runner import Runner
@@ -25,6 +26,7 @@ KINDS: tuple[BenchmarkKind, ...] = get_args(BenchmarkKind)
 _PROBING_PPS = 500.0
 # Of the lossless rate. The lighter loads are for a machine that the first one saturates.
 _LOAD_SHARES = (0.5, 0.25, 0.125)
+_NO_LOSSLESS_RATE = "There is no lossless rate to take a share of."
 
 
 def _latency_metrics(trial: Trial, subject: str, suffix: str) -> list[BenchmarkMetric]:
@@ -72,19 +74,19 @@ class Suite:
     def __init__(self, runner: Runner, flow: Flow) -> None:
         self._runner, self._context, self._flow = runner, runner.context, flow
         # By payload and settings. Other benchmarks load the network with a share of it.
-        self.lossless: dict[tuple[int, BenchmarkSettings], Found] = {}
+        self.lossless: dict[tuple[int, BenchmarkSettings], SearchResult] = {}
         self._searched_on: object = None
         self._unused_groups = MOST_GROUPS
 
     def _forget_outdated_searches(self, kind: BenchmarkKind) -> None:
-        """`throughput` always searches: a user may have changed the network behind the lab's back."""
+        """Forgets lossless rates after a change, and for `throughput`, as some changes go unseen."""
         links = self._context.links
         network = links.states(), list(self._context.background), len(links.interventions)
         if kind == "throughput" or network != self._searched_on:
             self.lossless.clear()
         self._searched_on = network
 
-    def _search(self, payload: int, settings: BenchmarkSettings) -> Found:
+    def _search(self, payload: int, settings: BenchmarkSettings) -> SearchResult:
         if (payload, settings) not in self.lossless:
             self.lossless[payload, settings] = RateSearch(
                 self._runner, self._flow, settings, payload
@@ -92,9 +94,10 @@ class Suite:
         return self.lossless[payload, settings]
 
     @contextmanager
-    def _loaded(self, payload: int, pps: float) -> Iterator[list[float]]:
-        """A second stream to the same receivers. Afterwards the list holds the rate that it reached."""
-        network, offered = self._context.network, list[float]()
+    def _loaded(self, payload: int, pps: float) -> Iterator[BenchmarkMetric]:
+        """Runs a second stream to the same receivers. The metric gets its rate after the block."""
+        network = self._context.network
+        offered = BenchmarkMetric(name="load", subject=f"{payload} B", unit="packets/s", value=None)
         traffic = Traffic(payload, pps, min(limits.MAX_COUNT, round(pps * limits.MAX_TRIAL_S)))
         self._context.rest()
         self._runner.drop_ageing_members()
@@ -111,7 +114,8 @@ class Suite:
             finally:
                 self._context.background.remove(load)
             sender.process.send_signal(signal.SIGINT)
-            offered.append(testers.results([sender], COMMAND_TIMEOUT_S)[0]["offered_pps"] or 0)
+            (stats,) = testers.results(SenderStats, [sender], COMMAND_TIMEOUT_S)
+            offered.value = round(stats.offered_pps or 0.0, 1)
 
     def _latency(self, payload: int, settings: BenchmarkSettings) -> list[BenchmarkMetric]:
         found, subject = self._search(payload, settings), f"{payload} B"
@@ -119,17 +123,12 @@ class Suite:
         traffic = settings.traffic(payload, pps)
         metrics = _latency_metrics(self._runner.trial(self._flow, traffic), subject, "")
         if found.best is None:
-            return metrics + _lacking(
-                "There is no lossless rate to take a share of.", "µs", "mean latency under load"
-            )
+            return metrics + _lacking(_NO_LOSSLESS_RATE, "µs", "mean latency under load")
         for share in _LOAD_SHARES:
-            with self._loaded(payload, share * found.best) as offered:
+            with self._loaded(payload, share * found.best) as load:
                 trial = self._runner.trial(self._flow, traffic)
             if trial.timing_valid or self._runner.timeout_scale > 1:
                 break
-        load = BenchmarkMetric(
-            name="load", subject=subject, unit="packets/s", value=round(offered[0], 1)
-        )
         return [*metrics, load, *_latency_metrics(trial, subject, " under load")]
 
     def _membership(self, suffix: str = "") -> list[BenchmarkMetric]:
@@ -138,51 +137,35 @@ class Suite:
 
     def _join_delay(self, settings: BenchmarkSettings) -> list[BenchmarkMetric]:
         if not self._context.forwarder.follows_joins:
-            return _lacking(
-                f"{self._context.forwarder.name} does not follow joins.",
-                "ms",
-                "join delay",
-                "leave delay",
-            )
+            reason = f"{self._context.forwarder.name} does not follow joins."
+            return _lacking(reason, "ms", "join delay", "leave delay")
         payload, metrics = settings.payloads[0], self._membership()
         if (best := self._search(payload, settings).best) is None:
-            return metrics + _lacking(
-                "There is no lossless rate to take a share of.", "ms", "join delay under load"
-            )
-        with self._loaded(payload, _LOAD_SHARES[1] * best) as offered:
+            return metrics + _lacking(_NO_LOSSLESS_RATE, "ms", "join delay under load")
+        with self._loaded(payload, _LOAD_SHARES[1] * best) as load:
             loaded = self._membership(" under load")
-        return [
-            *metrics,
-            BenchmarkMetric(
-                name="load", subject=f"{payload} B", unit="packets/s", value=round(offered[0], 1)
-            ),
-            *loaded,
-        ]
+        return [*metrics, load, *loaded]
+
+    def _metrics_of_payload(
+        self, kind: BenchmarkKind, payload: int, settings: BenchmarkSettings
+    ) -> list[BenchmarkMetric]:
+        if kind == "latency":
+            return self._latency(payload, settings)
+        if kind == "throughput":
+            return rate_metrics(self._search(payload, settings), payload)
+        search = RateSearch(self._runner, self._flow, settings, payload)
+        return rate_metrics(search.run(is_mixed=True), payload)
 
     def _metrics(self, kind: BenchmarkKind, settings: BenchmarkSettings) -> list[BenchmarkMetric]:
         is_unicast = self._context.network.plan.mode == "unicast"
         match kind:
-            case "throughput":
-                return [
-                    metric
-                    for size in settings.payloads
-                    for metric in rate_metrics(self._search(size, settings), size)
-                ]
             case "mixed" if is_unicast:
                 return _lacking("All of its traffic is unicast.", "packets/s", "rate")
-            case "mixed":
-                searches = {
-                    size: RateSearch(self._runner, self._flow, settings, size)
-                    for size in settings.payloads
-                }
+            case "throughput" | "mixed" | "latency":
                 return [
                     metric
-                    for size, search in searches.items()
-                    for metric in rate_metrics(search.run(is_mixed=True), size)
-                ]
-            case "latency":
-                return [
-                    metric for size in settings.payloads for metric in self._latency(size, settings)
+                    for payload in settings.payloads
+                    for metric in self._metrics_of_payload(kind, payload, settings)
                 ]
             case "join_delay":
                 return self._join_delay(settings)
@@ -197,11 +180,10 @@ class Suite:
         self._forget_outdated_searches(kind)
         with recorder.labelling(step_of=kind):
             metrics = self._metrics(kind, settings)
-        trial = BenchmarkTrial(
-            **observation.trial_fields(),
+        trial = observation.finish(observation.load()).make_trial(
+            BenchmarkTrial,
             id=recorder.next_id(),
             kind=kind,
-            cpu=observation.load(),
             metrics=metrics,
             steps=[trial.id for trial in recorder.results.trials[earlier:]],
             valid=True,
@@ -215,11 +197,7 @@ class Suite:
             for metric in trial.metrics:
                 metric.value, metric.at_least, metric.reason = None, False, reason
         if not trial.timing_valid:
-            trial.warnings.append(
-                Notice(
-                    code="emulated_cpu",
-                    message="The CPU is emulated, so times say nothing of real hardware.",
-                )
-            )
+            message = "The CPU is emulated, so times say nothing of real hardware."
+            trial.warnings.append(Notice(code="emulated_cpu", message=message))
         recorder.add_trial(trial)
         return trial

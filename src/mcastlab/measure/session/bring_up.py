@@ -20,7 +20,7 @@ from mcastlab.spec.variant import Variant
 
 
 class LiveNetwork:
-    """It runs until `resources` is closed."""
+    """A converged network with its runners. It lasts until `resources` is closed."""
 
     def __init__(
         self,
@@ -84,7 +84,7 @@ class LiveNetwork:
         self.suite, self.observer = Suite(self.runner, main_flow), Observer(self.context)
 
     def announce_impairer(self) -> None:
-        """A substitute for netem is worth a word only once a link is impaired."""
+        """Announces a substitute for netem, which matters only once a link is impaired."""
         self._announce_once(self._impairer_substitute)
 
     def _announce_once(self, substitute: Substitute | None) -> None:

@@ -1,12 +1,12 @@
-"""What is watched during a trial of any kind."""
+"""What all measurements on a live network share, and what the lab observes during each."""
 
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from mcastlab.backends.impairers.base import Drops
 from mcastlab.backends.impairers.links import Direction, Links
@@ -16,10 +16,12 @@ from mcastlab.forwarders.base import Forwarder
 from mcastlab.measure.evaluate.validity import Circumstances
 from mcastlab.measure.observe.cpu import trial_load
 from mcastlab.measure.session.draws import Draws
-from mcastlab.results import CpuLoad, Event
+from mcastlab.plan.graph import Graph
+from mcastlab.results import AnyTrial, CpuLoad, Event, Reroute
 from mcastlab.results.recorder import Recorder, timestamp
 
 T = TypeVar("T")
+TrialType = TypeVar("TrialType", bound=AnyTrial)
 
 
 class Abandoned(Exception):
@@ -65,7 +67,7 @@ class LabContext:
 
     @contextmanager
     def capturing_beside(self) -> Iterator[None]:
-        """Trials that overlap the block say that packets were captured."""
+        """Has the trials that overlap the block say that packets were captured."""
         self.captures_ended_s[capture := object()] = math.inf
         try:
             yield
@@ -94,7 +96,7 @@ class LabContext:
             number += 1
 
     def draw_events(self) -> None:
-        """Call it once before each measurement, and not before each attempt at it."""
+        """Draws the next measurement's events, which all attempts at it then share."""
         self.check_not_watching()
         self.draws.draw(self.network.plan)
 
@@ -105,7 +107,7 @@ class LabContext:
             )
 
     def set_forwarder(self, name: str, *, running: bool) -> None:
-        """Kills a node's forwarder or starts it again, as an event. Does nothing if that is so."""
+        """Kills a node's forwarder or starts it again, as an event. Does nothing if it is so."""
         if running and self.network.is_killed(name):
             with self.links.making("restart", f"the forwarder on {name} was started again", name):
                 self.network.restart_forwarder(name)
@@ -119,20 +121,42 @@ class LabContext:
             self.links.rest()
 
 
+def events_from(start_s: float, events: Iterable[Event]) -> list[Event]:
+    """Returns copies of events, whose times count from `start_s`."""
+    return [event.model_copy(update={"at_s": round(event.at_s - start_s, 6)}) for event in events]
+
+
+@dataclass(frozen=True)
+class Observed:
+    """What the lab itself saw during a measurement. Times count from its start."""
+
+    cpu: CpuLoad
+    events: list[Event]
+    interventions: list[str]
+    evidence: Circumstances
+    # The other fields that trials of all kinds have: where and when it ran.
+    setting: dict[str, object]
+
+    def make_trial(self, model: type[TrialType], /, **fields: object) -> TrialType:
+        """Makes a trial of these fields and of what was observed."""
+        own = {"events": self.events, "interventions": self.interventions}
+        return model.model_validate(fields | self.setting | own | {"cpu": self.cpu.model_copy()})
+
+
 class Observation:
-    """Begins when it is made."""
+    """Watches the machine and the links, from when it is made."""
 
     def __init__(self, context: LabContext) -> None:
         self._context = context
         self._started = timestamp()
-        self.links, self._killed = context.links.states(), context.network.killed
+        self._links, self._killed = context.links.states(), context.network.killed
         self._drops = context.links.drops()
         self.watch = context.network.watch()
         self._duration_s = 0.0
         self.start = time.monotonic()
 
     def load(self, sent: int = 0, send_cpu_us: float | None = None) -> CpuLoad:
-        """How busy the machine has been. Call it when the traffic has ended."""
+        """Returns how busy the machine has been. Call it when the traffic has ended."""
         machine = self.watch.read()
         self._duration_s = machine.duration_s
         return trial_load(machine, sent, send_cpu_us)
@@ -144,28 +168,44 @@ class Observation:
         now = self._context.links.drops()
         return {ends: drops.since(self._drops.get(ends)) for ends, drops in now.items()}
 
-    def trial_fields(self) -> dict[str, Any]:
-        context = self._context
-        meeting = context.network.plan.rendezvous
-        return {
-            "topology": context.network.plan.topology,
-            "mode": context.network.plan.mode,
-            "variant": context.variant,
-            "forwarder": context.forwarder.name,
-            "rendezvous": meeting.router if meeting and context.forwarder.uses_rendezvous else None,
-            "plan": context.plan_name,
-            "machine": context.recorder.results.environment.machine,
-            "started": self._started,
-            "impairments": list(self.links.values()),
-            "background": list(context.background),
-            "events": self.events(),
-            "killed": self._killed,
-            "interventions": [
-                event.message for event in context.links.interventions if event.at_s >= self.start
-            ],
-        }
+    def start_ns(self, name: str) -> int:
+        """Returns the observation's start on a node's wall clock, by which packets are timed."""
+        now_ns = self._context.network.nodes[name].wall_clock_ns()
+        return now_ns - round((time.monotonic() - self.start) * 1e9)
 
-    def circumstances(self) -> Circumstances:
+    def reroutes(self) -> list[tuple[Reroute, Graph]]:
+        """Returns each time that static routes were replaced meanwhile, with the new routes."""
+        return [
+            (reroute.model_copy(update={"at_s": reroute.at_s - self.start}), graph)
+            for reroute, graph in self._context.links.rerouter.history
+            if reroute.at_s >= self.start
+        ]
+
+    def finish(self, cpu: CpuLoad) -> Observed:
+        context, plan = self._context, self._context.network.plan
+        meeting = plan.rendezvous if context.forwarder.uses_rendezvous else None
+        changes = (event for event in context.links.interventions if event.at_s >= self.start)
+        return Observed(
+            cpu=cpu,
+            events=self.events(),
+            interventions=[event.message for event in changes],
+            evidence=self._evidence(),
+            setting={
+                "topology": plan.topology,
+                "mode": plan.mode,
+                "variant": context.variant,
+                "forwarder": context.forwarder.name,
+                "rendezvous": meeting.router if meeting else None,
+                "plan": context.plan_name,
+                "machine": context.recorder.results.environment.machine,
+                "started": self._started,
+                "impairments": list(self._links.values()),
+                "background": list(context.background),
+                "killed": self._killed,
+            },
+        )
+
+    def _evidence(self) -> Circumstances:
         drops, machine = self.drops().values(), self.watch.read()
         environment = self._context.recorder.results.environment
         limits = map(environment.kernel_limits.get, ("net.core.rmem_max", "net.core.wmem_max"))

@@ -3,7 +3,7 @@
 from mcastlab.plan import Plan
 from mcastlab.plan.events import drawn_events, mean_downtimes_s
 from mcastlab.results import Draw
-from mcastlab.spec.event import TimedEvent
+from mcastlab.spec.event import ON_MEMBERS, TimedEvent
 from mcastlab.spec.random_schedules import draw_name
 
 
@@ -16,7 +16,7 @@ class Draws:
         self._chosen: str | None = None
 
     def choose_next(self, name: str) -> None:
-        """An experiment names each draw, so that it is the same wherever and whenever it runs."""
+        """Names the next draw, so that it is the same wherever and whenever a cell runs."""
         self._chosen = name
 
     def draw(self, plan: Plan) -> None:
@@ -25,3 +25,7 @@ class Draws:
         self.events = drawn_events(plan, name)
         downtimes_s = mean_downtimes_s(plan.schedules)
         self.current = Draw(name=name, mean_downtime_s=downtimes_s) if plan.schedules else None
+
+    def changing_members(self) -> set[str]:
+        """Returns the hosts that join, leave or crash in the present draw."""
+        return {event.nodes[0] for event in self.events if event.action in (*ON_MEMBERS, "crash")}

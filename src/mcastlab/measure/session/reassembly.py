@@ -43,7 +43,7 @@ def _restore(node: NodeHandle, values: dict[str, str]) -> None:
 
 @contextmanager
 def reassembling(context: LabContext, names: Iterable[str]) -> Iterator[None]:
-    """Keeps those nodes from dropping whole datagrams because others have lost a fragment."""
+    """Keeps these nodes from dropping whole datagrams because others have lost a fragment."""
     nodes = (context.network.nodes[name] for name in dict.fromkeys(names))
     with ExitStack() as scope:
         for node in (node for node in nodes if linux.is_end_host(node.planned)):
@@ -55,7 +55,7 @@ def reassembling(context: LabContext, names: Iterable[str]) -> Iterator[None]:
 
 
 def reassembling_stream(context: LabContext, payload_bytes: int) -> AbstractContextManager[None]:
-    """Does so on receivers and peers, if a link or a tunnel can cut packets of that size."""
+    """Makes room for fragments on receivers and peers, if such packets can be cut on the way."""
     plan = context.network.plan
     if payload_bytes + _MOST_HEADER_BYTES <= plan.mtus[0]:
         return reassembling(context, [])

@@ -8,6 +8,7 @@ from itertools import pairwise
 from mcastlab.backends.node import NodeHandle
 from mcastlab.errors import LabError
 from mcastlab.forwarders.base import ProtocolState, RouteState
+from mcastlab.measure.observe import proc_net
 from mcastlab.measure.session.context import LabContext
 from mcastlab.measure.stream.commands import Flow
 from mcastlab.plan.chosen import ChosenGraph, TableEntry, traced
@@ -25,7 +26,7 @@ def _ipv4(printed: str) -> int:
 
 
 def _table(node: NodeHandle, like: str) -> list[TableEntry]:
-    """The node's unicast routes, in the order in which the kernel prefers them."""
+    """Returns a node's unicast routes, in the order in which the kernel prefers them."""
     if is_ipv6(like):
         rows = map(str.split, node.read_net("ipv6_route").splitlines())
         ranked = [
@@ -33,10 +34,9 @@ def _table(node: NodeHandle, like: str) -> list[TableEntry]:
             for row in rows
         ]
     else:
-        rows = map(str.split, node.read_net("route").splitlines()[1:])
         ranked = [
             (32 - int(row[7], 16).bit_count(), int(row[6]), _ipv4(row[1]), _ipv4(row[2]))
-            for row in rows
+            for row in proc_net.rows(node, "route")
         ]
     return [TableEntry(to, bits, gateway) for bits, _, to, gateway in sorted(ranked)]
 
@@ -50,14 +50,14 @@ def _chosen_graph(context: LabContext, like: str) -> ChosenGraph:
 
 
 def unicast_graph(context: LabContext, like: str) -> Graph:
-    """The routes in force for addresses of the same family as `like`."""
+    """Returns the routes in force for addresses of the same family as `like`."""
     if context.network.plan.routing == "ospf":
         return _chosen_graph(context, like)
     return context.links.rerouter.graph
 
 
 def stream_graph(context: LabContext, flow: Flow) -> Graph:
-    """An overlay's tunnels are IPv4, whatever they carry."""
+    """Returns the routes that a stream follows. Tunnels are IPv4, whatever they carry."""
     return unicast_graph(context, like="" if context.network.plan.mode == "overlay" else flow.group)
 
 
@@ -77,11 +77,10 @@ def read_protocols(context: LabContext, flow: Flow) -> dict[str, ProtocolState]:
     def ask(name: str) -> None:
         node = context.network.nodes[name]
         if (read := context.forwarder.read_protocols) and node.planned.role == "router":
-            is_awake = not node.suspended_daemons()
-            asleep = ProtocolState(silent=tuple(node.suspended_daemons()))
-            states[name] = (
-                read(node, plan, node.planned, source, flow.group) if is_awake else asleep
-            )
+            if suspended := node.suspended_daemons():
+                states[name] = ProtocolState(silent=tuple(suspended))
+            else:
+                states[name] = read(node, plan, node.planned, source, flow.group)
 
     if context.forwarder.read_protocols:
         context.network.on_each_node(ask)
@@ -91,7 +90,7 @@ def read_protocols(context: LabContext, flow: Flow) -> dict[str, ProtocolState]:
 def traces(
     plan: Plan, graph: Graph, flow: Flow, routes: Mapping[str, RouteState]
 ) -> dict[str, Path | None]:
-    """Each receiver's path through the routers' multicast routes, where they have all of it."""
+    """Returns each receiver's path through the multicast routes, where they have all of it."""
     ways = {name: (route.incoming, route.outgoing) for name, route in routes.items()}
     return {path.receiver: traced(plan, graph, path, ways) for path in plan.paths_from(flow.sender)}
 
@@ -99,7 +98,7 @@ def traces(
 def as_routed(
     context: LabContext, plan: Plan, graph: Graph, flow: Flow, routes: Mapping[str, RouteState]
 ) -> Plan:
-    """The plan with the paths that a flow has now. One that is cut off stays as it last was."""
+    """Returns the plan with a flow's present paths. A path that is cut off stays as it was."""
     if not context.forwarder.chooses_routes:
         return over_routes(plan, graph) if plan.routes_can_change else plan
     found = traces(plan, graph, flow, routes)
@@ -110,7 +109,7 @@ def as_routed(
 
 
 def _awaited(context: LabContext, flow: Flow) -> Iterator[str]:
-    """The neighbours that routers have yet to meet, over links that pass anything."""
+    """Yields the neighbours that routers have yet to meet, over links that pass anything."""
     plan, closed = context.network.plan, context.links.closed()
     graph = context.links.rerouter.graph
     for name, state in read_protocols(context, flow).items():

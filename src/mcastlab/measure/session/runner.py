@@ -10,6 +10,7 @@ from mcastlab.measure.diagnosis.counters import Reading, read_relays
 from mcastlab.measure.diagnosis.events import EarlierChanges
 from mcastlab.measure.evaluate.assembly import StreamConditions
 from mcastlab.measure.observe.network_state import NetworkState
+from mcastlab.measure.polling import polling
 from mcastlab.measure.session import routes, settling, tree
 from mcastlab.measure.session.context import Abandoned, LabContext
 from mcastlab.measure.session.schedule import PRUNING_S
@@ -32,11 +33,8 @@ _REBUILDS = 3
 class Runner:
     def __init__(self, context: LabContext) -> None:
         self.context, self.survey = context, NetworkState(context)
-        self._network, self._links, self._forwarder = (
-            context.network,
-            context.links,
-            context.forwarder,
-        )
+        self._network, self._links = context.network, context.links
+        self._forwarder = context.forwarder
         self.timeout_scale, self.conditions = self.survey.timeout_scale, self.survey.conditions
         plan = context.network.plan
         self._first_flows = [Flow(sender, plan.groups[0]) for sender in plan.named("sender")]
@@ -70,7 +68,7 @@ class Runner:
             self._forming_s = time.monotonic() - start
         if not plan.has_measured_tree:
             impairments = list(filter(None, plan.impairments().values()))
-            is_harmless = plan.mode == "overlay" and all(each.only_delays for each in impairments)
+            is_harmless = plan.mode == "overlay" and all(link.only_delays for link in impairments)
             if self._forwarder.follows_joins and impairments and not is_harmless:
                 # A protocol first converges on clean links: one lost join can cost it a minute.
                 for flow in self._first_flows:
@@ -92,18 +90,18 @@ class Runner:
         """Waits until packets again reach each receiver that nothing cuts off, or raises."""
         self._settle_paths()
         self._await_tunnels(self._first_flows[0], until_stable=True)
-        # A watch would take the probes for a program's packets.
-        for flow in (
-            () if self.context.watched else dict.fromkeys([*self._first_flows, *self.convergence_s])
-        ):
+        if self.context.watched:
+            # A watch would take the probes for a program's packets.
+            return
+        for flow in dict.fromkeys([*self._first_flows, *self.convergence_s]):
             with self._awaiting(flow) as changes:
                 self._probe_after(changes, flow, is_patient=True)
 
     @contextmanager
     def _awaiting(self, flow: Flow) -> Iterator[list[Event]]:
-        """Yields the changes that the flow has not been waited for after. A failure leaves them so."""
+        """Yields the changes since the flow was last waited for. If the block fails, they remain."""
         start_s, changes = time.monotonic(), self._links.made_since(self._awaited_at.get(flow, 0))
-        yield [each for each in changes if each.kind != "impair" or self._has_soft_state]
+        yield [change for change in changes if change.kind != "impair" or self._has_soft_state]
         self._awaited_at[flow] = start_s
 
     @property
@@ -138,7 +136,7 @@ class Runner:
             self.probe(flow, only=reachable)
 
     def _renew_memberships(self, flow: Flow, names: Collection[str]) -> None:
-        """A switch or a router that has forgotten a member may not ask again for minutes."""
+        """Has receivers join anew: a switch or router that forgot them may not ask for minutes."""
         lasting = self._members[flow].receivers if flow in self._members else {}
         for name in lasting.keys() & names:
             lasting[name].say("leave")
@@ -151,7 +149,7 @@ class Runner:
             mending = list(filter(settling.may_mend, changes))
             with suppress(LabError):
                 is_measured = self._network.plan.has_measured_tree
-                if is_measured and any(each.kind != "impair" for each in mending):
+                if is_measured and any(change.kind != "impair" for change in mending):
                     self._settle_paths()
                 elif mending:
                     self._await_tunnels(flow)
@@ -172,18 +170,15 @@ class Runner:
             )
 
     def _wait_for_steady_paths(self, flow: Flow) -> None:
-        """A first packet may come by the rendezvous point, or by a route that is about to change."""
-        graph, start = self._links.rerouter.graph, time.monotonic()
-        earlier, steady_since = None, start
-        while (now := time.monotonic()) - start < _STEADYING_S * self.timeout_scale:
-            paths = routes.traces(
-                self.survey.plan, graph, flow, routes.read_routes(self.context, flow)
-            )
+        """Waits until PIM's paths stay the same. A first packet may come by the rendezvous point."""
+        graph, earlier, steady_since_s = self._links.rerouter.graph, None, 0.0
+        for waited_s in polling(_STEADYING_S * self.timeout_scale, _STEADY_S / 3):
+            states = routes.read_routes(self.context, flow)
+            paths = routes.traces(self.survey.plan, graph, flow, states)
             if paths != earlier or not all(paths.values()):
-                earlier, steady_since = paths, now
-            elif now - steady_since > _STEADY_S * self.timeout_scale:
+                earlier, steady_since_s = paths, waited_s
+            elif waited_s - steady_since_s > _STEADY_S * self.timeout_scale:
                 return
-            time.sleep(_STEADY_S / 3)
 
     def probe(
         self,
@@ -223,10 +218,10 @@ class Runner:
             if earlier := self.survey.earlier_changes.get(flow):
                 earlier.unreached -= conditions.paths.keys() - unreached
             if unreached:
-                growth = self.survey.read(flow).since(before)
-                growth.protocols = routes.read_protocols(self.context, flow)
-                growth.forgotten = switches.forgotten_ports(self._network, flow.group, ())
-                raise conditions.probe_failure(unreached, growth)
+                counter_delta = self.survey.read(flow).since(before)
+                counter_delta.protocols = routes.read_protocols(self.context, flow)
+                counter_delta.forgotten = switches.forgotten_ports(self._network, flow.group, ())
+                raise conditions.probe_failure(unreached, counter_delta)
             # Where routes follow joins, these receivers stay, or each trial would wait for its join.
             if is_for_all and self._network.follows_joins and flow not in self._members:
                 self._members[flow] = testers
@@ -244,7 +239,7 @@ class Runner:
             testers.close()
 
     def drop_ageing_members(self) -> None:
-        """Where nobody queries, a trial would begin with memberships that are older the later it comes."""
+        """Ends lasting memberships where nobody queries, or later trials would find them older."""
         unasked = [
             lan.snooping
             for lan in self._network.plan.nodes.values()
@@ -326,7 +321,7 @@ class Runner:
         return trials
 
     def _recover_from_events(self, flows: Sequence[Flow]) -> None:
-        """What a user has left broken cannot come back, and must not cost the trial."""
+        """Waits for the network after a trial's events, but not for what a user has left broken."""
         if self._network.killed or any(state.down for state in self._links.states().values()):
             with suppress(LabError):
                 self.restore()

@@ -16,7 +16,7 @@ PRUNING_S = 3.5
 
 class Member(Protocol):
     def say(self, line: str, /) -> None:
-        """Tells it to "join" or to "leave"."""
+        """Tells the member to "join" or to "leave"."""
 
 
 @dataclass
@@ -56,7 +56,9 @@ class Schedule:
             self._context.links.prepare(ends)
         for audience in self._audiences:
             own = [
-                each for each in events if each.action in ON_MEMBERS and audience.is_meant_by(each)
+                event
+                for event in events
+                if event.action in ON_MEMBERS and audience.is_meant_by(event)
             ]
             first = {event.nodes[0]: event.action for event in reversed(own)}
             audience.absent_at_start = frozenset(name for name in first if first[name] == "join")
@@ -71,15 +73,14 @@ class Schedule:
             time.sleep(PRUNING_S)
 
     def _tell_lasting(self, word: str) -> None:
-        """Where memberships will change, only the trial's own receiver may hold one."""
-        events = self._context.draws.events
-        changing = {event.nodes[0] for event in events if event.action in (*ON_MEMBERS, "crash")}
+        """Has lasting members leave or join where events change the trial's own memberships."""
+        changing = self._context.draws.changing_members()
         for lasting in filter(None, (audience.lasting for audience in self._audiences)):
             for name in changing & lasting.receivers.keys():
                 lasting.receivers[name].say(word)
 
     def _memberships(self, name: str) -> list[Audience]:
-        audiences = (each for each in self._audiences if name in each.measuring)
+        audiences = (audience for audience in self._audiences if name in audience.measuring)
         return [audience for audience in audiences if name not in audience.absent]
 
     def _crash(self, name: str) -> None:
@@ -134,7 +135,7 @@ class Schedule:
                 self._set_member(event)
 
     def undo(self) -> None:
-        """Call it once the trial's own receivers have ended."""
+        """Undoes all events. Call it once the trial's own receivers have ended."""
         self._context.links.restore(self._links_before, self._began_s)
         for name in filter(self._context.network.is_killed, self.killed | self.crashed):
             self._context.set_forwarder(name, running=True)

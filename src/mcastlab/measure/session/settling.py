@@ -1,9 +1,7 @@
 """What can pass a network that has been changed, and the wait for its tunnels to come back."""
 
-import sys
 import time
 from collections.abc import Iterator, Sequence
-from ipaddress import IPv4Address
 from itertools import pairwise
 
 from mcastlab.backends.node import NodeHandle
@@ -11,6 +9,8 @@ from mcastlab.errors import LabError
 from mcastlab.forwarders.base import RelayState
 from mcastlab.measure.diagnosis.counters import read_relays
 from mcastlab.measure.diagnosis.events import forwarders
+from mcastlab.measure.observe import proc_net
+from mcastlab.measure.polling import polling
 from mcastlab.measure.session import routes
 from mcastlab.measure.session.context import LabContext
 from mcastlab.measure.stream.commands import Flow
@@ -24,7 +24,7 @@ _HOPELESS = 0.5
 
 
 def may_mend(change: Event) -> bool:
-    """Whether forwarding can be expected to come back after it."""
+    """Whether forwarding can be expected to come back after a change."""
     if change.impairment is not None:
         return change.impairment.loss + change.impairment.corrupt < _HOPELESS
     return change.kind in ("link_up", "restart")
@@ -41,7 +41,7 @@ class Connectivity:
         self.dead = {*network.killed, *suspended}
 
     def _is_open(self, nodes: Sequence[str]) -> bool:
-        """Both ways, because joins and a tunnel's answers go against the stream."""
+        """Whether a path passes packets both ways, as joins and a tunnel's answers need."""
         return bool(nodes) and self._closed.isdisjoint([*pairwise(nodes), *pairwise(nodes[::-1])])
 
     def joins(self, peer: str, other: str) -> bool:
@@ -49,7 +49,7 @@ class Connectivity:
         return self.dead.isdisjoint((peer, other)) and self._is_open(self._graph.path(peer, other))
 
     def _paths(self, plan: Plan) -> list[Path]:
-        """Those that the stream has, or is about to have, with the routes in force."""
+        """Returns the paths that the stream has, or is about to have, with the routes in force."""
         sender = self._flow.sender
         if plan.mode == "native" and plan.routing == "ospf":
             # PIM follows the routers' own tables.
@@ -61,7 +61,7 @@ class Connectivity:
         return routed.paths_from(sender)
 
     def receivers(self, plan: Plan) -> list[str]:
-        """Those whose path nothing cuts."""
+        """Returns the receivers whose path nothing cuts."""
         return [
             path.receiver
             for path in self._paths(plan)
@@ -78,7 +78,9 @@ class RelayReader:
 
     def __init__(self, context: LabContext) -> None:
         self._context = context
-        self._changed_at_s = max((each.at_s for each in context.links.made_since(0)), default=None)
+        self._changed_at_s = max(
+            (change.at_s for change in context.links.made_since(0)), default=None
+        )
         self.relays: dict[str, RelayState] = {}
         self._read_at_s = self._earlier_read_at_s = 0.0
 
@@ -99,14 +101,12 @@ class RelayReader:
 def _is_retransmitting(node: NodeHandle, towards: Node) -> bool:
     """Whether TCP still backs off, so that the connection may yet time out."""
     owned = (towards.addresses, *(port.addresses for port in towards.interfaces))
-    printed = {
-        f"{int.from_bytes(IPv4Address(each.ipv4).packed, sys.byteorder):08X}"
-        for each in owned
-        if each
-    }
-    rows = map(str.split, node.read_net("tcp").splitlines()[1:])
+    remote = {addresses.ipv4 for addresses in owned if addresses}
     # Established connections only, with their remote address and their unanswered tries.
-    return any(row[3] == "01" and row[2][:8] in printed and int(row[6], 16) for row in rows)
+    return any(
+        row[3] == "01" and int(row[6], 16) and str(proc_net.endpoint(row[2])[0]) in remote
+        for row in proc_net.rows(node, "tcp")
+    )
 
 
 def wait_for_tunnels(
@@ -116,7 +116,7 @@ def wait_for_tunnels(
 
     A peer that is stable has also had time to ask which groups its hosts want.
     """
-    network, reader, start = context.network, RelayReader(context), time.monotonic()
+    network, reader = context.network, RelayReader(context)
     connectivity, nodes = Connectivity(context, flow), network.nodes
     tunnels = [
         (child, parent)
@@ -137,8 +137,8 @@ def wait_for_tunnels(
             if is_restless or not (is_sound(child, parent) and is_sound(parent, child)):
                 yield f"{parent}-{child}"
 
-    while tunnels and (missing := ", ".join(awaited())):
-        if (waited_s := time.monotonic() - start) > timeout_s:
-            raise LabError(f"these tunnels did not come back in {waited_s:.0f} s: {missing}.")
+    for waited_s in polling(timeout_s, _PAUSE_S):
+        if not (tunnels and (missing := ", ".join(awaited()))):
+            return
         context.progress(f"waiting for tunnels, {waited_s:.0f} s: {missing}")
-        time.sleep(_PAUSE_S)
+    raise LabError(f"these tunnels did not come back in {timeout_s:.0f} s: {missing}.")

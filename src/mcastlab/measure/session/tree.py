@@ -1,6 +1,5 @@
 """The tree that an overlay's peers have formed."""
 
-import time
 from collections.abc import Mapping
 from itertools import combinations, filterfalse
 
@@ -8,6 +7,7 @@ from mcastlab.backends.network import Network
 from mcastlab.errors import LabError
 from mcastlab.forwarders.base import Forwarder, RelayState, ServiceDaemon
 from mcastlab.measure.diagnosis.counters import read_relays
+from mcastlab.measure.polling import polling
 from mcastlab.measure.session.context import LabContext
 from mcastlab.measure.session.settling import Connectivity, RelayReader
 from mcastlab.measure.stream.commands import Flow
@@ -19,25 +19,26 @@ _PAUSE_S, _ATTACHING_PAUSE_S = 0.25, 0.02
 
 
 def as_formed(plan: Plan, relays: dict[str, RelayState], graph: Graph) -> Plan:
-    """The plan with the relays' own tree. While they have none, it keeps the one that it has."""
+    """Returns the plan with the relays' own tree, or as it is while they have none."""
     parents = {name: relay.parent for name, relay in relays.items()}
     return plan if parents == plan.parents() else along_tree(plan, parents, graph) or plan
 
 
-def _roots(parents: Mapping[str, str | None]) -> dict[str, str] | None:
-    """The root of each peer's tree. `None` if some peer is below one that is gone, or in a loop."""
-    roots = {name: name for name, parent in parents.items() if parent is None}
-    while len(roots) < len(parents):
-        found = {name: roots[parent] for name, parent in parents.items() if parent in roots}
-        if found.keys() <= roots.keys():
+def root_of(parents: Mapping[str, str | None], peer: str) -> str | None:
+    """Returns a peer's root, or `None` if the way up loops or meets a peer that did not answer."""
+    for _ in parents:
+        if peer not in parents:
             return None
-        roots |= found
-    return roots
+        if (parent := parents[peer]) is None:
+            return peer
+        peer = parent
+    return None
 
 
 def _is_whole(parents: Mapping[str, str | None], connectivity: Connectivity) -> bool:
     """Whether all peers that can reach each other are in one tree."""
-    if (roots := _roots(parents)) is None:
+    roots = {peer: root_of(parents, peer) for peer in parents}
+    if None in roots.values():
         return False
     return len(set(roots.values())) == 1 or not any(
         roots[one] != roots[other] and connectivity.joins(one, other)
@@ -47,11 +48,7 @@ def _is_whole(parents: Mapping[str, str | None], connectivity: Connectivity) -> 
 
 def wait_until_stable(context: LabContext, flow: Flow, timeout_s: float) -> None:
     """Waits until all live peers are stable, and in one tree as far as their links allow."""
-    start, reader, connectivity = (
-        time.monotonic(),
-        RelayReader(context),
-        Connectivity(context, flow),
-    )
+    reader, connectivity = RelayReader(context), Connectivity(context, flow)
     peers = [name for name in context.network.plan.parents() if name not in connectivity.dead]
 
     def is_at_rest(name: str) -> bool:
@@ -62,22 +59,20 @@ def wait_until_stable(context: LabContext, flow: Flow, timeout_s: float) -> None
         hears_all = all(reader.hears(name, other) for other in relay.neighbours)
         return hears_all and (relay.is_stable or is_alone)
 
-    while True:
+    for _ in polling(timeout_s, _PAUSE_S):
         reader.read()
         parents = {name: relay.parent for name, relay in reader.relays.items()}
-        restless, waited = list(filterfalse(is_at_rest, peers)), time.monotonic() - start
+        restless = list(filterfalse(is_at_rest, peers))
         if not restless and _is_whole(parents, connectivity):
             return
-        if waited > timeout_s:
-            roots = [name for name, parent in parents.items() if parent is None]
-            raise LabError(
-                f"the overlay formed no stable tree in {waited:.0f} s. Without a parent: "
-                f"{', '.join(roots)}. Not stable: {', '.join(restless) or 'none'}. "
-                "Do the links between them lose too much? A fixed tree bears more."
-            )
         stable = len(peers) - len(restless)
         context.progress(f"forming the tree: {stable} of {len(peers)} peers are stable")
-        time.sleep(_PAUSE_S)
+    roots = [name for name, parent in parents.items() if parent is None]
+    raise LabError(
+        f"the overlay formed no stable tree in {timeout_s:.0f} s. Without a parent: "
+        f"{', '.join(roots)}. Not stable: {', '.join(restless) or 'none'}. "
+        "Do the links between them lose too much? A fixed tree bears more."
+    )
 
 
 def rebuild(network: Network, forwarder: Forwarder, wanted: Plan, timeout_s: float) -> bool:
@@ -97,8 +92,7 @@ def rebuild(network: Network, forwarder: Forwarder, wanted: Plan, timeout_s: flo
         for name in level:
             daemon = ServiceDaemon(forwarder.rejoin(wanted, wanted.nodes[name]))
             network.restart_forwarder(name, [daemon])
-        deadline = time.monotonic() + timeout_s
-        while time.monotonic() < deadline:
+        for _ in polling(timeout_s, _ATTACHING_PAUSE_S):
             network.check_daemons()
             relays = read_relays(nodes, forwarder)
             if all(
@@ -106,7 +100,6 @@ def rebuild(network: Network, forwarder: Forwarder, wanted: Plan, timeout_s: flo
                 for name in level
             ):
                 break
-            time.sleep(_ATTACHING_PAUSE_S)
         else:
             is_in_time = False
         level = [name for name, parent in parents.items() if parent in nodes]

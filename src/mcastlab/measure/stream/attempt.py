@@ -10,17 +10,19 @@ from mcastlab.backends.network import Pin
 from mcastlab.backends.node import COMMAND_TIMEOUT_S
 from mcastlab.backends.pipes import Conversation
 from mcastlab.measure.evaluate.idle_events import events_without_traffic, kills_without_effect
+from mcastlab.measure.mcastperf import SenderStats
 from mcastlab.measure.observe.cpu import BEHIND_AN_IMPAIRER, IN_KERNEL_THREADS
 from mcastlab.measure.observe.network_state import NetworkState
-from mcastlab.measure.observe.paths_seen import PATHS_EVERY_S, now_and_then
+from mcastlab.measure.observe.path_history import PATHS_EVERY_S
+from mcastlab.measure.polling import throttled
 from mcastlab.measure.session.context import Observation
 from mcastlab.measure.session.reassembly import reassembling_stream
 from mcastlab.measure.session.schedule import Schedule
 from mcastlab.measure.stream import channels, second_cpu
 from mcastlab.measure.stream.commands import FURTHER_PORT, TRIAL_PORT, Flow
 from mcastlab.measure.stream.feeds import compare_feeds
-from mcastlab.measure.stream.leg import Leg
 from mcastlab.measure.stream.testers import Testers, has_result
+from mcastlab.measure.stream.trial_stream import TrialStream
 from mcastlab.plan.events import channels as named_groups
 from mcastlab.results import CpuLoad, Trial
 from mcastlab.spec import limits
@@ -33,24 +35,25 @@ _CUE_S = 0.1
 class Attempt:
     def __init__(
         self,
-        survey: NetworkState,
+        state: NetworkState,
         flows: Sequence[Flow],
         traffic: Traffic,
         ttl: int,
         lasting: Mapping[Flow, Testers],
     ) -> None:
         """Several `flows` are feeds. A single one gets a channel for each other group that events name."""
-        self._survey, self._context, self._traffic, self._ttl = survey, survey.context, traffic, ttl
-        self._feeds = [flow.sender for flow in flows] if flows[1:] else []
+        self._state, self._context, self._traffic, self._ttl = state, state.context, traffic, ttl
+        self._feeds = [flow.sender for flow in flows] if len(flows) > 1 else []
         audiences: dict[Flow, list[str] | None] = dict.fromkeys(flows)
-        for group, names in () if self._feeds else named_groups(survey.plan.events).items():
-            audiences.setdefault(replace(flows[0], group=group), list(names))
+        if not self._feeds:
+            for group, names in named_groups(state.plan.events).items():
+                audiences.setdefault(replace(flows[0], group=group), list(names))
         self._is_heavy = len(audiences) == 1 and second_cpu.is_needed(
-            self._context.network, survey.conditions(flows[0], traffic, ttl)
+            self._context.network, state.conditions(flows[0], traffic, ttl)
         )
-        self._legs = [
-            Leg(
-                survey,
+        self._streams = [
+            TrialStream(
+                state,
                 flow,
                 FURTHER_PORT + number if number else TRIAL_PORT,
                 traffic,
@@ -61,36 +64,36 @@ class Attempt:
             )
             for number, (flow, only) in enumerate(audiences.items())
         ]
-        self._schedule = Schedule(self._context, [leg.audience for leg in self._legs])
+        self._schedule = Schedule(self._context, [stream.audience for stream in self._streams])
         # When the last packet was sent, on the monotonic clock.
         self.ended_at_s = 0.0
 
     def _start_senders(self, pin: Pin | None) -> tuple[list[Conversation], float]:
-        """Returns them, and the time at which they begin."""
-        is_one = len(self._legs) == 1
+        """Starts the senders, and returns them with the monotonic time at which they begin."""
+        is_one = len(self._streams) == 1
         senders = [
-            leg.testers.start_sender(
-                self._traffic, self._ttl, leg.conditions.time_limit_s, on_cue=not is_one
+            stream.testers.start_sender(
+                self._traffic, self._ttl, stream.conditions.time_limit_s, on_cue=not is_one
             )
-            for leg in self._legs
+            for stream in self._streams
         ]
         if is_one:
             if pin:
                 pin(senders[0].node, senders[0].process)
             return senders, time.monotonic()
-        self._legs[0].testers.wait_until_ready(senders)
+        self._streams[0].testers.wait_until_ready(senders)
         ahead_ns = {
             node: node.wall_clock_ns() - time.monotonic_ns()
-            for node in {each.node for each in senders}
+            for node in {sender.node for sender in senders}
         }
-        start_s = time.monotonic() + _CUE_S * self._survey.timeout_scale
+        start_s = time.monotonic() + _CUE_S * self._state.timeout_scale
         for sender in senders:
             sender.say(str(round(start_s * 1e9) + ahead_ns[sender.node]))
         return senders, start_s
 
     def _send(self, observation: Observation, pin: Pin | None) -> CpuLoad:
-        (senders, start), first, plan = self._start_senders(pin), self._legs[0], self._survey.plan
-        note_paths = now_and_then(PATHS_EVERY_S, *(leg.paths.note for leg in self._legs))
+        (senders, start), first, plan = self._start_senders(pin), self._streams[0], self._state.plan
+        note_paths = throttled(PATHS_EVERY_S, *(stream.paths.note for stream in self._streams))
 
         def tick() -> None:
             observation.watch.sample()
@@ -106,11 +109,10 @@ class Attempt:
             first.testers.wait(senders, left_s, has_result, tick, required=False)
             self._schedule.apply(event)
         timeout_s = first.conditions.time_limit_s + COMMAND_TIMEOUT_S
-        for leg, sent in zip(
-            self._legs, first.testers.results(senders, timeout_s, tick), strict=True
-        ):
-            leg.sent = sent
-        load = observation.load(first.sent["sent"], first.sent["send_cpu_us"])
+        all_stats = first.testers.results(SenderStats, senders, timeout_s, tick)
+        for stream, stats in zip(self._streams, all_stats, strict=True):
+            stream.sender_stats = stats
+        load = observation.load(first.sender_stats.sent, first.sender_stats.send_cpu_us)
         if self._crosses(self._context.links.deferring(), has_changed=bool(observation.events())):
             load.per_packet_us, load.per_packet_note = None, BEHIND_AN_IMPAIRER
         if self._context.forwarder.uses_kernel_threads:
@@ -118,8 +120,8 @@ class Attempt:
         return load
 
     def _crosses(self, directions: Sequence[Direction], *, has_changed: bool) -> bool:
-        """Whether the first stream may have taken one of those links, either way."""
-        plan, paths = self._survey.plan, self._legs[0].conditions.paths.values()
+        """Whether the first stream may have taken one of these links, either way."""
+        plan, paths = self._state.plan, self._streams[0].conditions.paths.values()
         if has_changed and (plan.routes_can_change or plan.has_measured_tree):
             return bool(directions)
         crossed = {frozenset(ends) for path in paths for ends in path.links()}
@@ -129,100 +131,84 @@ class Attempt:
         self, convergence_s: Mapping[Flow, float], beside: Callable[[], object], *, is_step: bool
     ) -> list[Trial]:
         """Returns a trial for each stream. `beside` is called just before the senders start."""
-        context, legs, schedule = self._context, self._legs, self._schedule
-        records = self._traffic.count * sum(len(leg.conditions.paths) for leg in legs)
+        context, streams, schedule = self._context, self._streams, self._schedule
+        records = self._traffic.count * sum(len(stream.conditions.paths) for stream in streams)
         # Without a folder, records are kept in memory for it.
         has_room = bool(context.recorder.folder) or records <= limits.MAX_SCRATCH_RECORDS
-        has_spread = has_room and not is_step and len(legs[0].conditions.paths) > 1
+        has_spread = has_room and not is_step and len(streams[0].conditions.paths) > 1
         with ExitStack() as scope:
             scope.enter_context(reassembling_stream(context, self._traffic.payload_bytes))
             pin = None
             if self._is_heavy:
-                heavy = legs[0].conditions
+                heavy = streams[0].conditions
                 halfway = second_cpu.halfway(heavy.plan, heavy.flow.sender, heavy.paths.values())
                 pin = scope.enter_context(context.network.share_forwarding(halfway))
-            for leg in legs:
-                leg.start_receivers(scope)
+            for stream in streams:
+                stream.start_receivers(scope)
             schedule.prepare()
-            context.links.reseed(context.recorder.seed_for(legs[0].id))
+            context.links.reseed(context.recorder.seed_for(streams[0].id))
             beside()
             observation = Observation(context)
-            # Events are timed on our clock, and packets on their sender's.
-            observed_ns = [
-                context.network.nodes[leg.flow.sender].wall_clock_ns()
-                - round((time.monotonic() - observation.start) * 1e9)
-                for leg in legs
-            ]
+            observed_ns = [observation.start_ns(stream.flow.sender) for stream in streams]
             cpu = self._send(observation, pin)
-            self.ended_at_s = time.monotonic()
-            history = [
-                each for each in context.links.rerouter.history if each[0].at_s >= observation.start
-            ]
+            self.ended_at_s, reroutes = time.monotonic(), observation.reroutes()
             # Whether the packets are to be gone through one by one, and fit in memory.
             has_records = (
                 bool(self._feeds or observation.events() or context.draws.current)
                 and records <= limits.MAX_RECORDS_WITH_EVENTS
             )
             dead = schedule.killed | schedule.crashed | set(context.network.killed)
-            for leg in legs:
-                for graph in (*(graph for _, graph in history), None):
-                    leg.paths.note(graph)
+            for stream in streams:
+                stream.paths.finish(reroutes)
                 if has_records or has_spread:
-                    leg.files.keep_for_a_moment(leg.testers.receivers)
-                leg.conclude(dead, has_changed=bool(observation.events()))
-            for leg in legs:
-                leg.hear()
-                leg.stop_counting()
-        for leg in legs:
-            leg.read_counters()
-        fields = observation.trial_fields() | {"cpu": cpu, "feeds": self._feeds}
-        fields["draw"] = context.draws.current
-        seen = replace(
-            observation.circumstances(),
-            second_cpu=pin is not None,
-            lacks_second_cpu=self._is_heavy and pin is None,
-            moved_peers=self._survey.moved_peers(),
-        )
-        if self._survey.plan.has_events:
+                    stream.files.request_scratch_records(stream.testers.receivers)
+                stream.end_receivers(dead, has_changed=bool(observation.events()))
+            for stream in streams:
+                stream.wait_for_receivers()
+        for stream in streams:
+            stream.collect()
+        observed = observation.finish(cpu)
+        observed.evidence.second_cpu = pin is not None
+        observed.evidence.lacks_second_cpu = self._is_heavy and pin is None
+        observed.evidence.moved_peers = self._state.moved_peers()
+        if self._state.plan.has_events:
             # Clocks are compared over links that work.
             schedule.undo()
-        reroutes = [
-            each.model_copy(update={"at_s": each.at_s - observation.start}) for each, _ in history
-        ]
-        trials = []
-        for leg, start_ns in zip(legs, observed_ns, strict=True):
-            # No probe goes before a channel, as its first join is to be timed too.
-            fields["convergence_s"] = convergence_s.get(leg.flow, convergence_s[legs[0].flow])
-            trials.append(
-                leg.trial(
-                    fields,
-                    seen,
-                    start_ns,
-                    reroutes,
-                    dead,
-                    has_records=has_records,
-                    has_spread=has_spread,
-                )
+        trials = [
+            stream.trial(
+                observed,
+                start_ns,
+                dead,
+                has_records=has_records,
+                has_spread=has_spread,
+                feeds=self._feeds,
+                draw=context.draws.current,
+                # No probe goes before a channel, as its first join is to be timed too.
+                convergence_s=convergence_s.get(stream.flow, convergence_s[streams[0].flow]),
             )
+            for stream, start_ns in zip(streams, observed_ns, strict=True)
+        ]
         self._relate(trials, has_records=has_records)
         return trials
 
     def undo_events(self) -> None:
-        """For one that was abandoned. `run` undoes them by itself."""
+        """Undoes the events of an abandoned attempt. `run` undoes its own."""
         self._schedule.undo()
 
     def _relate(self, trials: list[Trial], *, has_records: bool) -> None:
         """Fills in what rests on several of the streams."""
         for trial in trials:
             trial.together = [other.id for other in trials if other is not trial]
-            trial.warnings += kills_without_effect(trial.events, self._survey.plan)
+            trial.warnings += kills_without_effect(trial.events, self._state.plan)
             sending = [(0.0, trial.duration_s)]
             trial.warnings += events_without_traffic(
                 trial.events, trial.interventions, trial.group, sending
             )
         if has_records and self._feeds:
-            compare_feeds(trials, [leg.deliveries for leg in self._legs])
-        elif has_records and trials[1:]:
+            compare_feeds(trials, [stream.deliveries() for stream in self._streams])
+        elif has_records and len(trials) > 1:
             left = channels.groups_left(self._context.draws.events, trials[0].group)
-            changes = (change for leg in self._legs for change in leg.channel_changes(left))
+            changes = (
+                change for stream in self._streams for change in stream.channel_changes(left)
+            )
             trials[0].channel_changes = channels.summarise(changes)

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
-from mcastlab.measure.stream.records import Record
+from mcastlab.measure.stream.records import PacketRecord
 from mcastlab.results import ChannelChange, ChannelChanges, Spread
 from mcastlab.spec.event import ON_MEMBERS, TimedEvent
 
@@ -14,7 +14,7 @@ Join = tuple[str, float, str | None]
 
 
 def groups_left(events: Iterable[TimedEvent], main_group: str) -> dict[Join, str]:
-    """For each join that follows a leave of another group, or comes with one: that group."""
+    """Returns the group that was left, for each join that follows or comes with such a leave."""
     memberships = (event for event in events if event.action in ON_MEMBERS)
     left, found = dict[str, str](), dict[Join, str]()
     for event in sorted(memberships, key=lambda event: (event.at_s, event.action == "join")):
@@ -31,9 +31,9 @@ def changes_to(
     left: dict[Join, str],
     orders: Sequence[TimedEvent | None],
     times_ns: Sequence[int],
-    records: Sequence[Record],
+    records: Sequence[PacketRecord],
 ) -> Iterator[ChannelChange]:
-    """One receiver's changes to a group, from each leave and join that it made there, and when."""
+    """Yields one receiver's changes to a group, from its leaves and joins and their times."""
     arrivals_ns = [*sorted(record.received_ns for record in records), math.inf]
     for event, (joined_ns, gone_ns) in zip(orders, pairwise([*times_ns, math.inf]), strict=True):
         if (

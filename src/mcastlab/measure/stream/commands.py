@@ -42,13 +42,13 @@ class Stream:
         return {path.receiver: path for path in self.plan.paths_from(self.flow.sender)}
 
     def device(self, name: str) -> str:
-        """Where a receiver joins."""
+        """Returns the device on which a receiver joins."""
         if self.plan.mode == "overlay":
             return self.plan.nodes[name].multicast_device or ""
         return self.plan.port(self.paths[name]).name
 
     def _address(self, name: str) -> str:
-        """Of two links, the stream takes the same by unicast as by multicast."""
+        """Returns a receiver's address on the link that multicast would take to it."""
         if self.plan.mode != "overlay" and (on_link := self.plan.port(self.paths[name]).addresses):
             return on_link.like(self.flow.group)
         return self.plan.address(name, like=self.flow.group)
@@ -82,7 +82,7 @@ class Stream:
         )
 
     def owed(self, sent_per_target: list[int]) -> dict[str, int]:
-        """How many packets each receiver should have had."""
+        """Returns how many packets each receiver should have had."""
         receivers = list(self.paths)
         counts = sent_per_target * (1 if self._is_unicast else len(receivers))
         return dict(zip(receivers, counts, strict=True))

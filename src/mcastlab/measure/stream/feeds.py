@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from mcastlab.measure.evaluate.outages import in_time
-from mcastlab.measure.stream.records import Record, clock_was_set
+from mcastlab.measure.stream.records import PacketRecord
 from mcastlab.results import Spread, Trial
+from mcastlab.results.parts import ReceiverStats
 
 
 @dataclass(frozen=True)
@@ -18,19 +19,23 @@ class Delivery:
     latency_ns: dict[int, int]
 
     @classmethod
-    def of(cls, heard: Mapping[str, Any], records: Sequence[Record], owed: Sequence[bool]) -> Self:
+    def of(
+        cls, stats: ReceiverStats, records: Sequence[PacketRecord], owed: Sequence[bool]
+    ) -> Self:
         latency_ns = {
             record.seq: record.received_ns - record.sent_ns
-            for record in reversed(in_time(heard, records))
+            for record in reversed(in_time(stats, records))
         }
         lost = {seq for seq, is_owed in enumerate(owed) if is_owed and seq not in latency_ns}
-        return cls(lost, {} if clock_was_set(heard) else latency_ns)
+        return cls(lost, {} if stats.clock_was_set else latency_ns)
 
 
 def compare_feeds(trials: Sequence[Trial], deliveries: Sequence[Mapping[str, Delivery]]) -> None:
-    """Fills in the figures that rest on several feeds, as far as the others are valid."""
+    """Fills in the figures that rest on several feeds, if all of them are valid."""
+    if not all(trial.valid for trial in trials):
+        return
     for trial, own in zip(trials, deliveries, strict=True):
-        for receiver in trial.receivers if all(each.valid for each in trials) else ():
+        for receiver in trial.receivers:
             name = receiver.name
             receiver.lost_on_all = len(set.intersection(*(feed[name].lost for feed in deliveries)))
             if trial is not trials[0] and (trials[0].timing_valid or not trial.timing_valid):

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from mcastlab.backends.network import Network
 from mcastlab.backends.node import COMMAND_TIMEOUT_S
 from mcastlab.measure.evaluate.assembly import StreamConditions
+from mcastlab.measure.mcastperf import SenderStats
 from mcastlab.measure.stream.commands import Stream
 from mcastlab.measure.stream.testers import Testers
 from mcastlab.plan.model import Path, Plan
@@ -24,7 +25,7 @@ _SENDING = 2
 
 
 def halfway(plan: Plan, sender: str, paths: Iterable[Path]) -> list[Ends]:
-    """The links beyond which half of the work lies. In a tree, one may not be enough."""
+    """Returns the links beyond which half of the work lies. In a tree, one may not be enough."""
     stress = plan.link_stress(sender)
     beyond: dict[Ends, set[Ends]] = {}
     for links in (path.links() for path in paths):
@@ -41,7 +42,7 @@ def halfway(plan: Plan, sender: str, paths: Iterable[Path]) -> list[Ends]:
 
 
 def is_needed(network: Network, conditions: StreamConditions) -> bool:
-    """Found by a short rehearsal. Relays and impairers spread the work by themselves."""
+    """Finds by a short rehearsal whether one CPU is too few. Daemons spread work by themselves."""
     plan, traffic = conditions.plan, conditions.traffic
     crossings = traffic.intended_pps * plan.link_stress(conditions.flow.sender).total()
     has_relays = plan.overlay and not plan.tunnels.in_kernel
@@ -53,5 +54,5 @@ def is_needed(network: Network, conditions: StreamConditions) -> bool:
         sender = testers.start_sender(
             Traffic(traffic.payload_bytes, traffic.intended_pps, count), conditions.ttl, 1
         )
-        (sent,) = testers.results([sender], COMMAND_TIMEOUT_S)
-    return bool((sent["send_cpu_us"] or 0) * traffic.intended_pps > _TOO_BUSY * 1e6)
+        (stats,) = testers.results(SenderStats, [sender], COMMAND_TIMEOUT_S)
+    return (stats.send_cpu_us or 0) * traffic.intended_pps > _TOO_BUSY * 1e6

@@ -5,12 +5,14 @@ import subprocess
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
-from typing import Any, Self
+from typing import Self
 
 from mcastlab.backends.network import Network
 from mcastlab.backends.node import COMMAND_TIMEOUT_S
 from mcastlab.backends.pipes import Conversation, listen
+from mcastlab.measure.mcastperf import M, SenderStats, parse
 from mcastlab.measure.stream.commands import Stream
+from mcastlab.results.parts import ReceiverStats
 from mcastlab.spec.traffic import Traffic
 
 _TICK_S = 0.1
@@ -34,48 +36,47 @@ class Testers:
     def close(self) -> None:
         self._running.close()
 
-    def _start(self, name: str, argv: list[str]) -> Conversation:
+    def start(self, name: str, argv: list[str]) -> Conversation:
+        """Starts a program on a node, which is ended with the others."""
         node = self._network.nodes[name]
         process = node.start(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         return self._running.enter_context(closing(Conversation(node, process)))
 
     def start_receivers(self, arguments: Callable[[str], Sequence[str]] = lambda name: ()) -> None:
-        """Returns once all have joined."""
+        """Starts the receivers, and returns once all have joined."""
         for name in self._stream.paths:
-            self.receivers[name] = self._start(
+            self.receivers[name] = self.start(
                 name, [*self._stream.receiver(name), *arguments(name)]
             )
         self.wait_until_ready(list(self.receivers.values()))
 
     def wait_until_ready(self, programs: list[Conversation]) -> None:
-        self.wait(programs, COMMAND_TIMEOUT_S, _has_spoken)
+        self.wait(programs, COMMAND_TIMEOUT_S, has_spoken)
         for program in programs:
             program.lines.popleft()
 
     def start_sender(
         self, traffic: Traffic, ttl: int, time_limit_s: float, *, on_cue: bool = False
     ) -> Conversation:
-        """One that starts `on_cue` says that it is ready, and waits to be told a time."""
+        """Starts a sender. With `on_cue` it says that it is ready, and waits to be told a time."""
         argv = self._stream.sender(traffic, ttl, time_limit_s)
-        return self._start(self._stream.flow.sender, [*argv, "--control"] if on_cue else argv)
+        return self.start(self._stream.flow.sender, [*argv, "--control"] if on_cue else argv)
 
     def membership_times_ns(self, name: str) -> list[int]:
-        """When a receiver that has concluded made each of its leaves and joins, on its own clock."""
+        """Returns when a finished receiver made each leave and join, on its own clock."""
         said = (line.partition(" ") for line in self.receivers[name].lines)
         return next((json.loads(times) for word, _, times in said if word == "changed"), [])
 
-    def tell_sent(self, sent: Any) -> None:
-        """Tells the receivers what the sender said, after which they end."""
-        for name, count in self._stream.owed(sent["sent_per_target"]).items():
+    def tell_sent(self, sender_stats: SenderStats) -> None:
+        """Tells the receivers how many packets were sent, after which they end."""
+        for name, count in self._stream.owed(sender_stats.sent_per_target).items():
             self.receivers[name].say(str(count))
 
-    def figures(self, extra_s: float) -> dict[str, Any]:
-        heard = self.results(list(self.receivers.values()), COMMAND_TIMEOUT_S + extra_s)
-        return dict(zip(self.receivers, heard, strict=True))
-
-    def conclude(self, sent: Any, extra_s: float) -> dict[str, Any]:
-        self.tell_sent(sent)
-        return self.figures(extra_s)
+    def receiver_stats(self, extra_s: float) -> dict[str, ReceiverStats]:
+        """Waits for the receivers' figures, for `extra_s` longer than for any command."""
+        receivers = list(self.receivers.values())
+        all_stats = self.results(ReceiverStats, receivers, COMMAND_TIMEOUT_S + extra_s)
+        return dict(zip(self.receivers, all_stats, strict=True))
 
     def wait(
         self,
@@ -106,18 +107,18 @@ class Testers:
 
     def results(
         self,
+        model: type[M],
         programs: list[Conversation],
         timeout_s: float,
         tick: Callable[[], object] = lambda: None,
-    ) -> list[Any]:
+    ) -> list[M]:
+        """Waits for the figures that each program prints at its end."""
         self.wait(programs, timeout_s, has_result, tick)
-        return [json.loads(program.lines[-1]) for program in programs]
+        return [parse(model, program.lines[-1]) for program in programs]
 
     def unreached(self, timeout_s: float, tick: Callable[[], object]) -> list[str]:
         """Waits for a packet at every receiver, and names those that got none."""
-        left = self.wait(
-            list(self.receivers.values()), timeout_s, _has_spoken, tick, required=False
-        )
+        left = self.wait(list(self.receivers.values()), timeout_s, has_spoken, tick, required=False)
         return [receiver.node.name for receiver in left]
 
 
@@ -125,5 +126,5 @@ def has_result(program: Conversation) -> bool:
     return bool(program.lines) and program.lines[-1].startswith("{")
 
 
-def _has_spoken(program: Conversation) -> bool:
+def has_spoken(program: Conversation) -> bool:
     return bool(program.lines)

@@ -1,17 +1,14 @@
 """The packets of a stream that reach hosts which have not asked for them."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from contextlib import suppress
-from typing import Any
 
 from mcastlab.backends.network import Network
 from mcastlab.errors import LabError
 from mcastlab.measure.stream.commands import Stream
 from mcastlab.plan.model import is_ipv6
 from mcastlab.results import Bystander
-
-# All that a receiver's own socket was given, or would have been.
-_TAKEN = ("received", "duplicates", "late", "receiver_drops", "corrupt", "checksum_errors")
+from mcastlab.results.parts import ReceiverStats
 
 
 class UnwantedCount:
@@ -33,10 +30,12 @@ class UnwantedCount:
         self._joined |= {name for name in self._bystanders if nodes[name].is_member(group)}
 
     def start(self, changing: Collection[str]) -> None:
-        """`changing` are the receivers whose membership does not last throughout."""
+        """Starts to count. `changing` are the receivers whose membership does not last."""
         plan, stream = self._network.plan, self._stream
         receivers = [
-            name for name in stream.paths if name in changing or plan.nodes[name].interfaces[1:]
+            name
+            for name in stream.paths
+            if name in changing or len(plan.nodes[name].interfaces) > 1
         ]
         for name in (*self._bystanders, *receivers):
             node = plan.nodes[name]
@@ -49,7 +48,7 @@ class UnwantedCount:
         self._note_members()
 
     def stop(self) -> None:
-        """Call it before the receivers end."""
+        """Stops counting. Call it before the receivers end."""
         while self._counters:
             name, finish = self._counters.popitem()
             self._arrivals[name] = finish()
@@ -67,10 +66,13 @@ class UnwantedCount:
         ]
 
     def at_receiver(
-        self, name: str, heard: Mapping[str, Any], *, has_fragments: bool
+        self, name: str, stats: ReceiverStats, *, may_lack_fragments: bool
     ) -> int | None:
+        """Returns how many more packets reached a receiver's ports than its own socket."""
         if name not in self._arrivals:
             return 0
-        surplus = self._arrivals[name] - sum(heard[count] or 0 for count in _TAKEN)
+        spoiled = stats.receiver_drops, stats.corrupt, stats.checksum_errors
+        taken = stats.received + stats.duplicates + stats.late + sum(filter(None, spoiled))
+        surplus = self._arrivals[name] - taken
         # A first fragment whose rest was lost looks the same.
-        return None if has_fragments and surplus else max(0, int(surplus))
+        return None if may_lack_fragments and surplus else max(0, surplus)

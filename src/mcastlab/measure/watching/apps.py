@@ -23,14 +23,14 @@ _OPENING_S, _JOINING_S, _ENDING_S = 5.0, 0.3, 3.0
 _TICK_S = 0.02
 
 
-class _Running:
+class _Program:
     def __init__(self, context: LabContext, app: App, number: int, scope: ExitStack) -> None:
         self._node, self._name = context.network.nodes[app.node], Path(app.argv[0]).name
         self._log = scope.enter_context(
             context.recorder.open_log(context.plan_name, f"{app.node}.app{number}")
         )
         self._log.write(f"$ {shlex.join(app.argv)}\n".encode(errors="replace"))
-        self._sockets_before = dict(udp_sockets(self._node)).keys()
+        self._sockets_before = udp_sockets(self._node).keys()
         try:
             self._process = scope.enter_context(self._node.start_app(app.argv, self._log))
         except OSError as error:
@@ -39,7 +39,7 @@ class _Running:
         scope.callback(self.kill)
 
     def has_ended(self) -> bool:
-        """Raises if it has failed."""
+        """Whether the program has ended. Raises if it has failed."""
         if not self._has_ended and (status := self._process.poll()) is not None:
             self.kill()
             if status:
@@ -47,7 +47,7 @@ class _Running:
         return self._has_ended
 
     def is_ready(self) -> bool:
-        return self.has_ended() or bool(dict(udp_sockets(self._node)).keys() - self._sockets_before)
+        return self.has_ended() or bool(udp_sockets(self._node).keys() - self._sockets_before)
 
     def kill(self) -> None:
         if not self._has_ended:
@@ -59,13 +59,13 @@ class _Running:
             self._node.signal_app(self._process, signal.SIGTERM)
 
     def end_by(self, deadline_s: float) -> None:
-        """Its status no longer counts: many programs report a signal as a failure."""
+        """Waits and then kills. The status is ignored: many programs report a signal as a failure."""
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(max(0, deadline_s - time.monotonic()))
         self.kill()
 
 
-def _end(programs: Sequence[_Running], grace_s: float) -> None:
+def _end(programs: Sequence[_Program], grace_s: float) -> None:
     for program in programs:
         program.ask_to_end()
     deadline_s = time.monotonic() + grace_s
@@ -82,14 +82,14 @@ def run_apps(
     join: bool,
     optional: Collection[str],
 ) -> list[WatchedTrial]:
-    """Watches until the senders' programs have ended, or for that long. Ctrl-C keeps the trials."""
+    """Watches until the senders' programs have ended, or for `duration_s`. Ctrl-C keeps the trials."""
     context, scale = runner.context, runner.timeout_scale
     senders, is_interrupted = context.network.plan.named("sender"), False
-    running: list[_Running] = []
+    running: list[_Program] = []
 
-    def start(*, on_senders: bool) -> list[_Running]:
+    def start(*, on_senders: bool) -> list[_Program]:
         new = [
-            _Running(context, app, number, scope)
+            _Program(context, app, number, scope)
             for number, app in enumerate(apps, 1)
             if (app.node in senders) == on_senders
         ]
@@ -111,7 +111,7 @@ def run_apps(
                 wait(
                     "starting programs",
                     _OPENING_S * scale,
-                    lambda: all(each.is_ready() for each in receiving),
+                    lambda: all(program.is_ready() for program in receiving),
                 )
                 wait("starting programs", _JOINING_S * scale, lambda: False)
             sending = start(on_senders=True)
@@ -120,7 +120,7 @@ def run_apps(
                 wait(
                     "watching",
                     duration_s or limits.MAX_TRIAL_S,
-                    lambda: bool(sending) and all(each.has_ended() for each in sending),
+                    lambda: bool(sending) and all(program.has_ended() for program in sending),
                 )
             except KeyboardInterrupt:
                 is_interrupted = True

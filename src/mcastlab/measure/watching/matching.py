@@ -7,14 +7,20 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from mcastlab.measure.stream.records import Record, analyse_again, ask_tester, read_records
-from mcastlab.measure.watching.taps import FlowKey, Tap
-from mcastlab.results import Clock, Histogram, Latency
+from mcastlab.measure.mcastperf import (
+    FlowKey,
+    MatchedFlow,
+    MatchedStats,
+    MatchOutput,
+    Tally,
+    parse,
+    run_analysis,
+)
+from mcastlab.measure.stream.records import analyse_again, read_records
+from mcastlab.measure.watching.taps import Tap
+from mcastlab.results import Clock, Histogram, Latency, Receiver
 from mcastlab.results.parts import Ipdv, LatencyWithLoss
-
-_TIMINGS = ("latency_us", "pdv_us", "ipdv_us", "histogram", "jitter_us", "jitter_mean_us")
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,7 @@ class FlowFiles:
 
 
 @dataclass(frozen=True)
-class Port:
+class ArrivalPort:
     """Where packets arrive. At a `stray` one nobody has asked for them, and no records are kept."""
 
     tap: Tap
@@ -47,35 +53,30 @@ class Port:
 
 
 def match(
-    sender: Tap, flows: Sequence[FlowFiles], ports: Sequence[Port], clocks: Mapping[str, Clock]
-) -> list[Any]:
-    """Fills the files, and returns what was found of each flow.
+    sender: Tap,
+    flows: Sequence[FlowFiles],
+    ports: Sequence[ArrivalPort],
+    clocks: Mapping[str, Clock],
+) -> list[MatchedFlow]:
+    """Fills the flows' files, and returns what was found of each flow."""
 
-    Its `receivers` and its `strays` are by host. `None` is a count that cannot be told.
-    """
-
-    def end(tap: Tap, tallies: Sequence[Any], *, stray: bool = False) -> dict[str, Any]:
+    def end(tap: Tap, tallies: Sequence[Tally | None], *, stray: bool = False) -> dict[str, object]:
         own = [
             {
-                "number": tally and tally["number"],
+                "number": tally and tally.number,
                 "records": os.devnull if stray else str(flow.paths[tap.name]),
             }
             for flow, tally in zip(flows, tallies, strict=True)
         ]
         return {"file": str(tap.file), "flows": own}
 
-    def clock_of(tap: Tap) -> dict[str, Any] | None:
+    def clock_of(tap: Tap) -> dict[str, object] | None:
         if tap.name in clocks:
             return clocks[tap.name].model_dump()
-        return (
-            {"offset_us": 0, "error_us": 0}
-            if tap.report["clock"] == sender.report["clock"]
-            else None
-        )
+        return {"offset_us": 0, "error_us": 0} if tap.report.clock == sender.report.clock else None
 
-    departures = sender.departures()
     order = {
-        "sender": end(sender, [departures[flow.key] for flow in flows]),
+        "sender": end(sender, [sender.departures[flow.key] for flow in flows]),
         "receivers": [
             end(
                 port.tap,
@@ -84,23 +85,21 @@ def match(
             )
             | vars(port.reach)
             | {"clock": clock_of(port.tap)}
-            | {"clock_was_set": port.tap.report["clock_was_set"] or sender.report["clock_was_set"]}
+            | {"clock_was_set": port.tap.report.clock_was_set or sender.report.clock_was_set}
             for port in ports
         ],
     }
-    return [_by_host(matched, ports) for matched in ask_tester("match", given=json.dumps(order))]
+    return parse(MatchOutput, run_analysis("match", stdin=json.dumps(order))).root
 
 
-def _by_host(matched: Any, ports: Sequence[Port]) -> Any:
-    receivers, strays = {}, dict[str, int | None]()
-    for port, heard in zip(ports, matched["receivers"], strict=True):
-        if not port.stray:
-            receivers[port.tap.name] = heard
-        elif heard["uncountable"] or (count := strays.get(port.tap.name, 0)) is None:
-            strays[port.tap.name] = None
-        else:
-            strays[port.tap.name] = count + heard["received"] + heard["duplicates"] + heard["late"]
-    return matched | {"receivers": receivers, "strays": strays}
+def count_strays(matched: MatchedFlow, ports: Sequence[ArrivalPort]) -> dict[str, int | None]:
+    """Returns the packets at each host's stray ports, or `None` where they cannot be counted."""
+    strays: dict[str, int | None] = {}
+    for port, stats in zip(ports, matched.receivers, strict=True):
+        if port.stray and (count := strays.get(port.tap.name, 0)) is not None:
+            count += stats.received + stats.duplicates + stats.late
+            strays[port.tap.name] = None if stats.uncountable_seqs else count
+    return strays
 
 
 def read_departures_s(path: Path, first_ns: int) -> list[float]:
@@ -110,23 +109,24 @@ def read_departures_s(path: Path, first_ns: int) -> list[float]:
         return [(int(row[1]) - first_ns) / 1e9 for row in rows]
 
 
-def certain_records(heard: Mapping[str, Any], path: Path) -> list[Record]:
-    doubtful = set(heard["uncertain"])
-    return [record for record in read_records(path) if record.seq not in doubtful]
-
-
-def certain_timings(heard: Mapping[str, Any], records: Sequence[Record]) -> dict[str, Any]:
-    """The timings of the `records` whose match is certain, or none if those are under half."""
-    again = analyse_again(heard, records, heard["sent"])
-    timings = {name: again[name] for name in _TIMINGS}
-    bins = {name: again["bins"][name] for name in ("mean_latency_us", "max_latency_us")}
-    if 2 * again["received"] < heard["received"]:
-        timings = dict.fromkeys(_TIMINGS) | {
-            "histogram": Histogram(),
-            "latency_us": Latency(),
-            "pdv_us": Latency(),
-        }
-        timings["ipdv_us"] = Ipdv(min=None, max=None, mean_absolute=None)
-        bins = {name: [None] * len(values) for name, values in bins.items()}
-    unknown = LatencyWithLoss(p50=None, p90=None, p99=None)
-    return timings | {"bins": bins, "latency_with_loss_us": unknown, "reorder_late_us": None}
+def keep_certain_timings(
+    receiver: Receiver, stats: MatchedStats, path: Path, owed: Sequence[bool]
+) -> None:
+    """Times a receiver only by packets whose match is certain, and not at all if under half are."""
+    doubtful = set(stats.ambiguous_seqs)
+    records = (
+        record for record in read_records(path) if owed[record.seq] and record.seq not in doubtful
+    )
+    certain = analyse_again(stats, records, stats.sent)
+    if 2 * certain.received < receiver.received:
+        certain.latency_us, certain.pdv_us, certain.histogram = Latency(), Latency(), Histogram()
+        certain.ipdv_us = Ipdv(min=None, max=None, mean_absolute=None)
+        certain.jitter_us = certain.jitter_mean_us = None
+        certain.bins.mean_latency_us = [None] * len(certain.bins.sent)
+        certain.bins.max_latency_us = [None] * len(certain.bins.sent)
+    for name in ("latency_us", "pdv_us", "ipdv_us", "histogram", "jitter_us", "jitter_mean_us"):
+        setattr(receiver, name, getattr(certain, name))
+    receiver.bins.mean_latency_us = certain.bins.mean_latency_us
+    receiver.bins.max_latency_us = certain.bins.max_latency_us
+    receiver.latency_with_loss_us = LatencyWithLoss(p50=None, p90=None, p99=None)
+    receiver.reorder_late_us = None

@@ -1,12 +1,12 @@
 """When programs joined and left a group, as their host's IGMP and MLD reports tell."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from ipaddress import ip_address
-from typing import Any
 
 from mcastlab.backends.node import NodeHandle
-from mcastlab.measure.watching.taps import FlowKey
+from mcastlab.measure.mcastperf import FlowKey, MembershipChange
+from mcastlab.measure.observe import proc_net
 from mcastlab.plan.model import is_ipv6, is_source_specific
 from mcastlab.results import Event
 
@@ -19,9 +19,7 @@ Filter = dict[str | None, bool]
 def read_filter(node: NodeHandle, group: str) -> Filter:
     if not (node.is_member(group) and is_source_specific(group)):
         return {None: node.is_member(group)}
-    rows = map(
-        str.split, node.read_net("mcfilter6" if is_ipv6(group) else "mcfilter").splitlines()[1:]
-    )
+    rows = proc_net.rows(node, "mcfilter6" if is_ipv6(group) else "mcfilter")
     listed = (
         row[3] for row in rows if ip_address(int(row[2], 16)) == ip_address(group) and int(row[4])
     )
@@ -31,29 +29,29 @@ def read_filter(node: NodeHandle, group: str) -> Filter:
 
 @dataclass(frozen=True)
 class Memberships:
-    """One host's."""
+    """One host's memberships during a watch."""
 
     name: str
     # By group, from when its watcher had started.
     at_first: Mapping[str, Filter]
-    reports: Sequence[Any]
+    reports: Sequence[MembershipChange]
     # When the watch began, on the host's clock.
     began_ns: int
 
     def _states(self, key: FlowKey) -> Iterator[tuple[float, bool]]:
         wanted = dict(self.at_first[key.group])
         yield -1, wanted.get(key.source, wanted[None])
-        own = [report for report in self.reports if report["group"] == key.group]
+        own = [report for report in self.reports if report.group == key.group]
         for report, after in zip(own, [*own[1:], None], strict=False):
-            if report["source"] is None:
+            if report.source is None:
                 wanted.clear()
-            wanted[report["source"]] = report["joins"]
+            wanted[report.source] = report.joins
             # One message may have several parts.
-            if after is None or after["at_ns"] != report["at_ns"]:
-                yield (report["at_ns"] - self.began_ns) / 1e9, wanted.get(key.source, wanted[None])
+            if after is None or after.at_ns != report.at_ns:
+                yield (report.at_ns - self.began_ns) / 1e9, wanted.get(key.source, wanted[None])
 
     def changes(self, key: FlowKey, happened: Iterable[Event] = ()) -> tuple[bool, list[Event]]:
-        """Whether it wanted the flow when the watch began, and its joins and leaves from then on."""
+        """Returns whether the host wanted a flow at the start, and its later joins and leaves."""
         steps: list[tuple[float, bool | str]] = [*self._states(key)]
         steps += [(event.at_s, event.kind) for event in happened if event.node == self.name]
         was_member = is_member = wants = has_crashed = False
@@ -85,7 +83,7 @@ class Memberships:
         return was_member or bool(events)
 
     def overlaps(self, key: FlowKey, start_s: float, end_s: float) -> bool:
-        """Whether it was a member within that time, give or take what a report needs to leave."""
+        """Whether the host was a member between two times, give or take the delay of a report."""
         is_member, events = self.changes(key)
         start_s, end_s = start_s + _TOGETHER_S, end_s - _TOGETHER_S
         for event in events:
@@ -96,12 +94,14 @@ class Memberships:
         return is_member and start_s < end_s
 
     def left_for(self, key: FlowKey, joined_s: float) -> str | None:
-        """The other group that it had left last when it joined, if that was a change of channel."""
+        """Returns the group that the host had left last, if its join was a change of channel."""
         events = (
-            event for group in self.at_first for event in self.changes(replace(key, group=group))[1]
+            event for group in self.at_first for event in self.changes(key._replace(group=group))[1]
         )
         leaves = (
-            each for each in events if each.kind == "leave" and each.at_s < joined_s + _TOGETHER_S
+            event
+            for event in events
+            if event.kind == "leave" and event.at_s < joined_s + _TOGETHER_S
         )
         last = max(leaves, key=lambda leave: leave.at_s, default=None)
         return last.group if last and last.group != key.group else None

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
 
 from mcastlab.errors import InputError
-from mcastlab.measure.watching.taps import FlowKey, Tap
+from mcastlab.measure.mcastperf import FlowKey
+from mcastlab.measure.watching.taps import Tap
 from mcastlab.plan.groups import check_group
 from mcastlab.plan.model import Path, Plan
-from mcastlab.results import Event, Notice
+from mcastlab.results import Event, Notice, WatchedReceiver
 from mcastlab.results.labels import listing
 from mcastlab.spec import limits
 
@@ -28,9 +28,9 @@ def unwatched(
 ) -> Iterator[Notice]:
     for tap in taps:
         counts = Counter[str]()
-        for key, tally in tap.departures().items():
+        for key, tally in tap.departures.items():
             if (tap.name, key) not in measured:
-                counts[key.group] += tally["packets"]
+                counts[key.group] += tally.packets
         told: dict[str, list[str]] = {}
         past_limit = f"That is past a watch's limit of {limits.MAX_WATCHED_FLOWS} flows"
         for group, count in counts.most_common():
@@ -53,7 +53,7 @@ def unwatched(
                 yield Notice(code="unwatched", message=message)
 
 
-def _naming(code: str, words: str, counts: Mapping[str, int | None]) -> Iterator[Notice]:
+def _notice_of_counts(code: str, words: str, counts: Mapping[str, int | None]) -> Iterator[Notice]:
     if found := [f"{name} {count:,}" for name, count in counts.items() if count]:
         yield Notice(code=code, message=f"{words}: {listing(found)}.")
 
@@ -88,28 +88,24 @@ def of_the_sender(
         )
 
 
-def of_the_receivers(heard: Mapping[str, Mapping[str, Any]]) -> Iterator[Notice]:
-    def each(name: str) -> dict[str, int]:
-        return {receiver: figures[name] for receiver, figures in heard.items()}
-
-    yield from _naming(
+def of_the_receivers(receivers: Sequence[WatchedReceiver]) -> Iterator[Notice]:
+    yield from _notice_of_counts(
         "uncountable",
         "Of packets with the same bytes, it cannot be told how many came",
-        each("uncountable"),
+        {receiver.name: receiver.uncountable for receiver in receivers},
     )
-    yield from _naming(
+    yield from _notice_of_counts(
         "ambiguous",
         "Packets with the same bytes are counted, but cannot be told apart. No timing rests on "
         "them, and the place of a loss among them is only the likeliest",
-        each("ambiguous"),
+        {receiver.name: receiver.ambiguous for receiver in receivers},
     )
-    strangers = {name: count for name, count in each("foreign").items() if heard[name]["lost"]}
-    yield from _naming(
+    yield from _notice_of_counts(
         "unmatched",
         "Packets came that are like none that was sent, and may be those that count as lost",
-        strangers,
+        {receiver.name: receiver.foreign for receiver in receivers if receiver.lost},
     )
-    if not any(each("sent").values()) and not any(each("uncountable").values()):
+    if not any(receiver.sent or receiver.uncountable for receiver in receivers):
         yield Notice(
             code="no_member", message="No program on a receiver had joined while it was sent."
         )
@@ -120,7 +116,7 @@ def of_the_hosts(dropped: Mapping[str, int], still_members: Sequence[str]) -> It
         "Packets reached the port and no socket, as behind a firewall or rp_filter, or where "
         "fragments found no room (net.ipv4.ipfrag_high_thresh). At least"
     )
-    yield from _naming("host_dropped", words, dropped)
+    yield from _notice_of_counts("host_dropped", words, dropped)
     if still_members:
         yield Notice(
             code="still_member",
@@ -133,8 +129,8 @@ def of_the_sockets(drops: Mapping[str, int | None], on_port: Mapping[str, int]) 
     words = (
         "The network delivered packets that the program was too slow to take. Its socket dropped"
     )
-    yield from _naming("slow_program", words, drops)
+    yield from _notice_of_counts("slow_program", words, drops)
     shared = {name: count for name, count in on_port.items() if drops[name] is None}
-    yield from _naming(
+    yield from _notice_of_counts(
         "slow_program", f"{words} these, some of which may be of other flows or times", shared
     )

@@ -44,7 +44,7 @@ def silence_notices(sender: str, sent: int, silences: Sequence[Silence]) -> Iter
 
 
 def sending_times(trial: WatchedTrial) -> Iterator[tuple[float, float]]:
-    """The start and end of each time between a flow's silences, from when the watch began."""
+    """Yields the start and end of each time between a flow's silences, from the watch's start."""
     start_s = trial.began_s
     for silence in trial.silences or ():
         yield start_s, trial.began_s + silence.start_s

@@ -1,13 +1,12 @@
 """What the sockets of a receiver's programs dropped, after the network had delivered it."""
 
-import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address, ip_address
 
 from mcastlab.backends.node import NodeHandle
-from mcastlab.measure.diagnosis.counters import protocol_counters
-from mcastlab.measure.watching.taps import FlowKey
+from mcastlab.measure.mcastperf import FlowKey
+from mcastlab.measure.observe import proc_net
 
 
 @dataclass
@@ -17,54 +16,54 @@ class _Socket:
     drops_before: int
     drops: int
 
+    @property
+    def new_drops(self) -> int:
+        return self.drops - self.drops_before
+
     def takes(self, key: FlowKey) -> bool:
         group = ip_address(key.group)
         takes_all = self.address.is_unspecified and self.address.version >= group.version
         return self.port == key.port and (takes_all or self.address == group)
 
 
-def udp_sockets(node: NodeHandle) -> Iterator[tuple[str, _Socket]]:
-    """Each with its inode."""
-    for name in ("udp", "udp6"):
-        for row in map(str.split, node.read_net(name).splitlines()[1:]):
-            address, port = row[1].split(":")
-            words = (int(address[at : at + 8], 16) for at in range(0, len(address), 8))
-            packed = b"".join(word.to_bytes(4, sys.byteorder) for word in words)
-            yield row[9], _Socket(ip_address(packed), int(port, 16), 0, int(row[-1]))
+def udp_sockets(node: NodeHandle) -> dict[str, _Socket]:
+    """Returns a node's UDP sockets by their inodes."""
+    rows = proc_net.rows(node, "udp", "udp6")
+    return {row[9]: _Socket(*proc_net.endpoint(row[1]), 0, int(row[-1])) for row in rows}
 
 
 def bound_ports(node: NodeHandle) -> set[int]:
-    """The local ports of all its UDP and TCP sockets."""
-    tables = (node.read_net(name).splitlines()[1:] for name in ("udp", "udp6", "tcp", "tcp6"))
-    return {int(row.split()[1].rpartition(":")[2], 16) for rows in tables for row in rows}
+    """Returns the local ports of a node's UDP and TCP sockets."""
+    rows = proc_net.rows(node, "udp", "udp6", "tcp", "tcp6")
+    return {proc_net.endpoint(row[1])[1] for row in rows}
 
 
 class SocketDrops:
-    """A socket takes its counter with it, so they are sampled, and held against the node's sum."""
+    """Samples each socket's drops, which go with the socket, and holds them against the node's sum."""
 
     def __init__(self, node: NodeHandle) -> None:
         self._node = node
-        self._sockets = dict(udp_sockets(node))
-        for each in self._sockets.values():
-            each.drops_before = each.drops
+        self._sockets = udp_sockets(node)
+        for socket in self._sockets.values():
+            socket.drops_before = socket.drops
         self._open, self._number_at_first = set(self._sockets), len(self._sockets)
-        self._counters_before = protocol_counters(node)
-        self._unseen = 0
+        self._counters_before = proc_net.protocol_counters(node)
+        self._unsampled = 0
 
-    def _growth(self, counter: str) -> int:
-        return protocol_counters(self._node)[counter] - self._counters_before[counter]
+    def _counter_delta(self, counter: str) -> int:
+        return proc_net.protocol_counters(self._node)[counter] - self._counters_before[counter]
 
     def sample(self) -> None:
-        found = dict(udp_sockets(self._node))
-        for inode, each in found.items():
-            self._sockets.setdefault(inode, each).drops = each.drops
+        found = udp_sockets(self._node)
+        for inode, socket in found.items():
+            self._sockets.setdefault(inode, socket).drops = socket.drops
         self._open = set(found)
 
     def finish(self) -> None:
-        overflows = self._growth("UdpRcvbufErrors")
+        overflows = self._counter_delta("UdpRcvbufErrors")
         self.sample()
-        seen = sum(each.drops - each.drops_before for each in self._sockets.values())
-        self._unseen = max(0, overflows - seen)
+        sampled = sum(socket.new_drops for socket in self._sockets.values())
+        self._unsampled = max(0, overflows - sampled)
 
     @property
     def has_new_socket(self) -> bool:
@@ -73,35 +72,37 @@ class SocketDrops:
     @property
     def has_read(self) -> bool:
         """Whether any program on the node has taken a datagram from any socket."""
-        return self._growth("UdpInDatagrams") > 0
+        return self._counter_delta("UdpInDatagrams") > 0
 
     def takes(self, key: FlowKey) -> bool:
-        """Whether any socket that was seen would take that flow."""
-        return any(each.takes(key) for each in self._sockets.values())
+        """Whether any socket that was sampled would take this flow."""
+        return any(socket.takes(key) for socket in self._sockets.values())
 
     def on_port(self, port: int) -> int:
-        """The drops of all sockets there, as far as they were seen."""
-        return sum(
-            each.drops - each.drops_before for each in self._sockets.values() if each.port == port
-        )
+        """Returns the drops of all sockets on a port, as far as they were sampled."""
+        return sum(socket.new_drops for socket in self._sockets.values() if socket.port == port)
 
     def in_all(self, arrived: Collection[FlowKey]) -> int:
-        """The drops of all sockets that take one of those flows, or that have closed."""
-        busy = (each for each in self._sockets.values() if any(map(each.takes, arrived)))
-        return self._unseen + sum(each.drops - each.drops_before for each in busy)
+        """Returns the drops of all sockets that take one of these flows, or that have closed."""
+        busy = (socket for socket in self._sockets.values() if any(map(socket.takes, arrived)))
+        return self._unsampled + sum(socket.new_drops for socket in busy)
 
     def of(self, key: FlowKey, arrived: Collection[FlowKey]) -> int | None:
-        """The most that any socket dropped of one of the flows that arrived, if that can be told."""
+        """Returns the most that any socket dropped of one flow, if that can be told from others."""
         busy = {
-            inode: each for inode, each in self._sockets.items() if any(map(each.takes, arrived))
+            inode: socket
+            for inode, socket in self._sockets.items()
+            if any(map(socket.takes, arrived))
         }
         closed, counts = busy.keys() - self._open, []
-        for inode, each in busy.items():
-            if each.takes(key):
+        for inode, socket in busy.items():
+            if socket.takes(key):
                 # What no sample shows was dropped by a socket just before it closed.
-                unseen = self._unseen if inode in closed else 0
-                count = each.drops - each.drops_before + unseen
-                if (unseen and len(closed) > 1) or (count and sum(map(each.takes, arrived)) > 1):
+                unsampled = self._unsampled if inode in closed else 0
+                count = socket.new_drops + unsampled
+                if (unsampled and len(closed) > 1) or (
+                    count and sum(map(socket.takes, arrived)) > 1
+                ):
                     return None
                 counts.append(count)
         return max(counts, default=None)

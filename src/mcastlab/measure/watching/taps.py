@@ -5,12 +5,12 @@ import subprocess
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from typing import Any
 
 from mcastlab.backends.network import Network
 from mcastlab.backends.pipes import Conversation
+from mcastlab.measure.mcastperf import FlowKey, Tally, TapReport, parse
 from mcastlab.measure.stream.commands import Flow, Stream
-from mcastlab.measure.watching.outputs import Outputs
+from mcastlab.measure.watching.egress import Egress
 from mcastlab.plan.model import Plan, is_source_specific
 from mcastlab.results import Notice
 from mcastlab.spec import limits
@@ -20,28 +20,24 @@ _LARGE_RING, _SMALL_RING, _ALL_RINGS = 32 << 20, 2 << 20, 512 << 20
 _LAB_PORTS = range(7700, 7721)
 
 
-@dataclass(frozen=True)
-class FlowKey:
-    source: str
-    group: str
-    port: int
-
-    @classmethod
-    def of(cls, tally: Any) -> "FlowKey":
-        return cls(tally["source"], tally["group"], tally["port"])
-
-
 class Tap:
+    """`mcastperf tap` on one end host."""
+
+    # Set once it has stopped.
+    report: TapReport
+
     def __init__(self, network: Network, name: str) -> None:
         self.name, self._node = name, network.nodes[name].outside
         self.scope, planned = ExitStack(), network.plan.nodes[name]
-        self._outputs = Outputs(self._node, self.scope)
-        inputs = [*self._outputs.devices, *(port.name for port in planned.interfaces)]
+        self._egress = Egress(self._node, self.scope)
+        inputs = [*self._egress.devices, *(port.name for port in planned.interfaces)]
         # What reaches a sender is of no account.
         self._inputs = [*dict.fromkeys(() if planned.role == "sender" else inputs)]
         self.file = self._node.scratch_file("sightings")
-        # What it has seen, once it has stopped. Its device 0 is the output, and then come the inputs.
-        self.report: Any = None
+        # From the report: the flows that left during the watch, and those that came during it.
+        self.departures: dict[FlowKey, Tally] = {}
+        self.arrived: set[FlowKey] = set()
+        self._arrivals: dict[FlowKey, dict[str, Tally]] = {}
 
     def _memberships(self, plan: Plan, group: str) -> list[dict[str, str | None]]:
         if plan.nodes[self.name].role != "receiver":
@@ -55,8 +51,8 @@ class Tap:
         }
         return [{"device": device, "source": source} for device, source in wanted]
 
-    def _unicast(self, plan: Plan, tunnel_ports: Iterable[int]) -> dict[str, Any]:
-        """What a sender's programs send to other hosts is counted, so that it can be told of."""
+    def _unicast(self, plan: Plan, tunnel_ports: Iterable[int]) -> dict[str, object]:
+        """Returns the order to count what a sender's programs send to other hosts."""
         own = plan.nodes[self.name]
         if own.role != "sender":
             return {"devices": [], "hosts": {}, "ignored_ports": []}
@@ -76,7 +72,7 @@ class Tap:
     def start(
         self, plan: Plan, groups: Iterable[str], tunnel_ports: Iterable[int], *, is_impaired: bool
     ) -> None:
-        self._outputs.prepare(is_impaired=is_impaired)
+        self._egress.prepare(is_impaired=is_impaired)
         hosts = sum(node.role in END_HOSTS for node in plan.nodes.values())
         role = plan.nodes[self.name].role
         outgoing = (
@@ -87,7 +83,7 @@ class Tap:
         incoming = min(_LARGE_RING, _ALL_RINGS // hosts)
         order = {
             "ports": [
-                {"name": self._outputs.watched, "outgoing": True, "ring_bytes": outgoing},
+                {"name": self._egress.watched, "outgoing": True, "ring_bytes": outgoing},
                 *(
                     {"name": name, "outgoing": False, "ring_bytes": incoming}
                     for name in self._inputs
@@ -105,17 +101,15 @@ class Tap:
         )
         self.scope.callback(self.file.unlink, missing_ok=True)
         self._talk = self.scope.enter_context(closing(Conversation(self._node, process)))
-        self.tell(json.dumps(order))
-        self.answer()
+        ask_all([self], json.dumps(order))
 
     def look_ahead_of_impairments(self) -> None:
-        if not self._outputs.is_mirrored:
-            self._outputs.mirror()
-            self.tell(f"move {self._outputs.watched}")
-            self.answer()
+        if not self._egress.is_mirrored:
+            self._egress.mirror()
+            ask_all([self], f"move {self._egress.watched}")
 
     def note_memberships(self, filters: Mapping[str, Mapping[str | None, bool]]) -> None:
-        """Tells it which sources of each group are wanted now. Payloads count only for a member."""
+        """Tells the tap which sources of each group are wanted now. Payloads count only for a member."""
         changes = [
             {"at_ns": 0, "group": group, "source": source, "joins": wanted[source]}
             for group, wanted in filters.items()
@@ -127,37 +121,33 @@ class Tap:
     def tell(self, line: str) -> None:
         self._talk.say(line)
 
-    def answer(self) -> Any:
-        return json.loads(self._talk.wait_for_line())
+    def answer(self) -> str:
+        return self._talk.wait_for_line()
 
     def collect(self) -> None:
-        """Takes the answer to "stop", and brings the file of its sightings."""
-        self.report = self.answer()
+        """Takes the answer to "stop", and fetches the file of sightings."""
+        self.report = parse(TapReport, self.answer())
         self._node.collect(self.file)
+        for tally in self.report.flows:
+            if tally.device:
+                self._arrivals.setdefault(tally.key, {})[self._inputs[tally.device - 1]] = tally
+                if tally.packets:
+                    self.arrived.add(tally.key)
+            elif tally.packets:
+                self.departures[tally.key] = tally
 
-    def departures(self) -> dict[FlowKey, Any]:
-        """The tally of each flow that left during the watch."""
-        left = (each for each in self.report["flows"] if each["device"] == 0 and each["packets"])
-        return {FlowKey.of(each): each for each in left}
-
-    def arrivals(self, key: FlowKey) -> dict[str, Any]:
-        """By device, the tally of that flow."""
-        came = (each for each in self.report["flows"] if each["device"] and FlowKey.of(each) == key)
-        return {self._inputs[each["device"] - 1]: each for each in came}
-
-    def arrived(self) -> set[FlowKey]:
-        """The flows that came during the watch."""
-        came = (each for each in self.report["flows"] if each["device"] and each["packets"])
-        return set(map(FlowKey.of, came))
+    def arrivals(self, key: FlowKey) -> dict[str, Tally]:
+        """Returns a flow's tally on each device by which it came."""
+        return self._arrivals.get(key, {})
 
     def faults(self) -> Iterator[Notice]:
         who = f"The watcher on {self.name}"
-        if count := self.report["dropped"]:
+        if count := self.report.dropped:
             yield Notice(
                 code="watcher_drops",
                 message=f"{who} could not keep up, and missed {count:,} frames.",
             )
-        if count := self.report["over_limit"]:
+        if count := self.report.over_limit:
             yield Notice(
                 code="watch_limit",
                 message=f"{who} reached its limit, and left out {count:,} packets.",
@@ -166,7 +156,7 @@ class Tap:
 
 @dataclass(frozen=True)
 class HeldMembership:
-    """The lab's own, which timed events can end and renew."""
+    """A membership that the lab itself holds, and that timed events can end and renew."""
 
     tap: Tap
     group: str
@@ -175,7 +165,9 @@ class HeldMembership:
         self.tap.tell(f"{line} {self.group}")
 
 
-def ask_all(taps: Sequence[Tap], line: str) -> dict[str, Any]:
+def ask_all(taps: Sequence[Tap], line: str) -> None:
+    """Gives all taps an order, and waits until each has carried it out."""
     for tap in taps:
         tap.tell(line)
-    return {tap.name: tap.answer() for tap in taps}
+    for tap in taps:
+        tap.answer()

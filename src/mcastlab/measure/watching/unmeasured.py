@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
 from mcastlab.measure.evaluate.idle_events import events_without_traffic
-from mcastlab.measure.watching.flow_trial import Findings
+from mcastlab.measure.mcastperf import FlowKey
+from mcastlab.measure.watching.flow_trial import WatchEvidence
 from mcastlab.measure.watching.silences import sending_times
-from mcastlab.measure.watching.taps import FlowKey, Tap
+from mcastlab.measure.watching.taps import Tap
 from mcastlab.results import Notice, WatchedTrial
 from mcastlab.results.labels import listing
 
@@ -22,7 +23,7 @@ def _key_of(trial: WatchedTrial) -> FlowKey:
 
 def not_udp(senders: Sequence[Tap], groups: Collection[str]) -> Iterator[Notice]:
     for tap in senders:
-        for group, number, packets in tap.report["not_udp"]:
+        for group, number, packets in tap.report.not_udp:
             if group in groups:
                 protocol = _PROTOCOLS.get(number, f"IP protocol {number}")
                 yield Notice(
@@ -34,20 +35,20 @@ def not_udp(senders: Sequence[Tap], groups: Collection[str]) -> Iterator[Notice]
 
 
 def by_unicast(sender: Tap, trials: Sequence[WatchedTrial]) -> Iterator[Notice]:
-    """Some unicast goes with many programs. It fails a threshold where it carries their data."""
+    """Tells of a sender's unicast, which fails a threshold only where it carries the data."""
     multicast_bytes = sum(
         trial.sent * trial.payload_bytes for trial in trials if trial.sender == sender.name
     )
-    least_samples = _LEAST_SAMPLES if sender.report["multicast_samples"] else 1
+    least_samples = _LEAST_SAMPLES if sender.report.multicast_samples else 1
     data, rest = list[str](), list[str]()
-    for name, sent in sender.report["unicast"].items():
-        has_data = sent["payload_bytes"] > multicast_bytes or any(
-            alone > to_all and alone >= least_samples for alone, to_all in sent["samples"]
+    for name, sent in sender.report.unicast.items():
+        has_data = sent.payload_bytes > multicast_bytes or any(
+            alone > to_all and alone >= least_samples for alone, to_all in sent.samples
         )
-        packets = sent["packets"] + sum(alone for alone, _ in sent["samples"])
+        packets = sent.packets + sum(alone for alone, _ in sent.samples)
         (data if has_data else rest).append(f"{packets:,} packets to {name}")
     if data:
-        is_dds = any(sent["samples"] for sent in sender.report["unicast"].values())
+        is_dds = any(sent.samples for sent in sender.report.unicast.values())
         hint = " DDS sends by multicast only to two readers or more." if is_dds else ""
         yield Notice(
             code="data_by_unicast",
@@ -64,8 +65,8 @@ def by_unicast(sender: Tap, trials: Sequence[WatchedTrial]) -> Iterator[Notice]:
 
 def without_samples(senders: Sequence[Tap]) -> Iterator[Notice]:
     for tap in senders:
-        to_one = (sent["samples"] for sent in tap.report["unicast"].values())
-        if tap.report["has_dds"] and not (tap.report["multicast_samples"] or any(to_one)):
+        to_one = (sent.samples for sent in tap.report.unicast.values())
+        if tap.report.has_dds and not (tap.report.multicast_samples or any(to_one)):
             message = (
                 f"{tap.name} sent only DDS's discovery, and no sample. Does a reader match it?"
             )
@@ -73,27 +74,26 @@ def without_samples(senders: Sequence[Tap]) -> Iterator[Notice]:
 
 
 def other_hosts(
-    findings: Findings,
+    watch: WatchEvidence,
     trials: Sequence[WatchedTrial],
     others: Sequence[Tap],
     programs: Collection[str],
 ) -> Iterator[Notice]:
-    """Programs that take a part for which their host has no role in the topology."""
+    """Tells of programs that take a part for which their host has no role in the topology."""
     measured = Counter[str]()
     for trial in trials:
         measured[trial.group] += trial.sent
     for tap in (tap for tap in others if tap.name in programs):
         joined = (
-            each.group for each in trials if findings.memberships[tap.name].ever(_key_of(each))
+            trial.group for trial in trials if watch.memberships[tap.name].ever(_key_of(trial))
         )
         # Receivers answer with a little, as by RTCP or by DDS's discovery.
         fed = (
             key.group
-            for key, tally in tap.departures().items()
-            if key.group in measured
-            and tally["packets"] >= max(_LEAST_FEED, measured[key.group] / 2)
+            for key, tally in tap.departures.items()
+            if key.group in measured and tally.packets >= max(_LEAST_FEED, measured[key.group] / 2)
         )
-        if tap.name not in findings.sockets and (group := next(joined, None)):
+        if tap.name not in watch.sockets and (group := next(joined, None)):
             deed = f"joined {group}, and only receivers are measured"
         elif group := next(fed, None):
             deed = f"sent a stream to {group}, and only what senders send is measured"
@@ -104,8 +104,8 @@ def other_hosts(
 
 
 def silent_groups(senders: Sequence[Tap], groups: Sequence[str]) -> Iterator[Notice]:
-    sent_to = {key.group for tap in senders for key in tap.departures()}
-    sent_to |= {group for tap in senders for group, _, _ in tap.report["not_udp"]}
+    sent_to = {key.group for tap in senders for key in tap.departures}
+    sent_to |= {group for tap in senders for group, _, _ in tap.report.not_udp}
     for group in groups:
         if group not in sent_to:
             message = f"No sender sent to {group}, which is one of the watched groups."
@@ -116,21 +116,21 @@ def silent_senders(
     senders: Sequence[Tap], groups: Collection[str], programs: Collection[str]
 ) -> Iterator[Notice]:
     for tap in senders:
-        has_sent = any(key.group in groups for key in tap.departures())
+        has_sent = any(key.group in groups for key in tap.departures)
         if tap.name in programs and not has_sent:
             message = f"The program on {tap.name} sent nothing to a watched group."
             yield Notice(code="silent_sender", subject=tap.name, message=message)
 
 
 def idle_receivers(
-    findings: Findings, trials: Sequence[WatchedTrial], programs: Collection[str]
+    watch: WatchEvidence, trials: Sequence[WatchedTrial], programs: Collection[str]
 ) -> Iterator[Notice]:
     main_flows = {_key_of(trial) for trial in trials if not trial.is_side_flow}
-    for name, sockets in findings.sockets.items():
+    for name, sockets in watch.sockets.items():
         if name not in programs:
             continue
         own = [trial.receiver(name) for trial in trials]
-        arrived = findings.taps[name].arrived() & main_flows
+        arrived = watch.taps[name].arrived & main_flows
         if not any(receiver.sent or receiver.uncountable for receiver in own):
             why = "its host was a member of no watched group while that was sent"
         elif not (sockets.has_new_socket and arrived):
@@ -145,13 +145,13 @@ def idle_receivers(
         yield Notice(code="idle_receiver", subject=name, message=message)
 
 
-def idle_events(findings: Findings, trials: Sequence[WatchedTrial]) -> Iterator[Notice]:
-    """Only each sender's largest flow to a group counts: RTCP may go on while the picture stands."""
-    fields = findings.fields
+def idle_events(watch: WatchEvidence, trials: Sequence[WatchedTrial]) -> Iterator[Notice]:
+    """Tells of events that met no traffic. Only main flows count, as RTCP may go on alone."""
+    events, interventions = watch.observed.events, watch.observed.interventions
     largest = {
-        (trial.group, trial.sender): trial for trial in sorted(trials, key=lambda each: each.sent)
+        (trial.group, trial.sender): trial for trial in sorted(trials, key=lambda trial: trial.sent)
     }
     for group in dict.fromkeys(trial.group for trial in trials):
         own = [trial for trial in largest.values() if trial.group == group]
         sending = [span for trial in own for span in sending_times(trial)]
-        yield from events_without_traffic(fields["events"], fields["interventions"], group, sending)
+        yield from events_without_traffic(events, interventions, group, sending)

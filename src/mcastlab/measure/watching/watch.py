@@ -5,28 +5,31 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, nullcontext, suppress
-from dataclasses import replace
 from itertools import product
+from pathlib import PurePath
 from typing import Self
 
 from mcastlab.errors import LabError
 from mcastlab.measure.diagnosis import switches
 from mcastlab.measure.evaluate.idle_events import kills_without_effect
 from mcastlab.measure.evaluate.waiting import WAIT_S
-from mcastlab.measure.observe.paths_seen import PATHS_EVERY_S, now_and_then
+from mcastlab.measure.mcastperf import FlowKey
+from mcastlab.measure.observe.path_history import PATHS_EVERY_S
+from mcastlab.measure.polling import throttled
 from mcastlab.measure.session.context import Observation
 from mcastlab.measure.session.reassembly import wait_for_room
 from mcastlab.measure.session.runner import Runner
 from mcastlab.measure.session.schedule import PRUNING_S, Audience, Schedule
 from mcastlab.measure.stream.commands import Flow
+from mcastlab.measure.stream.records import records_name
 from mcastlab.measure.watching import notices, unmeasured
-from mcastlab.measure.watching.flow_trial import Findings, FlowTrial
+from mcastlab.measure.watching.channel_changes import MeasuredFlow, note_channel_changes
+from mcastlab.measure.watching.flow_trial import FlowTrial, WatchEvidence
 from mcastlab.measure.watching.matching import FlowFiles, match
 from mcastlab.measure.watching.memberships import Memberships, read_filter
 from mcastlab.measure.watching.sockets import SocketDrops
-from mcastlab.measure.watching.taps import FlowKey, HeldMembership, Tap, ask_all
+from mcastlab.measure.watching.taps import HeldMembership, Tap, ask_all
 from mcastlab.measure.watching.watched_stream import WatchedStream
-from mcastlab.measure.watching.zapping import MeasuredFlow, note_channel_changes
 from mcastlab.results import Notice, WatchedTrial
 from mcastlab.spec import limits
 from mcastlab.spec.event import TimedEvent
@@ -47,7 +50,7 @@ class Watch:
         optional: Collection[str] = (),
         on_cue: bool = False,
     ) -> None:
-        """With `on_cue` the caller draws the events, starts them, and tells the notices.
+        """Prepares a watch. With `on_cue` the caller draws the events, starts them and tells notices.
 
         The `optional` groups are watched although the user has not named them, and may be silent.
         """
@@ -92,7 +95,7 @@ class Watch:
                 self._runner.restore()
 
     def start_events(self, programs: Collection[str]) -> None:
-        """Call it once the lab has started a user's programs on those nodes."""
+        """Starts the timed events, once the lab has started a user's programs on these nodes."""
         self._events_from_s, self._programs = time.monotonic(), programs
 
     def check(self) -> None:
@@ -148,13 +151,14 @@ class Watch:
             self._taps[name].look_ahead_of_impairments()
 
     def _hold_memberships(self, scope: ExitStack) -> None:
-        """The taps take over from the probes' receivers. Without `join` nobody does."""
+        """Has the taps take the memberships over from the probes. Without `join`, they just end."""
         receivers, self._audiences = self._plan.named("receiver"), []
-        for group in self.groups if self._join else ():
-            members = {name: HeldMembership(self._taps[name], group) for name in receivers}
-            self._audiences.append(Audience(group, group == self._main_group, members, None))
-            for member in members.values():
-                member.say("join")
+        if self._join:
+            for group in self.groups:
+                members = {name: HeldMembership(self._taps[name], group) for name in receivers}
+                self._audiences.append(Audience(group, group == self._main_group, members, None))
+                for member in members.values():
+                    member.say("join")
         ask_all(self._others, "wait")
         for flow in self._flows:
             self._runner.leave(flow)
@@ -172,7 +176,7 @@ class Watch:
     def _begin(self, scope: ExitStack) -> None:
         context, nodes = self._context, self._network.nodes
         self._clocks = {tap.name: self._network.compare_clocks(tap.name) for tap in self._senders}
-        self._courses = {flow: WatchedStream(self._runner.survey, flow) for flow in self._flows}
+        self._streams = {flow: WatchedStream(self._runner.survey, flow) for flow in self._flows}
         self._filters = {
             name: {group: read_filter(nodes[name], group) for group in self.groups}
             for name in self._taps
@@ -186,11 +190,7 @@ class Watch:
         )
         self._sockets = {name: SocketDrops(nodes[name]) for name in self._plan.named("receiver")}
         self._observation = Observation(context)
-        self._began_ns = {
-            name: nodes[name].wall_clock_ns()
-            - round((time.monotonic() - self._observation.start) * 1e9)
-            for name in self._taps
-        }
+        self._began_ns = {name: self._observation.start_ns(name) for name in self._taps}
         ask_all(self._others, "begin")
         ask_all(self._senders, "begin")
         if not self._on_cue:
@@ -200,18 +200,18 @@ class Watch:
         self._timekeeper: Future[None] = thread.submit(self._keep_time)
 
     def _hold_s(self, *, has_changed: bool) -> float:
-        by_sender = {flow.sender: course for flow, course in self._courses.items()}
-        return max(course.hold_s(has_changed=has_changed) for course in by_sender.values())
+        by_sender = {flow.sender: stream for flow, stream in self._streams.items()}
+        return max(stream.hold_s(has_changed=has_changed) for stream in by_sender.values())
 
     def _keep_time(self) -> None:
         """Makes the events happen, and samples what leaves no trace."""
         chores = [
-            now_and_then(_TICK_S, self._observation.watch.sample, self._network.check_daemons),
-            now_and_then(_SOCKETS_EVERY_S, *(each.sample for each in self._sockets.values())),
+            throttled(_TICK_S, self._observation.watch.sample, self._network.check_daemons),
+            throttled(_SOCKETS_EVERY_S, *(sockets.sample for sockets in self._sockets.values())),
         ]
         if self._plan.has_events and self._plan.routing == "ospf":
-            paths = (course.paths.note for course in self._courses.values())
-            chores.append(now_and_then(PATHS_EVERY_S, *paths))
+            paths = (stream.paths.note for stream in self._streams.values())
+            chores.append(throttled(PATHS_EVERY_S, *paths))
         events, left_s = self._waiting_events, 0.0
         while not self._is_ending.wait(left_s):
             while events and self._events_from_s + events[0].at_s <= time.monotonic():
@@ -225,11 +225,11 @@ class Watch:
             left_s = max(0, min(_TICK_S, due_s - time.monotonic()))
 
     def _stop_taps(self) -> None:
-        """Call it once the senders' watch has ended."""
+        """Waits for the last packets and stops the taps, once the senders' watch has ended."""
         time.sleep(self._hold_s(has_changed=bool(self._observation.events())))
         ask_all(self._others, "end")
-        for each in self._sockets.values():
-            each.finish()
+        for sockets in self._sockets.values():
+            sockets.finish()
         time.sleep(WAIT_S * self._runner.timeout_scale)
         for taps in (self._others, self._senders):
             for tap in taps:
@@ -248,64 +248,58 @@ class Watch:
         }
         context.progress("waiting for the last packets")
         self._stop_taps()
-        measured = self._measured()
-        history = [
-            each for each in context.links.rerouter.history if each[0].at_s >= observation.start
-        ]
+        measured, reroutes = self._measured(), observation.reroutes()
         dead = set(filter(self._network.is_killed, self._plan.nodes))
         for flow in {Flow(sender, key.group) for sender, key in measured}:
-            for graph in (*(graph for _, graph in history), None):
-                self._courses[flow].paths.note(graph)
-            self._courses[flow].read_counters(dead, members[flow.group])
+            self._streams[flow].paths.finish(reroutes)
+            self._streams[flow].find_forgotten_ports(members[flow.group], dead)
+            self._streams[flow].read_counters(may_have_lost=True)
         # The notices say more than this would, and it is said only once.
         self._runner.survey.newly_unrouted()
-        findings = Findings(
+        absent = {audience.group: audience.absent_at_start for audience in self._audiences}
+        evidence = WatchEvidence(
             taps=self._taps,
             sockets=self._sockets,
             memberships={
                 name: Memberships(
-                    name, self._filters[name], tap.report["changes"], self._began_ns[name]
+                    name, self._filters[name], tap.report.changes, self._began_ns[name]
                 )
                 for name, tap in self._taps.items()
             },
-            absent={each.group: each.absent_at_start for each in self._audiences}
-            if self._join
-            else None,
+            absent=absent if self._join else None,
             main_group=self._main_group,
             duration_s=duration_s,
-            fields=observation.trial_fields() | {"cpu": cpu, "draw": context.draws.current},
-            seen=replace(
-                observation.circumstances(), moved_peers=self._runner.survey.moved_peers()
-            ),
-            reroutes=[
-                each.model_copy(update={"at_s": each.at_s - observation.start})
-                for each, _ in history
-            ],
+            draw=context.draws.current,
+            observed=observation.finish(cpu),
         )
+        evidence.observed.evidence.moved_peers = self._runner.survey.moved_peers()
         # Clocks are compared over links that work.
         self._undo_events()
-        self.trials += self._make_trials(findings, measured)
-        self.notices = list(self._notices(findings, measured))
+        self.trials += self._make_trials(evidence, measured)
+        self.notices = list(self._notices(evidence, measured))
         for trial in self.trials:
             trial.warnings += self.notices
             trial.together = [other.id for other in self.trials if other is not trial]
             trial.diagnosis += switches.floods(self._network, trial.unwanted(), dead)
             context.recorder.add_trial(trial)
-        for notice in () if self._on_cue else self.notices:
-            context.announce(notice.message)
+        if not self._on_cue:
+            for notice in self.notices:
+                context.announce(notice.message)
 
     def _measured(self) -> list[tuple[str, FlowKey]]:
-        """The flows that get a trial: the largest, in the order of the groups."""
+        """Returns the flows that get a trial: the largest, in the order of the groups."""
         packets = {
-            (tap.name, key): tally["packets"]
+            (tap.name, key): tally.packets
             for tap in self._senders
-            for key, tally in tap.departures().items()
+            for key, tally in tap.departures.items()
             if key.group in self.groups
         }
         kept = sorted(packets, key=packets.__getitem__, reverse=True)[: limits.MAX_WATCHED_FLOWS]
         return sorted(kept, key=lambda flow: (self.groups.index(flow[1].group), flow[1].port))
 
-    def _notices(self, findings: Findings, measured: list[tuple[str, FlowKey]]) -> Iterator[Notice]:
+    def _notices(
+        self, evidence: WatchEvidence, measured: list[tuple[str, FlowKey]]
+    ) -> Iterator[Notice]:
         senders, groups, trials = self._senders, self.groups, self.trials
         yield from notices.unwatched(self._plan, list(self._taps.values()), groups, set(measured))
         yield from unmeasured.not_udp(senders, groups)
@@ -322,11 +316,11 @@ class Watch:
             named = [group for group in groups if group not in self._optional]
             yield from unmeasured.silent_groups(senders, named)
             yield from unmeasured.without_samples(senders)
-            yield from unmeasured.other_hosts(findings, trials, self._others, self._programs)
-            yield from kills_without_effect(findings.fields["events"], self._plan)
+            yield from unmeasured.other_hosts(evidence, trials, self._others, self._programs)
+            yield from kills_without_effect(evidence.observed.events, self._plan)
             yield from unmeasured.silent_senders(senders, groups, self._programs)
-            yield from unmeasured.idle_receivers(findings, trials, self._programs)
-            yield from unmeasured.idle_events(findings, trials)
+            yield from unmeasured.idle_receivers(evidence, trials, self._programs)
+            yield from unmeasured.idle_events(evidence, trials)
         else:
             yield from (fault for tap in senders for fault in tap.faults())
             what = "No UDP" if any(unmeasured.not_udp(senders, groups)) else "Nothing"
@@ -338,23 +332,17 @@ class Watch:
 
     def _files(self, sender: str, key: FlowKey, scope: ExitStack) -> FlowFiles:
         trial_id, folder = self._context.recorder.next_id(), self._context.recorder.folder
-        names = {name: f"{trial_id}-{name}.csv.gz" for name in (sender, *self._sockets)}
+        names = {name: records_name(trial_id, name) for name in (sender, *self._sockets)}
         if folder:
-            return FlowFiles(
-                key,
-                trial_id,
-                {name: folder.create(f"records/{file}") for name, file in names.items()},
-            )
-        paths = {
-            name: self._network.nodes[sender].outside.scratch_file(file)
-            for name, file in names.items()
-        }
+            return FlowFiles(key, trial_id, {name: folder.create(names[name]) for name in names})
+        scratch_file = self._network.nodes[sender].outside.scratch_file
+        paths = {name: scratch_file(PurePath(names[name]).name) for name in names}
         for path in paths.values():
             scope.callback(path.unlink, missing_ok=True)
         return FlowFiles(key, trial_id, paths)
 
     def _match(
-        self, findings: Findings, sender: Tap, keys: list[FlowKey], scope: ExitStack
+        self, evidence: WatchEvidence, sender: Tap, keys: list[FlowKey], scope: ExitStack
     ) -> Iterator[MeasuredFlow]:
         """Makes a trial of each flow. Their files last as long as `scope`."""
         if not keys:
@@ -362,32 +350,26 @@ class Watch:
         self._context.progress(f"matching the packets of {sender.name}")
         clocks, folder = self._clocks[sender.name](), self._context.recorder.folder
         for group in dict.fromkeys(key.group for key in keys):
-            course = self._courses[Flow(sender.name, group)]
+            stream = self._streams[Flow(sender.name, group)]
             flows = [self._files(sender.name, key, scope) for key in keys if key.group == group]
-            ports = course.ports(
-                self._taps, [flow.key for flow in flows], findings.fields["events"]
-            )
+            ports = stream.ports(self._taps, [flow.key for flow in flows], evidence.observed.events)
             for files, matched in zip(flows, match(sender, flows, ports, clocks), strict=True):
-                trial = FlowTrial(findings, course, files, matched).make(
-                    clocks, self._convergence_s[course.flow]
+                trial = FlowTrial(evidence, stream, files, matched, ports).make(
+                    clocks, self._convergence_s[stream.flow]
                 )
                 if folder:
-                    stored = {
-                        name: str(path.relative_to(folder.path))
-                        for name, path in files.paths.items()
-                    }
-                    trial.records = stored[sender.name]
+                    trial.records = records_name(trial.id, sender.name)
                     for receiver in trial.receivers:
-                        receiver.records = stored[receiver.name]
+                        receiver.records = records_name(trial.id, receiver.name)
                 yield trial, files
 
     def _make_trials(
-        self, findings: Findings, measured: list[tuple[str, FlowKey]]
+        self, evidence: WatchEvidence, measured: list[tuple[str, FlowKey]]
     ) -> list[WatchedTrial]:
         with ExitStack() as scope:
             flows: list[MeasuredFlow] = []
             for tap in self._senders:
                 keys = [key for sender, key in measured if sender == tap.name]
-                flows += self._match(findings, tap, keys, scope)
-            note_channel_changes(findings, flows)
+                flows += self._match(evidence, tap, keys, scope)
+            note_channel_changes(evidence, flows)
         return [trial for trial, _ in flows]

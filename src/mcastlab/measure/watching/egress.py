@@ -13,7 +13,7 @@ _MIRROR = "watch0"
 _MULTICAST = {2: "ip u32 match ip dst 224.0.0.0/4", 3: "ipv6 u32 match ip6 dst ff00::/8"}
 
 
-class Outputs:
+class Egress:
     def __init__(self, node: NodeHandle, scope: ExitStack) -> None:
         self._node, self._scope, relay = node, scope, node.planned.relay
         self.devices = [relay.tap] if relay else [port.name for port in node.planned.interfaces]
@@ -29,7 +29,7 @@ class Outputs:
             self._node.must([program, "-force", "-batch", "-"], script)
 
     def prepare(self, *, is_impaired: bool) -> None:
-        """With one segment a frame, a GSO batch leaves as the packets that a wire would carry."""
+        """Has each GSO batch leave as the packets that a wire would carry, and mirrors if needed."""
         listed = json.loads(self._node.must(["ip", "-json", "-details", "link"], logged=False))
         links = {link["ifname"]: link for link in listed if link["ifname"] in self.devices}
         cutting = "link set dev {} gso_max_segs {}".format
@@ -51,13 +51,13 @@ class Outputs:
         node.set_sysctls({f"net/ipv6/conf/{_MIRROR}/disable_ipv6": "1"})
         node.must(["ip", "link", "set", _MIRROR, "up"])
         places = {
-            f"dev {each} egress prio {prio}": match
-            for each in self.devices
+            f"dev {device} egress prio {prio}": match
+            for device in self.devices
             for prio, match in _MULTICAST.items()
         }
         self._scope.callback(self._try, "tc", [f"filter del {place}" for place in places])
         copying = f"action mirred egress mirror dev {_MIRROR} continue"
-        script = [f"qdisc replace dev {each} clsact" for each in self.devices]
+        script = [f"qdisc replace dev {device} clsact" for device in self.devices]
         script += [
             f"filter add {place} protocol {match} {copying}" for place, match in places.items()
         ]

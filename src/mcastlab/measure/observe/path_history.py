@@ -1,7 +1,6 @@
 """The paths that a stream's receivers are seen to have, as routes change."""
 
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from mcastlab.measure.session import routes
 from mcastlab.measure.session.context import LabContext
@@ -14,50 +13,45 @@ from mcastlab.results import Reroute, RoutingUse
 PATHS_EVERY_S = 0.5
 
 
-def now_and_then(every_s: float, *works: Callable[[], object]) -> Callable[[], None]:
-    """What it returns does the work if that is due, and never for over a twentieth of the time."""
-    due_s = 0.0
-
-    def if_due() -> None:
-        nonlocal due_s
-        if (now := time.monotonic()) > due_s:
-            for work in works:
-                work()
-            due_s = now + max(every_s, 20 * (time.monotonic() - now))
-
-    return if_due
-
-
-class PathsSeen:
+class PathHistory:
     def __init__(self, context: LabContext, plan: Plan, flow: Flow, graph: Graph) -> None:
         """`plan` has the paths at the stream's start, and `graph` the unicast routes."""
         self._context, self._plan, self._flow, self.graph = context, plan, flow, graph
-        self._seen = {path.receiver: [path] for path in plan.paths_from(flow.sender)}
+        self._paths = {path.receiver: [path] for path in plan.paths_from(flow.sender)}
+        self._reroutes: list[Reroute] = []
 
     def note(self, graph: Graph | None = None) -> None:
-        """Notes each receiver's path if it is another than before: by those routes, or as it is now."""
+        """Notes each path that has changed, by the routes of `graph` or else by the present ones."""
         context, plan, flow = self._context, self._plan, self._flow
         if not (plan.routes_can_change or context.forwarder.chooses_routes):
             return
         graph = graph or routes.stream_graph(context, flow)
         states = routes.read_routes(context, flow) if context.forwarder.chooses_routes else {}
-        last = plan.model_copy(update={"paths": [seen[-1] for seen in self._seen.values()]})
+        last = plan.model_copy(update={"paths": [paths[-1] for paths in self._paths.values()]})
         for path in routes.as_routed(context, last, graph, flow, states).paths:
-            if path != (seen := self._seen[path.receiver])[-1]:
-                seen.append(path)
+            if path != (known := self._paths[path.receiver])[-1]:
+                known.append(path)
 
-    def later(self) -> dict[str, list[Path]]:
-        return {name: seen[1:] for name, seen in self._seen.items()}
+    def finish(self, reroutes: Sequence[tuple[Reroute, Graph]]) -> None:
+        """Notes the paths after each of the stream's reroutes, and at its end."""
+        for reroute, graph in reroutes:
+            self._reroutes.append(reroute)
+            self.note(graph)
+        self.note()
 
-    def routing(self, reroutes: Sequence[Reroute], start_s: float) -> RoutingUse:
-        """The times of `reroutes` are made to count from `start_s`."""
-        chosen = {name: self.graph.routed(self._flow.sender, name) for name in self._seen}
+    def later(self, receiver: str) -> list[Path]:
+        """Returns the paths that a receiver moved to, in order."""
+        return self._paths[receiver][1:]
+
+    def routing(self, start_s: float) -> RoutingUse:
+        """Returns how the stream was routed, with times that count from `start_s`."""
+        chosen = {name: self.graph.routed(self._flow.sender, name) for name in self._paths}
         return RoutingUse(
             method=self._plan.routing,
             reroute_s=self._plan.reroute_s,
             reroutes=[
-                Reroute(at_s=round(each.at_s - start_s, 6), took_s=round(each.took_s, 6))
-                for each in reroutes
+                Reroute(at_s=round(reroute.at_s - start_s, 6), took_s=round(reroute.took_s, 6))
+                for reroute in self._reroutes
             ],
             chosen=chosen if self._plan.routing == "ospf" else None,
         )

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import inf
 
+from mcastlab.measure.mcastperf import FlowKey
 from mcastlab.measure.stream import channels
 from mcastlab.measure.stream.records import read_records
-from mcastlab.measure.watching.flow_trial import Findings
+from mcastlab.measure.watching.flow_trial import WatchEvidence
 from mcastlab.measure.watching.matching import FlowFiles
-from mcastlab.measure.watching.taps import FlowKey
 from mcastlab.results import ChannelChange, Event, WatchedTrial
 from mcastlab.spec.event import ON_MEMBERS
 
@@ -20,29 +20,27 @@ MeasuredFlow = tuple[WatchedTrial, FlowFiles]
 class _Viewer:
     """One receiver, and the flows of one group. Times count from when the watch began."""
 
-    findings: Findings
+    watch: WatchEvidence
     name: str
     flows: Sequence[MeasuredFlow]
 
     def _steps(self, key: FlowKey) -> list[Event]:
-        findings = self.findings
-        events = [each for each in findings.fields["events"] if each.node == self.name]
-        if findings.absent is None:
-            steps = findings.memberships[self.name].changes(key, events)[1]
+        watch = self.watch
+        events = [event for event in watch.observed.events if event.node == self.name]
+        if watch.absent is None:
+            steps = watch.memberships[self.name].changes(key, events)[1]
         else:
             steps = [
-                each
-                for each in events
-                if each.kind in ON_MEMBERS and (each.group or findings.main_group) == key.group
+                event for event in events if event.kind in ON_MEMBERS and watch.is_for(event, key)
             ]
-        steps += [each for each in events if each.kind == "crash"]
+        steps += [event for event in events if event.kind == "crash"]
         return sorted(steps, key=lambda step: step.at_s)
 
     def _stays(self) -> dict[float, tuple[str, float]]:
-        """By the time of each change to the group: the group that it left, and when it moved on."""
+        """Returns, by the time of each change, the group that was left and when the stay ended."""
         found = {}
         for key in {files.key.source: files.key for _, files in self.flows}.values():
-            steps, memberships = self._steps(key), self.findings.memberships[self.name]
+            steps, memberships = self._steps(key), self.watch.memberships[self.name]
             for step, then in zip(steps, [*steps[1:], None], strict=False):
                 if step.kind == "join" and (left := memberships.left_for(key, step.at_s)):
                     found[step.at_s] = left, then.at_s if then else inf
@@ -50,19 +48,19 @@ class _Viewer:
 
     def _arrivals_s(self) -> list[float]:
         return sorted(
-            (record.received_ns - self.findings.memberships[trial.sender].began_ns) / 1e9
+            (record.received_ns - self.watch.memberships[trial.sender].began_ns) / 1e9
             for trial, files in self.flows
             for record in read_records(files.paths[self.name])
         )
 
     def _has_true_times(self) -> bool:
         return all(
-            receiver.clock and not any(each.code == "clock_step" for each in receiver.warnings)
+            receiver.clock and not receiver.clock_was_set
             for receiver in (trial.receiver(self.name) for trial, _ in self.flows)
         )
 
     def changes(self, main: WatchedTrial, first_s: float, last_s: float) -> Iterator[ChannelChange]:
-        """Those between the two times. They count from the first packet of `main`."""
+        """Yields the changes between two times, counted from the first packet of `main`."""
         stays = {at_s: stay for at_s, stay in self._stays().items() if first_s <= at_s < last_s}
         if not (stays and self._has_true_times()):
             return
@@ -78,7 +76,7 @@ class _Viewer:
             )
 
 
-def note_channel_changes(findings: Findings, flows: Sequence[MeasuredFlow]) -> None:
+def note_channel_changes(watch: WatchEvidence, flows: Sequence[MeasuredFlow]) -> None:
     """Gives each group's largest flow the changes to that group, while anything was being sent."""
     first_s = min((trial.began_s for trial, _ in flows), default=0)
     last_s = max((trial.began_s + trial.duration_s for trial, _ in flows), default=0)
@@ -88,5 +86,5 @@ def note_channel_changes(findings: Findings, flows: Sequence[MeasuredFlow]) -> N
         main.channel_changes = channels.summarise(
             change
             for receiver in main.receivers
-            for change in _Viewer(findings, receiver.name, own).changes(main, first_s, last_s)
+            for change in _Viewer(watch, receiver.name, own).changes(main, first_s, last_s)
         )
