@@ -23,7 +23,7 @@ def routers() -> list[str]:
 
 def asked_forwarder(variant: Variant) -> str | Forwarder:
     """What the variant names, or "auto". A router counts only in native mode."""
-    router = choose("router", variant.options.get("router") or "auto", routers())
+    router = choose("router", variant.options.get("router", "auto"), routers())
     if variant.mode == "overlay" and variant.options.get("command") is not None:
         return FROM_COMMAND
     return variant.options.get("forwarder") or (router if variant.mode == "native" else "auto")

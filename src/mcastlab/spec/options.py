@@ -76,11 +76,9 @@ class Option:
         return str(given) if self.kind is str else self._number(given)
 
     def _switch(self, given: object) -> bool:
-        if isinstance(given, str):
-            return _SWITCHES[choose(self.name, given.lower(), _SWITCHES)]
-        if not isinstance(given, bool):
-            raise InputError(f"{self.name} must be True or False, not {given!r}.")
-        return given
+        if not (isinstance(given, bool | str) and str(given).lower() in _SWITCHES):
+            raise InputError(f"{self.name} takes true or false, not {given!r}.")
+        return _SWITCHES[str(given).lower()]
 
     def _seconds(self, given: object) -> float | None:
         if given == "never":

@@ -66,7 +66,7 @@ def test_a_variant_is_read_with_its_types_and_wins_over_the_runs_options():
         (["a:native,tunnel=tcp"], "is for overlay mode"),
         (["a:overlay,router=pimd"], "is for native mode"),
         (["a:overlay,impairer=netem"], "Use --impairer"),
-        (["a:overlay,auth=maybe"], "auth must be one of"),
+        (["a:overlay,auth=maybe"], "auth takes true or false"),
         (["a:overlay,fanout=many"], "whole number"),
         (["a:overlay,tunnel=tcp,tunnel=udp"], "twice"),
         (["a:native", "A:overlay"], "two variants are named"),
