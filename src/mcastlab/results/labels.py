@@ -21,6 +21,11 @@ def listing(items: Iterable[str], most: int = 12) -> str:
     return ", ".join(words[:most]) + rest
 
 
+def lower_first(words: str) -> str:
+    """Fits a label into a sentence. An acronym keeps its capitals."""
+    return words if words[:2].isupper() else words[:1].lower() + words[1:]
+
+
 def endpoint_of(trial: WatchedTrial) -> str:
     host = f"[{trial.group}]" if is_ipv6(trial.group) else trial.group
     return f"{host}:{trial.port}"

@@ -72,14 +72,11 @@ def chosen_receivers(trial: Trial, name: str | None) -> list[Receiver]:
 
 def field_reader(path: str) -> Callable[[Any], Any]:
     """Returns a function that reads a dotted path, and gives `None` where a part is missing."""
-    names = path.split(".")
-
-    def read(holder: Any) -> Any:
-        for name in names:
-            holder = getattr(holder, name, None)
-        return holder
-
-    return read
+    name, _, rest = path.partition(".")
+    if not rest:
+        return lambda holder: getattr(holder, name, None)
+    read_rest = field_reader(rest)
+    return lambda holder: None if (part := getattr(holder, name, None)) is None else read_rest(part)
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,8 +184,7 @@ METRICS: tuple[Metric, ...] = (
         outputs=MEANS,
         threshold=Threshold(
             "max_loss",
-            "loss",
-            "at any receiver, such as 0.1%",
+            help="at any receiver, such as 0.1%",
             stored_as="loss",
             unit=SHARE,
             read=readings.losses,

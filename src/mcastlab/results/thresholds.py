@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from mcastlab.errors import InputError, Problems, choose
 from mcastlab.results import AnyTrial, BenchmarkTrial, Trial
+from mcastlab.results.labels import lower_first
 from mcastlab.results.metrics import METRICS, Metric, Threshold
 from mcastlab.results.readings import Reading, owed_receivers
 from mcastlab.spec.thresholds import LIMIT_UNITS, NUMBER, LimitUnit, Thresholds
@@ -19,8 +20,7 @@ class Criterion:
 
     @property
     def title(self) -> str:
-        label = self.metric.label
-        return self.threshold.title or (label if label[:2].isupper() else label.lower())
+        return self.threshold.title or lower_first(self.metric.label)
 
     @property
     def is_least(self) -> bool:

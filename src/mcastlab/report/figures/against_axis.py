@@ -16,6 +16,7 @@ from mcastlab.report.figures.marks import (
     says_nothing,
 )
 from mcastlab.report.text.phrases import and_list, sentences
+from mcastlab.results.labels import lower_first
 from mcastlab.results.metrics import Metric
 
 _MOST_NAMES_BESIDE, _MOST_PANELS_BESIDE = 4, 3
@@ -39,10 +40,6 @@ def _lines(sweep: Sweep, looks: Looks) -> Iterator[VariantLine]:
             for place, trials in line.points.items()
         ]
         yield VariantLine(line.label, looks[line.variant], points, is_joined=not sweep.names)
-
-
-def _lower(words: str) -> str:
-    return words if words[:2].isupper() else words[:1].lower() + words[1:]
 
 
 def axis_figure(
@@ -77,8 +74,8 @@ def axis_figure(
         unnamed = replace(x, label="", names=dict.fromkeys(x.names, ""))
         rows[:-1] = [[replace(row[0], x=unnamed)] for row in rows[:-1]]
     trials = sweep.trials
-    axis = "group size" if sweep.axis is axes.GROUP_SIZE else _lower(title.partition(" (")[0])
-    topic = and_list([_lower(metric.label) for metric in shown])
+    axis = "group size" if sweep.axis is axes.GROUP_SIZE else lower_first(title.partition(" (")[0])
+    topic = and_list([lower_first(metric.label) for metric in shown])
     has_receivers = any(not metric.of_trial for metric in shown)
     has_samples = any(
         len({trial.topology for trial in some}) > 1 for line in lines for _, some in line.points

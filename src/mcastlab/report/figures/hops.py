@@ -6,6 +6,7 @@ from dataclasses import replace
 from statistics import median
 from typing import NamedTuple
 
+from mcastlab.analysis.grouping import collect
 from mcastlab.analysis.scenarios import Scenario
 from mcastlab.report.figures import scales
 from mcastlab.report.figures.charts import Look, Looks, Panel, Plot, Series, Spans
@@ -40,10 +41,9 @@ def _marks(
     points: list[_HopsPoint], metric: Metric, look: Look, *, as_ranges: bool
 ) -> Iterator[Series | Spans]:
     for is_joined in (False, True):
-        by_hops: dict[int, list[float]] = {}
-        for point in sorted(points, key=lambda point: point.receiver.hops):
-            if point.is_joined == is_joined:
-                by_hops.setdefault(point.receiver.hops, []).append(metric.read(point.receiver) or 0)
+        chosen = (point.receiver for point in points if point.is_joined == is_joined)
+        nearest_first = sorted(chosen, key=lambda receiver: receiver.hops)
+        by_hops = collect((receiver.hops, metric.read(receiver) or 0) for receiver in nearest_first)
         places, groups = list(by_hops), by_hops.values()
         if as_ranges:
             yield Spans(look, places, list(map(min, groups)), list(map(max, groups)))
