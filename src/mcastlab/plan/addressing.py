@@ -76,7 +76,7 @@ def make_nodes(
 
 
 def _blocks(start: int, stop: int) -> Iterator[tuple[int, int]]:
-    """The fewest aligned blocks that cover a range, as (start, bits)."""
+    """Yields the fewest aligned blocks that cover a range, as (start, bits)."""
     while start < stop:
         bits = (stop - start).bit_length() - 1
         if start:
@@ -94,7 +94,7 @@ class _Hop:
 
 
 def _next_hops(graph: Graph, subnets: dict[Subnet, int], name: str) -> list[_Hop | None]:
-    """For each subnet: the way to it, unless the node is on it or cannot reach it."""
+    """Returns the next hop to each subnet: `None` if the node is on it, or cannot reach it."""
     tree = graph.transit_tree(name)
     first: dict[str, _Hop | None] = {name: None}
     for node, parent in tree.parents.items():

@@ -1,4 +1,4 @@
-"""Finds every error of a topology, and leaves the sound part as a graph."""
+"""Finds every error of a topology, and keeps the part without errors, so that the checks can go on."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -13,6 +13,8 @@ from mcastlab.spec.container import Container, parse_container
 from mcastlab.spec.impairment import Impairment, parse_settings
 from mcastlab.spec.origin import NOWHERE, Place
 from mcastlab.spec.topology import NODE_NAME, Role, Topology
+
+_MAX_PORTS = {"router": limits.MAX_ROUTER_PORTS, "lan": limits.MAX_LAN_PORTS}
 
 
 def node_places(topology: Topology) -> Callable[[str], Place]:
@@ -42,13 +44,13 @@ def check_nodes(topology: Topology, problems: Problems) -> dict[str, Role]:
         problems.add(whole["name"].locate(problem))
     roles: dict[str, Role] = {}
     for index, node in enumerate(topology.nodes):
-        with topology.origin.of("nodes", index).blamed(problems) as own:
+        with topology.origin.of("nodes", index).blamed(problems) as here:
             if not (isinstance(node.name, str) and NODE_NAME.fullmatch(node.name)):
-                own.add(
+                here.add(
                     f"{node.name!r} is no node name: use a letter, then up to 31 letters, digits, _ or -."
                 )
             if str(node) in roles:
-                own.add(f"duplicate name: there is more than one {node}.")
+                here.add(f"duplicate name: there is more than one {node}.")
         roles.setdefault(str(node), node.role)
     for role in ("sender", "receiver"):
         if all(node.role != role for node in topology.nodes):
@@ -59,10 +61,10 @@ def check_nodes(topology: Topology, problems: Problems) -> dict[str, Role]:
 
 def check_own_groups(topology: Topology, problems: Problems) -> None:
     listed = topology.origin.whole["groups"]
-    # One by one, for each one's line. If there is none, the empty list is what is wrong.
+    # Checked one by one, so that each has its line. An empty list is checked too, and is wrong.
     for index, groups in enumerate([[group] for group in topology.groups] or [[]]):
-        with listed[index].blamed(problems) as own:
-            check_groups(groups, own)
+        with listed[index].blamed(problems) as here:
+            check_groups(groups, here)
 
 
 def check_links(
@@ -71,14 +73,14 @@ def check_links(
     links: dict[frozenset[str], tuple[str, str]] = {}
     for index, (one, other) in enumerate(topology.links):
         where = f"link {one}-{other}"
-        with topology.origin.of("links", index).blamed(problems) as own:
+        with topology.origin.of("links", index).blamed(problems) as here:
             if unknown := [name for name in (one, other) if name not in roles]:
                 for name in unknown:
-                    own.add(f"{where}: there is no node {name!r}.{suggestion(name, roles)}")
+                    here.add(f"{where}: there is no node {name!r}.{suggestion(name, roles)}")
             elif one == other:
-                own.add(f"{where} joins a node to itself.")
+                here.add(f"{where} joins a node to itself.")
             elif frozenset((one, other)) in links:
-                own.add(
+                here.add(
                     f"{where} is there twice. For a second link between two routers, "
                     "put a LAN of its own between them."
                 )
@@ -101,10 +103,7 @@ def _check_subnet(graph: Graph, lan: str, problems: Problems) -> None:
 
 def check_graph(graph: Graph, place_of: Callable[[str], Place], problems: Problems) -> None:
     for name, role in graph.roles.items():
-        ports = len(graph.weights[name])
-        most = {"router": limits.MAX_ROUTER_PORTS, "lan": limits.MAX_LAN_PORTS}.get(
-            role, limits.MAX_HOST_PORTS
-        )
+        ports, most = len(graph.weights[name]), _MAX_PORTS.get(role, limits.MAX_HOST_PORTS)
         if ports > most:
             problem = (
                 f"{name} has too many ports: {ports}, where a {role} may have {most}. "
@@ -113,8 +112,8 @@ def check_graph(graph: Graph, place_of: Callable[[str], Place], problems: Proble
             problems.add(place_of(name).locate(problem))
         # LANs that trunks join are checked as one.
         if role == "lan" and name == min(graph.domain(name).costs):
-            with place_of(name).blamed(problems) as own:
-                _check_subnet(graph, name, own)
+            with place_of(name).blamed(problems) as here:
+                _check_subnet(graph, name, here)
     senders = [name for name, role in graph.roles.items() if role == "sender"]
     # Without a sender, reachability from any node still shows what has come loose.
     origins = senders or list(graph.roles)[:1]
@@ -122,10 +121,8 @@ def check_graph(graph: Graph, place_of: Callable[[str], Place], problems: Proble
         cut_off = [origin for origin in origins if name not in graph.tree(origin).costs]
         # Networks may lie apart, each with its sender, if every receiver has a link to each.
         if cut_off and (role == "receiver" or cut_off == origins):
-            problem = (
-                f"{role} {name} is unreachable from {cut_off[0]}. Link it to a router or a LAN."
-            )
-            problems.add(place_of(name).locate(problem))
+            problem = f"{role} {name} is unreachable from {cut_off[0]}."
+            problems.add(place_of(name).locate(f"{problem} Link it to a router or a LAN."))
     receivers = [name for name, role in graph.roles.items() if role == "receiver"]
     for sender in senders:
         for receiver in receivers:
@@ -136,28 +133,19 @@ def check_graph(graph: Graph, place_of: Callable[[str], Place], problems: Proble
                 problems.add(place_of(receiver).locate(problem))
 
 
-def _whole(name: str, value: object, least: int, most: int) -> int:
-    number = units.plain(value)
-    if not (type(number) is int and least <= number <= most):
-        raise InputError(
-            f"{name} must be a whole number from {least:,} to {most:,}, not {value!r}."
-        )
-    return number
-
-
 def check_link_options(
     topology: Topology, links: list[Link], has_ipv6: bool, problems: Problems
 ) -> None:
-    """Gives the links their costs and MTUs."""
+    """Checks each link's cost and MTU, and sets them on `links`."""
     places = {ends: topology.origin.of("links", index) for index, ends in enumerate(topology.links)}
     for link in links:
         options, place = topology.link_options.get((link.a, link.b), {}), places[link.a, link.b]
         with place.blamed(problems, f"link {link.a}-{link.b}"):
             if (cost := options.get("cost")) is not None:
-                link.cost = _whole("cost", cost, 1, limits.MAX_COST)
+                link.cost = units.check_whole("cost", cost, 1, limits.MAX_COST)
         with place["mtu"].blamed(problems, f"link {link.a}-{link.b}"):
             if (mtu := options.get("mtu")) is not None:
-                link.mtu = _whole("mtu", mtu, *limits.MTUS)
+                link.mtu = units.check_whole("mtu", mtu, *limits.MTUS)
             if has_ipv6 and link.mtu < limits.LEAST_IPV6_MTU:
                 raise InputError(f"an IPv6 group needs an mtu of at least {limits.LEAST_IPV6_MTU}.")
 
@@ -168,9 +156,8 @@ def _snooping(options: Mapping[str, object]) -> Snooping:
         if not isinstance(value, bool):
             raise InputError(f"{name} must be True or False, not {value!r}.")
     if not switches.pop("snooping"):
-        raise InputError(
-            f"{next(name for name in options if name != 'snooping')} needs snooping=True."
-        )
+        option = next(name for name in options if name != "snooping")
+        raise InputError(f"{option} needs snooping=True.")
     snooping = Snooping.model_validate(switches)
     if "expiry" in options:
         snooping.expiry_s = units.seconds(options["expiry"])
@@ -195,7 +182,7 @@ def check_impairments(
     for_all: Mapping[str, object],
     problems: Problems,
 ) -> list[Link]:
-    """Links with their impairments. `for_all` overrides those between two routers."""
+    """Returns the links with their impairments. `for_all` overrides those between two routers."""
     fields: dict[tuple[str, str], dict[str, float | None]] = {}
     for one, other in links:
         fields[one, other], fields[other, one] = {}, {}
@@ -224,7 +211,7 @@ def check_impairments(
 
     planned = []
     for one, other in links:
-        # An error in the settings for all links is told once, not once for each.
+        # An error in the settings for all links is reported once, not once for each.
         cable = frozenset((one, other))
         where = f"link {one}-{other}" if cable in named else ""
         with named.get(cable, NOWHERE).blamed(problems, where):
@@ -268,8 +255,8 @@ def check_containers(
             if roles[name] == "lan":
                 raise InputError("a LAN runs no program.")
             containers[name] = parse_container(settings)
-    own = {name for name, settings in topology.containers.items() if settings["overlay"]}
-    if own and (odd := sorted(own ^ {str(node) for node in topology.nodes if node.peer})):
+    overlaid = {name for name, settings in topology.containers.items() if settings["overlay"]}
+    if overlaid and (odd := sorted(overlaid ^ {str(node) for node in topology.nodes if node.peer})):
         problem = f"your own overlay must run on every peer and on no other node, which fails at {', '.join(odd)}."
         problems.add(topology.origin.whole["containers"].locate(problem))
     return containers

@@ -27,7 +27,7 @@ class ChosenGraph(Graph):
     """A graph whose unicast paths follow the nodes' own tables, which list longer prefixes first."""
 
     def __init__(self, plan: Plan, tables: Mapping[str, Sequence[TableEntry]], like: str) -> None:
-        """The tables are for addresses of the same family as `like`."""
+        """`tables` has each node's routes for the address family of `like`."""
         roles = {name: node.role for name, node in plan.nodes.items()}
         ends = ((link.a, link.b) for link in plan.links)
         super().__init__(roles, ends, link_metrics(plan.links, plan.routing))
@@ -64,7 +64,7 @@ def traced(
 ) -> Path | None:
     """Follows a stream from its receiver back to its sender, if the routers have all of the way.
 
-    `routes` holds each router's incoming interface for it, and the outgoing ones.
+    `routes` holds each router's incoming and outgoing interfaces for the stream.
     """
     port, nodes = plan.port(path), [path.receiver]
     first_link = graph.neighbours(path.sender)[:1]
@@ -82,7 +82,7 @@ def traced(
         if (router := next(feeding, None)) is None or router.name in nodes:
             return None
         nodes = graph.across(router.name, here.name, port.peer)[:-1] + nodes
-        incoming = [each for each in router.interfaces if each.name == routes[router.name][0]]
+        incoming = [side for side in router.interfaces if side.name == routes[router.name][0]]
         if not incoming:
             return None
         port = incoming[0]

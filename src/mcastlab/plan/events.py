@@ -17,10 +17,9 @@ from mcastlab.spec.topology import Role, Topology
 
 def _parse(entry: EventSettings, roles: Mapping[str, Role]) -> TimedEvent:
     action, settings = choose("the action", entry.action, ACTIONS), dict(entry.settings)
-    if len(entry.nodes) != 1 + (action in ON_LINKS):
-        raise InputError(
-            f"it takes {'the two ends of a link' if action in ON_LINKS else 'one node'}."
-        )
+    count, wanted = (2, "the two ends of a link") if action in ON_LINKS else (1, "one node")
+    if len(entry.nodes) != count:
+        raise InputError(f"it takes {wanted}.")
     for name in entry.nodes:
         if name not in roles:
             raise InputError(f"there is no node {name!r}.{suggestion(name, roles)}")
@@ -86,9 +85,8 @@ class _NodeStates:
     def play(self, event: TimedEvent) -> None:
         name, state = event.nodes[0], self._nodes.get(event.nodes[0], "restart")
         membership = name, event.group or self._first_group
-        if event.action == (
-            self._memberships.get(membership) if event.action in ON_MEMBERS else state
-        ):
+        last_action = self._memberships.get(membership) if event.action in ON_MEMBERS else state
+        if event.action == last_action:
             raise InputError("that is so already.")
         if state == "crash" and event.action != "restart":
             raise InputError(f"{name} has crashed, and needs a restart first.")
@@ -108,9 +106,8 @@ def check_events(
     """Returns the events of the first draw in order of time, and the schedules that are random."""
     placed, schedules = _expand(topology, roles, problems)
     events, states = [event for event, _ in placed], _NodeStates(first_group)
-    impairments = {(link.a, link.b): link.forward for link in links} | {
-        (link.b, link.a): link.backward for link in links
-    }
+    impairments = {(link.a, link.b): link.forward for link in links}
+    impairments |= {(link.b, link.a): link.backward for link in links}
     crashing = {event.nodes[0] for event in events if event.action == "crash"}
     crashing.update(mean_downtimes_s(schedules))
     # Under churn, one mistake recurs thousands of times.
@@ -132,7 +129,7 @@ def check_events(
 
 
 def mean_downtimes_s(schedules: Iterable[RandomSchedule]) -> dict[str, float]:
-    """By each node that crashes at random."""
+    """Returns the mean length of an absence, for each node that crashes at random."""
     return {
         name: schedule.absent_s
         for schedule in schedules
@@ -142,7 +139,7 @@ def mean_downtimes_s(schedules: Iterable[RandomSchedule]) -> dict[str, float]:
 
 
 def drawn_events(plan: Plan, draw: str) -> list[TimedEvent]:
-    """Returns the events of that draw, in order of time.
+    """Returns the events of one draw, in order of time.
 
     Only the first draw was checked. In another, an event is left out if its node cannot take it,
     as when one schedule has a receiver leave while another has it crashed.
@@ -160,7 +157,7 @@ def drawn_events(plan: Plan, draw: str) -> list[TimedEvent]:
     return events
 
 
-def _first_to_name(group: str, topology: Topology) -> Place:
+def _first_event_naming(group: str, topology: Topology) -> Place:
     places = topology.origin.places.get("events", [])
     naming = (place for place in places if repr(group) in repr(place.value).lower())
     return next(naming, topology.origin.whole)
@@ -169,18 +166,18 @@ def _first_to_name(group: str, topology: Topology) -> Place:
 def check_named_groups(plan: Plan, topology: Topology) -> None:
     named = channels(plan.events)
     if unknown := [group for group in named if not plan.has_group(group)]:
-        raise _first_to_name(unknown[0], topology).error(
+        raise _first_event_naming(unknown[0], topology).error(
             f"events name {', '.join(unknown[:5])}, which {plan.topology} does not route. "
             "Add them, or a range, to its groups."
         )
     if len(named) > limits.MAX_STREAMS:
-        raise _first_to_name(list(named)[limits.MAX_STREAMS], topology).error(
+        raise _first_event_naming(list(named)[limits.MAX_STREAMS], topology).error(
             f"events name {len(named)} groups, past the limit of {limits.MAX_STREAMS}."
         )
 
 
 def channels(events: Iterable[TimedEvent]) -> dict[str, Collection[str]]:
-    """Each group that events name, with the receivers that join or leave it."""
+    """Returns each group that events name, with the receivers that join or leave it."""
     found: dict[str, dict[str, None]] = {}
     for event in events:
         if event.group:

@@ -16,7 +16,7 @@ _SAME = 1e-6
 
 
 def _on_a_map(positions: Points) -> Points:
-    """An equirectangular map, cut open where the widest gap between longitudes is."""
+    """Projects onto an equirectangular map, cut open where the widest gap between longitudes is."""
     longitudes, latitudes = positions.T
     around = np.sort(longitudes)
     gaps = np.diff(around, prepend=around[-1] - 360)
@@ -25,7 +25,7 @@ def _on_a_map(positions: Points) -> Points:
 
 
 def embed(distances: Points) -> Points:
-    """The points whose distances come nearest to those, by classical multidimensional scaling."""
+    """Returns the points that best fit the distances, by classical multidimensional scaling."""
     squares = distances**2
     centred = squares - squares.mean(axis=0) - squares.mean(axis=1)[:, None] + squares.mean()
     values, vectors = np.linalg.eigh(-centred / 2)
@@ -39,7 +39,7 @@ def embed(distances: Points) -> Points:
 
 
 def place(peers: Peers) -> Points:
-    """By coordinates if all peers have them, else by delays, else by the links between them."""
+    """Places the peers by their coordinates if all have some, else by delays, else by hops."""
     names = peers.names
     if all(name in peers.positions for name in names):
         return _on_a_map(np.array([peers.positions[name] for name in names]))
@@ -53,7 +53,7 @@ def place(peers: Peers) -> Points:
 
 
 def _edges(points: Points) -> list[tuple[int, int]]:
-    """Those of the Delaunay triangulation of distinct points. On a line, that is the line."""
+    """Returns the Delaunay triangulation's edges. Points on a line are joined in a row."""
     _, extents, directions = np.linalg.svd(points - points.mean(axis=0), full_matrices=False)
     if len(points) < 3 or extents[1] <= _SAME * extents[0]:
         return list(pairwise(np.argsort(points @ directions[0]).tolist()))
@@ -61,7 +61,7 @@ def _edges(points: Points) -> list[tuple[int, int]]:
 
 
 def _next_hop(points: Points, here: int, neighbours: list[int]) -> int:
-    """The neighbour whose direction is nearest to that of the root, which is at the origin."""
+    """Returns the neighbour whose direction is nearest to that of the root, which is at the origin."""
     reach = np.hypot(*points.T)
     # Compass routing always gets nearer on such a triangulation. Asking for that rules out a
     # loop where rounding has spoiled it.
@@ -72,7 +72,7 @@ def _next_hop(points: Points, here: int, neighbours: list[int]) -> int:
 
 
 def compass_tree(points: Points) -> dict[int, int]:
-    """Each point's parent, by index. Of points in one place, the first is the parent of the rest."""
+    """Returns each point's parent, by index. Of coinciding points, the first is the others' parent."""
     points = points - points[0]
     points /= np.abs(points).max() or 1
     parents, distinct = {}, [0]

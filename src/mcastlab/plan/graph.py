@@ -21,7 +21,7 @@ class Tree:
     costs: dict[str, int]
 
     def path(self, target: str) -> list[str]:
-        """Empty if the tree does not reach it."""
+        """Returns the nodes from the root to `target`, or none if the tree does not reach it."""
         nodes = [target] if target in self.costs else []
         while nodes and nodes[-1] in self.parents:
             nodes.append(self.parents[nodes[-1]])
@@ -29,7 +29,7 @@ class Tree:
 
 
 class Graph:
-    """An end host forwards nothing. Its own address is on its first link, by which it sends."""
+    """A network's routes. An end host forwards nothing, and sends by its first link."""
 
     def __init__(
         self,
@@ -38,7 +38,7 @@ class Graph:
         metrics: Sequence[int] = (),
         down: Collection[tuple[str, str]] = (),
     ) -> None:
-        """`metrics` has a number for each link. `down` holds both directions of those to avoid."""
+        """`metrics` has a number for each link. `down` has both directions of links to avoid."""
         self.roles, self._links, self._metrics = roles, list(links), metrics
         self.weights: dict[str, dict[str, int]] = {name: {} for name in roles}
         for index, (one, other) in enumerate(self._links):
@@ -68,11 +68,11 @@ class Graph:
         return cls(roles, ends, link_metrics(plan.links, plan.routing))
 
     def can_avoid(self, one: str, other: str) -> bool:
-        """Whether routes can go around that link: not if it is an end host's, or a trunk."""
+        """Whether routes can go around a link: not if it is an end host's, or a trunk."""
         return {self.roles[one], self.roles[other]} in ({"router"}, {"router", "lan"})
 
     def without(self, down: Iterable[tuple[str, str]]) -> "Graph":
-        """The graph whose routes go around those directions. Receivers stay on their links."""
+        """Returns the graph whose routes avoid `down`. Receivers stay on their links."""
         avoided = {ends for ends in down if self.can_avoid(*ends)}
         reduced = Graph(self.roles, self._links, self._metrics, avoided)
         reduced._intact = self
@@ -95,7 +95,7 @@ class Graph:
         return tree
 
     def transit_tree(self, root: str) -> Tree:
-        """The routes over routers and LANs. A host's second link leads where its first does not."""
+        """Returns the routes over routers and LANs. A host's second link is its last resort."""
         if root not in self._transit_trees:
             exits = self._transit[root]
             if self.roles[root] in END_HOSTS:
@@ -108,10 +108,10 @@ class Graph:
         return self._transit_trees[root]
 
     def tree(self, root: str) -> Tree:
-        """The way of a sender's multicast, which reaches each end host by its nearer link."""
+        """Returns the tree of a sender's multicast, which reaches each end host by its nearer link."""
         if root not in self._trees:
             exits = self.neighbours(root)[: 1 if self.roles[root] in END_HOSTS else None]
-            tree = self._search(root, (each for each in self._transit[root] if each[0] in exits))
+            tree = self._search(root, (way for way in self._transit[root] if way[0] in exits))
             transit = dict(tree.costs)
             for name in transit:
                 for host in exits if name == root else self.weights[name]:
@@ -133,7 +133,7 @@ class Graph:
             tree.costs[host], tree.parents[host] = ways[parent], parent
 
     def domain(self, lan: str) -> Tree:
-        """The LANs that trunks make one subnet of, from that one on."""
+        """Returns the tree of the LANs that trunks join to `lan` in one subnet."""
         if lan not in self._domains:
             tree = self._domains[lan] = Tree({}, {lan: 0})
             for name in (reached := [lan]):
@@ -144,7 +144,7 @@ class Graph:
         return self._domains[lan]
 
     def across(self, source: str, target: str, by: str | None = None) -> list[str]:
-        """The way within one subnet, if there is one. `by` is the target's neighbour on it."""
+        """Returns the path within one subnet, if any. `by` is the target's neighbour on the path."""
         for last in [by] if by else self.weights[target]:
             if last == source:
                 return [source, target]
@@ -155,9 +155,9 @@ class Graph:
         return []
 
     def path(self, source: str, target: str, by: str | None = None) -> list[str]:
-        """The way of unicast to a node's address, or to the one on its link `by` that neighbour.
+        """Returns the unicast path to a node's own address, or an empty list if there is none.
 
-        Empty if there is none.
+        With `by`, the path leads to the node's address on its link to that neighbour.
         """
         if source == target or self.roles[target] not in END_HOSTS:
             return self.transit_tree(source).path(target)
@@ -166,25 +166,25 @@ class Graph:
             return direct
         way = self.transit_tree(source).path(last)
         # A router delivers to its own subnets directly, even where a detour would be quicker.
-        for place, name in enumerate(way):
+        for index, name in enumerate(way):
             if self.roles[name] == "router" and (rest := self.across(name, target, last)):
-                return way[:place] + rest
+                return way[:index] + rest
         return []
 
     def routed(self, sender: str, receiver: str) -> list[str]:
-        """The way of unicast to the link on which a receiver takes that sender's stream."""
+        """Returns the unicast path to the link on which a receiver takes the sender's stream."""
         return self.path(sender, receiver, self._intact.tree(sender).parents.get(receiver))
 
     def hops(self, path: list[str]) -> int:
         return sum(self.roles[name] == "router" for name in path)
 
     def members(self, lan: str) -> list[str]:
-        """The routers and hosts of a LAN's subnet, once for each of their links to it."""
-        ports = (peer for each in self.domain(lan).costs for peer in self.weights[each])
+        """Returns the routers and hosts of a LAN's subnet, once for each of their links to it."""
+        ports = (peer for joined in self.domain(lan).costs for peer in self.weights[joined])
         return [name for name in ports if self.roles[name] != "lan"]
 
     def routers_beside(self, host: str, links: int | None = None) -> list[str]:
-        """The routers on the subnets of an end host's links, or of that many of them."""
+        """Returns the routers on the subnets of an end host's links, or of its first `links`."""
         near = (
             name
             for peer in self.neighbours(host)[:links]

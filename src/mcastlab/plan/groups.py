@@ -24,7 +24,7 @@ def check_group(text: object) -> str:
 
 
 def _check_range(text: str) -> list[Any]:
-    """The range's parts that routers can forward."""
+    """Returns the parts of a range that routers can forward."""
     try:
         groups = ip_network(text.strip())
     except ValueError as error:
@@ -54,6 +54,6 @@ def check_groups(groups: Iterable[object], problems: Problems) -> tuple[list[str
                 ranges += [part for part in parts if part.num_addresses > 1]
     if not listed:
         problems.add("there is no group.")
-    families = ([each for each in ranges if each.version == version] for version in (4, 6))
-    merged = [str(each) for family in families for each in collapse_addresses(family)]
+    families = ([part for part in ranges if part.version == version] for version in (4, 6))
+    merged = [str(part) for family in families for part in collapse_addresses(family)]
     return list(dict.fromkeys(single)), merged

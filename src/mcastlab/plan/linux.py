@@ -22,7 +22,7 @@ def is_end_host(node: Node) -> bool:
 
 
 def sysctls(plan: Plan, node: Node) -> dict[str, str]:
-    """Paths below /proc/sys, all private to a network namespace. Set them before adding links.
+    """Returns a node's settings by path below /proc/sys. Set them before adding links.
 
     An end host keeps Linux's own limits, so that a user's program meets them as it would elsewhere.
     """
@@ -47,11 +47,7 @@ def sysctls(plan: Plan, node: Node) -> dict[str, str]:
             settings[f"net/ipv4/conf/{scope}/{name}"] = "0"
         ipv6 = {"disable_ipv6": "1"} if scope == "default" else {}
         if plan.has_ipv6 and (node.role != "lan" or node.snooping):
-            ipv6 = {
-                "disable_ipv6": "0",
-                "forwarding": forwards,
-                "keep_addr_on_down": "1",
-            }
+            ipv6 = {"disable_ipv6": "0", "forwarding": forwards, "keep_addr_on_down": "1"}
             ipv6 |= dict.fromkeys(("accept_dad", "accept_ra", "router_solicitations"), "0")
             ipv6 |= {"hop_limit": "255"} if raises_ttl else {}
         settings |= {f"net/ipv6/conf/{scope}/{name}": value for name, value in ipv6.items()}
@@ -63,7 +59,7 @@ def by_dotted_names(settings: Mapping[str, str]) -> dict[str, str]:
 
 
 def settings_by_kind(plan: Plan) -> dict[str, dict[str, str]]:
-    """All that the lab sets on a plan's nodes in place of Linux's own values, as results store it."""
+    """Returns the values that replace Linux's own, by kind of node, as results store them."""
     found: dict[str, dict[str, str]] = {}
     for node in plan.nodes.values():
         kind = "end_hosts" if is_end_host(node) else "switches" if node.role == "lan" else "routers"
@@ -82,7 +78,7 @@ def _address_commands(interface: Interface) -> list[str]:
 
 
 def ip_script(plan: Plan, node: Node) -> list[str]:
-    """Configures a node whose interfaces exist and are still down."""
+    """Returns the script for a node whose interfaces exist and are still down."""
     script = ["link set lo up"]
     if node.role == "router" and node.addresses:
         script += [f"address add {address} dev lo" for address in node.addresses.each()]
@@ -108,7 +104,7 @@ def ip_script(plan: Plan, node: Node) -> list[str]:
 
 
 def routing_script(plan: Plan, node: Node, only_device: str | None = None) -> list[str]:
-    """Neighbours and routes, which the kernel forgets for a device that goes down."""
+    """Returns the script for neighbours and routes, which a device loses when it goes down."""
     script = []
     for interface in node.interfaces:
         if interface.addresses and only_device in (None, interface.device):
@@ -129,7 +125,7 @@ def routing_script(plan: Plan, node: Node, only_device: str | None = None) -> li
 
 
 def bridge_script(plan: Plan, node: Node) -> list[str]:
-    """Tells a bridge where hosts are. It cannot learn that of silent ones, and would flood."""
+    """Returns a bridge's static entries. Without them it would flood frames for silent hosts."""
     return [
         f"fdb replace {other.mac} dev {interface.name} master static"
         for interface in node.interfaces

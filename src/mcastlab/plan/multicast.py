@@ -6,7 +6,7 @@ from mcastlab.spec.topology import END_HOSTS
 
 
 def _branches(graph: Graph, root: str) -> dict[str, list[str]]:
-    """For each node on the way from `root` to an end host: its parent, then its children."""
+    """Returns the parent and then the children of each node between `root` and an end host."""
     parents = graph.tree(root).parents
     children: dict[str, list[str]] = {}
     for name in reversed(parents):
@@ -16,7 +16,7 @@ def _branches(graph: Graph, root: str) -> dict[str, list[str]]:
 
 
 def add_multicast_routes(graph: Graph, nodes: dict[str, Node], senders: list[str]) -> None:
-    """Each sender gets its shortest-path tree. Other hosts share the first one, in all directions."""
+    """Adds each sender's shortest-path tree. Other hosts share the first, in all directions."""
 
     def add(router: Node, sender: str | None, incoming: str, peers: list[str]) -> None:
         route = MulticastRoute(
@@ -46,7 +46,7 @@ def add_multicast_routes(graph: Graph, nodes: dict[str, Node], senders: list[str
 def place_rendezvous(
     graph: Graph, nodes: dict[str, Node], sender: str, router: str | None
 ) -> Rendezvous | None:
-    """PIM's meeting point. pimd ignores loopbacks, so it is the router's side towards the sender."""
+    """Returns PIM's rendezvous point, on the port towards the sender: pimd ignores loopbacks."""
     parents = graph.tree(sender).parents
     router = router or next((name for name in parents if graph.roles[name] == "router"), None)
     if router is None:

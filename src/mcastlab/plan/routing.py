@@ -57,12 +57,11 @@ def _timers(given: object) -> Timers:
 def check_routing(
     topology: Topology, asked: Mapping[str, object], problems: Problems
 ) -> RoutingSettings:
-    """What is `asked` for overrides the topology's own settings."""
+    """Returns the checked settings. The run's, in `asked`, override the topology's."""
     settings = RoutingSettings()
     with problems.catching():
-        settings.routing = choose(
-            "routing", str(asked.get("routing") or topology.routing), ROUTINGS
-        )
+        routing = asked.get("routing") or topology.routing
+        settings.routing = choose("routing", str(routing), ROUTINGS)
     with problems.catching():
         timers = _timers(asked.get("timers") or topology.timers)
         settings.timers = timers if settings.routing == "ospf" else None
@@ -107,7 +106,7 @@ def check_router_lines(
 
 
 def _check_interface(node: Node, line: str) -> None:
-    """FRR would keep the settings of an interface that does not exist, and say nothing."""
+    """Refuses a line for an interface that does not exist, which FRR would silently accept."""
     if node.container or not (named := INTERFACE_LINE.match(line)):
         return
     known = {"lo", "pimreg", "pim6reg", *([node.relay.tap] if node.relay else [])}

@@ -8,7 +8,7 @@ from mcastlab.spec.trees import Peers, TreeRule
 
 
 def _delay_ns(peers: Peers, source: str, target: str) -> float:
-    """Whole nanoseconds add up exactly, so that equal delays tie."""
+    """Returns the delay in whole nanoseconds, which add up exactly, so that equal delays tie."""
     delay_s = peers.delay_s(source, target)
     return round(delay_s * 1e9) if delay_s < math.inf else delay_s
 
@@ -36,18 +36,18 @@ def minimum_spanning_tree(peers: Peers) -> dict[str, str]:
 def shortest_path_tree(peers: Peers) -> dict[str, str]:
     """Dijkstra's algorithm, in which a peer takes no more children once it has `fanout`.
 
-    Of equally quick ways it takes that with the fewest links, and then with the shortest last tunnel.
+    Ties go to the path with the fewest links, and then to the shortest last tunnel.
     """
     parents: dict[str, str] = {}
     room = dict.fromkeys(peers.names, peers.fanout)
-    outside = {name: place for place, name in enumerate(peers.names[1:])}
+    outside = {name: index for index, name in enumerate(peers.names[1:])}
     offers: list[tuple[float, int, int, int, int, str, str]] = []
     latest, delay_ns, links = peers.root, 0.0, 0
     while outside:
-        for name, place in outside.items():
+        for name, index in outside.items():
             last = peers.links(latest, name)
             way = delay_ns + _delay_ns(peers, latest, name), links + last, last
-            heapq.heappush(offers, (*way, place, len(parents), name, latest))
+            heapq.heappush(offers, (*way, index, len(parents), name, latest))
         while True:
             delay_ns, links, *_, latest, parent = heapq.heappop(offers)
             if latest in outside and room[parent]:

@@ -1,4 +1,4 @@
-"""Holds traffic and tests against the plan that they are to run on."""
+"""Checks that traffic, tests and programs can run on a plan."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,7 @@ _AFTER_EVENTS_S = 5.0
 
 
 def default_duration(plan: Plan) -> str:
-    """The same for every draw, as only trials of one length repeat each other."""
+    """Returns a length that covers the events of every draw, since repeats need equal lengths."""
     ends_s = [event.at_s for event in plan.events[-1:]]
     ends_s += (schedule.until_s for schedule in plan.schedules)
     return f"{max(ends_s) + _AFTER_EVENTS_S if ends_s else DEFAULT_DURATION_S:f}s"
@@ -39,7 +39,7 @@ def _check_events_fit(plan: Plan, what: str, duration_s: float) -> None:
 
 
 def feed_groups(plan: Plan) -> dict[str, str]:
-    """Each sender's group when all send at once: its own if there are enough, or else the first."""
+    """Returns each sender's group when all send at once: its own if there are enough, or the first."""
     senders = plan.named("sender")
     groups = plan.groups if len(plan.groups) >= len(senders) else plan.groups[:1] * len(senders)
     return dict(zip(senders, groups, strict=False))
@@ -65,13 +65,8 @@ def check_traffic(
         receivers += sum(len(names) for group, names in others if group != plan.groups[0])
     most = limits.MAX_RECORDS_WITH_EVENTS if plan.has_events or together else most_records
     if traffic.count * receivers > most:
-        trial = (
-            "a trial with events"
-            if plan.has_events
-            else "feeds together"
-            if together
-            else "a trial"
-        )
+        without_events = "feeds together" if together else "a trial"
+        trial = "a trial with events" if plan.has_events else without_events
         raise InputError(
             f"{traffic.count:,} packets to {receivers} receivers is past the limit of "
             f"{most:,} records in {trial}."
@@ -103,7 +98,7 @@ def check_background(test: PairTest, plan: Plan) -> None:
 
 
 def check_watch(groups: Sequence[object], plan: Plan, *, join: bool) -> list[str]:
-    """Returns the groups to watch: those, or else all single ones of the plan and its events."""
+    """Returns the groups to watch: the given ones, or else those of the plan and its events."""
     if plan.mode == "unicast":
         raise InputError("unicast mode carries no multicast, so it has none to watch.")
     if ranges := [group for group in groups if "/" in str(group)]:
@@ -114,12 +109,12 @@ def check_watch(groups: Sequence[object], plan: Plan, *, join: bool) -> list[str
         raise InputError(
             f"{len(watched)} groups is past a watch's limit of {limits.MAX_STREAMS}. Name fewer."
         )
-    if not plan.has_ipv6 and (six := next(filter(is_ipv6, watched), None)):
+    if not plan.has_ipv6 and (group := next(filter(is_ipv6, watched), None)):
         raise InputError(
-            f"{plan.topology} has no IPv6. Add {six} to its groups, or give it as --group."
+            f"{plan.topology} has no IPv6. Add {group} to its groups, or give it as --group."
         )
     actions = {event.action for event in plan.events}
-    actions.update(each.by for each in plan.schedules if isinstance(each, ChurnSchedule))
+    actions.update(churn.by for churn in plan.schedules if isinstance(churn, ChurnSchedule))
     if not join and actions.intersection(ON_MEMBERS):
         raise InputError(
             "the topology's timed joins and leaves need the lab to hold the memberships."

@@ -1,6 +1,6 @@
 """The sizes and rates past which the lab refuses at once."""
 
-from mcastlab.errors import InputError
+from mcastlab.spec.units import check_whole
 
 MAX_NODES = 1000
 MAX_LINKS = 2000
@@ -48,8 +48,4 @@ MAX_RETRIES = 20
 
 
 def check_retries(retries: object) -> int:
-    if not (type(retries) is int and 0 <= retries <= MAX_RETRIES):
-        raise InputError(
-            f"retries must be a whole number from 0 to {MAX_RETRIES}, not {retries!r}."
-        )
-    return retries
+    return check_whole("retries", retries, 0, MAX_RETRIES)

@@ -67,6 +67,15 @@ def as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
+def check_whole(name: str, value: object, least: int, most: int) -> int:
+    """Returns a keyword's value as an `int`. Raises unless it is a whole number in that range."""
+    if not (type(number := plain(value)) is int and least <= number <= most):
+        raise InputError(
+            f"{name} must be a whole number from {least:,} to {most:,}, not {value!r}."
+        )
+    return number
+
+
 def whole_number(text: str) -> int:
     """Parses a flag's whole number, which a script may have written as 512.0."""
     with suppress(ValueError):
