@@ -66,20 +66,19 @@ def _keywords(arguments: argparse.Namespace) -> dict[str, Any]:
         raise InputError(
             f"--payload is a list of sizes, such as 64,1024, not {arguments.payload!r}."
         ) from None
-    return {"payload": payloads} | {
-        name: getattr(arguments, name)
-        for name in ("duration", "max_pps", "tolerance", "max_groups")
-    }
+    names = ("duration", "max_pps", "tolerance", "max_groups")
+    return {"payload": payloads} | {name: getattr(arguments, name) for name in names}
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    problems, kinds, keywords = Problems(), [], {}
+    problems = Problems()
     with problems.catching():
         kinds = [
             choose("each of --only", word.strip(), KINDS) for word in arguments.only.split(",")
         ]
     with problems.catching():
-        BenchmarkSettings.of(**(keywords := _keywords(arguments)))
+        keywords = _keywords(arguments)
+        benchmark = BenchmarkSettings.of(**keywords)
     network = network_options.make_network(arguments, problems)
     settings = read_job_settings(arguments, problems)
     if settings.thresholds and any(plan.has_events for plan in network.plans):
@@ -100,11 +99,7 @@ def execute(arguments: argparse.Namespace) -> int:
     name = f"{topology.name}-bench"
     experiment = on_one_network(name, topology, network.planned, work, settings.repeats)
     check_thresholds_fit_benchmarks(
-        settings.thresholds,
-        kinds,
-        BenchmarkSettings.of(**keywords),
-        experiment.blueprints,
-        problems,
+        settings.thresholds, kinds, benchmark, experiment.blueprints, problems
     )
     problems.raise_if_any()
     return carry_out(experiment, settings)

@@ -49,11 +49,11 @@ def make_request(arguments: argparse.Namespace) -> Request:
     problems = Problems()
     network = make_network(arguments, problems)
     topology, plans = network.topology, network.plans
-    declared = [App.of(*each) for each in topology.apps] if plans else []
-    asked = read_work(arguments, plans, declared, problems)
+    declared = [App.of(node, command) for node, command in topology.apps] if plans else []
+    workload = read_work(arguments, plans, declared, problems)
     settings = read_job_settings(arguments, problems)
     problems.raise_if_any()
-    work = asked.work(plans[0], is_emulated=False)
+    work = workload.work(plans[0], is_emulated=False)
     check_thresholds_fit(settings.thresholds, work, plans, problems)
     problems.raise_if_any()
     experiment = on_one_network(
@@ -62,9 +62,16 @@ def make_request(arguments: argparse.Namespace) -> Request:
         network.planned,
         work,
         settings.repeats,
-        asked.work(plans[0], is_emulated=True),
+        workload.work(plans[0], is_emulated=True),
     )
-    shown = asked.traffic(is_emulated=is_emulated_cpu())
+    shown = workload.traffic(is_emulated=is_emulated_cpu())
     return Request(
-        topology, network.variants, plans, shown, asked.tests, asked.programs, settings, experiment
+        topology,
+        network.variants,
+        plans,
+        shown,
+        workload.tests,
+        workload.programs,
+        settings,
+        experiment,
     )

@@ -118,7 +118,7 @@ def execute(arguments: argparse.Namespace) -> int:
     events = request.plans[0].events
     for line in (*request.tests, *events[:_MOST_EVENTS]):
         print(f"  {line}")
-    if more := len(events[_MOST_EVENTS:]):
+    if (more := len(events) - _MOST_EVENTS) > 0:
         print(f"  and {more:,} more events, which --json has")
     for schedule in request.plans[0].schedules:
         print(f"  Each further repeat draws other times for the {schedule}.")

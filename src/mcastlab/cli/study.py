@@ -51,16 +51,14 @@ def execute(arguments: argparse.Namespace) -> int:
             variant.label: {"mode": variant.mode, **variant.options}
             for variant in parse_variants(arguments.variant)
         }
-        # The file is not to blame for those.
+        # Errors in these variants are on no line of the file.
         whole = study.origin.whole
         kept = {key: part for key, part in whole.parts.items() if key != "variants"}
         study.origin = replace(study.origin, whole=whole.holding(kept))
     experiment = expand(study, allow_python=arguments.allow_python)
     thresholds = parse_thresholds(study.thresholds) | settings.thresholds
-    work, plans = (
-        {cell.work for cell in experiment.cells},
-        [each.plan for each in experiment.blueprints],
-    )
+    work = {cell.work for cell in experiment.cells}
+    plans = [blueprint.plan for blueprint in experiment.blueprints]
     check_thresholds_fit(thresholds, work, plans, problems)
     problems.raise_if_any()
     if arguments.dry_run:

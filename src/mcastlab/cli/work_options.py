@@ -94,8 +94,8 @@ def _trials(arguments: argparse.Namespace, plans: list[Plan], is_emulated: bool)
         raise InputError(f"--profile sets the traffic, so --{next(iter(given))} cannot go with it.")
     if arguments.profile is not None:
         return load_profile(arguments.profile, is_emulated)
-    is_for_a_look = arguments.shell and not has_thresholds(arguments)
-    if not given and (arguments.test or is_for_a_look):
+    is_only_a_shell = arguments.shell and not has_thresholds(arguments)
+    if not given and (arguments.test or is_only_a_shell):
         return []
     if plans and plans[0].has_events and not given.keys() & {"count", "duration"}:
         given["duration"] = default_duration(plans[0])
@@ -105,16 +105,18 @@ def _trials(arguments: argparse.Namespace, plans: list[Plan], is_emulated: bool)
 def _programs(
     arguments: argparse.Namespace, plans: list[Plan], declared: list[App], problems: Problems
 ) -> Programs | None:
-    """The topology's own run unless the tester is asked for."""
+    """Returns the programs to measure, if any. The topology's run unless the tester is asked for."""
     names = ("profile", "payload", "pps", "count", "load", "together")
-    of_tester = [name for name in names if getattr(arguments, name) not in (None, False)]
-    if not (arguments.app or arguments.watch or not arguments.join or (declared and not of_tester)):
+    tester_flags = [name for name in names if getattr(arguments, name) not in (None, False)]
+    if not (
+        arguments.app or arguments.watch or not arguments.join or (declared and not tester_flags)
+    ):
         return None
-    if of_tester:
+    if tester_flags:
         problems.add(
-            f"--{of_tester[0]} is for the tester, which does not run beside your own programs."
+            f"--{tester_flags[0]} is for the tester, which does not run beside your own programs."
         )
-    apps, known = list(declared), len(problems.found)
+    apps, earlier_problems = list(declared), len(problems.found)
     for text in arguments.app:
         with problems.catching("--app"):
             apps.append(App.parse(text))
@@ -122,18 +124,15 @@ def _programs(
     for plan in plans:
         with problems.catching():
             check_watch(groups, plan, join=arguments.join)
-    for plan in plans[:1] if len(problems.found) == known else ():
+    if plans and len(problems.found) == earlier_problems:
         with problems.catching():
-            check_apps(
-                apps,
-                plan,
-                None if arguments.duration is None else units.seconds(arguments.duration),
-            )
+            duration_s = None if arguments.duration is None else units.seconds(arguments.duration)
+            check_apps(apps, plans[0], duration_s)
     return Programs(tuple(apps), arguments.duration, groups, arguments.join)
 
 
 @dataclass(frozen=True)
-class Asked:
+class Workload:
     trials: list[Traffic]
     trials_if_emulated: list[Traffic]
     tests: list[PairTest]
@@ -155,8 +154,8 @@ class Asked:
 
 def read_work(
     arguments: argparse.Namespace, plans: list[Plan], declared: list[App], problems: Problems
-) -> Asked:
-    """`declared` are the topology's own programs."""
+) -> Workload:
+    """Returns what the flags ask to measure. `declared` are the topology's own programs."""
     trials, trials_if_emulated, tests = [], [], []
     programs = _programs(arguments, plans, declared, problems)
     with problems.catching():
@@ -169,6 +168,6 @@ def read_work(
     for text in arguments.test:
         with problems.catching():
             tests.append(PairTest.parse(text))
-            for plan in plans[:1]:
-                check_pair_test(tests[-1], plan)
-    return Asked(trials, trials_if_emulated, tests, programs, arguments.together)
+            if plans:
+                check_pair_test(tests[-1], plans[0])
+    return Workload(trials, trials_if_emulated, tests, programs, arguments.together)
