@@ -45,6 +45,7 @@ nav:
       - docs/events.md
   - "Guides: comparing overlays":
       - docs/modes.md
+      - docs/overlays.md
       - docs/forwarders.md
       - docs/trees.md
       - docs/recovery.md

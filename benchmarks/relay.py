@@ -1,4 +1,4 @@
-"""mcastrelay beside tinc, VXLAN and native forwarding.
+"""mcastrelay beside tinc and native forwarding.
 
 Run: sudo .venv/bin/python benchmarks/relay.py [ROUNDS [TOPOLOGY...]]
 """
@@ -13,8 +13,6 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from vxlan import VXLAN
-
 from mcastlab import Lab
 
 ENTRANTS: dict[str, dict[str, Any]] = {
@@ -24,7 +22,6 @@ ENTRANTS: dict[str, dict[str, Any]] = {
     "  no packing": {"mode": "overlay", "packing": False},
     "  over TCP": {"mode": "overlay", "tunnel": "tcp"},
     "  in kernel": {"mode": "overlay", "datapath": "kernel", "auth": False},
-    "VXLAN": {"mode": "overlay", "forwarder": VXLAN},
     "native": {"mode": "native"},
 }
 FIRST_PPS, STEP, STEP_S = 10_000, 1.35, 0.6
@@ -46,13 +43,15 @@ def delivered_pps(lab: Lab, payload: int, pps: float) -> float:
     return best
 
 
-def measure(topology: str, rounds: int) -> dict[str, dict[str, float]]:
+def measure(
+    entrants: dict[str, dict[str, Any]], topology: str, rounds: int
+) -> dict[str, dict[str, float]]:
     """The entrants take short turns, because a shared machine's speed drifts."""
-    found: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in ENTRANTS}
+    found: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in entrants}
     with ExitStack() as running:
         labs = {
             name: running.enter_context(Lab(topology, announce=lambda message: None, **options))
-            for name, options in ENTRANTS.items()
+            for name, options in entrants.items()
         }
         for _, (name, lab) in product(range(LATENCY_TURNS * rounds), labs.items()):
             trial = lab.measure(payload=512, pps=1000, count=300)
@@ -70,7 +69,7 @@ def measure(topology: str, rounds: int) -> dict[str, dict[str, float]]:
 
 
 def compare(topology: str, rounds: int) -> None:
-    typical = measure(topology, rounds)
+    typical = measure(ENTRANTS, topology, rounds)
     print(f"\n{topology:12}    32 B/s  × tinc  1024 B/s  × tinc  p50 µs  × tinc  CPU µs")
     for name, medians in typical.items():
         cells = (

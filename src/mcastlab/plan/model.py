@@ -112,6 +112,8 @@ class Tunnels(Model):
     notices_loss_within_s: float = 0.0
     # False if the daemons choose ways of their own, which the plan's paths only guess.
     follow_the_plan: bool = True
+    # The devices besides the TAP in whose queues packets wait for a daemon.
+    queues: tuple[str, ...] = ()
     # What a peer's container needs beyond NET_ADMIN.
     capabilities: tuple[str, ...] = ()
 

@@ -31,7 +31,7 @@ def test_the_setting_that_forbids_a_user_namespace_is_named(monkeypatch, name, v
 
 
 def test_one_command_installs_all_that_a_lab_lacks(monkeypatch, capsys):
-    absent = {"mnexec", "ip", "tc", "nft", "tcpdump", "tincd", "pimd"}
+    absent = {"mnexec", "ip", "tc", "nft", "tcpdump", "tincd", "pimd", "wg", "openvpn"}
     monkeypatch.setattr(programs, "find", lambda name: None if name in absent else name)
     wanted = ("namespaces", "all_packages", "packages")
     keep_checks(monkeypatch, *wanted)
@@ -41,7 +41,7 @@ def test_one_command_installs_all_that_a_lab_lacks(monkeypatch, capsys):
     )
     needed = "sudo apt install --no-install-recommends iproute2 mininet nftables tcpdump"
     assert first == last == needed
-    assert {*needed.split(), "tinc"} <= set(everything.split())
+    assert {*needed.split(), "tinc", "wireguard-tools", "openvpn"} <= set(everything.split())
     assert "pimd" not in everything
 
 
@@ -59,11 +59,11 @@ def test_installed_plug_ins_are_checked_by_their_declarations(monkeypatch, capsy
     monkeypatch.setattr(registry, "entry_points", lambda: installed)
     monkeypatch.setattr(registry, "_installed", registry._installed.__wrapped__)
     monkeypatch.setattr(abilities, "obstacle", lambda name: "Protocol not available")
-    keep_checks(monkeypatch, "pim", "forwarder mesh", "forwarder broken", "forwarder tinc")
+    keep_checks(monkeypatch, "pim", "forwarder mesh", "forwarder broken", "forwarder openvpn")
     doctor.execute(argparse.Namespace(json=True))
-    pim, broken, mesh, tinc = json.loads(capsys.readouterr().out)["checks"]
-    assert [check["ok"] for check in (pim, broken, mesh, tinc)] == [False, False, False, True]
+    pim, broken, mesh, openvpn = json.loads(capsys.readouterr().out)["checks"]
+    assert [check["ok"] for check in (pim, broken, mesh, openvpn)] == [False, False, False, True]
     assert "mesh boots a guest." in pim["consequence"]
     assert "broken_plugin" in broken["detail"]
     assert mesh["remedy"].endswith("apt install --no-install-recommends mesh-tools")
-    assert tinc["detail"].startswith("tincd 1.")
+    assert openvpn["detail"].startswith("openvpn 2.")
