@@ -12,7 +12,7 @@ from mcastlab.forwarders.choice import (
 )
 from mcastlab.forwarders.planning import plan_variant
 from mcastlab.measure.diagnosis.counters import Reading
-from mcastlab.measure.evaluate.assembly import StreamConditions
+from mcastlab.measure.evaluate.conditions import StreamConditions
 from mcastlab.measure.stream.commands import Flow
 from mcastlab.results import LinkState, Receiver
 from mcastlab.spec.traffic import Traffic

@@ -32,7 +32,7 @@ def alone_in(folder: Path) -> Iterator[None]:
 
 
 def earlier_run(folder: Path, experiment: Experiment, *, has_inventory: bool) -> Results | None:
-    """What the folder holds of this experiment. Raises if it holds anything else."""
+    """Returns what the folder holds of this experiment. Raises if it holds anything else."""
     if not (folder / FILE_NAME).exists():
         check_unused(folder)
         return None
@@ -55,7 +55,7 @@ def earlier_run(folder: Path, experiment: Experiment, *, has_inventory: bool) ->
 
 
 def _version_changes(name: str, earlier: Results) -> Iterator[str]:
-    """These also cover a daemon that only a script starts, as FRR's are."""
+    """Yields the programs whose version has changed, even those that only a script starts."""
     then = earlier.environment
     # Elsewhere the programs are an image's, or another machine's.
     if then.runtime == "netns" and not earlier.machines and name in forwarders():
@@ -76,7 +76,7 @@ def _digest_changes(name: str, then: ForwarderDigests, now: ForwarderDigests) ->
 
 
 def _forwarder_changes(earlier: Results, experiment: Experiment) -> Iterator[str]:
-    """Words for each way in which a forwarder is no longer what the stored trials measured."""
+    """Yields words for each way in which a forwarder is no longer what the stored trials measured."""
     used = {trial.forwarder for trial in earlier.trials}
     asked = (blueprint.forwarder for blueprint in experiment.blueprints)
     users_own = {forwarder.name for forwarder in asked if isinstance(forwarder, Forwarder)}

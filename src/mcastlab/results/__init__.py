@@ -1,102 +1,48 @@
 """results.json. docs/results.md explains every field; unknown is `None`, never 0."""
 
-from mcastlab.results.benchmarks import BenchmarkMetric, BenchmarkTrial
-from mcastlab.results.checks import Check
-from mcastlab.results.multicast import (
-    OUTAGE_PACKETS,
-    Bystander,
-    ChannelChange,
-    ChannelChanges,
-    Draw,
-    Expected,
-    Finding,
-    LinkStress,
-    Outage,
-    OverlayUse,
-    Receiver,
-    Recovery,
-    Reroute,
-    RoutingUse,
-    Survivors,
-    Trial,
-)
-from mcastlab.results.pairs import (
-    Iperf3Trial,
-    PairTrial,
-    RequestTrial,
-    StreamTrial,
-    TcpTrial,
-    UdpTrial,
-)
-from mcastlab.results.parts import (
-    AnyTrial,
-    Clock,
-    CpuLoad,
-    Event,
-    Figures,
-    Histogram,
-    Latency,
-    LinkState,
-    Notice,
-    Reception,
-    Spread,
-)
-from mcastlab.results.run import (
-    FILE_NAME,
-    Environment,
-    Results,
-    StoredTrial,
-    StudyFacts,
-    Substitute,
-    trial_json,
-)
-from mcastlab.results.watched import Content, WatchedReceiver, WatchedTrial
-
-__all__ = [
-    "FILE_NAME",
-    "OUTAGE_PACKETS",
-    "AnyTrial",
-    "BenchmarkMetric",
-    "BenchmarkTrial",
-    "Bystander",
-    "ChannelChange",
-    "ChannelChanges",
-    "Check",
-    "Clock",
-    "Content",
-    "CpuLoad",
-    "Draw",
-    "Environment",
-    "Event",
-    "Expected",
-    "Figures",
-    "Finding",
-    "Histogram",
-    "Iperf3Trial",
-    "Latency",
-    "LinkState",
-    "LinkStress",
-    "Notice",
-    "Outage",
-    "OverlayUse",
-    "PairTrial",
-    "Receiver",
-    "Reception",
-    "Recovery",
-    "RequestTrial",
-    "Reroute",
-    "Results",
-    "RoutingUse",
-    "Spread",
-    "StoredTrial",
-    "StreamTrial",
-    "StudyFacts",
-    "Substitute",
-    "Survivors",
-    "TcpTrial",
-    "Trial",
-    "UdpTrial",
-    "WatchedReceiver",
-    "WatchedTrial",
-    "trial_json",
-]
+from mcastlab.results.benchmarks import BenchmarkMetric as BenchmarkMetric
+from mcastlab.results.benchmarks import BenchmarkTrial as BenchmarkTrial
+from mcastlab.results.checks import Check as Check
+from mcastlab.results.multicast import OUTAGE_PACKETS as OUTAGE_PACKETS
+from mcastlab.results.multicast import Bystander as Bystander
+from mcastlab.results.multicast import ChannelChange as ChannelChange
+from mcastlab.results.multicast import ChannelChanges as ChannelChanges
+from mcastlab.results.multicast import Draw as Draw
+from mcastlab.results.multicast import Expected as Expected
+from mcastlab.results.multicast import Finding as Finding
+from mcastlab.results.multicast import LinkStress as LinkStress
+from mcastlab.results.multicast import Outage as Outage
+from mcastlab.results.multicast import OverlayUse as OverlayUse
+from mcastlab.results.multicast import Receiver as Receiver
+from mcastlab.results.multicast import Recovery as Recovery
+from mcastlab.results.multicast import Reroute as Reroute
+from mcastlab.results.multicast import RoutingUse as RoutingUse
+from mcastlab.results.multicast import Survivors as Survivors
+from mcastlab.results.multicast import Trial as Trial
+from mcastlab.results.pairs import Iperf3Trial as Iperf3Trial
+from mcastlab.results.pairs import PairTrial as PairTrial
+from mcastlab.results.pairs import RequestTrial as RequestTrial
+from mcastlab.results.pairs import StreamTrial as StreamTrial
+from mcastlab.results.pairs import TcpTrial as TcpTrial
+from mcastlab.results.pairs import UdpTrial as UdpTrial
+from mcastlab.results.parts import AnyTrial as AnyTrial
+from mcastlab.results.parts import Clock as Clock
+from mcastlab.results.parts import CpuLoad as CpuLoad
+from mcastlab.results.parts import Event as Event
+from mcastlab.results.parts import Figures as Figures
+from mcastlab.results.parts import Histogram as Histogram
+from mcastlab.results.parts import Latency as Latency
+from mcastlab.results.parts import LinkState as LinkState
+from mcastlab.results.parts import Notice as Notice
+from mcastlab.results.parts import Reception as Reception
+from mcastlab.results.parts import Spread as Spread
+from mcastlab.results.run import FILE_NAME as FILE_NAME
+from mcastlab.results.run import Environment as Environment
+from mcastlab.results.run import Results as Results
+from mcastlab.results.run import StoredTrial as StoredTrial
+from mcastlab.results.run import StudyFacts as StudyFacts
+from mcastlab.results.run import Substitute as Substitute
+from mcastlab.results.run import trial_json as trial_json
+from mcastlab.results.watched import Content as Content
+from mcastlab.results.watched import WatchedReceiver as WatchedReceiver
+from mcastlab.results.watched import WatchedTrial as WatchedTrial

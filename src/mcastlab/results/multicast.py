@@ -34,7 +34,8 @@ class Outage(Model):
 
 class Receiver(Reception):
     # The most copies of a packet on any link of its path, and that path's delay over the direct one's.
-    link_stress: int
+    # Both are `None` for an overlay that chooses its own ways.
+    link_stress: int | None
     delay_stretch: float | None
     path: list[str]
     expected: Expected | None = None
@@ -192,7 +193,7 @@ class Trial(AnyTrial):
     diagnosis: list[Finding] = []
     link_stress: list[LinkStress] = []
     overlay: OverlayUse | None = None
-    # The forwarder's own, as their growth on all nodes together. `None` where a node's is not known.
+    # The forwarder's own, as they moved on all nodes together. `None` where a node's is not known.
     counters: dict[str, int | float | None] = {}
     # These two are `None` in what an older release stored.
     routing: RoutingUse | None = None

@@ -1,9 +1,9 @@
-"""From the growth of counters to the suspects on a receiver's path."""
+"""Finds the suspects on a receiver's path from how the counters moved."""
 
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise
 
@@ -32,34 +32,31 @@ def _counted(node: str, towards: str | None, *counts: tuple[str, int, str]) -> I
 
 
 def _rarely_over(mean: float) -> int:
-    """A count that chance exceeds less than once in 30,000 times."""
+    """Returns a count that chance exceeds less than once in 30,000 times."""
     return math.ceil(mean + 4 * math.sqrt(mean) + 3)
 
 
+@dataclass
 class CounterEvidence:
-    def __init__(
-        self,
-        plan: Plan,
-        group: str,
-        counter_delta: Reading,
-        links: Mapping[Direction, LinkState],
-        frames: Sequence[int],
-        tunnel_frames: Sequence[int],
-        *,
-        has_changed: bool = False,
-        has_company: bool = False,
-    ) -> None:
-        """`frames` and `tunnel_frames` are the lengths of those that carry one packet."""
-        self._plan, self._group = plan, group
-        self._growth, self._links = counter_delta, links
-        self._frames, self._tunnel_frames = frames, tunnel_frames
-        self._has_changed, self._has_company = has_changed, has_company
-        self._copies = cache(plan.link_stress)
+    """What the counters say of one stream."""
+
+    plan: Plan
+    group: str
+    delta: Reading
+    links: Mapping[Direction, LinkState]
+    # The lengths of the frames that carry one packet, outside a tunnel and in one.
+    frames: Sequence[int]
+    tunnel_frames: Sequence[int]
+    has_changed: bool
+    has_company: bool
+
+    def __post_init__(self) -> None:
+        self._copies = cache(self.plan.link_stress)
 
     def along(self, shortfall: Shortfall, went_down: Collection[frozenset[str]]) -> list[Suspect]:
-        """The suspects in the order of the path. `went_down` are the links that an event took down."""
+        """Returns the suspects in the path's order. `went_down` are links that events took down."""
         found: dict[tuple[str, str | None, str], Suspect] = {}
-        hint = explain_missing_route(self._plan, shortfall.path, self._growth.protocols)
+        hint = explain_missing_route(self.plan, shortfall.path, self.delta.protocols)
         for suspect in self._walk(shortfall, went_down):
             if hint and suspect.cause == "no_route":
                 suspect = replace(hint, most=suspect.most, likely=suspect.likely)
@@ -79,19 +76,19 @@ class CounterEvidence:
     ) -> Iterator[Suspect]:
         path, entered_by = shortfall.path, None
         for (near, far), tunnel in zip(path.links(), path.tunnels(), strict=True):
-            is_down = {(near, far), (far, near)} & self._growth.down
+            is_down = {(near, far), (far, near)} & self.delta.down
             if is_down and (
                 frozenset((near, far)) not in went_down or shortfall.lost == shortfall.sent
             ):
                 yield Suspect("link_down", near, far, "the link is down")
-            if words := self._growth.forgotten.get((near, far)) if not tunnel else None:
+            if not tunnel and (words := self.delta.forgotten.get((near, far))):
                 yield Suspect("membership_expired", near, far, words)
             for suspect in self._after_recovery(self._at_node(near, path), entered_by):
                 # What fails its checksum where the first tunnel begins is a request, and no packet.
-                is_request = self._plan.tunnels.resends_for_s and tunnel and not entered_by
+                is_request = self.plan.tunnels.resends_for_s and tunnel and not entered_by
                 if not (is_request and suspect.cause == "bad_checksum"):
                     yield self._in_packets(suspect, entered_by or tunnel, copies=1)
-            on_link = self._on_link(self._plan.nodes[near], self._plan.nodes[far])
+            on_link = self._on_link(self.plan.nodes[near], self.plan.nodes[far])
             for suspect in self._after_recovery(on_link, tunnel):
                 yield self._in_packets(suspect, tunnel, self._copies(path.sender)[near, far] or 1)
             entered_by = tunnel
@@ -101,10 +98,10 @@ class CounterEvidence:
 
     def _after_recovery(self, suspects: Iterable[Suspect], tunnel: Tunnel) -> Iterator[Suspect]:
         """Takes what a tunnel recovered off what its links dropped."""
-        sender, receiver = map(self._growth.relays.get, tunnel) if tunnel else (None, None)
+        sender, receiver = map(self.delta.relays.get, tunnel) if tunnel else (None, None)
         for suspect in suspects:
             if not (
-                self._plan.tunnels.resends_for_s
+                self.plan.tunnels.resends_for_s
                 and sender
                 and receiver
                 and suspect.cause in _ON_A_LINK
@@ -114,7 +111,7 @@ class CounterEvidence:
             # A receiver that hears nothing more never learns of the loss, and so asks for nothing.
             never_resent = suspect.most - sender.counters["resent"]
             if (left := max(receiver.drops["unrecovered"], never_resent)) > 0:
-                words = f"{suspect.words}, not recovered in {show_time(self._plan.tunnels.resends_for_s)}"
+                words = f"{suspect.words}, not recovered in {show_time(self.plan.tunnels.resends_for_s)}"
                 if sender.counters["resends_refused"]:
                     words += " while resending was at its limit"
                 yield replace(
@@ -130,18 +127,18 @@ class CounterEvidence:
         if suspect.stops_everything:
             return suspect
         most, likely = suspect.most, suspect.likely / copies
-        if self._plan.mode == "unicast" and copies > 1 and suspect.words == "configured loss":
+        if self.plan.mode == "unicast" and copies > 1 and suspect.words == "configured loss":
             most = min(most, _rarely_over(likely))
-        if tunnel and (relay := self._growth.relays.get(tunnel[0])):
+        if tunnel and (relay := self.delta.relays.get(tunnel[0])):
             # A datagram that is dropped takes all the packets that were packed in it along.
             packed = max(0, relay.counters["packets"] - relay.counters["datagrams"])
-            most += min(packed, most * (self._plan.frame_bytes // self._frames[-1]))
+            most += min(packed, most * (self.plan.frame_bytes // self.frames[-1]))
             likely /= min(1, relay.datagrams_per_packet)
         return replace(suspect, most=most, likely=likely)
 
     def lost_tunnels(self, path: Path) -> list[Suspect]:
-        """The tunnels of a path at both of whose ends a neighbour has come or gone."""
-        changed = {name for name, relay in self._growth.relays.items() if relay.counters["changes"]}
+        """Returns the tunnels of a path at both of whose ends a neighbour has come or gone."""
+        changed = {name for name, relay in self.delta.relays.items() if relay.counters["changes"]}
         return [
             Suspect("no_route", far, None, f"its tunnel from {near} was down for part of the trial")
             for near, far in pairwise(path.relays)
@@ -149,7 +146,7 @@ class CounterEvidence:
         ]
 
     def at_receiver(self, shortfall: Shortfall) -> list[Suspect]:
-        """What the receiver itself counted, packet by packet."""
+        """Returns what the receiver itself counted, packet by packet."""
         own = (
             ("slow_receiver", shortfall.receiver_drops, "slow receiver: its own socket overflowed"),
             ("late", shortfall.late, "came after the waiting time"),
@@ -159,13 +156,13 @@ class CounterEvidence:
 
     def _at_relay(self, name: str, path: Path) -> Iterator[Suspect]:
         place = path.relays.index(name)
-        for daemon in self._growth.suspended[name]:
+        for daemon in self.delta.suspended[name]:
             yield Suspect("dead_daemon", name, None, f"dead daemon: {daemon} is suspended")
-        if (state := self._growth.relays.get(name)) is None:
+        if (state := self.delta.relays.get(name)) is None:
             return
         if place and path.relays[place - 1] not in state.neighbours:
             yield Suspect("no_route", name, None, f"no tunnel from {path.relays[place - 1]}")
-        elif name == path.relays[-1] and self._group not in state.groups:
+        elif name == path.relays[-1] and self.group not in state.groups:
             yield Suspect("no_route", name, None, "no route or join for the group")
         refusals = (
             ("relay_drop", state.drops[reason], f"the relay dropped them: {reason}")
@@ -174,27 +171,25 @@ class CounterEvidence:
         yield from _counted(name, None, *refusals)
 
     def _at_node(self, name: str, path: Path, own_drops: int = 0) -> Iterator[Suspect]:
-        grown = self._growth.counters[name]
+        counters = self.delta.counters[name]
         if is_relay := name in path.relays:
             yield from self._at_relay(name, path)
-        bad_headers = grown["IpExtInCsumErrors"]
-        bad_datagrams = grown["UdpInCsumErrors"] if is_relay or name == path.receiver else 0
-        expired = grown["IpInHdrErrors"] - bad_headers if grown["IcmpOutTimeExcds"] else 0
+        bad_headers = counters["IpExtInCsumErrors"]
+        bad_datagrams = counters["UdpInCsumErrors"] if is_relay or name == path.receiver else 0
+        expired = counters["IpInHdrErrors"] - bad_headers if counters["IcmpOutTimeExcds"] else 0
         relay_drops = 0
-        if (
-            is_relay
-            and not self._growth.suspended[name]
-            and (relay := self._plan.nodes[name].relay)
-        ):
-            relay_drops = grown["UdpRcvbufErrors"] - own_drops
-            relay_drops += grown[f"{relay.tap}/tx_dropped"] + grown[f"{relay.tap}/qdisc_drops"]
-            if state := self._growth.relays.get(name):
+        if is_relay and not self.delta.suspended[name] and (relay := self.plan.nodes[name].relay):
+            relay_drops = counters["UdpRcvbufErrors"] - own_drops
+            relay_drops += (
+                counters[f"{relay.tap}/tx_dropped"] + counters[f"{relay.tap}/qdisc_drops"]
+            )
+            if state := self.delta.relays.get(name):
                 relay_drops += sum(state.drops[reason] for reason in _OVERLOAD)
         # Natively routed multicast has a table of its own, which `_on_link` reads.
         unrouted = (
-            0 if name in self._growth.routes else sum(grown[counter] for counter in _NO_ROUTES)
+            0 if name in self.delta.routes else sum(counters[counter] for counter in _NO_ROUTES)
         )
-        filtered = grown["TcpExtIPReversePathFilter"]
+        filtered = counters["TcpExtIPReversePathFilter"]
         yield from _counted(
             name,
             None,
@@ -208,46 +203,43 @@ class CounterEvidence:
     def _on_link(self, near: Node, far: Node) -> Iterator[Suspect]:
         ends = near.name, far.name
         out, into = near.towards(far.name).name, far.towards(near.name).name
-        grown, drops = self._growth.counters[near.name], self._growth.drops.get(ends, Drops())
-        mtu_out, mtu_in = self._growth.mtus[ends], self._growth.mtus[far.name, near.name]
-        too_long = grown["IpFragFails"] if mtu_out < max(MTU, self._plan.mtus[1]) else 0
-        refused = self._growth.counters[far.name][f"{into}/rx_dropped"] if mtu_in < mtu_out else 0
-        if route := self._growth.routes.get(near.name):
+        counters, drops = self.delta.counters[near.name], self.delta.drops.get(ends, Drops())
+        mtu_out, mtu_in = self.delta.mtus[ends], self.delta.mtus[far.name, near.name]
+        too_long = counters["IpFragFails"] if mtu_out < max(MTU, self.plan.mtus[1]) else 0
+        refused = self.delta.counters[far.name][f"{into}/rx_dropped"] if mtu_in < mtu_out else 0
+        if route := self.delta.routes.get(near.name):
             if out not in route.outgoing:
                 # A packet that rp_filter drops never makes a route, so that is the cause to name.
-                if not grown["TcpExtIPReversePathFilter"]:
+                if not counters["TcpExtIPReversePathFilter"]:
                     yield Suspect("no_route", *ends, "no route or join for the group")
             else:
                 # The kernel has no counter for it, but nothing else keeps a routed packet back.
                 held_back = (route.matched or 0) - route.forwarded.get(out, 0) - too_long
                 # Unless the route was not there throughout.
-                held_back = 0 if self._has_changed else held_back
+                held_back = 0 if self.has_changed else held_back
                 expired = held_back if route.expired is None else route.expired
                 yield from _counted(near.name, None, ("ttl", expired, "TTL ran out"))
+        mtu = min(mtu_out, mtu_in)
         yield from _counted(
             *ends,
-            (
-                "mtu",
-                too_long + refused,
-                f"packets are longer than the MTU of {min(mtu_out, mtu_in)}",
-            ),
+            ("mtu", too_long + refused, f"packets are longer than the MTU of {mtu}"),
             ("configured_loss", drops.lost, "configured loss"),
-            ("queue_overflow", drops.overflowed + grown[f"{out}/qdisc_drops"], "queue overflow"),
+            ("queue_overflow", drops.overflowed + counters[f"{out}/qdisc_drops"], "queue overflow"),
             ("configured_loss", drops.lost_or_overflowed, "configured loss or queue overflow"),
             ("impairer_overrun", drops.overrun, "mcastwire could not keep up"),
         )
-        if ends in self._links and (share := self._links[ends].impairment.corrupt):
-            likely = max(1, share * grown[f"{out}/tx_packets"])
+        if ends in self.links and (share := self.links[ends].impairment.corrupt):
+            likely = max(1, share * counters[f"{out}/tx_packets"])
             words = "configured corruption, beyond what failed a checksum"
             yield Suspect("configured_corruption", *ends, words, _rarely_over(likely), likely)
 
     def _frames_per_packet(self, tunnel: Tunnel) -> float:
-        if tunnel and (relay := self._growth.relays.get(tunnel[0])):
+        if tunnel and (relay := self.delta.relays.get(tunnel[0])):
             # To a relay, each fragment is a packet.
             resent_share = relay.counters["resent"] / (relay.counters["datagrams"] or 1)
-            if not self._plan.tunnels.in_kernel:
-                return len(self._frames) * relay.datagrams_per_packet * (1 + resent_share)
-        return len(self._tunnel_frames if tunnel else self._frames)
+            if not self.plan.tunnels.in_kernel:
+                return len(self.frames) * relay.datagrams_per_packet * (1 + resent_share)
+        return len(self.tunnel_frames if tunnel else self.frames)
 
     def locate(
         self, shortfall: Shortfall, unexplained: int, known: list[Finding], *, has_events: bool
@@ -258,15 +250,15 @@ class CounterEvidence:
         arrived = float(shortfall.sent)
         for (near, far), tunnel in zip(path.links(), path.tunnels(), strict=True):
             share = copies[near, far] * self._frames_per_packet(tunnel)
-            interface = self._plan.nodes[near].towards(far).name
-            left = self._growth.counters[near][f"{interface}/tx_packets"] / share
+            interface = self.plan.nodes[near].towards(far).name
+            left = self.delta.counters[near][f"{interface}/tx_packets"] / share
             falls[near] += round(arrived - left)
             arrived = left
         falls[path.receiver] += round(arrived - (shortfall.sent - shortfall.lost))
         for finding in known:
             falls[finding.node] -= finding.packets or 0
         place, fall = falls.most_common(1)[0]
-        if self._has_company:
+        if self.has_company:
             # What other streams add at one place, they take away at another.
             fall += sum(rise for rise in falls.values() if rise < 0)
         # Shares of a common link and other traffic make the counts inexact, and events useless.

@@ -26,7 +26,7 @@ def kernel_counters(node: NodeHandle) -> Counter[str]:
 
 @dataclass
 class Reading:
-    """An empty one stands for the moment at which the lab was built."""
+    """All counters at one moment, or how they moved. An empty reading is that of a new lab."""
 
     counters: dict[str, Counter[str]] = field(default_factory=dict)
     routes: dict[str, RouteState] = field(default_factory=dict)
@@ -54,39 +54,29 @@ class Reading:
             self.routes[name] = forwarder.read_route(node, source, group)
 
     def since(self, earlier: "Reading") -> "Reading":
-        """The counters' growth, with routes and neighbours as they are now, and round trips as then."""
-        return Reading(
-            {
-                name: now - earlier.counters.get(name, Counter())
-                for name, now in self.counters.items()
-            },
-            {
-                name: _route_delta(now, earlier.routes.get(name, RouteState()))
-                for name, now in self.routes.items()
-            },
-            {ends: now.since(earlier.drops.get(ends)) for ends, now in self.drops.items()},
-            {
-                name: _relay_delta(now, earlier.relays.get(name))
-                for name, now in self.relays.items()
-            },
-            self.time_s - earlier.time_s,
-            self.mtus,
-            self.down,
-            self.suspended,
-            of_forwarder={
-                node: _growth(now, earlier.of_forwarder.get(node, {}))
-                for node, now in self.of_forwarder.items()
-            },
-        )
+        """Returns how the counters moved, with the present routes and the earlier round trips."""
+        delta = Reading(mtus=self.mtus, down=self.down, suspended=self.suspended)
+        delta.time_s = self.time_s - earlier.time_s
+        for name, counters in self.counters.items():
+            delta.counters[name] = counters - earlier.counters.get(name, Counter())
+        for name, route in self.routes.items():
+            delta.routes[name] = _route_delta(route, earlier.routes.get(name, RouteState()))
+        for ends, drops in self.drops.items():
+            delta.drops[ends] = drops.since(earlier.drops.get(ends))
+        for name, relay in self.relays.items():
+            delta.relays[name] = _relay_delta(relay, earlier.relays.get(name))
+        for name, counts in self.of_forwarder.items():
+            delta.of_forwarder[name] = _forwarder_delta(counts, earlier.of_forwarder.get(name, {}))
+        return delta
 
     def forwarder_total(self, counter: str) -> float | None:
-        """The sum over all nodes, unless one of them has not given its part."""
+        """Returns the sum over all nodes, unless one of them has not given its part."""
         parts = [counts[counter] for counts in self.of_forwarder.values() if counter in counts]
         return sum(parts) if parts and len(parts) == len(self.of_forwarder) else None
 
 
-def _growth(now: Mapping[str, float], then: Mapping[str, float]) -> dict[str, float]:
-    """Leaves out a counter that has fallen, as it began anew in between."""
+def _forwarder_delta(now: Mapping[str, float], then: Mapping[str, float]) -> dict[str, float]:
+    """Subtracts, and leaves out a counter that has fallen: it began anew in between."""
     return {
         name: now[name] - before for name, before in then.items() if now.get(name, -1) >= before
     }
@@ -115,7 +105,7 @@ def _route_delta(now: RouteState, then: RouteState) -> RouteState:
 
 
 def read_relays(nodes: Mapping[str, NodeHandle], forwarder: Forwarder) -> dict[str, RelayState]:
-    """The state of each relay that answers."""
+    """Returns the state of each relay that answers."""
     relays = {}
     for name, node in nodes.items():
         is_awake = node.planned.relay and not node.suspended_daemons()

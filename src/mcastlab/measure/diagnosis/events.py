@@ -32,12 +32,13 @@ class EarlierChanges:
     is_overdue: bool = False
 
     def may_affect(self, shortfall: Shortfall) -> bool:
-        """A path that stays dead when it should long have recovered has some other fault."""
+        """Whether the changes can explain a loss. A path that stays dead has another fault."""
         stays_dead = self.is_overdue and shortfall.lost == shortfall.sent
         return shortfall.path.receiver in self.unreached and not stays_dead
 
 
 def forwarders(plan: Plan, path: Path) -> Sequence[str]:
+    """Returns the nodes whose forwarder a path depends on."""
     return {"native": path.nodes[1:-1], "overlay": path.relays, "unicast": []}[plan.mode]
 
 
@@ -70,10 +71,10 @@ def _merged(suspects: list[Suspect]) -> list[Suspect]:
         kind = replace(suspect, words=suspect.words.rpartition(" at ")[0], most=0, likely=0)
         alike.setdefault(kind, []).append(suspect)
     merged = []
-    for kind, each in alike.items():
-        lost = sum(suspect.most for suspect in each)
-        as_one = replace(kind, words=f"{kind.words}, {len(each):,} times", most=lost, likely=lost)
-        merged += each if len(each) <= _MOST_APART else [as_one]
+    for kind, group in alike.items():
+        lost = sum(suspect.most for suspect in group)
+        as_one = replace(kind, words=f"{kind.words}, {len(group):,} times", most=lost, likely=lost)
+        merged += group if len(group) <= _MOST_APART else [as_one]
     return merged
 
 
@@ -98,7 +99,7 @@ def _may_reach(plan: Plan, event: Event) -> bool:
 def blame_earlier(
     plan: Plan, shortfall: Shortfall, earlier: EarlierChanges | None, *, has_lost_a_tunnel: bool
 ) -> list[Suspect]:
-    """The change before the stream that the receiver's path had not yet got over, if any."""
+    """Returns the change before the stream that the receiver's path had not got over, if any."""
     if earlier is None or not (has_lost_a_tunnel or earlier.may_affect(shortfall)):
         return []
     path = shortfall.path
@@ -115,7 +116,7 @@ def blame_earlier(
 
 
 def _first_ups(events: Sequence[Event]) -> list[Event]:
-    """Those that bring up a link which no event of the trial had taken down."""
+    """Returns the events that bring up a link which no event of the trial had taken down."""
     first: dict[frozenset[str], Event] = {}
     for event in events:
         if event.link and event.kind != "impair":
@@ -126,12 +127,12 @@ def _first_ups(events: Sequence[Event]) -> list[Event]:
 def blame(
     plan: Plan, shortfall: Shortfall, events: Sequence[Event]
 ) -> tuple[list[Suspect], list[Suspect]]:
-    """The events that surely cut the stream, and those to blame for what no counter explains."""
+    """Returns the events that surely cut the stream, and those to blame for unexplained loss."""
     path = shortfall.path
     # It is owed nothing from its own crash on.
-    events = [each for each in events if (each.kind, each.node) != ("crash", path.receiver)]
+    events = [event for event in events if (event.kind, event.node) != ("crash", path.receiver)]
     paths = (path, *shortfall.later_paths)
-    on_path = [event for event in events if any(touches(plan, each, event) for each in paths)]
+    on_path = [event for event in events if any(touches(plan, taken, event) for taken in paths)]
     touching = set(map(id, on_path))
     possible = [event for event in events if id(event) in touching or _may_reach(plan, event)]
     if shortfall.gaps is None:

@@ -10,7 +10,7 @@ from mcastlab.plan.model import Path, Plan
 def _faults(
     plan: Plan, path: Path, states: Mapping[str, ProtocolState]
 ) -> Iterator[tuple[str, str | None, str]]:
-    """From the receiver backwards, as joins travel."""
+    """Yields the protocols' faults from the receiver backwards, as joins travel."""
     routers = [name for name in path.nodes if name in states]
     for place in reversed(range(1, len(path.nodes) - 1)):
         if (state := states.get(name := path.nodes[place])) is None:
@@ -18,18 +18,14 @@ def _faults(
         before, after = path.nodes[place - 1], path.nodes[place + 1]
         for daemon in state.silent:
             yield name, None, f"FRR's {daemon} does not answer"
-        outwards = plan.nodes[name].towards(after).name
-        if name == routers[-1] and state.members is not None and outwards not in state.members:
+        outwards, is_last = plan.nodes[name].towards(after).name, name == routers[-1]
+        if is_last and state.members is not None and outwards not in state.members:
             yield name, after, "FRR knows of no member of the group there"
         for towards in (before, after):
             for protocol, other in state.absent.get(plan.nodes[name].towards(towards).name, ()):
                 if other in routers:
                     yield name, towards, f"FRR has no {protocol} neighbour {other}"
-        if (
-            name == routers[-1]
-            and state.designated is not None
-            and outwards not in state.designated
-        ):
+        if is_last and state.designated is not None and outwards not in state.designated:
             yield name, after, "FRR is not the designated router there"
 
 

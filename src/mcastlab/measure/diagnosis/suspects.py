@@ -53,7 +53,7 @@ class Suspect:
 
 
 def share_out(lost: int, suspects: Sequence[Suspect]) -> list[int]:
-    """Whole shares of `lost`, as near to the suspects' weights as their bounds allow."""
+    """Returns whole shares of `lost`, as near to the suspects' weights as their bounds allow."""
     bounds = [int(min(suspect.most, lost)) for suspect in suspects]
     if sum(bounds) <= lost:
         return bounds

@@ -12,7 +12,7 @@ from mcastlab.spec.units import show_time
 
 
 def nobody_queries(network: Network, lan: Node, dead: Collection[str] = ()) -> bool:
-    """`dead` are the nodes whose forwarder has been killed."""
+    """Whether a LAN lacks a querier, once the forwarders of the `dead` nodes have been killed."""
     plan = network.plan
     if querier_on(plan, lan.interfaces[0]):
         return False
@@ -23,7 +23,7 @@ def nobody_queries(network: Network, lan: Node, dead: Collection[str] = ()) -> b
 
 
 def forgotten_ports(network: Network, group: str, dead: Collection[str]) -> dict[Direction, str]:
-    """The ports by which filtering switches do not send a group, each with what that means."""
+    """Returns the ports on which filtering switches hold a group back, each with the reason."""
     plan, found = network.plan, {}
     for lan in plan.nodes.values():
         if lan.snooping is None or plan.mode == "unicast":
@@ -47,7 +47,7 @@ def forgotten_ports(network: Network, group: str, dead: Collection[str]) -> dict
 def floods(
     network: Network, unwanted: Mapping[str, int], dead: Collection[str]
 ) -> Iterator[Finding]:
-    """Names each switch that should have kept those packets from its hosts, and could not."""
+    """Names each switch that should have kept unwanted packets from its hosts, and could not."""
     plan = network.plan
     for lan in plan.nodes.values():
         if not (lan.snooping and lan.snooping.flood and plan.mode != "unicast"):

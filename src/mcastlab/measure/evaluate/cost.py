@@ -30,7 +30,7 @@ def _delay_s(nodes: Iterable[str], links: Links) -> float:
 
 
 def delay_stretch(graph: Graph, path: Path, links: Links) -> float | None:
-    """A path's configured delay over that of the routed one. `None` if only the routed has none."""
+    """Returns a path's configured delay over the routed path's, unless only that one has none."""
     if not (routed := graph.routed(path.sender, path.receiver)):
         return None
     if routed == path.nodes:
@@ -40,7 +40,7 @@ def delay_stretch(graph: Graph, path: Path, links: Links) -> float | None:
 
 
 def _quickest_s(graph: Graph, source: str, links: Links) -> dict[str, float]:
-    """The least configured delay to each node, over links that are up."""
+    """Returns the least configured delay to each node, over links that are up."""
     found: dict[str, float] = {}
     frontier = [(0.0, source)]
     while frontier:
@@ -58,7 +58,7 @@ def _quickest_s(graph: Graph, source: str, links: Links) -> dict[str, float]:
 def slow_routes(
     graph: Graph, sender: str, receivers: Iterable[str], links: Links
 ) -> tuple[SlowRoute, ...]:
-    """The worst comes first."""
+    """Returns the receivers whose route is not the quickest, the worst first."""
     quickest = _quickest_s(graph, sender, links)
     routes = (
         SlowRoute(name, _delay_s(graph.routed(sender, name), links), quickest[name])
@@ -72,40 +72,27 @@ def slow_routes(
 def overlay_use(
     plan: Plan, counter_delta: Mapping[str, RelayState], seconds: float, has_counters: bool
 ) -> OverlayUse | None:
+    """Sums the relays' counters. Without `has_counters`, a relay has died and taken its own along."""
     if plan.overlay is None or not counter_delta:
         return None
     total = sum((relay.counters for relay in counter_delta.values()), Counter[str]())
-    use = OverlayUse(
-        tree={name: relay.parent for name, relay in counter_delta.items()},
-        tree_changed=total["changes"] > 0 or not has_counters,
-        packets_per_datagram=round(total["packets"] / total["datagrams"], 3)
-        if total["datagrams"]
-        else None,
-        data_bytes=total["data_bytes"],
-        control_bytes=total["control_bytes"],
-        control_datagrams=total["control_datagrams"],
-        control_bps=round(8 * total["control_bytes"] / seconds, 1),
-        drops={name: dict(relay.drops) for name, relay in counter_delta.items() if relay.drops},
-        recover_s=plan.tunnels.resends_for_s,
-        **{
-            name: value
-            for name, value in plan.stored_options().items()
-            if name not in OverlayUse.model_fields
-        },
+    sums = {name: total[name] for name in ("data_bytes", "control_bytes", "control_datagrams")}
+    packing = round(total["packets"] / total["datagrams"], 3) if total["datagrams"] else None
+    control_bps = round(8 * total["control_bytes"] / seconds, 1)
+    figures = {**sums, "packets_per_datagram": packing, "control_bps": control_bps}
+    recovery = Recovery(
+        resent=total["resent"],
+        resent_bytes=total["resent_bytes"],
+        recovered=total["recovered"],
+        unrecovered=sum(relay.drops["unrecovered"] for relay in counter_delta.values()),
+        refused=total["resends_refused"],
     )
-    if plan.tunnels.resends_for_s and has_counters:
-        use.recovery = Recovery(
-            resent=total["resent"],
-            resent_bytes=total["resent_bytes"],
-            recovered=total["recovered"],
-            unrecovered=sum(relay.drops["unrecovered"] for relay in counter_delta.values()),
-            refused=total["resends_refused"],
-        )
-    sums = (
-        "packets_per_datagram",
-        "data_bytes",
-        "control_bytes",
-        "control_datagrams",
-        "control_bps",
-    )
-    return use if has_counters else use.model_copy(update=dict.fromkeys(sums))
+    fields = {
+        "tree": {name: relay.parent for name, relay in counter_delta.items()},
+        "tree_changed": total["changes"] > 0 or not has_counters,
+        **(figures if has_counters else dict.fromkeys(figures)),
+        "drops": {name: dict(relay.drops) for name, relay in counter_delta.items() if relay.drops},
+        "recover_s": plan.tunnels.resends_for_s,
+        "recovery": recovery if plan.tunnels.resends_for_s and has_counters else None,
+    }
+    return OverlayUse.model_validate({**plan.stored_options(), **fields})

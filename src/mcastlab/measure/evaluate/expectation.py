@@ -63,11 +63,11 @@ class Predictor:
         return crossings
 
     def frames(self, *, is_in_tunnel: bool) -> list[int]:
-        """The lengths of the frames that carry one packet."""
+        """Returns the lengths of the frames that carry one packet."""
         return self._tunnel_frames if is_in_tunnel else self._frames
 
     def longest_delay_s(self, path: Path) -> float:
-        """The most that the impairments can hold a packet back, if the stream fills every queue."""
+        """Returns the longest that links can hold a packet, if the stream fills every queue."""
         total = 0.0
         for crossing in self._crossings(path):
             fitting = crossing.impairment.queue_packets / crossing.frames + 1
@@ -122,7 +122,7 @@ class Predictor:
         return Expected(delay_us=delay_us, loss=round(loss, 12), note=note)
 
     def _ways_back(self, path: Path) -> dict[Tunnel | None, list[Crossing]]:
-        """What a request meets in each tunnel, in the stream's order of links."""
+        """Returns what a request meets in each tunnel, in the stream's order of links."""
         found: dict[Tunnel | None, list[Crossing]] = {}
         for (near, far), tunnel in zip(path.links(), path.tunnels(), strict=True):
             if state := self._links.get((far, near)):

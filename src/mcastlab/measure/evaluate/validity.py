@@ -1,6 +1,6 @@
 """Whether a trial shows the network, or only the limits of the machine that emulates it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from mcastlab.measure.evaluate.cost import SlowRoute
@@ -10,6 +10,7 @@ from mcastlab.results import (
     Notice,
     PairTrial,
     Receiver,
+    Reception,
     TcpTrial,
     Trial,
     UdpTrial,
@@ -46,7 +47,7 @@ _VOIDING = (
     *("host_dropped", "still_member"),
 )
 # Another attempt would get these too.
-_LASTING = ("emulated_cpu", "second_cpu", "clock_error")
+_RECURRING = ("emulated_cpu", "second_cpu", "clock_error")
 # Causes of loss that lie in the network as it was set up, however busy the machine is.
 _OF_THE_NETWORK = (
     *("configured_loss", "configured_corruption", "queue_overflow", "link_down", "event"),
@@ -86,6 +87,10 @@ class Circumstances:
     explicable_loss: float = 0
     # The traffic was held to a rate, and reached it.
     has_kept_its_rate: bool = False
+
+
+def _receivers(trial: AnyTrial) -> Sequence[Reception]:
+    return trial.receivers if isinstance(trial, Trial | UdpTrial) else []
 
 
 def _starvation(trial: AnyTrial, evidence: Circumstances) -> str | None:
@@ -131,7 +136,7 @@ def _has_unexplained_loss(trial: AnyTrial, evidence: Circumstances) -> bool:
 
 
 def _late_for_recovery(trial: AnyTrial, evidence: Circumstances) -> str | None:
-    """What took time from recovery, whether or not that cost a packet."""
+    """Says what took time from recovery, whether or not that cost a packet."""
     overlay = trial.overlay if isinstance(trial, Trial) else None
     if not (isinstance(trial, Trial) and overlay and overlay.recover_s):
         return None
@@ -164,20 +169,21 @@ def _has_outgrown_a_small_buffer(trial: AnyTrial, evidence: Circumstances) -> bo
     if evidence.most_buffer_bytes is None or evidence.most_buffer_bytes >= RELAY_BUFFER_BYTES:
         return False
     if isinstance(trial, Trial):
-        return any(each.cause == "relay_overflow" and each.packets for each in trial.diagnosis)
+        return any(
+            finding.cause == "relay_overflow" and finding.packets for finding in trial.diagnosis
+        )
     return trial.mode == "overlay" and _has_unexplained_loss(trial, evidence)
 
 
-def _against_counts(trial: AnyTrial, evidence: Circumstances) -> Iterator[tuple[str, str]]:
+def _doubts_on_counts(trial: AnyTrial, evidence: Circumstances) -> Iterator[tuple[str, str]]:
     if _is_bound_by_cpu(trial, evidence):
         yield (
             "machine_limited",
             "The machine's CPUs were the limit, so the network carries at least this.",
         )
-    receivers = trial.receivers if isinstance(trial, Trial | UdpTrial) else []
     if dropping := [
         f"{receiver.name} {receiver.receiver_drops:,}"
-        for receiver in receivers
+        for receiver in _receivers(trial)
         if receiver.receiver_drops
     ]:
         yield (
@@ -213,8 +219,8 @@ def _against_counts(trial: AnyTrial, evidence: Circumstances) -> Iterator[tuple[
         )
 
 
-def _is_swamped(receiver: Receiver) -> bool:
-    """Whether its median latency may be off by more than half."""
+def _is_swamped_by_clock_error(receiver: Receiver) -> bool:
+    """Whether a receiver's median latency may be off by more than half."""
     if receiver.clock is None or not receiver.received:
         return bool(receiver.received)
     error_us = receiver.clock.error_us or 0
@@ -227,16 +233,13 @@ def _was_held_by_pauses(trial: AnyTrial, evidence: Circumstances) -> bool:
     return is_held and (trial.cpu.paused_s or 0) > PAUSED_SHARE * evidence.duration_s
 
 
-def _has_seen_a_step(trial: AnyTrial) -> bool:
-    receivers = trial.receivers if isinstance(trial, Trial | UdpTrial) else []
-    warnings = [
-        *trial.warnings,
-        *(warning for receiver in receivers for warning in receiver.warnings),
-    ]
-    return any(warning.code == "clock_step" for warning in warnings)
+def _tester_saw_a_clock_step(trial: AnyTrial) -> bool:
+    return any(warning.code == "clock_step" for warning in trial.warnings) or any(
+        receiver.clock_was_set for receiver in _receivers(trial)
+    )
 
 
-def _against_timing(trial: AnyTrial, evidence: Circumstances) -> Iterator[tuple[str, str]]:
+def _doubts_on_timing(trial: AnyTrial, evidence: Circumstances) -> Iterator[tuple[str, str]]:
     if evidence.emulated_cpu:
         yield "emulated_cpu", "The CPU is emulated, so latency says nothing of real hardware."
     if starvation := _starvation(trial, evidence):
@@ -257,10 +260,10 @@ def _against_timing(trial: AnyTrial, evidence: Circumstances) -> Iterator[tuple[
         )
     if abs(evidence.clock_step_s) > CLOCK_STEP_S:
         yield "clock_step", f"The clock was set by {evidence.clock_step_s:+.6f} s during the trial."
-    elif _has_seen_a_step(trial):
+    elif _tester_saw_a_clock_step(trial):
         yield "clock_step", "A clock was set during the trial."
     receivers = trial.receivers if isinstance(trial, Trial) else []
-    if swamped := [receiver for receiver in receivers if _is_swamped(receiver)]:
+    if swamped := [receiver for receiver in receivers if _is_swamped_by_clock_error(receiver)]:
         errors = (
             f"{receiver.name} (± {receiver.clock.error_us:,.0f} µs)"
             if receiver.clock
@@ -342,9 +345,9 @@ def _remarks(trial: AnyTrial, evidence: Circumstances) -> Iterator[tuple[str, st
 
 
 def _disturbance(trial: AnyTrial, evidence: Circumstances) -> str | None:
-    """What came from outside the lab during a trial, and need not come again."""
+    """Says what came from outside the lab during a trial, and need not come again."""
     paused_s, outside_s = trial.cpu.paused_s or 0, trial.cpu.outside_s or 0
-    if abs(evidence.clock_step_s) > CLOCK_STEP_S or _has_seen_a_step(trial):
+    if abs(evidence.clock_step_s) > CLOCK_STEP_S or _tester_saw_a_clock_step(trial):
         return "a clock was set"
     if paused_s > PAUSED_SHARE * evidence.duration_s:
         return f"the hypervisor took a CPU away for {units.show_time(paused_s)}"
@@ -354,11 +357,14 @@ def _disturbance(trial: AnyTrial, evidence: Circumstances) -> str | None:
 
 
 def judge(trial: AnyTrial, evidence: Circumstances) -> None:
-    """Sets a trial's two verdicts. The warnings that it has so far are the tester's."""
-    counts, timing = list(_against_counts(trial, evidence)), list(_against_timing(trial, evidence))
+    """Sets a trial's two verdicts. Its warnings so far are the tester's."""
+    counts, timing = (
+        list(_doubts_on_counts(trial, evidence)),
+        list(_doubts_on_timing(trial, evidence)),
+    )
     is_void = bool(counts) or any(warning.code in _VOIDING for warning in trial.warnings)
     trial.valid, trial.timing_valid = not is_void, not timing
-    if is_void or any(code not in _LASTING for code, _ in timing):
+    if is_void or any(code not in _RECURRING for code, _ in timing):
         trial.spoiled_by = _disturbance(trial, evidence)
     trial.warnings += [
         Notice(code=code, message=text)

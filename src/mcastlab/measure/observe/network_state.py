@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from mcastlab.forwarders.base import RouteState
 from mcastlab.measure.diagnosis.counters import Reading, read_relays
 from mcastlab.measure.diagnosis.events import EarlierChanges
-from mcastlab.measure.evaluate.assembly import EMULATED_SLOWDOWN, StreamConditions
+from mcastlab.measure.evaluate.conditions import EMULATED_SLOWDOWN, StreamConditions
 from mcastlab.measure.session import routes, tree
 from mcastlab.measure.session.context import LabContext
 from mcastlab.measure.stream.commands import Flow
@@ -39,11 +39,10 @@ class NetworkState:
         reading.drops = self.context.links.drops()
         reading.relays = read_relays(network.nodes, forwarder)
         reading.time_s = time.monotonic()
-        for name in filter(self.plan.has_forwarder_on, self.plan.nodes):
-            if forwarder.counters and not network.is_killed(name):
-                reading.of_forwarder[name] = forwarder.counts(
-                    network.nodes[name], reading.relays.get(name)
-                )
+        if forwarder.counters:
+            for name, node in network.nodes.items():
+                if self.plan.has_forwarder_on(name) and not network.is_killed(name):
+                    reading.of_forwarder[name] = forwarder.counts(node, reading.relays.get(name))
         return reading
 
     def follow(self, flow: Flow, reading: Reading) -> Graph:

@@ -61,13 +61,16 @@ class TrackedStream:
     def receiver(self, model: type[R], name: str, stats: ReceiverStats, **fields: object) -> R:
         """Joins what a receiver measured with what is known of its path."""
         conditions, path = self.conditions, self.conditions.paths[name]
-        of_path = {
+        of_path: dict[str, object] = {
             "name": name,
             "label": conditions.plan.nodes[name].label,
             "hops": path.hops,
             "path": path.nodes,
             "later_paths": [later.nodes for later in self.paths.later(name)],
-            "link_stress": max(conditions.link_stress[ends] for ends in path.links()),
-            "delay_stretch": cost.delay_stretch(self.paths.graph, path, conditions.links),
+            "link_stress": None,
+            "delay_stretch": None,
         }
+        if stress := conditions.link_stress:
+            of_path["link_stress"] = max(stress[ends] for ends in path.links())
+            of_path["delay_stretch"] = cost.delay_stretch(self.paths.graph, path, conditions.links)
         return model.model_validate(dict(stats) | of_path | fields)

@@ -78,7 +78,7 @@ class RateSearch:
         with Testers(
             network, Stream(network.plan, self._flow, BESIDE_PORT, by_unicast=True)
         ) as testers:
-            testers.start_receivers(beside.waiting_arguments)
+            testers.start_receivers(lambda name: beside.waiting(name).arguments())
             senders: list[Conversation] = []
             trial = self._runner.attempt(
                 self._flow,

@@ -8,7 +8,7 @@ from mcastlab.errors import LabError
 from mcastlab.measure.diagnosis import switches
 from mcastlab.measure.diagnosis.counters import Reading, read_relays
 from mcastlab.measure.diagnosis.events import EarlierChanges
-from mcastlab.measure.evaluate.assembly import StreamConditions
+from mcastlab.measure.evaluate.conditions import StreamConditions
 from mcastlab.measure.observe.network_state import NetworkState
 from mcastlab.measure.polling import polling
 from mcastlab.measure.session import routes, settling, tree
@@ -192,9 +192,8 @@ class Runner:
         plan, links = self.survey.plan, self._links.states()
         is_for_all = only is None or len(only) == len(plan.paths_from(flow.sender))
         plan = plan if only is None else for_receivers(plan, only)
-        conditions = StreamConditions.of_probe(
-            plan, self._forwarder, flow, links, self.timeout_scale, timeout_s
-        )
+        conditions = StreamConditions(plan, self._forwarder, flow, links, self.timeout_scale)
+        conditions = conditions.for_probe(timeout_s)
         before = Reading() if is_fresh else self.survey.read(flow)
         timeout_s = conditions.traffic.duration_s
         with ExitStack() as scope:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from mcastlab.backends.network import Network
 from mcastlab.backends.node import COMMAND_TIMEOUT_S
-from mcastlab.measure.evaluate.assembly import StreamConditions
+from mcastlab.measure.evaluate.conditions import StreamConditions
 from mcastlab.measure.mcastperf import SenderStats
 from mcastlab.measure.stream.commands import Stream
 from mcastlab.measure.stream.testers import Testers

@@ -8,7 +8,8 @@ from itertools import accumulate, pairwise
 
 from mcastlab.measure.diagnosis.counters import Reading
 from mcastlab.measure.diagnosis.suspects import Gap
-from mcastlab.measure.evaluate.assembly import StreamConditions, assemble
+from mcastlab.measure.evaluate.assembly import assemble
+from mcastlab.measure.evaluate.conditions import StreamConditions
 from mcastlab.measure.evaluate.outages import UnpacedAnalysis
 from mcastlab.measure.mcastperf import FlowKey, MatchedFlow, MatchedStats, Tally
 from mcastlab.measure.session.context import Observed, events_from
