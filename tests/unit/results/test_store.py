@@ -11,7 +11,7 @@ from pathlib import Path
 
 import made_up_runs
 import pytest
-from helpers import stored
+from helpers import FROZEN, cli, recorded_seqs, stored
 from made_up_runs import add_trial, start_run
 
 from mcastlab import InputError, LabError
@@ -212,3 +212,16 @@ def test_a_reader_and_a_kill_at_any_moment_find_each_finished_trial(killed_after
         add_trial(recorder)
     assert [trial["id"] for trial in stored("run")["trials"]] == numbered(count + 1)
     assert (len(summary_rows()), JOURNAL.exists()) == (2 * (count + 1), False)
+
+
+def test_a_study_that_a_release_was_killed_in_opens_whole_and_is_drawn():
+    folder = FROZEN.with_name("killed_format_1")
+    results = Results.read(folder)
+    assert (len(stored(folder)["trials"]), ids(results)) == (22, numbered(23))
+    assert [check.trial for check in results.checks] == numbered(23)
+    for trial in (*results.trials, *results.superseded):
+        (receiver,) = trial.receivers
+        assert len(recorded_seqs(folder / receiver.records)) == receiver.received
+    assert cli("report", folder, "--out", "drawn").returncode == 0
+    with Path("drawn/tables/summary.csv").open() as file:
+        assert [row["trial"] for row in csv.DictReader(file)] == numbered(23)
