@@ -86,7 +86,7 @@ class Lab(PairCalls):
 
     def __init__(
         self,
-        topology: Topology | str | PathLike[str],
+        topology: Topology | Blueprint | str | PathLike[str],
         mode: Mode = "native",
         *,
         router: str = "auto",
@@ -119,7 +119,7 @@ class Lab(PairCalls):
         `options` are the forwarder's, such as tunnel="tcp", and the impairments of each link
         between routers, such as delay="10ms".
         """
-        topology = topology if isinstance(topology, Topology) else load(topology)
+        topology = topology if isinstance(topology, Topology | Blueprint) else load(topology)
         own: dict[str, object] = {"router": router, "forwarder": forwarder, "command": command}
         own |= {"group": group, "rendezvous": rendezvous, "tree": tree, "fanout": fanout}
         own |= {"routing": routing, "reroute": reroute, "timers": timers}
@@ -127,8 +127,14 @@ class Lab(PairCalls):
         asked = located(Variant(choose("mode", mode, MODES), own | options, name))
         # Those of another mode's forwarder are left out, so that one call serves for every mode.
         self._variant = without_other_modes_options(asked)
-        self.plan = plan_variant(self._variant, topology)
-        self.apps = [App.of(*declared) for declared in topology.apps]
+        if isinstance(topology, Blueprint):
+            # A job has planned it, with all the options.
+            blueprint, self.apps = topology, []
+        else:
+            plan = plan_variant(self._variant, topology)
+            blueprint = Blueprint(plan, asked_forwarder(self._variant), {})
+            self.apps = [App.of(*declared) for declared in topology.apps]
+        self.plan = blueprint.plan
         if out is None and (capture or inventory):
             raise InputError(
                 f"{'capture' if capture else 'inventory'} needs out, a folder for its files."
@@ -141,7 +147,7 @@ class Lab(PairCalls):
         self._backend = backend or choose_backend(
             runtime, impairer, Path(inventory) if inventory else None
         )
-        blueprint = Blueprint(self.plan, asked_forwarder(self._variant), {}).with_tools(tools)
+        blueprint = blueprint.with_tools(tools)
         self._blueprint = blueprint.with_captures() if capture else blueprint
         self._retries = check_retries(units.plain(retries))
         self._seed = new_seed() if seed is None else units.plain(seed)

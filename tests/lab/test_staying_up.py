@@ -2,7 +2,6 @@
 
 import json
 import os
-import pickle
 import signal
 import sys
 import threading
@@ -228,13 +227,13 @@ def test_a_dead_daemon_is_shown_and_can_be_restarted_but_a_lab_without_nodes_end
 
 def test_only_the_owner_is_served(lab):
     knock = (
-        "import socket, sys; s = socket.socket(socket.AF_UNIX); s.connect('\\0' + sys.argv[1])\n"
-        "try: s.sendall(bytes.fromhex(sys.argv[2])); print(len(s.recv(99)))\n"
-        "except ConnectionError: print(0)"
+        "import socket, sys; from mcastlab.remote.channel import Channel\n"
+        "s = socket.socket(socket.AF_UNIX); s.connect('\\0' + sys.argv[1])\n"
+        "try: print(Channel.over(s).request('describe', {}).outcome()['topology'])\n"
+        "except ConnectionError: print('refused')"
     )
     knocking = [sys.executable, "-c", knock, address.find(lab.name).address]
-    knocking.append(pickle.dumps(("describe", {})).hex())
-    assert (int(call(*knocking)) > 0, run_as_user(*knocking).stdout) == (True, "0\n")
+    assert (call(*knocking), run_as_user(*knocking).stdout) == ("chain_a\n", "refused\n")
     refused = run_as_user(BIN / "mcastlab", "exec", lab.name, "tx", "--", "true")
     assert (refused.returncode, "is root's" in refused.stderr) == (2, True)
 

@@ -35,6 +35,17 @@ def test_a_guest_has_no_nic_writes_only_its_folder_and_passes_its_streams_and_st
     )
 
 
+def test_a_command_that_does_not_read_its_input_gets_signals():
+    script = "trap 'exit 9' TERM; sleep 1; echo ready; for i in $(seq 200); do sleep 1; done"
+    with (
+        Path("/dev/zero").open("rb") as zeros,
+        staying.client("guest", "sh", "-c", script, stdin=zeros) as process,
+    ):
+        assert process.stdout.readline() == b"ready\n"
+        process.terminate()
+        assert process.wait(60) == 9
+
+
 @pytest.mark.timed
 def test_what_is_named_is_never_substituted():
     arguments = ["run", "chain_a", "--router", "smcroute", "--impairer", "netem", "--delay", "5ms"]

@@ -3,6 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
+import plugins
 import pytest
 from helpers import planted, recorded_seqs, wait_for
 from stand_ins import site
@@ -44,3 +45,19 @@ def test_a_study_is_spread_over_machines_and_a_lost_ones_work_goes_to_another(tm
             for receiver in trial.receivers
         )
     assert Path("run/report.html").exists()
+
+
+def test_a_machine_gets_the_studys_plug_ins(tmp_path):
+    plugins.write_files()
+    kinds = ("installed", "file", "command")
+    variants = {kind: {"mode": "overlay", **plugins.VARIANTS[kind]} for kind in kinds}
+    traffic = [{"pps": 200, "count": 50}]
+    study = write_study(f'topologies=["chain_a"], traffic={traffic}, variants={variants}')
+    with site(tmp_path, {"one": {}}) as hosts:
+        hosts.environment["PYTHONPATH"] = plugins.install_repeater(tmp_path)
+        done = hosts.mcastlab("study", study, "--out", "run")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert {
+        (trial.machine, trial.forwarder, trial.receivers[0].received)
+        for trial in Results.read("run").trials
+    } == {("one", name, 50) for name in ("repeater", "tree", "meshd.py")}

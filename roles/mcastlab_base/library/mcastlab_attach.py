@@ -17,10 +17,10 @@ def attach(module: AnsibleModule) -> dict[str, Any]:
     if module.check_mode:
         return {"skipped": True}
     name, token = f"mcastlab-{secrets.token_hex(16)}", secrets.token_hex(32)
-    with socket.socket(socket.AF_UNIX) as door:
-        door.bind(f"\0{name}")
-        door.listen()
-        Helper("agent").start(lambda: serve_one_controller(door, token))
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(f"\0{name}")
+        listener.listen()
+        Helper("agent").start(lambda: serve_one_controller(listener, token))
     return {"agent": {"python": sys.executable, "socket": name, "token": token}}
 
 

@@ -8,16 +8,14 @@ from __future__ import annotations
 
 import array
 import hmac
-import json
 import os
 import select
 import socket
-import threading
 import time
-from contextlib import suppress
-from typing import Any
+from contextlib import closing, suppress
 
-from ansible.module_utils.mcastlab_calls import IN_ORDER, Calls
+from ansible.module_utils.mcastlab_calls import Calls
+from ansible.module_utils.mcastlab_remote.channel import Channel
 
 _WAITING_S, _TOKEN_S = 600, 30
 
@@ -40,42 +38,14 @@ def _streams_of(caller: socket.socket, token: str) -> list[int]:
     return []
 
 
-def _converse(reading: int, writing: int) -> None:
-    output, lock = os.fdopen(writing, "wb"), threading.Lock()
-
-    def send(*message: Any) -> None:
-        line = json.dumps({"mcastlab": message}).encode()
-        with lock, suppress(OSError):
-            output.write(b"\n" + line + b"\n")
-            output.flush()
-
-    def answer(number: int | None, name: str, arguments: list[Any]) -> None:
-        try:
-            outcome = "result", number, getattr(calls, name)(*arguments)
-        except Exception as error:
-            outcome = "error", number, str(error) or repr(error)
-        if number is not None:
-            send(*outcome)
-
-    calls = Calls(send)
-    try:
-        for line in os.fdopen(reading, "rb"):
-            number, name, arguments = json.loads(line)
-            if number is None or name in IN_ORDER:
-                answer(number, name, arguments)
-            else:
-                threading.Thread(target=answer, args=(number, name, arguments), daemon=True).start()
-    finally:
-        calls.detach()
-
-
-def serve_one_controller(door: socket.socket, token: str) -> None:
+def serve_one_controller(listener: socket.socket, token: str) -> None:
     deadline = time.monotonic() + _WAITING_S
     while time.monotonic() < deadline:
-        door.settimeout(max(0.1, deadline - time.monotonic()))
-        with door.accept()[0] as caller:
+        listener.settimeout(max(0.1, deadline - time.monotonic()))
+        with listener.accept()[0] as caller:
             streams = _streams_of(caller, token)
             if streams:
-                door.close()
-                _converse(*streams)
+                listener.close()
+                with Channel(streams[0], streams[1]) as channel, closing(Calls(channel)) as calls:
+                    channel.serve(calls.answer)
                 return

@@ -1,11 +1,10 @@
-"""What the controller may ask of the agent. Each public method of `Calls` is one call."""
+"""What the controller may ask of the agent. A request names a method of `Calls`."""
 
 from __future__ import annotations
 
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
@@ -21,10 +20,11 @@ from ansible.module_utils.mcastlab_port_counter import PortCounter
 from ansible.module_utils.mcastlab_processes import check_daemons, stop_daemons
 from ansible.module_utils.mcastlab_programs import Programs, encoded
 from ansible.module_utils.mcastlab_relay import ask_status
+from ansible.module_utils.mcastlab_remote.channel import Channel, Connection
 from ansible.module_utils.mcastlab_vty import ask_vty
 
-# These must not run beside the calls that have no answer.
-IN_ORDER = ("read_watch",)
+# These talk on, so their first argument is their connection.
+_LASTING = ("spawn", "start_daemon", "count_arrivals", "watch")
 _CHUNK_BYTES = 1 << 20
 
 
@@ -39,15 +39,23 @@ def _read_if_there(path: Path) -> str:
 
 
 class Calls:
-    def __init__(self, send: Callable[..., None]) -> None:
-        self._send = send
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
         self._resources = ExitStack()
         self._configs: dict[str, Any] = {}
         # By node: a process through which its /proc/net and /sys are read.
         self._insiders: dict[str, int] = {}
         self._beacons: dict[str, clock.Beacon] = {}
-        self._watches: dict[int, CpuWatch] = {}
-        self._counters: dict[int, PortCounter] = {}
+
+    def answer(self, connection: Connection) -> None:
+        """Carries out the call that a connection brings."""
+        name, arguments = connection.receive()
+        if name in _LASTING:
+            arguments.insert(0, connection)
+        try:
+            connection.send("done", getattr(self, name)(*arguments))
+        except Exception as error:
+            connection.send("failed", str(error) or repr(error))
 
     def _start_insider(self, node: str) -> int:
         pipe = subprocess.PIPE
@@ -74,13 +82,12 @@ class Calls:
             self._beacons[node] = self._resources.enter_context(
                 closing(clock.Beacon(node, config["ports"]))
             )
-        programs = self._resources.enter_context(closing(Programs(list(configs), self._send)))
+        programs = self._resources.enter_context(closing(Programs(list(configs), self._channel)))
         self.spawn, self.start_daemon = programs.spawn, programs.start_daemon
-        self.feed, self.signal = programs.feed, programs.signal
         kernel = clock.kernel_identity()
         return {"python": sys.executable, "kernel": kernel, "clock": f"{kernel}{clock.SHIFT_NS:+}"}
 
-    def detach(self) -> None:
+    def close(self) -> None:
         self._resources.close()
 
     def mark_as_provisioned(self, is_so: bool) -> None:
@@ -128,12 +135,13 @@ class Calls:
     def ask_vty(self, node: str, path: str, commands: list[str]) -> Any:
         return ask_vty(str(host.own_path(node, path)), commands)
 
-    def count_arrivals(self, node: str, number: int, *settings: Any) -> None:
+    def count_arrivals(self, connection: Connection, node: str, *settings: Any) -> int:
+        """Answers once it counts, and with the count after the controller's next message."""
         with inside(node):
-            self._counters[number] = PortCounter(*settings)
-
-    def finish_counting(self, number: int) -> int:
-        return int(self._counters.pop(number).finish())
+            counter = PortCounter(*settings)
+        connection.send("done")
+        connection.receive()
+        return int(counter.finish())
 
     def process_stat(self, pid: int) -> str:
         return _read_if_there(Path(f"/proc/{pid}/stat"))
@@ -149,20 +157,16 @@ class Calls:
     def remove_from_outlet(self, node: str, name: str) -> None:
         (_outlet(node) / name).unlink()
 
-    def watch(self, number: int, daemons: list[tuple[str, int]]) -> None:
+    def watch(self, connection: Connection, daemons: list[tuple[str, int]]) -> None:
+        """Samples the CPUs or reports on them, as the controller says, until it hangs up."""
         networks = {Path(f"/proc/{pid}/ns/net").stat().st_ino for pid in self._insiders.values()}
-        self._watches[number] = CpuWatch(
-            [(name, partial(list, [pid])) for name, pid in daemons], networks
-        )
-
-    def sample(self, number: int) -> None:
-        self._watches[number].sample()
-
-    def read_watch(self, number: int) -> Any:
-        return self._watches[number].read()
-
-    def forget_watch(self, number: int) -> None:
-        self._watches.pop(number, None)
+        watch = CpuWatch([(name, partial(list, [pid])) for name, pid in daemons], networks)
+        connection.send("done")
+        while True:
+            if connection.receive()[0] == "sample":
+                watch.sample()
+            else:
+                connection.send("done", watch.read())
 
     def now_ns(self) -> int:
         return int(clock.now_ns())

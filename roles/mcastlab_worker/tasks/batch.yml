@@ -1,8 +1,8 @@
 ---
-- name: Hand over a batch
+- name: Hand over a batch's job
   ansible.builtin.copy:
-    src: "{{ mcastlab_worker_exchange }}/batch"
-    dest: "{{ mcastlab_worker_home }}/batch"
+    src: "{{ mcastlab_worker_exchange }}/job.json"
+    dest: "{{ mcastlab_worker_home }}/job.json"
     mode: "0600"
 
 - name: Run it
@@ -18,7 +18,7 @@
         os.environ["PATH"] = os.path.abspath("bin") + os.pathsep + os.environ["PATH"]
         from mcastlab.cli.worker import serve
         serve()
-      - batch
+      - job.json
       - "{{ mcastlab_worker_home }}/run.tar"
     chdir: "{{ mcastlab_worker_home }}"
   changed_when: true

@@ -8,11 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Protocol, Self
+from typing import IO, Annotated, Protocol, Self
+
+from pydantic import GetPydanticSchema
 
 from mcastlab.backends.impairers.base import Impairer
 from mcastlab.backends.node import NodeHandle, Process
-from mcastlab.errors import LabError
+from mcastlab.errors import InputError, LabError
 from mcastlab.forwarders.base import Forwarder, ServiceDaemon
 from mcastlab.plan.model import Plan
 from mcastlab.results import Clock, CpuLoad, Environment, Results, Substitute
@@ -199,14 +201,20 @@ class Blueprint:
     """What a backend is to build."""
 
     plan: Plan
-    # A forwarder, its name, or "auto".
-    forwarder: str | Forwarder
+    # A forwarder, its name, or "auto". Only a name can travel in a job.
+    forwarder: Annotated[str | Forwarder, GetPydanticSchema(lambda _, schema_of: schema_of(str))]
     # By node: the programs that captures and tests will run there, beyond the lab's own.
     tools: Mapping[str, frozenset[str]]
 
     def with_tools(self, more: Mapping[str, Iterable[str]]) -> Self:
         added = {name: self.tools.get(name, frozenset()).union(more[name]) for name in more}
         return replace(self, tools={**self.tools, **added})
+
+    def check_can_travel(self, destination: str) -> None:
+        if isinstance(asked := self.forwarder, Forwarder):
+            raise InputError(
+                f"{asked.name} exists only in this process, and cannot be sent to {destination}."
+            )
 
     def with_captures(self) -> Self:
         return self.with_tools({link.a: ["tcpdump"] for link in self.plan.links})

@@ -5,7 +5,7 @@ import os
 
 from mcastlab.cli.lab_name import add_link
 from mcastlab.control import streams
-from mcastlab.control.client import Remote
+from mcastlab.control.client import LabClient
 from mcastlab.errors import InputError
 from mcastlab.system import programs
 
@@ -25,5 +25,5 @@ def execute(arguments: argparse.Namespace) -> int:
     words = ["-c", str(arguments.count)] if arguments.count else []
     words += ["--", arguments.filter] if arguments.filter else []
     ends = arguments.one, arguments.other
-    with Remote(arguments.lab).asking("capture", ends=ends, words=words) as line:
-        return streams.relay(line, has_input=False)
+    with LabClient(arguments.lab).asking("capture", ends=ends, words=words) as connection:
+        return streams.relay(connection, has_input=False)

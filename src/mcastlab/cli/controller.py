@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import pickle
 import re
 import shlex
 import sys
@@ -24,12 +23,12 @@ from mcastlab.cli import options
 from mcastlab.cli.outcome import writing_junit
 from mcastlab.errors import InputError, LabError, choose
 from mcastlab.experiment.bundle import make_bundle
+from mcastlab.experiment.job import JOB_FILE_NAME, Job
 from mcastlab.experiment.running import run_batch
-from mcastlab.lab import new_seed
-from mcastlab.report.recording import open_recorder
+from mcastlab.remote import values
 from mcastlab.report.text.checks import faults
 from mcastlab.results import FILE_NAME, Results
-from mcastlab.results.folder import RunFolder, check_unused
+from mcastlab.results.folder import check_unused
 from mcastlab.spec.modes import MODES
 from mcastlab.system.environment import is_emulated_cpu
 
@@ -86,7 +85,8 @@ def _plan(given: Any) -> Any:
     blueprint: Blueprint
     exchange, out = os.environ.get(backend.EXCHANGE_VARIABLE), None
     if exchange:
-        blueprint, impairer = pickle.loads(Path(exchange, backend.BLUEPRINT_FILE).read_bytes())
+        wanted = json.loads(Path(exchange, backend.BLUEPRINT_FILE).read_bytes())
+        blueprint, impairer = values.parse(tuple[Blueprint, str], wanted)
     else:
         request, _ = _request(given["variables"])
         (blueprint,), settings = request.experiment.blueprints, request.settings
@@ -99,54 +99,51 @@ def _plan(given: Any) -> Any:
         host: found | {"failed_copies": _failed_copies(given["tried"][host])}
         for host, found in given["facts"].items()
     }
-    job = assign(blueprint, impairer, place_nodes(blueprint.plan, given["nodes"]), facts)
+    assignment = assign(blueprint, impairer, place_nodes(blueprint.plan, given["nodes"]), facts)
     if exchange:
-        Path(exchange, backend.ASSIGNMENT_FILE).write_text(job.model_dump_json())
+        Path(exchange, backend.ASSIGNMENT_FILE).write_text(assignment.model_dump_json())
     return {
         "hosts": {
-            host: host_config(job, host, found, blueprint.tools) for host, found in facts.items()
+            host: host_config(assignment, host, found, blueprint.tools)
+            for host, found in facts.items()
         },
-        "notices": [job.substitute.message] if job.substitute else [],
+        "notices": [assignment.substitute.message] if assignment.substitute else [],
         "out": str(out),
-        "assignment": job.model_dump_json(),
+        "assignment": assignment.model_dump_json(),
     }
 
 
 def _cabling(given: Any) -> None:
-    job = Assignment.model_validate_json(given["assignment"])
-    if faults := list(cabling_faults(job, given["ports"])):
+    assignment = Assignment.model_validate_json(given["assignment"])
+    if faults := list(cabling_faults(assignment, given["ports"])):
         listed = "".join(f"\n  - {fault}" for fault in faults)
         raise LabError(f"the cabling is not what the topology says:{listed}")
 
 
 def _measure(given: Any) -> Any:
     (request, command), out = _request(given["variables"]), Path(given["out"])
-    settings, earlier = request.settings, _earlier_run(out)
+    job = Job(request.experiment, request.settings, command=command)
+    job.earlier = _earlier_run(out)
     handovers = {host: Handover.model_validate(how) for host, how in given["handovers"].items()}
     results: Results | None = None
     with (
-        writing_junit(settings.junit, request.experiment.name, lambda: results),
+        writing_junit(job.settings.junit, job.experiment.name, lambda: results),
         ExitStack() as resources,
     ):
-        job = Assignment.model_validate_json(given["assignment"])
-        hosts = backend.ProvisionedHosts(job, backend.connect(handovers, resources))
-        recorder = open_recorder(
-            hosts.describe(new_seed() if settings.seed is None else settings.seed, command),
-            RunFolder(out) if earlier else RunFolder.claim(out),
-            settings.thresholds,
-            draws=given["draws"],
-            earlier=earlier,
-        )
-        results = resources.enter_context(recorder).results
+        assignment = Assignment.model_validate_json(given["assignment"])
+        job.backend = backend.ProvisionedHosts(assignment, backend.connect(handovers, resources))
+        recorder = resources.enter_context(job.open_recorder(out, draws=given["draws"]))
+        results = recorder.results
         results.digest = None
-        lab_options = {"backend": hosts, "capture": settings.capture, "retries": settings.retries}
-        for batch in request.experiment.still_to_run((), 0, is_emulated=is_emulated_cpu()):
-            list(run_batch(batch, recorder, lab_options | {"announce": lambda message: None}))
+        for batch in job.experiment.still_to_run((), 0, is_emulated=is_emulated_cpu()):
+            list(run_batch(job, batch, recorder, announce=lambda message: None))
     return {"missed": faults(recorder.results)}
 
 
 def _bundle(given: Any) -> None:
-    make_bundle(given["facts"]["python"], given["facts"]["architecture"], Path(given["path"]))
+    facts, path = given["facts"], Path(given["path"])
+    job = Job.parse(json.loads(path.with_name(JOB_FILE_NAME).read_bytes()))
+    make_bundle(facts["python"], facts["architecture"], path, job.experiment.blueprints)
 
 
 _STEPS: dict[str, Callable[[Any], Any]] = {

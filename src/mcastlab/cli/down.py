@@ -7,7 +7,7 @@ from pathlib import Path
 from mcastlab.cli.console import Terminal
 from mcastlab.cli.lab_name import add_lab_name
 from mcastlab.cli.outcome import point_to
-from mcastlab.control.client import Remote
+from mcastlab.control.client import LabClient
 from mcastlab.errors import LabError
 from mcastlab.results import Results
 
@@ -17,13 +17,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    remote, terminal, folder = Remote(arguments.lab), Terminal(), None
+    client, terminal, folder = LabClient(arguments.lab), Terminal(), None
     # It may be going down already.
     with suppress(LabError):
-        folder = remote.describe().get("folder")
-    terminal.status(f"taking {remote.name} down")
-    remote.end()
-    terminal.print(f"{remote.name} is down.")
+        folder = client.describe().get("folder")
+    terminal.status(f"taking {client.name} down")
+    client.end()
+    terminal.print(f"{client.name} is down.")
     if folder and Path(folder).exists():
         point_to(Path(folder), terminal)
         if (results := Results.read(folder)).status != "complete":

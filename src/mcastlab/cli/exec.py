@@ -5,7 +5,7 @@ import os
 
 from mcastlab.cli.lab_name import add_node
 from mcastlab.control import streams
-from mcastlab.control.client import Remote, working_folder
+from mcastlab.control.client import LabClient, working_folder
 from mcastlab.system import programs
 
 
@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     size = streams.terminal_size()
-    with Remote(arguments.lab).asking(
+    with LabClient(arguments.lab).asking(
         "execute",
         node=arguments.node,
         argv=arguments.command[arguments.command[:1] == ["--"] :],
@@ -26,5 +26,5 @@ def execute(arguments: argparse.Namespace) -> int:
         variables=programs.environment(),
         size=size,
         errors_to_terminal=os.isatty(2),
-    ) as line:
-        return streams.relay(line, has_terminal=bool(size))
+    ) as connection:
+        return streams.relay(connection, has_terminal=bool(size))

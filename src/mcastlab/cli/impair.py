@@ -4,8 +4,8 @@ import argparse
 
 from mcastlab.cli.console import Terminal
 from mcastlab.cli.impairment_options import add_impairment_arguments
-from mcastlab.cli.lab_name import add_link, show_link
-from mcastlab.control.client import Remote
+from mcastlab.cli.lab_name import add_link
+from mcastlab.control.client import LabClient
 from mcastlab.errors import InputError
 from mcastlab.spec.impairment import SETTINGS
 
@@ -22,8 +22,8 @@ def execute(arguments: argparse.Namespace) -> int:
     settings = {name: text for name, text in given.items() if arguments.clear or text is not None}
     if not settings:
         raise InputError("name an impairment, such as --loss 5%, or --clear.")
-    remote, ends = Remote(arguments.lab), (arguments.one, arguments.other)
+    client, ends = LabClient(arguments.lab), (arguments.one, arguments.other)
     keywords = {"one_way": arguments.one_way, **settings}
-    remote.call("impair", ends, keywords, notice=Terminal().notice)
-    show_link(remote, *ends)
+    client.call("impair", ends, keywords, notice=Terminal().notice)
+    print(client.ask("describe_link", ends=ends))
     return 0

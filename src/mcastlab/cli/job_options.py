@@ -2,34 +2,16 @@
 
 import argparse
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
 from mcastlab.errors import Problems
 from mcastlab.results.thresholds import CRITERIA, TRIAL_CRITERIA
 from mcastlab.spec import limits, units
+from mcastlab.spec.job_settings import JobSettings
 from mcastlab.spec.thresholds import Thresholds
 
 RETRIES_VARIABLE = "MCASTLAB_RETRIES"
 _USUAL_RETRIES = "2"
-
-
-@dataclass(frozen=True)
-class JobSettings:
-    runtime: str
-    kernel: str
-    impairer: str
-    inventory: Path | None
-    seed: int | None
-    repeats: int
-    retries: int
-    thresholds: Thresholds
-    out: Path | None
-    # Whether `out` may hold an earlier part of the same experiment.
-    may_resume: bool
-    junit: Path | None
-    capture: bool
-    shell: bool
 
 
 def add_storing_arguments(group: argparse._ArgumentGroup) -> None:

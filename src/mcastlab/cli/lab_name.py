@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from mcastlab.control import address
-from mcastlab.control.client import Remote
+from mcastlab.control.client import LabClient
 from mcastlab.errors import InputError, LabError
 
 
@@ -28,11 +28,11 @@ def add_lab_name(parser: argparse.ArgumentParser) -> None:
 
 
 def _nodes(typed: argparse.Namespace) -> Iterable[str]:
-    return list(Remote(typed.lab).describe().get("nodes", ()))
+    return list(LabClient(typed.lab).describe().get("nodes", ()))
 
 
 def _neighbours(typed: argparse.Namespace) -> Iterable[str]:
-    links = Remote(typed.lab).describe().get("links", ())
+    links = LabClient(typed.lab).describe().get("links", ())
     return [b if a == typed.one else a for a, b in links if typed.one in (a, b)]
 
 
@@ -45,11 +45,3 @@ def add_link(parser: argparse.ArgumentParser) -> None:
     add_lab_name(parser)
     completing(parser.add_argument("one", metavar="A", help="one end of the link"), _nodes)
     completing(parser.add_argument("other", metavar="B", help="its other end"), _neighbours)
-
-
-def show_link(remote: Remote, one: str, other: str) -> None:
-    states = remote.ask("get", what="links")
-    for ends in ((one, other), (other, one)):
-        state = states.get(ends)
-        words = ["down" * state.down, str(state.impairment or "")] if state else ["unimpaired"]
-        print(f"{'→'.join(ends)}: {', '.join(filter(None, words))}")

@@ -2,8 +2,8 @@
 
 import argparse
 
-from mcastlab.cli.lab_name import add_link, show_link
-from mcastlab.control.client import Remote
+from mcastlab.cli.lab_name import add_link
+from mcastlab.control.client import LabClient
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    remote, ends = Remote(arguments.lab), (arguments.one, arguments.other)
-    remote.call(f"link_{arguments.state}", ends, {})
-    show_link(remote, *ends)
+    client, ends = LabClient(arguments.lab), (arguments.one, arguments.other)
+    client.call(f"link_{arguments.state}", ends, {})
+    print(client.ask("describe_link", ends=ends))
     return 0

@@ -11,14 +11,18 @@ from mcastlab.cli.job_options import add_threshold_arguments, read_thresholds
 from mcastlab.cli.lab_name import add_lab_name
 from mcastlab.cli.outcome import tell_outcome, writing_junit
 from mcastlab.cli.work_options import add_work_arguments, read_work
-from mcastlab.control.client import Remote, working_folder
+from mcastlab.control.client import LabClient, working_folder
 from mcastlab.errors import LabError, Problems
 from mcastlab.experiment.checkable import check_thresholds_fit
+from mcastlab.experiment.model import Work
+from mcastlab.plan import Plan
+from mcastlab.remote import values
 from mcastlab.report.recording import open_recorder
 from mcastlab.report.text.terminal import trial_line
-from mcastlab.results import Results, StoredTrial
+from mcastlab.results import Environment, Results, StoredTrial
 from mcastlab.results.folder import RunFolder, check_unused
 from mcastlab.results.recorder import Recorder
+from mcastlab.spec.app import App
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +47,7 @@ def _copy(source: Path, target: RunFolder, relative: str) -> str:
 
 
 def _take_over(ids: Collection[str], source: Path, recorder: Recorder) -> None:
-    """Adds those of the lab's trials, with their earlier attempts and their files."""
+    """Adds the lab's trials with these ids, with their earlier attempts and their files."""
     stored, own = Results.read(source), recorder.results
     own.environment, own.retries = stored.environment, stored.retries
     own.plans, own.named_variants = stored.plans, stored.named_variants
@@ -51,17 +55,17 @@ def _take_over(ids: Collection[str], source: Path, recorder: Recorder) -> None:
         (stored.superseded, recorder.add_superseded),
         (stored.trials, recorder.add_trial),
     ):
-        for trial in (each for each in trials if each.id.partition(".")[0] in ids):
+        for trial in (trial for trial in trials if trial.id.partition(".")[0] in ids):
             if recorder.folder:
                 trial.rename_files(partial(_copy, source, recorder.folder))
             add(trial)
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    remote, terminal, problems = Remote(arguments.lab), Terminal(), Problems()
-    plan, apps = (remote.ask("get", what=what) for what in ("plan", "apps"))
-    if "folder" not in (facts := remote.describe()):
-        raise LabError(f"{remote.name}: {facts['problem']}")
+    client, terminal, problems = LabClient(arguments.lab), Terminal(), Problems()
+    plan, apps = client.get("plan", Plan), client.get("apps", list[App])
+    if "folder" not in (facts := client.describe()):
+        raise LabError(f"{client.name}: {facts['problem']}")
     asked = read_work(arguments, [plan], apps, problems)
     thresholds = read_thresholds(arguments, problems)
     if arguments.out:
@@ -71,9 +75,10 @@ def execute(arguments: argparse.Namespace) -> int:
     work, source = asked.work(plan, is_emulated=facts["emulated_cpu"]), Path(facts["folder"])
     check_thresholds_fit(thresholds, work, [plan], problems)
     problems.raise_if_any()
-    environment, ids = remote.ask("get", what="environment"), set[str]()
+    environment, ids = client.get("environment", Environment), set[str]()
 
-    def show(trial: StoredTrial) -> None:
+    def show(sent: object) -> None:
+        trial = values.parse(StoredTrial, sent)
         ids.add(trial.id)
         terminal.print(trial_line(trial))
 
@@ -85,8 +90,9 @@ def execute(arguments: argparse.Namespace) -> int:
     ):
         results = recorder.results
         try:
-            with remote.asking("perform", work=work, folder=working_folder()) as line:
-                line.outcome(progress=terminal.status, notice=terminal.notice, trial=show)
+            pieces = values.dump(list[Work], work)
+            with client.asking("perform", work=pieces, folder=working_folder()) as connection:
+                connection.outcome(progress=terminal.status, notice=terminal.notice, trial=show)
         finally:
             _take_over(ids, source, recorder)
             terminal.status("drawing the report")

@@ -3,7 +3,7 @@
 import argparse
 from dataclasses import dataclass
 
-from mcastlab.cli.job_options import JobSettings, add_job_arguments, read_job_settings
+from mcastlab.cli.job_options import add_job_arguments, read_job_settings
 from mcastlab.cli.network_options import (
     Network,
     add_forwarder_arguments,
@@ -16,6 +16,7 @@ from mcastlab.experiment.checkable import check_thresholds_fit
 from mcastlab.experiment.model import Experiment, Programs
 from mcastlab.experiment.one_network import on_one_network
 from mcastlab.spec.app import App
+from mcastlab.spec.job_settings import JobSettings
 from mcastlab.spec.pair_test import PairTest
 from mcastlab.spec.traffic import Traffic
 from mcastlab.system.environment import is_emulated_cpu

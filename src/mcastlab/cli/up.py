@@ -5,9 +5,8 @@ import re
 import socket
 import subprocess
 
-from mcastlab.backends.emulator.backend import Emulator
 from mcastlab.cli.console import Terminal
-from mcastlab.cli.job import Job, needs_guest
+from mcastlab.cli.job import prepare
 from mcastlab.cli.job_options import add_storing_arguments, read_job_settings
 from mcastlab.cli.network_options import (
     add_forwarder_arguments,
@@ -15,11 +14,11 @@ from mcastlab.cli.network_options import (
     make_network,
 )
 from mcastlab.control import address
-from mcastlab.control.line import Gone, Line
 from mcastlab.errors import InputError, LabError, Problems
+from mcastlab.experiment.job import Job
 from mcastlab.experiment.one_network import on_one_network
-from mcastlab.lab import new_seed
 from mcastlab.live import keeper
+from mcastlab.remote.channel import Channel, Disconnected
 from mcastlab.report.text.routing import describe_routing
 from mcastlab.results.folder import RunFolder, check_unused, new_folder
 from mcastlab.spec.modes import MODES
@@ -56,30 +55,9 @@ def _job(arguments: argparse.Namespace) -> Job:
     return Job(on_one_network(topology.name, topology, network.planned, [], 1), settings)
 
 
-def _order(job: Job, name: str, terminal: Terminal) -> keeper.Order:
-    settings, (batch,), (blueprint,) = (
-        job.settings,
-        job.experiment.batches,
-        job.experiment.blueprints,
-    )
-    backend = Emulator(settings.runtime, settings.impairer)
-    if not (is_guest := needs_guest(job, terminal)):
-        backend.check(blueprint.with_captures() if settings.capture else blueprint, terminal.status)
-    return keeper.Order(
-        topology=batch.topology,
-        keywords=batch.variant_runs[0].variant.lab_keywords() | job.lab_options(),
-        backend=backend,
-        seed=new_seed() if settings.seed is None else settings.seed,
-        folder=RunFolder.claim(settings.out or new_folder(name)).path.resolve(),
-        command=job.command,
-        substitutes=job.substitutes,
-        needs_guest=is_guest,
-    )
-
-
-def _start(order: keeper.Order, name: str, terminal: Terminal) -> None:
+def _start(job: Job, name: str, terminal: Terminal) -> None:
     ours, theirs = socket.socketpair()
-    with theirs, RunFolder(order.folder).open(_LOG_NAME) as log:
+    with theirs, RunFolder(job.held_folder).open(_LOG_NAME) as log:
         process = subprocess.Popen(
             [*keeper.command(keeper.on_host), name, str(theirs.fileno())],
             stdin=subprocess.DEVNULL,
@@ -89,15 +67,14 @@ def _start(order: keeper.Order, name: str, terminal: Terminal) -> None:
             start_new_session=True,
         )
     try:
-        with Line(ours) as line:
-            line.send("start", order)
-            line.outcome(progress=terminal.status, notice=terminal.notice)
+        with Channel.over(ours) as channel:
+            keeper.start(channel, job, progress=terminal.status, notice=terminal.notice)
     except BaseException as error:
         if not isinstance(error, InputError | LabError):
             process.terminate()
         process.wait()
-        if isinstance(error, Gone):
-            raise LabError(f"the lab's process died. See {order.folder / _LOG_NAME}") from None
+        if isinstance(error, Disconnected):
+            raise LabError(f"the lab's process died. See {job.held_folder / _LOG_NAME}") from None
         raise
 
 
@@ -109,15 +86,16 @@ def execute(arguments: argparse.Namespace) -> int:
     )
     # Until the lab's own process holds the name.
     with address.claim(name := name or "lab"):
-        order = _order(job, name, terminal)
-        _start(order, name, terminal)
+        prepare(job, terminal)
+        job.folder = RunFolder.claim(job.settings.out or new_folder(name)).path.resolve()
+        _start(job, name, terminal)
     terminal.print(
         f"{name} is up: {plan.topology} in {plan.mode} mode. A probe has reached every receiver.",
         "bold",
     )
     if plan.routes_can_change:
         terminal.print(describe_routing(plan))
-    terminal.print(f"The group is {plan.groups[0]}. Trials and logs go to {order.folder}")
+    terminal.print(f"The group is {plan.groups[0]}. Trials and logs go to {job.held_folder}")
     terminal.print(
         f"Try: mcastlab exec {name} {plan.named('receiver')[0]}, mcastlab measure {name}, "
         f"mcastlab view {name}. End it with: mcastlab down {name}"

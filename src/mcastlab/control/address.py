@@ -64,7 +64,6 @@ class LabSocket:
             # Once the lab has gone, anyone may bind its address.
             if trusted_peer(connection) != self.pid:
                 raise ConnectionRefusedError
-            connection.settimeout(timeout_s)
         except BaseException:
             connection.close()
             raise
@@ -155,7 +154,7 @@ def _has_our_files(pid: int) -> bool:
 
 
 def trusted_peer(connection: socket.socket) -> int | None:
-    """The other end's pid, if it is this user's. Messages are pickles, so both ends must ask."""
+    """Returns the other end's pid, if this user owns it. Both ends ask, as either may be a stranger."""
     raw = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
     pid, uid, _ = _CREDENTIALS.unpack(raw)
     return int(pid) if uid == os.geteuid() and _has_our_files(pid) else None

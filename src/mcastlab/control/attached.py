@@ -2,30 +2,40 @@
 
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from os import PathLike, fspath
 from typing import Any, Self
 
 from mcastlab.backends.emulator.node import RunsByPopen
-from mcastlab.control.client import Remote
+from mcastlab.control.client import LabClient
 from mcastlab.errors import LabError
 from mcastlab.plan.model import Node as PlannedNode
 from mcastlab.plan.model import Plan
-from mcastlab.results import Notice, Results, WatchedTrial
+from mcastlab.remote import values
+from mcastlab.results import BenchmarkTrial, Notice, Results, StoredTrial, Trial, WatchedTrial
+from mcastlab.results.snapshot import Snapshot
 from mcastlab.spec.topology import Node
 
-# Methods of `Lab` that run in the lab's process: one at a time, and at any time.
-MEASURING = (
-    *("measure", "measure_together", "run_apps", "benchmark", "probe", "settle", "unrouted"),
-    *("test", "tcp", "udp", "rtt", "http", "stream", "iperf3"),
-)
-POKING = ("impair", "link_down", "link_up", "kill", "restart", "vtysh", "snapshot")
-
-
-def _sendable(arguments: Sequence[object]) -> list[object]:
-    return [list(each) if isinstance(each, Iterator) else each for each in arguments]
+# The methods of `Lab` that run in the lab's process, with what they return. These take turns.
+MEASURING: dict[str, Any] = {
+    "measure": Trial,
+    "measure_together": list[Trial],
+    "run_apps": list[WatchedTrial],
+    "benchmark": BenchmarkTrial,
+    "unrouted": list[tuple[str, str]],
+    "test": list[StoredTrial],
+    **dict.fromkeys(("tcp", "udp", "rtt", "http", "stream", "iperf3"), StoredTrial),
+    **dict.fromkeys(("probe", "settle")),
+}
+# These run at any time.
+_IMMEDIATE: dict[str, Any] = {
+    "vtysh": str,
+    "snapshot": Snapshot,
+    **dict.fromkeys(("impair", "link_down", "link_up", "kill", "restart")),
+}
+_RETURNS = MEASURING | _IMMEDIATE
 
 
 class AttachedNode(RunsByPopen):
@@ -59,15 +69,16 @@ class HeldBlock:
 
     def __enter__(self) -> Self:
         with ExitStack() as scope:
-            self._line = scope.enter_context(self._lab.remote.asking("hold", **self._request))
-            self._line.outcome(**self._lab.listeners)
+            self._held = scope.enter_context(self._lab.client.asking("hold", **self._request))
+            self._held.outcome(None, **self._lab.listeners)
             self._scope = scope.pop_all()
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         with self._scope:
-            self._line.send("release", error is None)
-            self.trials, self.notices = self._line.outcome(**self._lab.listeners)
+            self._held.send("release", error is None)
+            ending = self._held.outcome(None, **self._lab.listeners)
+        self.trials, self.notices = values.parse(tuple[list[WatchedTrial], list[Notice]], ending)
 
 
 class AttachedLab:
@@ -76,9 +87,9 @@ class AttachedLab:
     def __init__(
         self, name: str, progress: Callable[[str], None], announce: Callable[[str], None]
     ) -> None:
-        self.name, self.remote = name, Remote(name)
+        self.name, self.client = name, LabClient(name)
         self.listeners = {"progress": progress, "notice": announce}
-        self.plan: Plan = self.remote.ask("get", what="plan")
+        self.plan: Plan = self.client.get("plan", Plan)
 
     def __enter__(self) -> Self:
         return self
@@ -90,12 +101,12 @@ class AttachedLab:
         """There is nothing to free: each request has a connection of its own."""
 
     def down(self) -> None:
-        self.remote.end()
+        self.client.end()
 
     @property
     def results(self) -> Results:
         """A copy of all that the lab has measured so far, for whichever client."""
-        results: Results = self.remote.ask("get", what="results")
+        results: Results = self.client.get("results", Results)
         return results
 
     def __getitem__(self, name: Node | str) -> AttachedNode:
@@ -108,10 +119,11 @@ class AttachedLab:
         return HeldBlock(self, "background", test)
 
     def _call(self, method: str, /, *arguments: object, **keywords: object) -> Any:
-        return self.remote.call(method, _sendable(arguments), keywords, **self.listeners)
+        returned = self.client.call(method, arguments, keywords, **self.listeners)
+        return values.parse(_RETURNS[method], returned)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        if name in (*MEASURING, *POKING):
+        if name in _RETURNS:
             return partial(self._call, name)
         if name in ("mininet", "shell"):
             raise LabError(f"Mininet is in the lab's own process. Try: mcastlab exec {self.name}")

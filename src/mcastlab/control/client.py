@@ -3,7 +3,6 @@
 import os
 import select
 import signal
-import socket
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -11,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from mcastlab.control import address
-from mcastlab.control.line import Gone, Line, Request
 from mcastlab.errors import InputError, LabError
+from mcastlab.remote import values
+from mcastlab.remote.channel import Channel, Connection, Disconnected
 
 _ANSWER_S = 10.0
 
@@ -23,37 +23,35 @@ def working_folder() -> Path:
     return Path("/")
 
 
-class Remote:
-    """One lab. Another that takes its name later is not the same."""
+class LabClient:
+    """The way to one lab. It does not reach another lab that takes the name later."""
 
     def __init__(self, name: str) -> None:
         self.name = name
         self._socket = address.find(name)
         self.pid = self._socket.pid
 
-    def _has_ended(self) -> LabError:
-        return LabError(f"the lab {self.name} has ended.")
-
-    def _connect(self, timeout_s: float | None) -> socket.socket:
-        try:
-            return self._socket.connect(timeout_s)
-        except ConnectionError:
-            raise self._has_ended() from None
-
     @contextmanager
     def asking(
-        self, request: Request, timeout_s: float | None = None, /, **keywords: object
-    ) -> Iterator[Line]:
-        with Line(self._connect(timeout_s)) as line:
-            try:
-                line.send(request, keywords)
-                yield line
-            except Gone:
-                raise self._has_ended() from None
+        self, request: str, timeout_s: float | None = None, /, **keywords: object
+    ) -> Iterator[Connection]:
+        """Opens a request to a method of the lab's `Server`. Its failure is raised as the lab's own error."""
+        try:
+            with (
+                values.raising_their_errors(),
+                Channel.over(self._socket.connect(timeout_s)) as channel,
+            ):
+                yield channel.request(request, values.plain(keywords))
+        except (Disconnected, ConnectionRefusedError):
+            raise LabError(f"the lab {self.name} has ended.") from None
 
-    def ask(self, request: Request, /, **keywords: object) -> Any:
-        with self.asking(request, **keywords) as line:
-            return line.outcome()
+    def ask(self, request: str, /, **keywords: object) -> Any:
+        with self.asking(request, **keywords) as connection:
+            return connection.outcome()
+
+    def get(self, what: str, kind: Any) -> Any:
+        """Returns a copy of the lab's plan, apps, results or environment, as the type `kind`."""
+        return values.parse(kind, self.ask("get", what=what))
 
     def call(
         self,
@@ -64,14 +62,14 @@ class Remote:
     ) -> Any:
         """Calls a method of the `Lab` in its process."""
         call = {"method": method, "arguments": arguments, "keywords": keywords}
-        with self.asking("call", folder=working_folder(), **call) as line:
-            return line.outcome(**listeners)
+        with self.asking("call", folder=working_folder(), **call) as connection:
+            return connection.outcome(None, **listeners)
 
     def describe(self) -> dict[str, Any]:
-        """Plain values only, so that a lab can be listed and ended after an upgrade."""
+        """Returns the lab's entry in `ls --json`."""
         try:
-            with self.asking("describe", _ANSWER_S) as line:
-                facts = line.outcome()
+            with self.asking("describe", _ANSWER_S) as connection:
+                facts = connection.outcome(_ANSWER_S)
         except TimeoutError:
             facts = {"problem": f"It has not answered in {_ANSWER_S:g} s."}
         return {"name": self.name, "pid": self.pid, **facts}
@@ -90,11 +88,11 @@ class Remote:
 
 
 def labs() -> list[dict[str, Any]]:
-    """What each of the caller's labs says of itself."""
+    """Describes each of the caller's labs."""
 
     def describe(name: str) -> dict[str, Any] | None:
         with suppress(InputError, LabError):
-            return Remote(name).describe()
+            return LabClient(name).describe()
         return None
 
     with ThreadPoolExecutor(16) as pool:

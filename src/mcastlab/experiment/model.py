@@ -7,16 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from mcastlab.backends.network import Blueprint
-from mcastlab.forwarders.choice import variant_forwarder
-from mcastlab.plan import Plan
 from mcastlab.results.migrations import plan_for_digest
 from mcastlab.spec.app import App
-from mcastlab.spec.modes import TREE_OPTIONS
 from mcastlab.spec.pair_test import PairTest
 from mcastlab.spec.random_schedules import FIRST_DRAW
-from mcastlab.spec.topology import Topology, plain_copy
 from mcastlab.spec.traffic import Traffic
-from mcastlab.spec.trees import PlannedTree
 from mcastlab.spec.variant import Variant
 
 
@@ -75,37 +70,15 @@ class VariantRun:
     """The cells of one live network."""
 
     variant: Variant
+    # Its place among the experiment's blueprints.
+    blueprint: int
     cells: tuple[Cell, ...]
-
-
-def with_planned_tree(variant: Variant, plan: Plan) -> Variant:
-    """The variant with its tree as planned, in place of the rule that made it.
-
-    So every repeat has the tree that was checked, and neither a user's function nor the libraries
-    of a rule need reach a guest or another machine.
-    """
-    if (overlay := plan.overlay) is None:
-        kept = {name: value for name, value in variant.options.items() if name not in TREE_OPTIONS}
-        return replace(variant, options=kept)
-    if overlay.tree in ("fixed", "measured") or variant_forwarder(variant).tree:
-        return variant
-    tree = PlannedTree(overlay.tree, overlay.tree_function, plan.parents())
-    return replace(variant, options={**variant.options, "tree": tree})
-
-
-def without_tree_function(topology: Topology) -> Topology:
-    """A copy that can be pickled, for variants that bring their planned trees."""
-    plain = plain_copy(topology)
-    if callable(plain.tree):
-        plain.tree = "fixed"
-    return plain
 
 
 @dataclass(frozen=True)
 class Batch:
     """All that is compared with each other. It runs on one machine, at one time."""
 
-    topology: Topology
     background: PairTest | None
     repeat: int
     variant_runs: tuple[VariantRun, ...]
@@ -136,10 +109,20 @@ class Experiment:
     # A hash of all that it measures. It leaves out the repeats, so that more can be added later.
     digest: str
     is_study: bool = False
+    # The topology's own programs, for a lab that stays up.
+    apps: tuple[App, ...] = ()
 
     @property
     def cells(self) -> list[Cell]:
         return [cell for batch in self.batches for cell in batch.cells]
+
+    def only(self, batch: Batch) -> Self:
+        """Returns the part that one machine needs for one batch."""
+        runs = batch.variant_runs
+        blueprints = [self.blueprints[run.blueprint] for run in runs]
+        renumbered = tuple(replace(run, blueprint=place) for place, run in enumerate(runs))
+        batches = [replace(batch, variant_runs=renumbered)]
+        return replace(self, batches=batches, batches_if_emulated=[], blueprints=blueprints)
 
     def still_to_run(
         self, done: Collection[str | None], seed: int, *, is_emulated: bool = False

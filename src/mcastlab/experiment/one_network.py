@@ -11,12 +11,11 @@ from mcastlab.experiment.model import (
     VariantRun,
     Work,
     digest_of,
-    with_planned_tree,
-    without_tree_function,
 )
 from mcastlab.forwarders.choice import asked_forwarder
 from mcastlab.plan import Plan
 from mcastlab.spec import limits
+from mcastlab.spec.app import App
 from mcastlab.spec.pair_test import PairTest
 from mcastlab.spec.random_schedules import draw_name
 from mcastlab.spec.topology import Topology
@@ -34,19 +33,18 @@ def on_one_network(
     """Makes an experiment in which each repeat builds each variant's network anew."""
     if (total := len(planned) * max(1, len(work)) * repeats) > limits.MAX_STUDY_TRIALS:
         raise InputError(f"{total:,} trials is past a run's limit of {limits.MAX_STUDY_TRIALS:,}.")
-    topology = without_tree_function(topology)
 
     def batch(repeat: int, items: Sequence[Work]) -> Batch:
         runs = []
-        for variant, plan in planned:
+        for place, (variant, _) in enumerate(planned):
             # As in a study, the first two parts are the network and the background traffic.
             prefix = f"0/0/{repeat}/{variant.label}"
             cells = (
                 Cell(f"{prefix}/{number}", item, draw_name(repeat, number))
                 for number, item in enumerate(items)
             )
-            runs.append(VariantRun(with_planned_tree(variant, plan), tuple(cells)))
-        return Batch(topology, None, repeat, tuple(runs))
+            runs.append(VariantRun(variant, place, tuple(cells)))
+        return Batch(None, repeat, tuple(runs))
 
     blueprints = [Blueprint(plan, asked_forwarder(variant), {}) for variant, plan in planned]
     for test in (item for item in work if isinstance(item, PairTest)):
@@ -59,4 +57,5 @@ def on_one_network(
         blueprints,
         named,
         digest_of(name, list(work), None, blueprints, named),
+        apps=tuple(App.of(*declared) for declared in topology.apps),
     )

@@ -3,8 +3,8 @@
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
-from typing import Any
 
+from mcastlab.experiment.job import Job
 from mcastlab.experiment.model import Batch, Benchmarks, Cell, Multicast, Programs, Together, Work
 from mcastlab.lab import Lab
 from mcastlab.plan.events import channels
@@ -17,6 +17,7 @@ _FIRST_GUESS_S, _GUESS_WEIGHT = 0.5, 5
 
 
 def perform(work: Work, lab: Lab) -> Iterator[StoredTrial]:
+    """Does one piece of work on a live lab, and yields its trials."""
     match work:
         case Multicast(sender, traffic):
             earlier = len(lab.results.trials)
@@ -56,15 +57,16 @@ def _run_cell(
 
 
 def run_batch(
+    job: Job,
     batch: Batch,
     recorder: Recorder,
-    lab_options: Mapping[str, Any],
     when_up: Callable[[Lab, Variant], None] = lambda lab, variant: None,
+    **listeners: Callable[[str], None],
 ) -> Iterator[StoredTrial]:
     """Yields each trial once it is stored. The steps of a benchmark are not yielded."""
     for run in batch.variant_runs:
         with (
-            Lab(batch.topology, out=recorder, **run.variant.lab_keywords(), **lab_options) as lab,
+            job.lab(run, recorder, **listeners) as lab,
             lab.background(batch.background) if batch.background else nullcontext(),
         ):
             when_up(lab, run.variant)

@@ -19,8 +19,6 @@ from mcastlab.experiment.model import (
     Together,
     VariantRun,
     digest_of,
-    with_planned_tree,
-    without_tree_function,
 )
 from mcastlab.forwarders.base import Forwarder
 from mcastlab.forwarders.choice import asked_forwarder, routers, variant_forwarder
@@ -302,8 +300,8 @@ def expand(study: Study, *, allow_python: bool = False) -> Experiment:
         problems.add(whole["repeats"].locate(problem))
         problems.raise_if_any()
 
-    blueprints, batches, batches_if_emulated = [], list[Batch](), list[Batch]()
-    settled: dict[str, Variant] = {}
+    blueprints, batches, batches_if_emulated = list[Blueprint](), list[Batch](), list[Batch]()
+    settled: dict[str, tuple[Variant, int]] = {}
     networks = product(topologies, enumerate(conditions))
     for number, (topology, (position, impairments)) in enumerate(networks):
         settled, tests = {}, []
@@ -311,7 +309,7 @@ def expand(study: Study, *, allow_python: bool = False) -> Experiment:
             with _checking_on(topology, _options_place(study, position, variant), problems):
                 variant = with_run_options(variant, {**impairments, **study.overlay})
                 plan = plan_variant(variant, topology)
-                settled[key] = with_planned_tree(variant, plan)
+                settled[key] = variant, len(blueprints)
                 blueprints.append(Blueprint(plan, asked_forwarder(variant), {}))
         if not settled:
             continue
@@ -322,21 +320,23 @@ def expand(study: Study, *, allow_python: bool = False) -> Experiment:
             with _checking_on(topology, whole["background"][index], problems):
                 tests.append(_background(text, plan))
         if not problems.found:
-            portable = without_tree_function(topology)
             for (index, test), repeat in product(enumerate(tests), range(study.repeats)):
                 for made, traffic in ((batches, rows), (batches_if_emulated, rows_if_emulated)):
                     runs = (
                         VariantRun(
-                            variant, _cells((number, index, repeat), key, plan, traffic, study)
+                            variant,
+                            place,
+                            _cells((number, index, repeat), key, plan, traffic, study),
                         )
-                        for key, variant in settled.items()
+                        for key, (variant, place) in settled.items()
                     )
-                    made.append(Batch(portable, test, repeat, tuple(runs)))
+                    made.append(Batch(test, repeat, tuple(runs)))
     if settled:
         with whole["overlay"].blamed(problems):
-            known = [*TREE_OPTIONS, *_option_names(map(variant_forwarder, settled.values()))]
+            planned = [variant for variant, _ in settled.values()]
+            known = [*TREE_OPTIONS, *_option_names(map(variant_forwarder, planned))]
             options = whole["overlay"].drop_unknown(study.overlay, known, problems)
-            check_all_apply(options, settled.values())
+            check_all_apply(options, planned)
     problems.raise_if_any()
     named = list(study.variants or ())
     digest = digest_of(

@@ -6,48 +6,32 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
-from pathlib import Path
-from typing import Any
+from subprocess import PIPE
 
-from mcastlab.backends.emulator.backend import Emulator
 from mcastlab.backends.guest import machine
-from mcastlab.backends.guest.agent import in_background
 from mcastlab.control import address
-from mcastlab.control.line import Gone, Line, Reply
 from mcastlab.errors import LabError, Stopped
-from mcastlab.lab import Lab
-from mcastlab.live.server import Server, sendable
-from mcastlab.live.tunnel import Tunnel
+from mcastlab.experiment.job import Job
+from mcastlab.live.server import Server, Tell, failure
+from mcastlab.remote.channel import Channel, Connection, Disconnected, in_background
+from mcastlab.remote.values import raising_their_errors
 from mcastlab.report.recording import draw_report, open_recorder
-from mcastlab.results import FILE_NAME, Results, Substitute
 from mcastlab.results.folder import RunFolder
-from mcastlab.spec.topology import Topology
 
 _CHECK_EVERY_S, _NO_DESCRIPTOR_S = 1.0, 0.1
-
-Tell = Callable[[Reply, object], None]
-
-
-@dataclass(frozen=True)
-class Order:
-    topology: Topology
-    # Of `Lab`.
-    keywords: dict[str, Any]
-    backend: Emulator
-    seed: int
-    # Claimed already.
-    folder: Path
-    command: list[str]
-    substitutes: list[Substitute]
-    needs_guest: bool
 
 
 def command(entry: Callable[[], None]) -> list[str]:
     return [sys.executable, "-P", "-c", f"import {__name__} as keeper; keeper.{entry.__name__}()"]
+
+
+def start(channel: Channel, job: Job, **listeners: Callable[[str], object]) -> None:
+    """Hands a job to the keeper at the channel's other end, and returns once its lab is up."""
+    with raising_their_errors(), channel.request("start", job.dump()) as connection:
+        connection.outcome(None, **listeners)
 
 
 def _stop_once() -> None:
@@ -65,144 +49,133 @@ def _stop_once() -> None:
     signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 
-def _keep(order: Order, server: Server, tell: Tell) -> None:
-    environment = order.backend.describe(order.seed, order.command)
-    environment.substitutes += order.substitutes
-    # The host draws a guest's report, many times faster than an emulated CPU.
-    with open_recorder(
-        environment, RunFolder(order.folder), draws=not order.needs_guest
-    ) as recorder:
-        wiring: dict[str, Any] = {"progress": server.progress, "announce": server.announce}
-        with Lab(
-            order.topology, out=recorder, backend=order.backend, **wiring, **order.keywords
-        ) as lab:
-            server.open(lab)
-            # The folder in which it was started may be removed.
-            os.chdir("/")
-            try:
-                with suppress(KeyboardInterrupt):
-                    tell("done", None)
-                    while True:
-                        time.sleep(_CHECK_EVERY_S)
-                        server.check()
-            finally:
-                server.close()
+def _keep(job: Job, server: Server, tell: Tell) -> None:
+    (run,) = job.experiment.batches[0].variant_runs
+    with (
+        job.open_recorder(job.held_folder, draws=not job.needs_guest, is_claimed=True) as recorder,
+        job.lab(run, recorder, progress=server.progress, announce=server.announce) as lab,
+    ):
+        server.open(lab)
+        # The folder in which it was started may be removed.
+        os.chdir("/")
+        try:
+            with suppress(KeyboardInterrupt):
+                tell("done", None)
+                while True:
+                    time.sleep(_CHECK_EVERY_S)
+                    server.check()
+        finally:
+            server.close()
 
 
-def _telling_failure(work: Callable[[], None], tell: Tell) -> None:
+@contextmanager
+def _telling_failure(tell: Tell) -> Iterator[None]:
     try:
-        work()
+        yield
     except KeyboardInterrupt:
-        tell("failed", LabError("the lab was stopped before it was up."))
+        tell("failed", failure(LabError("the lab was stopped before it was up.")))
     except Exception as error:
         print(error, file=sys.stderr)
-        tell("failed", sendable(error))
+        tell("failed", failure(error))
 
 
-class _Door:
-    """Opens to the owner's clients once the lab is up. Until then the lab ends with its starter."""
+class Listener:
+    """Admits the owner's clients once the lab is up. Until then the lab ends with its starter."""
 
-    def __init__(self, claimed: socket.socket, starter: Line) -> None:
+    def __init__(self, claimed: socket.socket, starter: Connection) -> None:
         self._claimed, self._starter = claimed, starter
         self._is_starting = True
-        self.serve: Callable[[socket.socket], None] = socket.socket.close
+        self.answer: Callable[[Connection], None] = Connection.close
         in_background(self._end_with_starter)
 
     def _end_with_starter(self) -> None:
-        with suppress(Gone):
+        with suppress(Disconnected):
             self._starter.receive()
         if self._is_starting:
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
 
+    def _attend(self, client: socket.socket) -> None:
+        with Channel.over(client) as channel:
+            self.answer(channel.accept())
+
     def _admit(self) -> None:
         while True:
             try:
-                connection, _ = self._claimed.accept()
+                client, _ = self._claimed.accept()
             except OSError:
                 time.sleep(_NO_DESCRIPTOR_S)
                 continue
-            if address.trusted_peer(connection) is None:
-                connection.close()
+            if address.trusted_peer(client) is None:
+                client.close()
             else:
-                in_background(partial(self.serve, connection))
+                in_background(self._attend, client)
 
-    def tell(self, kind: Reply, value: object) -> None:
+    def tell(self, kind: str, value: object) -> None:
+        """Sends a message to the starter. "done" also opens the socket."""
         self._is_starting &= kind not in ("done", "failed")
         if kind == "done":
             self._claimed.listen(socket.SOMAXCONN)
             in_background(self._admit)
-        with suppress(Gone):
+        with suppress(Disconnected):
             self._starter.send(kind, value)
 
 
-def _start_in_guest(order: Order, connection: socket.socket, tell: Tell) -> None:
-    with Line(connection) as starter, suppress(Gone):
-        starter.send("start", order)
-        starter.outcome(progress=partial(tell, "progress"), notice=partial(tell, "notice"))
+def _start_in_guest(channel: Channel, job: Job, tell: Tell) -> None:
+    with _telling_failure(tell), suppress(Disconnected):
+        start(channel, job, progress=partial(tell, "progress"), notice=partial(tell, "notice"))
         tell("done", None)
 
 
-def _finish_for_guest(folder: Path) -> None:
-    if not (folder / FILE_NAME).exists():
-        return
-    if (results := Results.read(folder)).status == "running":
-        recorder = open_recorder(results.environment, RunFolder(folder), earlier=results)
+def _finish_for_guest(job: Job) -> None:
+    if (results := job.stored()) and results.status == "running":
+        recorder = open_recorder(results.environment, RunFolder(job.held_folder), earlier=results)
         recorder.finish(LabError("the lab's guest has died."))
-    else:
-        draw_report(results, folder)
+    elif results:
+        draw_report(results, job.held_folder)
 
 
-def _keep_guest(order: Order, door: _Door) -> None:
-    # A guest's command reads and writes this process's own streams, so they become the tunnel.
-    ours, guests = socket.socketpair()
-    for descriptor in (0, 1):
-        os.dup2(guests.fileno(), descriptor)
-    tunnel = Tunnel(os.dup(ours.fileno()), ours.detach())
-    door.serve = tunnel.carry
+def _keep_guest(job: Job, listener: Listener) -> None:
+    """Runs a second keeper in a guest, and forwards all requests to that one."""
     try:
-        with machine.boot(order.folder, partial(door.tell, "notice")) as guest:
-            near, far = socket.socketpair()
-            tunnel.carry(far)
-            start = partial(_start_in_guest, order, near, door.tell)
-            in_background(partial(_telling_failure, start, door.tell))
-            guest.run(command(in_guest))
+        with (
+            machine.boot(job.folder, partial(listener.tell, "notice")) as guest,
+            guest.running(command(in_guest), (PIPE, PIPE, sys.stderr.fileno())) as keeper,
+        ):
+            channel = Channel.over_pipes(keeper)
+            listener.answer = lambda client: client.forward(channel.connect())
+            in_background(_start_in_guest, channel, job, listener.tell)
     finally:
-        os.dup2(2, 1)
-        tunnel.close()
-        _finish_for_guest(order.folder)
+        _finish_for_guest(job)
 
 
 def on_host() -> None:
     """Its arguments are the lab's name, which its starter has claimed, and that starter's socket."""
-    claimed, connection = address.bind(sys.argv[1]), socket.socket(fileno=int(sys.argv[2]))
-    connection.set_inheritable(False)
+    claimed = address.bind(sys.argv[1])
     _stop_once()
-    starter = Line(connection)
-    order: Order = starter.receive()[1]
-    door = _Door(claimed, starter)
-    if order.needs_guest:
-        _telling_failure(partial(_keep_guest, order, door), door.tell)
-    else:
-        server = Server(door.tell)
-        door.serve = server.serve
-        _telling_failure(partial(_keep, order, server, door.tell), door.tell)
+    with Channel.over(socket.socket(fileno=int(sys.argv[2]))) as channel:
+        starter = channel.accept()
+        sent = starter.receive()[1]
+        listener = Listener(claimed, starter)
+        with _telling_failure(listener.tell):
+            if (job := Job.parse(sent)).needs_guest:
+                _keep_guest(job, listener)
+            else:
+                server = Server(listener.tell)
+                listener.answer = server.serve
+                _keep(job, server, listener.tell)
 
 
 def in_guest() -> None:
-    """Its standard input and output are the tunnel, whose first connection brings the order."""
-    tunnel = Tunnel(os.dup(0), os.dup(1))
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
-    _stop_once()
-    starter = Line(tunnel.accept())
-    order, server = starter.receive()[1], Server(starter.send)
-
-    def admit() -> None:
-        while True:
-            in_background(partial(server.serve, tunnel.accept()))
-
-    in_background(admit)
-    _telling_failure(partial(_keep, order, server, starter.send), starter.send)
-    # The host hangs up once it has heard how the start went.
-    with suppress(Gone):
-        starter.receive()
+    """Its standard input and output are the channel, whose first connection brings the job."""
+    with Channel(0, 1) as channel:
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+        _stop_once()
+        starter = channel.accept()
+        server = Server(starter.send)
+        in_background(channel.serve, server.serve)
+        # The host hangs up once it has heard how the start went.
+        with suppress(Disconnected):
+            with _telling_failure(starter.send):
+                _keep(Job.parse(starter.receive()[1]), server, starter.send)
+            starter.receive()

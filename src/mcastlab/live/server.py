@@ -1,7 +1,6 @@
 """Answers the clients of a lab that stays up, each in a thread."""
 
 import os
-import socket
 import sys
 import threading
 import traceback
@@ -14,27 +13,33 @@ from typing import Any, cast
 from mcastlab.backends.capture import capture_command
 from mcastlab.backends.emulator.node import LiveNode
 from mcastlab.control.attached import MEASURING
-from mcastlab.control.line import Gone, Line, Reply
 from mcastlab.errors import InputError, LabError
 from mcastlab.experiment.model import Work
 from mcastlab.experiment.running import perform
 from mcastlab.lab import Lab
 from mcastlab.live import programs
 from mcastlab.measure.session.context import Abandoned
+from mcastlab.remote import values
+from mcastlab.remote.channel import Connection, Disconnected
+from mcastlab.spec.app import App
 from mcastlab.system import syscalls
 
 MOST_CLIENTS = 64
 _TURN_S, _GIVING_UP_S = 0.2, 60.0
 
+# Sends a message's kind and value to a client.
+Tell = Callable[[str, object], None]
 
-def sendable(error: Exception) -> Exception:
-    """A TypeError is a caller's wrong keyword. Anything unforeseen leaves its traceback in the log."""
-    if isinstance(error, InputError | LabError | TypeError):
-        return error
+
+def failure(error: Exception) -> object:
+    """Returns the value of a "failed" message. An unforeseen error leaves its traceback in the log."""
     if isinstance(error, OSError):
-        return LabError(str(error))
-    traceback.print_exception(error)
-    return LabError(f"an unforeseen error in the lab's process: {error!r}. See its lab.log.")
+        error = LabError(str(error))
+    # A TypeError is a caller's wrong keyword.
+    if not isinstance(error, InputError | LabError | TypeError):
+        traceback.print_exception(error)
+        error = LabError(f"an unforeseen error in the lab's process: {error!r}. See its lab.log.")
+    return values.dump_error(error)
 
 
 class Server:
@@ -42,12 +47,12 @@ class Server:
 
     lab: Lab
 
-    def __init__(self, tell_starter: Callable[[Reply, object], None]) -> None:
+    def __init__(self, tell_starter: Tell) -> None:
         # Who hears of progress and notices: first the client that starts the lab.
-        self._audience: Callable[[Reply, object], None] | None = tell_starter
+        self._audience: Tell | None = tell_starter
         self._own = threading.local()
-        self._turn, self._measuring_for = threading.Lock(), cast(Line | None, None)
-        self._holding: dict[Line, threading.Thread] = {}
+        self._turn, self._measuring_for = threading.Lock(), cast(Connection | None, None)
+        self._holding: dict[Connection, threading.Thread] = {}
         self._places = threading.Semaphore(MOST_CLIENTS)
         self._last_progress, self._is_closing = "", False
 
@@ -55,7 +60,7 @@ class Server:
         self.lab, self._audience = lab, None
 
     def progress(self, message: str) -> None:
-        if (line := self._measuring_for) and line.is_gone:
+        if (client := self._measuring_for) and client.is_closed:
             self.lab.context.abandoned.set()
         if message != self._last_progress and (tell := self._audience):
             self._last_progress = message
@@ -70,7 +75,9 @@ class Server:
 
     def check(self) -> None:
         """Raises if a node has gone. A trial checks by itself, and must not be disturbed."""
-        for node in () if self._turn.locked() else self.lab.context.network.nodes.values():
+        if self._turn.locked():
+            return
+        for node in self.lab.context.network.nodes.values():
             stat = node.process_stat(cast(LiveNode, node).pid)
             if stat.rpartition(") ")[2][:1] in ("", "Z"):
                 raise LabError(f"{node.name}: the node has been killed.")
@@ -79,8 +86,8 @@ class Server:
         """Gives up the measurement under way, which would take the lab's end for loss."""
         self._is_closing = True
         self.lab.context.abandoned.set()
-        for line, thread in list(self._holding.items()):
-            line.hang_up()
+        for client, thread in list(self._holding.items()):
+            client.close()
             thread.join(_GIVING_UP_S)
         self._turn.acquire(timeout=_GIVING_UP_S)
 
@@ -88,40 +95,43 @@ class Server:
         if self._is_closing:
             raise LabError("the lab is being taken down.")
 
-    def serve(self, connection: socket.socket) -> None:
-        with Line(connection) as line, suppress(Gone), ExitStack() as scope:
-            self._own.tell = line.offer
+    def serve(self, client: Connection) -> None:
+        """Answers one request, whose kind names a method here."""
+        with ExitStack() as scope:
+            self._own.tell = client.offer
             try:
-                request, keywords = line.receive()
+                request, keywords = client.receive()
                 self._check_open()
                 if request != "describe":
                     if not self._places.acquire(blocking=False):
                         raise LabError(f"the lab has {MOST_CLIENTS} clients, which is its limit.")
                     scope.callback(self._places.release)
-                line.send("done", getattr(self, f"_{request}")(line, **keywords))
+                client.send("done", values.plain(getattr(self, f"_{request}")(client, **keywords)))
             except Abandoned:
-                line.send("failed", LabError("the lab was taken down during the measurement."))
-            except Gone:
+                client.send(
+                    "failed", failure(LabError("the lab was taken down during the measurement."))
+                )
+            except Disconnected:
                 raise
             except Exception as error:
-                line.send("failed", sendable(error))
+                client.send("failed", failure(error))
 
     @contextmanager
-    def _measuring(self, line: Line, folder: Path | None = None) -> Iterator[None]:
-        """`line` is the client whose going ends it. Its programs start in `folder`."""
+    def _measuring(self, client: Connection, folder: str | None = None) -> Iterator[None]:
+        """Waits for the turn to measure, which `client` loses by going. Programs start in `folder`."""
         if self._turn.locked():
-            line.offer("notice", "Waiting for another measurement to end.")
+            client.offer("notice", "Waiting for another measurement to end.")
         while not self._turn.acquire(timeout=_TURN_S):
             self._check_open()
-            if line.is_gone:
-                raise Gone
+            if client.is_closed:
+                raise Disconnected
         try:
             self.lab.context.abandoned.clear()
             self._check_open()
             if folder:
                 # Only this thread moves, and it ends with the request.
-                syscalls.enter(os.getpid(), folder=str(folder) if folder.is_dir() else "/")
-            self._measuring_for, self._audience = line, line.offer
+                syscalls.enter(os.getpid(), folder=folder if Path(folder).is_dir() else "/")
+            self._measuring_for, self._audience = client, client.offer
             yield
         except Exception:
             if not self.lab.context.watched:
@@ -131,7 +141,7 @@ class Server:
             self._measuring_for = self._audience = None
             self._turn.release()
 
-    def _describe(self, _line: Line) -> dict[str, Any]:
+    def _describe(self, _client: Connection) -> dict[str, Any]:
         self.check()
         context, results, problem = self.lab.context, self.lab.results, None
         try:
@@ -156,56 +166,68 @@ class Server:
             "links": [[link.a, link.b] for link in self.lab.plan.links],
         }
 
-    def _get(self, _line: Line, what: str) -> object:
-        if what == "links":
-            return self.lab.context.links.states()
+    def _describe_link(self, _client: Connection, ends: Sequence[str]) -> str:
+        states, (one, other), rows = self.lab.context.links.states(), ends, []
+        for direction in ((one, other), (other, one)):
+            state = states.get(direction)
+            words = ["down" * state.down, str(state.impairment or "")] if state else ["unimpaired"]
+            rows.append(f"{'→'.join(direction)}: {', '.join(filter(None, words))}")
+        return "\n".join(rows)
+
+    def _get(self, _client: Connection, what: str) -> object:
+        if what == "apps":
+            return values.dump(list[App], self.lab.apps)
         return getattr(self.lab.results if what == "environment" else self.lab, what)
 
     def _call(
         self,
-        line: Line,
+        client: Connection,
         method: str,
         arguments: Sequence[object],
         keywords: Mapping[str, object],
-        folder: Path,
+        folder: str,
     ) -> object:
         with ExitStack() as scope:
             if method in MEASURING:
-                scope.enter_context(self._measuring(line, folder))
+                scope.enter_context(self._measuring(client, folder))
             return getattr(self.lab, method)(*arguments, **keywords)
 
     def _hold(
-        self, line: Line, method: str, arguments: Sequence[object], keywords: Mapping[str, object]
+        self,
+        client: Connection,
+        method: str,
+        arguments: Sequence[object],
+        keywords: Mapping[str, object],
     ) -> object:
         """Answers once the block has begun, and again when the client has ended it."""
         block, is_wanted = getattr(self.lab, method)(*arguments, **keywords), False
-        with self._measuring(line):
+        with self._measuring(client):
             entered = block.__enter__()
-            self._holding[line] = threading.current_thread()
-        with suppress(Gone):
-            line.send("done")
-            is_wanted = line.receive()[1]
+            self._holding[client] = threading.current_thread()
+        with suppress(Disconnected):
+            client.send("done")
+            is_wanted = client.receive()[1]
         with self._turn, suppress(Abandoned):
-            del self._holding[line]
+            del self._holding[client]
             block.__exit__(*((None, None) if is_wanted else (Abandoned, Abandoned())), None)
         return getattr(entered, "trials", []), getattr(entered, "notices", [])
 
-    def _perform(self, line: Line, work: Sequence[Work], folder: Path) -> None:
+    def _perform(self, client: Connection, work: object, folder: str) -> None:
         # A client that is suspended must not keep its turn.
-        with ThreadPoolExecutor(1) as sender, self._measuring(line, folder):
-            for each in work:
-                for trial in perform(each, self.lab):
-                    sender.submit(line.send, "trial", trial)
+        with ThreadPoolExecutor(1) as sender, self._measuring(client, folder):
+            for piece in values.parse(list[Work], work):
+                for trial in perform(piece, self.lab):
+                    sender.submit(client.send, "trial", values.plain(trial))
 
-    def _execute(self, line: Line, node: str, **command: Any) -> int:
-        return programs.run(self.lab[node], programs.Command(**command), line)
+    def _execute(self, client: Connection, node: str, **command: Any) -> int:
+        return programs.run(self.lab[node], programs.Command(**command), client)
 
-    def _capture(self, line: Line, ends: tuple[str, str], words: Sequence[str]) -> int:
+    def _capture(self, client: Connection, ends: tuple[str, str], words: Sequence[str]) -> int:
         near, far = self.lab.context.links.direction(*ends)
         node = cast(LiveNode, self.lab.context.network.nodes[near].outside)
         with self.lab.context.capturing_beside():
             return programs.run(
                 node,
                 programs.Command([*capture_command(self.lab.plan, near, far), *words]),
-                line,
+                client,
             )

@@ -103,9 +103,6 @@ class Variant:
     def label(self) -> str:
         return self.name or self.mode
 
-    def lab_keywords(self) -> dict[str, Any]:
-        return {**self.options, "mode": self.mode, "variant": self.name}
-
 
 def check_distinct(variants: Iterable[Variant]) -> None:
     seen = set()

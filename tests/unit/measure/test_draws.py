@@ -1,6 +1,5 @@
 """Each repeat draws its own churn and channel changes, and its variants share them."""
 
-import pickle
 import random
 
 import pytest
@@ -53,7 +52,7 @@ def test_variants_share_a_draw_which_no_other_case_or_repeat_has_however_the_stu
     def draws(repeats, done=(), seed=1):
         rows = [{"pps": pps, "duration": "10s"} for pps in (100, 200)]
         churn(study := Study("s", topologies=["chain_a", "tree_e"], traffic=rows, repeats=repeats))
-        batches = pickle.loads(pickle.dumps(expand(study).still_to_run(done, seed)))
+        batches = expand(study).still_to_run(done, seed)
         return {cell.key: cell.draw for batch in batches for cell in batch.cells}
 
     whole = draws(3)

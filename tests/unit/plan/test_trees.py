@@ -1,7 +1,6 @@
 """The rules for the overlay's tree, against brute force and known cases; and users' own rules."""
 
 import math
-import pickle
 import random
 from collections import Counter
 from functools import partial
@@ -228,12 +227,9 @@ def test_a_study_calls_a_function_once_and_sends_its_tree_to_other_machines():
         "mst": {"mode": "overlay", "tree": "mst"},
     }
     study = Study("trees", topologies=[net], variants=variants, overlay={"fanout": 2}, repeats=2)
-    experiment = pickle.loads(pickle.dumps(expand(study)))
+    experiment = expand(study)
     for batch in experiment.batches:
-        plans = [
-            Lab(batch.topology, **run.variant.lab_keywords()).plan for run in batch.variant_runs
-        ]
-        assert plans == [blueprint.plan for blueprint in experiment.blueprints]
+        assert [run.blueprint for run in batch.variant_runs] == [0, 1, 2, 3]
     assert len(calls) == 1
 
 

@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import pickle
 import re
 import shlex
 import subprocess
@@ -245,14 +244,15 @@ def project(tmp_path, monkeypatch):
 
 def test_paths_are_relative_to_the_file_that_holds_them(project):
     experiment, nets = expand(load_study("my project/study.yml")), project / "nets"
-    pair = experiment.batches[0].topology
-    assert [batch.topology.name for batch in experiment.batches] == ["pair", "tree:2,2"]
+    pair = load(nets / "pair.yml")
+    plans = {blueprint.plan.topology: blueprint.plan for blueprint in experiment.blueprints}
+    assert list(plans) == ["pair", "tree:2,2"]
     assert {cell.work.traffic.count for cell in experiment.cells} == {7}
     assert [App.of(*app).argv for app in pair.apps] == [
         (f"{nets}/bin/feed", f"{nets}/in.ts", f"{nets}/../up", "a/b"),
         ("./play",),
     ]
-    assert make_plan(pair).nodes["rx"].container.volumes[0].source == str(nets / "media")
+    assert plans["pair"].nodes["rx"].container.volumes[0].source == str(nets / "media")
     assert experiment.digest == expand(load_study(project / "study.yml")).digest
 
 
@@ -262,16 +262,6 @@ def test_a_file_in_the_working_folder_is_not_taken_for_one_beside_the_study(proj
         InputError, match=r"line 1: 'nets/pair\.yml' is neither a file in .*project"
     ):
         expand(load_study(project / "study.yml"))
-
-
-def test_a_machine_with_neither_the_files_nor_pyyaml_can_plan_a_studys_batch(project):
-    batch = pickle.dumps(expand(load_study(project / "study.yml")).batches[0])
-    (project / "nets" / "pair.yml").unlink()
-    script = (
-        "import pickle, sys; sys.modules['yaml'] = None; import mcastlab.cli.worker;"
-        "print(mcastlab.Lab(pickle.load(sys.stdin.buffer).topology).plan.topology)"
-    )
-    assert subprocess.check_output([sys.executable, "-c", script], input=batch) == b"pair\n"
 
 
 @pytest.mark.parametrize("name", ["net.py", "net"])

@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from mcastlab.backends.guest import agent
 from mcastlab.errors import LabError
 from mcastlab.system import programs
 
@@ -121,7 +120,7 @@ def initramfs(kernel: Kernel, output: Path | None) -> bytes:
     settings = {
         "output": output or "",
         "python": Path(sys.executable).resolve(),
-        "agent": agent.__file__,
+        "packages": Path(__file__).parents[3],
         "modules": kernel.root,
         "modprobe": programs.find("modprobe"),
     }

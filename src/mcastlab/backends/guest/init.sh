@@ -4,7 +4,7 @@ set -e
 /busybox mkdir -p /bin /host /proc
 /busybox mount -t proc proc /proc
 /busybox --install -s /bin
-# Sets: output, python, agent, modules, modprobe.
+# Sets: output, python, packages, modules, modprobe.
 . /settings
 
 for module in /modules/*; do
@@ -43,4 +43,5 @@ ln -s "$modules" /host/run/modules
 printf '#!/bin/sh\nexec %s -d /run/modules "$@"\n' "$modprobe" >/host/run/modprobe
 chmod +x /host/run/modprobe
 echo /run/modprobe >/proc/sys/kernel/modprobe
-exec switch_root /host "$python" -I -S "$agent"
+agent='import sys; sys.path += sys.argv[1:]; from mcastlab.backends.guest.agent import serve; serve()'
+exec switch_root /host "$python" -I -S -c "$agent" "$packages"

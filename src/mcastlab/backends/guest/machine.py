@@ -4,14 +4,11 @@ virtme-ng does the like, but needs a /lib/modules on the host, truncates a redir
 output, passes on no signal, and leaves a file in /tmp when it is killed.
 """
 
-import json
 import os
 import re
-import select
 import socket
 import subprocess
 import sys
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -19,14 +16,14 @@ from pathlib import Path
 from typing import IO
 
 from mcastlab.backends.emulator.holder import Holder
-from mcastlab.backends.guest import agent
 from mcastlab.backends.guest.image import Kernel, find_kernel, initramfs
 from mcastlab.errors import LabError, signal_of
-from mcastlab.system import programs, streams
+from mcastlab.remote.channel import Channel, Disconnected
+from mcastlab.remote.process import RemoteProcess, shell_status
+from mcastlab.system import programs
 from mcastlab.system.environment import GUEST_VARIABLE
 
 _BOOT_TIMEOUT_S = {"kvm": 30.0, "emulated": 300.0}
-_WAKING_S = 0.5
 _MOST_CPUS, _MOST_MEMORY_MIB = 8, 4096
 # Programs that keep their addresses start faster, because QEMU finds their translated code again.
 _FOR_EMULATION = " mitigations=off tsc=reliable norandmaps init_on_alloc=0"
@@ -36,18 +33,26 @@ _FOR_EMULATION = " mitigations=off tsc=reliable norandmaps init_on_alloc=0"
 class Guest:
     kind: str
     kernel: Kernel
-    channel: agent.Channel
+    channel: Channel
     console: IO[bytes]
 
-    def run(
+    def _explain(self, error: Exception) -> Exception:
+        if isinstance(error, Disconnected):
+            return _failure("the guest ended before its command did", self.console)
+        return error
+
+    @contextmanager
+    def running(
         self,
         argv: Sequence[str],
-        *,
-        data: bytes = b"",
+        streams: Sequence[int | None],
+        job: object = None,
         env: Mapping[str, str] = {},
-        stdin: bool = True,
-    ) -> int:
-        """Returns the command's exit status. The first Ctrl-C goes to it, and a second ends the guest."""
+    ) -> Iterator[RemoteProcess]:
+        """Starts a command, and waits for it after the block. It finds `job` in `agent.JOB_FILE`.
+
+        The first Ctrl-C goes to the command, and a second ends the guest.
+        """
         variables = {
             **programs.environment(),
             "PYTHONDONTWRITEBYTECODE": "1",
@@ -59,54 +64,32 @@ class Guest:
         }
         # Whatever it named is read-only here.
         variables.pop("TMPDIR", None)
-        job = {
-            "argv": argv,
-            "cwd": str(Path.cwd()),
-            "env": variables,
-            "data": data.hex(),
-            "hostname": socket.gethostname(),
-        }
-        self.channel.send(agent.JOB, json.dumps(job).encode())
-        agent.in_background(lambda: self._pass_input(stdin))
-        outcome: list[int] = []
-        finished = threading.Event()
-
-        def pass_output() -> None:
-            try:
-                outcome.append(self._pass_output())
-            finally:
-                finished.set()
-
-        def wait() -> None:
-            # A signal that another thread has taken is handled only when this one wakes.
-            while not finished.wait(_WAKING_S):
-                pass
-
-        # In a thread, so that no Ctrl-C can fall into the middle of a message.
-        agent.in_background(pass_output)
+        command = {"argv": argv, "cwd": str(Path.cwd()), "env": variables}
+        connection = self.channel.request(
+            "run", command | {"job": job, "host": socket.gethostname()}
+        )
+        process = RemoteProcess(connection, argv, streams, self._explain)
         try:
-            wait()
+            yield process
+            process.wait()
         except KeyboardInterrupt as stop:
-            self.channel.send(agent.SIGNAL, bytes([signal_of(stop)]))
-            wait()
-        if not outcome:
-            raise _failure("the guest ended before its command did", self.console)
-        return outcome[0]
+            process.send_signal(signal_of(stop))
+            process.wait()
 
-    def _pass_input(self, is_wanted: bool) -> None:
-        with suppress(OSError):
-            while is_wanted and (chunk := os.read(0, agent.CHUNK)):
-                self.channel.send(agent.STDIN, chunk)
-        self.channel.send(agent.STDIN)
-
-    def _pass_output(self) -> int:
-        while True:
-            kind, body = self.channel.receive()
-            if kind == agent.STATUS:
-                return body[0]
-            stream = sys.stdout if kind == agent.STDOUT else sys.stderr
-            with streams.if_anyone_reads(stream):
-                stream.buffer.write(body)
+    def run(
+        self,
+        argv: Sequence[str],
+        *,
+        job: object = None,
+        env: Mapping[str, str] = {},
+        stdin: bool = True,
+    ) -> int:
+        """Runs a command with this process's streams, and returns its status as a shell does."""
+        sys.stdout.flush()
+        streams = [0 if stdin and sys.stdin else None, sys.stdout.fileno(), sys.stderr.fileno()]
+        with self.running(argv, streams, job, env) as process:
+            pass
+        return shell_status(process.wait())
 
 
 def _failure(what: str, console: IO[bytes]) -> LabError:
@@ -196,12 +179,11 @@ def _boot(kind: str, kernel: Kernel, output: Path | None, resources: ExitStack) 
             stderr=console,
         )
     _keep_our_priority(qemu.pid)
-    channel = agent.Channel(ours.fileno())
-    greeting = select.poll()
-    greeting.register(ours, select.POLLIN)
-    with suppress(EOFError, ConnectionError):
-        if greeting.poll(1000 * _BOOT_TIMEOUT_S[kind]) and channel.receive()[0] == agent.HELLO:
-            return Guest(kind, kernel, channel, console)
+    ours.settimeout(_BOOT_TIMEOUT_S[kind])
+    with suppress(TimeoutError, ConnectionError):
+        # The agent's greeting.
+        if ours.recv(1, socket.MSG_PEEK):
+            return Guest(kind, kernel, resources.enter_context(Channel.over(ours)), console)
     raise _failure("the guest did not boot", console)
 
 

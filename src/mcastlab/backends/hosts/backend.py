@@ -1,6 +1,6 @@
 """Physical hosts as a backend. Ansible checks, provisions and tears down; trials go through agents."""
 
-import pickle
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -18,8 +18,8 @@ from mcastlab.backends.impairers.netem import NetemImpairer
 from mcastlab.backends.impairers.userspace import UserspaceImpairer
 from mcastlab.backends.network import Blueprint, BuildContext, Built
 from mcastlab.errors import InputError, LabError, Problems
-from mcastlab.forwarders.base import Forwarder
 from mcastlab.plan.model import Plan
+from mcastlab.remote import values
 from mcastlab.results import Environment, Results
 from mcastlab.results.folder import RunFolder, make_folders
 from mcastlab.spec.impairment import Impairment
@@ -159,7 +159,8 @@ class _Provisioning:
     def play(self, blueprint: Blueprint, impairer: str) -> Assignment:
         make_folders(self._logs)
         try:
-            (self._logs / BLUEPRINT_FILE).write_bytes(pickle.dumps((blueprint, impairer)))
+            wanted = values.dump(tuple[Blueprint, str], (blueprint, impairer))
+            (self._logs / BLUEPRINT_FILE).write_text(json.dumps(wanted))
             ansible.play(
                 "attach.yml",
                 self._inventory,
@@ -195,10 +196,7 @@ class Hosts:
         self._has_read_inventory = False
 
     def check(self, blueprint: Blueprint, progress: Callable[[str], None]) -> None:
-        if isinstance(asked := blueprint.forwarder, Forwarder):
-            raise InputError(
-                f"{asked.name} exists only in this process, and cannot be sent to hosts."
-            )
+        blueprint.check_can_travel("hosts")
         # That takes Ansible a second, and all variants have the same nodes and links.
         if not self._has_read_inventory:
             check_inventory(blueprint.plan, self._inventory)

@@ -4,6 +4,7 @@ import weakref
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from mcastlab.backends.hosts.agent import Agent
 from mcastlab.backends.hosts.assignment import Assignment
 from mcastlab.backends.hosts.node import HostNode
 from mcastlab.backends.network import MachineLoad
@@ -50,30 +51,25 @@ def lab_load(loads: Mapping[str, MachineLoad], shared: Mapping[str, str]) -> Mac
 class HostsWatch:
     def __init__(self, nodes: Sequence[HostNode], shared: Mapping[str, str]) -> None:
         self._shared = shared
-        self._numbers = {node.agent: next(node.agent.numbers) for node in nodes}
-        answers = []
-        for agent, number in self._numbers.items():
-            daemons = [
-                (f"{node.name}/{daemon.name}", daemon.process.pid)
-                for node in nodes
-                for daemon in node.daemons
-                if node.agent is agent
+        daemons: dict[Agent, list[tuple[str, int]]] = {node.agent: [] for node in nodes}
+        for node in nodes:
+            daemons[node.agent] += [
+                (f"{node.name}/{daemon.name}", daemon.process.pid) for daemon in node.daemons
             ]
-            answers.append((agent, agent.begin("watch", number, daemons)))
-            weakref.finalize(self, agent.tell, "forget_watch", number)
-        for agent, answer in answers:
-            agent.finish(answer)
+        self._watches = {agent: agent.begin("watch", own) for agent, own in daemons.items()}
+        for agent, watch in self._watches.items():
+            weakref.finalize(self, watch.close)
+            agent.answer(watch)
 
     def sample(self) -> None:
-        for agent, number in self._numbers.items():
-            agent.tell("sample", number)
+        for watch in self._watches.values():
+            watch.offer("sample")
 
     def read(self) -> MachineLoad:
-        answers = {
-            agent: agent.begin("read_watch", number) for agent, number in self._numbers.items()
-        }
+        for watch in self._watches.values():
+            watch.offer("read")
         loads = {
-            agent.host: MachineLoad.model_validate(agent.finish(answer))
-            for agent, answer in answers.items()
+            agent.host: MachineLoad.model_validate(agent.answer(watch))
+            for agent, watch in self._watches.items()
         }
         return lab_load(loads, self._shared)

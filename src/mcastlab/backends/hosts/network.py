@@ -60,7 +60,7 @@ class HostsNetwork(Network):
     def _detach(self) -> None:
         for agent in self._agents.values():
             with suppress(LabError):
-                agent.call("detach")
+                agent.call("close")
             agent.logs = {}
 
     def mark_as_provisioned(self, is_so: bool) -> None:

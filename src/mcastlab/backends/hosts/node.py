@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import IO, Any
 
 from mcastlab.backends.hosts.agent import Agent
-from mcastlab.backends.hosts.process import RemoteProcess
-from mcastlab.backends.node import Daemon, NodeHandle, Process
+from mcastlab.backends.node import COMMAND_TIMEOUT_S, Daemon, NodeHandle, Process
 from mcastlab.backends.qdiscs import Qdisc, parse_qdiscs
 from mcastlab.forwarders.base import CONFIG_FOLDER, check_private
 from mcastlab.plan.model import Node
+from mcastlab.remote.process import RemoteProcess
 from mcastlab.spec.limits import MAX_TRIAL_S
 
 _OUTLET = Path("/run/outlet")
@@ -38,24 +38,29 @@ class HostNode(NodeHandle):
             raise subprocess.TimeoutExpired(argv, timeout or 0)
         return subprocess.CompletedProcess(argv, *done)
 
-    def _start(self, process: RemoteProcess, how: str, *arguments: object) -> RemoteProcess:
-        try:
-            process.pid = self._call(how, process.number, process.args, *arguments)
-        except BaseException:
-            self.agent.processes.pop(process.number, None)
-            process.on_end(1)
-            with process:
-                raise
+    def _start(
+        self, call: str, argv: Sequence[str], streams: Sequence[int | None], *arguments: object
+    ) -> RemoteProcess:
+        connection = self.agent.begin(call, self.name, list(argv), *arguments)
+        process = RemoteProcess(connection, argv, streams, self.agent.explain)
+        process.wait_for_start(COMMAND_TIMEOUT_S)
         return process
 
-    def _spawn(self, argv: Sequence[str], **streams: Any) -> RemoteProcess:
-        process = RemoteProcess(self.agent, argv)
-        return self._start(process, "spawn", process.connect(self.log, **streams))
+    def _route(self, target: Any) -> tuple[str, int | None]:
+        """Returns where the agent is to lead a stream of `Popen`, and the stream's end here."""
+        if target is self.log:
+            return "log", None
+        if target == subprocess.DEVNULL:
+            return "null", None
+        return "sent", target if target == subprocess.PIPE else target.fileno()
+
+    def _spawn(self, argv: Sequence[str], leads: bool = False, **streams: Any) -> RemoteProcess:
+        routes = (self._route(streams[name]) for name in ("stdin", "stdout", "stderr"))
+        ways, ends = zip(*routes, strict=True)
+        return self._start("spawn", argv, ends, ways, leads)
 
     def start_app(self, argv: Sequence[str], log: IO[bytes]) -> Process:
-        process = RemoteProcess(self.agent, argv)
-        ways = process.connect(self.log, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
-        return self._start(process, "spawn", ways, True)
+        return self._spawn(argv, leads=True, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
     def signal_app(self, process: Process, which: int) -> None:
         process.send_signal(which)
@@ -63,7 +68,7 @@ class HostNode(NodeHandle):
     def _start_service_daemon(self, argv: Sequence[str], name: str | None, place: int) -> Daemon:
         """Starts a daemon that outlasts the connection, as those of provision.yml do."""
         self.note_start(argv)
-        process = self._start(RemoteProcess(self.agent, argv), "start_daemon", place)
+        process = self._start("start_daemon", argv, (None, None, None), place)
         self.daemons.append(Daemon(self, name or Path(argv[0]).name, process))
         return self.daemons[-1]
 
@@ -100,10 +105,14 @@ class HostNode(NodeHandle):
         return answers
 
     def count_arrivals(self, devices: Sequence[str], port: int, is_ipv6: bool) -> Callable[[], int]:
-        self._call(
-            "count_arrivals", number := next(self.agent.numbers), list(devices), port, is_ipv6
-        )
-        return lambda: int(self.agent.call("finish_counting", number))
+        counting = self.agent.begin("count_arrivals", self.name, list(devices), port, is_ipv6)
+        self.agent.answer(counting)
+
+        def finish() -> int:
+            counting.offer("finish")
+            return int(self.agent.answer(counting))
+
+        return finish
 
     def process_stat(self, pid: int) -> str:
         return str(self.agent.call("process_stat", pid))

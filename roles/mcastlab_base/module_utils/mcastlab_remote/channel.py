@@ -1,0 +1,1 @@
+../../../../src/mcastlab/remote/channel.py
