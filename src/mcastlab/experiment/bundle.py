@@ -14,15 +14,15 @@ from mcastlab.backends.network import Blueprint
 from mcastlab.errors import LabError
 from mcastlab.forwarders.choice import wanted_forwarder
 from mcastlab.forwarders.files import BUNDLED_COPIES, files_to_copy
-from mcastlab.forwarders.registry import entry_points, shipped
+from mcastlab.forwarders.registry import entry_points
 from mcastlab.system import programs
 
 _LEAST_PYTHON = (3, 11)
 _PURE = ("pydantic", "annotated-types", "typing-extensions", "typing-inspection", "mininet")
 _COMPILED = "pydantic-core"
-_OF_FORWARDERS = {name for forwarder in shipped().values() for name in forwarder.programs}
-# Machines install nft from their own packages.
-_PROGRAMS = ("mcastperf", "mcastwire", "mnexec", *sorted(_OF_FORWARDERS - {"nft"}))
+_PROGRAMS = ("mcastperf", "mcastwire", "mnexec")
+# These suit only the libraries of their own system, so each machine uses its own.
+_NOT_COPIED = ("nft", "openssl")
 
 
 def _is_wanted(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
@@ -60,12 +60,12 @@ def _add_for_other_python(archive: tarfile.TarFile, python: str, scratch: Path) 
         archive.add(folder, "lib", filter=_is_wanted)
 
 
-def _plugin_parts(blueprint: Blueprint) -> Iterator[tuple[str, Path]]:
-    """What a plug-in needs on another machine, each with its place in the bundle."""
+def _forwarder_parts(blueprint: Blueprint) -> Iterator[tuple[str, Path]]:
+    """What a network's forwarder needs on another machine, each with its place in the bundle."""
     forwarder = wanted_forwarder(blueprint.plan, blueprint.forwarder)
     for path in files_to_copy(forwarder, blueprint.plan):
         yield f"lib/{BUNDLED_COPIES.name}{path}", Path(path)
-    for program in forwarder.programs if forwarder.source else []:
+    for program in {*forwarder.programs, *forwarder.packages}.difference(_NOT_COPIED):
         if found := programs.find(program):
             yield f"bin/{Path(found).name}", Path(found)
     if (entry := entry_points().get(forwarder.source or "")) and entry.dist:
@@ -98,5 +98,5 @@ def make_bundle(
             _add_for_other_python(archive, python, path.parent)
         for found in filter(None, map(programs.find, _PROGRAMS)):
             archive.add(found, f"bin/{Path(found).name}", filter=_is_wanted)
-        for place, part in dict(chain.from_iterable(map(_plugin_parts, blueprints))).items():
+        for place, part in dict(chain.from_iterable(map(_forwarder_parts, blueprints))).items():
             archive.add(part, place, filter=_is_wanted)

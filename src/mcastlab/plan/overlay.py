@@ -63,7 +63,7 @@ def find_entries(
             entries[name] = (
                 name if name in peers else min(beside, key=lambda peer: costs.get(peer, 0))
             )
-        elif role != "host" and name in costs:
+        elif role == "sender" or (role == "receiver" and name in costs):
             problem = f"overlay mode: neither {name} nor a router next to it is a peer. Give one peer=True."
             problems.add(place_of(name).locate(problem))
     return entries

@@ -309,3 +309,10 @@ def test_all_that_is_wrong_with_containers_is_told_at_once():
 )
 def test_only_the_ranges_of_rfc_4607_are_source_specific(group, wanted):
     assert is_source_specific(group) is wanted
+
+
+def test_a_second_sender_with_no_router_beside_it_is_refused_in_overlay_mode():
+    net = load("chain_a")
+    net.lan("apart", net.sender("tx2"), "rx2")
+    with pytest.raises(InputError, match="tx2"):
+        make_plan(net, "overlay")
