@@ -34,6 +34,7 @@ def test_a_package_a_file_and_a_command_each_carry_the_stream():
     _, by_file, _, by_command = Results.read("run").trials
     assert 100 <= by_file.counters["frames"] < 120
     # The lab is not told where that daemon sends, which is three times over the one link.
+    assert (by_command.link_stress, by_command.receivers[0].link_stress) == ([], None)
     assert by_command.receivers[0].expected.loss is None
 
 

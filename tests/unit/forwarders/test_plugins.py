@@ -205,5 +205,6 @@ def test_a_package_gives_a_flag_and_a_key_and_a_broken_one_troubles_nobody_else(
     flags = ["--variant=a:overlay,forwarder=repeater", "--variant=b:overlay", "--copies=3"]
     plans = json.loads(cli("plan", "chain_a", "--json", *flags).stdout)["plans"]
     assert (plans["a"]["options"], "copies" in plans["b"]["options"]) == ({"copies": 3}, False)
+    assert "how often a frame is sent" in cli("schema", "study").stdout
     done = cli("plan", "chain_a", "--variant=a:overlay,forwarder=broken")
     assert (done.returncode, "No module named 'gone'" in done.stderr) == (2, True)
