@@ -180,9 +180,8 @@ class CounterEvidence:
         relay_drops = 0
         if is_relay and not self.delta.suspended[name] and (relay := self.plan.nodes[name].relay):
             relay_drops = counters["UdpRcvbufErrors"] - own_drops
-            relay_drops += (
-                counters[f"{relay.tap}/tx_dropped"] + counters[f"{relay.tap}/qdisc_drops"]
-            )
+            for device in (relay.tap, *self.plan.tunnels.queues):
+                relay_drops += counters[f"{device}/tx_dropped"] + counters[f"{device}/qdisc_drops"]
             if state := self.delta.relays.get(name):
                 relay_drops += sum(state.drops[reason] for reason in _OVERLOAD)
         # Natively routed multicast has a table of its own, which `_on_link` reads.
