@@ -1,5 +1,6 @@
 """VXLAN, WireGuard, OpenVPN and igmpproxy, held against what tcpdump sees on the links."""
 
+import hashlib
 from collections import Counter
 
 import pytest
@@ -109,7 +110,9 @@ def test_no_part_of_the_runs_secret_is_stored(lab):
         return
     secret = lab["west"].path(KEY_FILE).read_bytes()
     files = [path.read_bytes() for path in lab.folder.rglob("*") if path.is_file()]
-    parts = [secret[start : start + 12] for start in range(0, 48, 4)]
+    # The private keys are made of that digest.
+    digest = hashlib.sha256(secret).hexdigest().encode()
+    parts = [text[start : start + 12] for text in (secret, digest) for start in range(0, 48, 4)]
     assert len(files) > 5
     assert [part for part in parts for content in files if part in content] == []
 

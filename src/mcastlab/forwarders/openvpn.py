@@ -22,7 +22,7 @@ umask 077
 cd {CONFIG_FOLDER}
 # The fixed start of a key in PKCS #8, then hexadecimal digits, which are valid base64.
 printf -- '-----%s PRIVATE KEY-----\\n%s\\n' \\
-    BEGIN "MC4CAQAwBQYDK2VwBCIEIA$(cut -c 1-42 {KEY_FILE})" END '' >key.pem
+    BEGIN "MC4CAQAwBQYDK2VwBCIEIA$(sha256sum <{KEY_FILE} | cut -c 1-42)" END '' >key.pem
 : >issued
 echo 01 >serial
 openssl req -config authority.conf -new -key key.pem -subj /CN=authority -out request.pem

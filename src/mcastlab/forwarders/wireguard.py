@@ -30,8 +30,8 @@ _IP, _UDP, _HEADER, _TAG, _BLOCK = 20, 8, 16, 16, 16
 _SCRIPT = f"""\
 set -eu
 umask 077
-head=$(cut -c 1-19 {KEY_FILE})
-tail=$(cut -c 20-38 {KEY_FILE})
+head=$(sha256sum <{KEY_FILE} | cut -c 1-19)
+tail=$(sha256sum <{KEY_FILE} | cut -c 20-38)
 # Hexadecimal digits are valid base64, and 42 of them with "A=" make 32 bytes.
 private_key() {{ echo "$head$1${{tail}}A="; }}
 own() {{
