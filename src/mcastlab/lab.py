@@ -177,7 +177,7 @@ class Lab(PairCalls):
         try:
             if live and self._has_users_programs and not any(exception):
                 with suppress(LabError):
-                    if unrouted := live.runner.survey.newly_unrouted():
+                    if unrouted := live.runner.state.newly_unrouted():
                         self._announce(unrouted_words(unrouted))
                 if self.plan.has_events and not live.runner.has_run_events:
                     self._announce(
@@ -316,7 +316,7 @@ class Lab(PairCalls):
 
     def unrouted(self) -> list[tuple[str, str]]:
         """Each sender and group that has reached a static router, and that none forwards."""
-        return self._running.runner.survey.unrouted()
+        return self._running.runner.state.unrouted()
 
     def _flow(self, sender: Node | str | None, group: str | None) -> Flow:
         senders = self.plan.named("sender")

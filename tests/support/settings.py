@@ -11,7 +11,7 @@ from mcastlab.forwarders.choice import (
     wanted_forwarder,
 )
 from mcastlab.forwarders.planning import plan_variant
-from mcastlab.measure.diagnosis.counters import Reading
+from mcastlab.measure.diagnosis.counters import CounterReading
 from mcastlab.measure.evaluate.conditions import StreamConditions
 from mcastlab.measure.stream.commands import Flow
 from mcastlab.results import LinkState, Receiver
@@ -35,7 +35,7 @@ def setting_of(
 
 def quiet_counters(plan):
     """No counter has moved."""
-    return Reading(
+    return CounterReading(
         counters=defaultdict(Counter),
         mtus=dict.fromkeys(plan.impairments(), 1500),
         suspended=defaultdict(list),

@@ -16,7 +16,7 @@ from mcastlab.forwarders.base import Forwarder, RelayState
 from mcastlab.forwarders.mcastrelay import FORWARDER, residue
 from mcastlab.measure.diagnosis.suspects import Gap, Shortfall
 from mcastlab.measure.evaluate import cost
-from mcastlab.measure.evaluate.validity import Circumstances, judge
+from mcastlab.measure.evaluate.validity import ValidityEvidence, judge
 from mcastlab.report.text.terminal import trial_line
 from mcastlab.results import CpuLoad, Event, Finding, Recovery
 from mcastlab.results.variants import variant_names
@@ -276,7 +276,7 @@ def test_a_stall_voids_a_trial_that_had_to_recover_however_it_came_out(unrecover
         trial.overlay.recover_s, trial.pacing_error_us.max = 0.2, stall_us
         trial.diagnosis = [Finding(cause="unrecovered", node="p2", packets=unrecovered, message="")]
         trial.cpu = CpuLoad(cpus=2, mean=1, peak=1, saturated=True)
-        judge(trial, Circumstances(duration_s=2))
+        judge(trial, ValidityEvidence(duration_s=2))
         return trial.valid, "recovery_starved" in warning_codes(trial)
 
     assert verdict(40_000, resent=9) == verdict(60_000, resent=0) == (True, False)

@@ -5,7 +5,7 @@ from helpers import FROZEN, warning_codes
 
 from mcastlab import Results
 from mcastlab.measure.evaluate.cost import SlowRoute
-from mcastlab.measure.evaluate.validity import Circumstances, judge
+from mcastlab.measure.evaluate.validity import ValidityEvidence, judge
 from mcastlab.report.text.conclusions import conclusions
 from mcastlab.results import Clock, CpuLoad, Finding, Notice
 
@@ -25,7 +25,7 @@ def fresh(kind="multicast", causes=(), **cpu):
 
 
 def verdict(trial, **circumstances):
-    judge(trial, Circumstances(**{"duration_s": 2} | circumstances))
+    judge(trial, ValidityEvidence(**{"duration_s": 2} | circumstances))
     return trial.valid, trial.timing_valid, warning_codes(trial)
 
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from mcastlab.backends.impairers.base import Drops
 from mcastlab.backends.impairers.links import Direction
-from mcastlab.measure.diagnosis.counters import Reading
+from mcastlab.measure.diagnosis.counters import CounterReading
 from mcastlab.measure.diagnosis.protocols import explain_missing_route
 from mcastlab.measure.diagnosis.suspects import Shortfall, Suspect
 from mcastlab.plan.model import MTU, Node, Path, Plan
@@ -42,7 +42,7 @@ class CounterEvidence:
 
     plan: Plan
     group: str
-    delta: Reading
+    delta: CounterReading
     links: Mapping[Direction, LinkState]
     # The lengths of the frames that carry one packet, outside a tunnel and in one.
     frames: Sequence[int]

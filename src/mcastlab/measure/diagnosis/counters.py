@@ -25,7 +25,7 @@ def kernel_counters(node: NodeHandle) -> Counter[str]:
 
 
 @dataclass
-class Reading:
+class CounterReading:
     """All counters at one moment, or how they moved. An empty reading is that of a new lab."""
 
     counters: dict[str, Counter[str]] = field(default_factory=dict)
@@ -53,9 +53,9 @@ class Reading:
         if forwarder.read_route and node.planned.role == "router":
             self.routes[name] = forwarder.read_route(node, source, group)
 
-    def since(self, earlier: "Reading") -> "Reading":
+    def since(self, earlier: "CounterReading") -> "CounterReading":
         """Returns how the counters moved, with the present routes and the earlier round trips."""
-        delta = Reading(mtus=self.mtus, down=self.down, suspended=self.suspended)
+        delta = CounterReading(mtus=self.mtus, down=self.down, suspended=self.suspended)
         delta.time_s = self.time_s - earlier.time_s
         for name, counters in self.counters.items():
             delta.counters[name] = counters - earlier.counters.get(name, Counter())

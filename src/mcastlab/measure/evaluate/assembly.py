@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from mcastlab.measure.diagnosis.counters import Reading
+from mcastlab.measure.diagnosis.counters import CounterReading
 from mcastlab.measure.diagnosis.suspects import Gap, Shortfall
 from mcastlab.measure.evaluate import cost, validity
 from mcastlab.measure.evaluate.conditions import StreamConditions
@@ -25,7 +25,7 @@ def assemble(
     model: type[T],
     conditions: StreamConditions,
     history: PathHistory,
-    counter_delta: Reading,
+    counter_delta: CounterReading,
     observed: Observed,
     receivers: Sequence[Receiver],
     gaps: Mapping[str, Sequence[Gap]],

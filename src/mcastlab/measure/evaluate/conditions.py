@@ -11,7 +11,7 @@ from mcastlab.backends.impairers.links import Direction
 from mcastlab.errors import LabError
 from mcastlab.forwarders.base import Forwarder, RelayState
 from mcastlab.measure.diagnosis.causes import CounterEvidence
-from mcastlab.measure.diagnosis.counters import Reading
+from mcastlab.measure.diagnosis.counters import CounterReading
 from mcastlab.measure.diagnosis.events import EarlierChanges
 from mcastlab.measure.diagnosis.findings import Diagnosis
 from mcastlab.measure.diagnosis.suspects import Shortfall
@@ -143,7 +143,10 @@ class StreamConditions:
         return replace(self, links=links, has_changed=has_changed)
 
     def explain(
-        self, counter_delta: Reading, shortfalls: list[Shortfall], events: Sequence[Event] = ()
+        self,
+        counter_delta: CounterReading,
+        shortfalls: list[Shortfall],
+        events: Sequence[Event] = (),
     ) -> list[Finding]:
         """Returns where and why the receivers lost packets."""
         counters = CounterEvidence(
@@ -166,7 +169,7 @@ class StreamConditions:
             return Expected(delay_us=None, loss=None, note="Other streams may share a link's rate.")
         return self.predictor.expect(path, relays)
 
-    def probe_failure(self, unreached: list[str], counter_delta: Reading) -> LabError:
+    def probe_failure(self, unreached: list[str], counter_delta: CounterReading) -> LabError:
         sent = self.traffic.count - 1
         findings = self.explain(
             counter_delta, [Shortfall(self.paths[name], sent, sent) for name in unreached]

@@ -57,7 +57,7 @@ _OF_THE_NETWORK = (
 
 
 @dataclass
-class Circumstances:
+class ValidityEvidence:
     """What bears on a trial beyond its own figures."""
 
     emulated_cpu: bool = False
@@ -93,7 +93,7 @@ def _receivers(trial: AnyTrial) -> Sequence[Reception]:
     return trial.receivers if isinstance(trial, Trial | UdpTrial) else []
 
 
-def _starvation(trial: AnyTrial, evidence: Circumstances) -> str | None:
+def _starvation(trial: AnyTrial, evidence: ValidityEvidence) -> str | None:
     cpu = trial.cpu
     if cpu.throttled_s:
         return f"a CPU quota held the lab back for {units.show_time(cpu.throttled_s)}"
@@ -110,7 +110,7 @@ def _starvation(trial: AnyTrial, evidence: Circumstances) -> str | None:
     return None
 
 
-def _is_bound_by_cpu(trial: AnyTrial, evidence: Circumstances) -> bool:
+def _is_bound_by_cpu(trial: AnyTrial, evidence: ValidityEvidence) -> bool:
     if not (
         isinstance(trial, TcpTrial) or (isinstance(trial, Iperf3Trial) and trial.protocol != "udp")
     ):
@@ -127,7 +127,7 @@ def _is_bound_by_cpu(trial: AnyTrial, evidence: Circumstances) -> bool:
     return bool(max(shares) > BUSY or _starvation(trial, evidence) or evidence.impairer_overruns)
 
 
-def _has_unexplained_loss(trial: AnyTrial, evidence: Circumstances) -> bool:
+def _has_unexplained_loss(trial: AnyTrial, evidence: ValidityEvidence) -> bool:
     if isinstance(trial, Trial):
         return any(
             finding.packets and finding.cause not in _OF_THE_NETWORK for finding in trial.diagnosis
@@ -135,7 +135,7 @@ def _has_unexplained_loss(trial: AnyTrial, evidence: Circumstances) -> bool:
     return isinstance(trial, PairTrial) and trial.most_lost() > evidence.explicable_loss
 
 
-def _late_for_recovery(trial: AnyTrial, evidence: Circumstances) -> str | None:
+def _late_for_recovery(trial: AnyTrial, evidence: ValidityEvidence) -> str | None:
     """Says what took time from recovery, whether or not that cost a packet."""
     overlay = trial.overlay if isinstance(trial, Trial) else None
     if not (isinstance(trial, Trial) and overlay and overlay.recover_s):
@@ -153,11 +153,11 @@ def _late_for_recovery(trial: AnyTrial, evidence: Circumstances) -> str | None:
     return None
 
 
-def _buffer_words(evidence: Circumstances) -> str:
+def _buffer_words(evidence: ValidityEvidence) -> str:
     return f"Without root, net.core.rmem_max and wmem_max hold sockets to {evidence.most_buffer_bytes:,} bytes."
 
 
-def _short_buffer_words(trial: AnyTrial, evidence: Circumstances) -> str:
+def _short_buffer_words(trial: AnyTrial, evidence: ValidityEvidence) -> str:
     return (
         f"On {listing(evidence.short_buffers)}, {trial.forwarder} had socket buffers of only "
         f"{min(evidence.short_buffers.values()):,} bytes, where mcastrelay has {RELAY_BUFFER_BYTES:,}. "
@@ -165,7 +165,7 @@ def _short_buffer_words(trial: AnyTrial, evidence: Circumstances) -> str:
     )
 
 
-def _has_outgrown_a_small_buffer(trial: AnyTrial, evidence: Circumstances) -> bool:
+def _has_outgrown_a_small_buffer(trial: AnyTrial, evidence: ValidityEvidence) -> bool:
     if evidence.most_buffer_bytes is None or evidence.most_buffer_bytes >= RELAY_BUFFER_BYTES:
         return False
     if isinstance(trial, Trial):
@@ -175,7 +175,7 @@ def _has_outgrown_a_small_buffer(trial: AnyTrial, evidence: Circumstances) -> bo
     return trial.mode == "overlay" and _has_unexplained_loss(trial, evidence)
 
 
-def _doubts_on_counts(trial: AnyTrial, evidence: Circumstances) -> Iterator[tuple[str, str]]:
+def _doubts_on_counts(trial: AnyTrial, evidence: ValidityEvidence) -> Iterator[tuple[str, str]]:
     if _is_bound_by_cpu(trial, evidence):
         yield (
             "machine_limited",
@@ -227,7 +227,7 @@ def _is_swamped_by_clock_error(receiver: Receiver) -> bool:
     return error_us > 0 and 2 * error_us > (receiver.latency_us.p50 or 0)
 
 
-def _was_held_by_pauses(trial: AnyTrial, evidence: Circumstances) -> bool:
+def _was_held_by_pauses(trial: AnyTrial, evidence: ValidityEvidence) -> bool:
     latencies = (figure.latency_us for figure in trial.figures())
     is_held = any((latency.max or 0) - (latency.p50 or 0) > HELD_US for latency in latencies)
     return is_held and (trial.cpu.paused_s or 0) > PAUSED_SHARE * evidence.duration_s
@@ -239,7 +239,7 @@ def _tester_saw_a_clock_step(trial: AnyTrial) -> bool:
     )
 
 
-def _doubts_on_timing(trial: AnyTrial, evidence: Circumstances) -> Iterator[tuple[str, str]]:
+def _doubts_on_timing(trial: AnyTrial, evidence: ValidityEvidence) -> Iterator[tuple[str, str]]:
     if evidence.emulated_cpu:
         yield "emulated_cpu", "The CPU is emulated, so latency says nothing of real hardware."
     if starvation := _starvation(trial, evidence):
@@ -294,7 +294,7 @@ def _slow_route_words(routes: tuple[SlowRoute, ...], routed_by: str) -> str:
     )
 
 
-def _remarks(trial: AnyTrial, evidence: Circumstances) -> Iterator[tuple[str, str]]:
+def _remarks(trial: AnyTrial, evidence: ValidityEvidence) -> Iterator[tuple[str, str]]:
     if isinstance(trial, Trial) and trial.overlay and trial.overlay.tree_changed:
         yield (
             "tree_changed",
@@ -344,7 +344,7 @@ def _remarks(trial: AnyTrial, evidence: Circumstances) -> Iterator[tuple[str, st
         )
 
 
-def _disturbance(trial: AnyTrial, evidence: Circumstances) -> str | None:
+def _disturbance(trial: AnyTrial, evidence: ValidityEvidence) -> str | None:
     """Says what came from outside the lab during a trial, and need not come again."""
     paused_s, outside_s = trial.cpu.paused_s or 0, trial.cpu.outside_s or 0
     if abs(evidence.clock_step_s) > CLOCK_STEP_S or _tester_saw_a_clock_step(trial):
@@ -356,7 +356,7 @@ def _disturbance(trial: AnyTrial, evidence: Circumstances) -> str | None:
     return None
 
 
-def judge(trial: AnyTrial, evidence: Circumstances) -> None:
+def judge(trial: AnyTrial, evidence: ValidityEvidence) -> None:
     """Sets a trial's two verdicts. Its warnings so far are the tester's."""
     counts, timing = (
         list(_doubts_on_counts(trial, evidence)),

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 
 from mcastlab.forwarders.base import RouteState
-from mcastlab.measure.diagnosis.counters import Reading, read_relays
+from mcastlab.measure.diagnosis.counters import CounterReading, read_relays
 from mcastlab.measure.diagnosis.events import EarlierChanges
 from mcastlab.measure.evaluate.conditions import EMULATED_SLOWDOWN, StreamConditions
 from mcastlab.measure.session import routes, tree
@@ -29,9 +29,9 @@ class NetworkState:
         self._first_parents: dict[str, str | None] | None = None
         self._told_unrouted: set[tuple[str, str]] = set()
 
-    def read(self, flow: Flow) -> Reading:
+    def read(self, flow: Flow) -> CounterReading:
         network, forwarder = self.context.network, self.context.forwarder
-        reading, source = Reading(), self.plan.address(flow.sender, like=flow.group)
+        reading, source = CounterReading(), self.plan.address(flow.sender, like=flow.group)
         network.check_daemons()
         network.on_each_node(
             lambda name: reading.add(network.nodes[name], forwarder, source, flow.group)
@@ -45,7 +45,7 @@ class NetworkState:
                     reading.of_forwarder[name] = forwarder.counts(node, reading.relays.get(name))
         return reading
 
-    def follow(self, flow: Flow, reading: Reading) -> Graph:
+    def follow(self, flow: Flow, reading: CounterReading) -> Graph:
         """Brings the plan's paths up to date with a reading, and returns the unicast routes."""
         graph = routes.stream_graph(self.context, flow)
         formed = tree.as_formed(self.plan, reading.relays, graph)
@@ -88,7 +88,7 @@ class NetworkState:
             flow = Flow(plan.named("sender")[0], group)
             yield from routes.read_routes(self.context, flow, edge).values()
 
-    def unrouted(self, reading: Reading | None = None) -> list[tuple[str, str]]:
+    def unrouted(self, reading: CounterReading | None = None) -> list[tuple[str, str]]:
         """Returns the senders and groups that static routers have seen, and do not forward."""
         if self.context.forwarder.follows_joins:
             return []
@@ -107,7 +107,7 @@ class NetworkState:
         }
         return sorted((names.get(source, source), group) for source, group in streams)
 
-    def newly_unrouted(self, reading: Reading | None = None) -> tuple[tuple[str, str], ...]:
+    def newly_unrouted(self, reading: CounterReading | None = None) -> tuple[tuple[str, str], ...]:
         news = tuple(pair for pair in self.unrouted(reading) if pair not in self._told_unrouted)
         self._told_unrouted.update(news)
         return news

@@ -15,7 +15,7 @@ PATHS_EVERY_S = 0.5
 
 class PathHistory:
     def __init__(self, context: LabContext, plan: Plan, flow: Flow, graph: Graph) -> None:
-        """`plan` has the paths at the stream's start, and `graph` the unicast routes."""
+        """Starts from the paths of `plan`, and from the unicast routes of `graph`."""
         self._context, self._plan, self._flow, self.graph = context, plan, flow, graph
         self._paths = {path.receiver: [path] for path in plan.paths_from(flow.sender)}
         self._reroutes: list[Reroute] = []

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from mcastlab.backends.impairers.links import Direction
 from mcastlab.measure.diagnosis import switches
-from mcastlab.measure.diagnosis.counters import Reading
+from mcastlab.measure.diagnosis.counters import CounterReading
 from mcastlab.measure.evaluate import cost
 from mcastlab.measure.observe.network_state import NetworkState
 from mcastlab.measure.observe.path_history import PathHistory
@@ -42,7 +42,7 @@ class TrackedStream:
         conditions = state.conditions(flow, traffic, ttl)
         self.conditions = replace(conditions, plan=plan, has_company=has_company)
         self.paths = PathHistory(self._context, plan, flow, graph)
-        self.counter_delta = Reading()
+        self.counter_delta = CounterReading()
         self._forgotten: dict[Direction, str] = {}
 
     def find_forgotten_ports(self, members: Collection[str], dead: Collection[str]) -> None:

@@ -13,7 +13,7 @@ from mcastlab.backends.impairers.links import Direction, Links
 from mcastlab.backends.network import Network
 from mcastlab.errors import InputError
 from mcastlab.forwarders.base import Forwarder
-from mcastlab.measure.evaluate.validity import Circumstances
+from mcastlab.measure.evaluate.validity import ValidityEvidence
 from mcastlab.measure.observe.cpu import trial_load
 from mcastlab.measure.session.draws import Draws
 from mcastlab.plan.graph import Graph
@@ -133,7 +133,7 @@ class Observed:
     cpu: CpuLoad
     events: list[Event]
     interventions: list[str]
-    evidence: Circumstances
+    evidence: ValidityEvidence
     # The other fields that trials of all kinds have: where and when it ran.
     setting: dict[str, object]
 
@@ -205,12 +205,12 @@ class Observation:
             },
         )
 
-    def _evidence(self) -> Circumstances:
+    def _evidence(self) -> ValidityEvidence:
         drops, machine = self.drops().values(), self.watch.read()
         environment = self._context.recorder.results.environment
         limits = map(environment.kernel_limits.get, ("net.core.rmem_max", "net.core.wmem_max"))
         least = min(map(int, filter(None, limits)), default=None)
-        return Circumstances(
+        return ValidityEvidence(
             emulated_cpu=environment.emulated_cpu,
             most_buffer_bytes=least if environment.root is False else None,
             short_buffers={

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from mcastlab.errors import LabError
 from mcastlab.measure.diagnosis import switches
-from mcastlab.measure.diagnosis.counters import Reading, read_relays
+from mcastlab.measure.diagnosis.counters import CounterReading, read_relays
 from mcastlab.measure.diagnosis.events import EarlierChanges
 from mcastlab.measure.evaluate.conditions import StreamConditions
 from mcastlab.measure.observe.network_state import NetworkState
@@ -32,10 +32,10 @@ _REBUILDS = 3
 
 class Runner:
     def __init__(self, context: LabContext) -> None:
-        self.context, self.survey = context, NetworkState(context)
+        self.context, self.state = context, NetworkState(context)
         self._network, self._links = context.network, context.links
         self._forwarder = context.forwarder
-        self.timeout_scale, self.conditions = self.survey.timeout_scale, self.survey.conditions
+        self.timeout_scale, self.conditions = self.state.timeout_scale, self.state.conditions
         plan = context.network.plan
         self._first_flows = [Flow(sender, plan.groups[0]) for sender in plan.named("sender")]
         self._forming_s, self._settled_at_s = 0.0, time.monotonic()
@@ -120,10 +120,10 @@ class Runner:
         """Probes the receivers that nothing cuts off. Notes which have yet to get a packet."""
         if not changes:
             return
-        plan, has_soft_state = self.survey.plan, self._has_soft_state
+        plan, has_soft_state = self.state.plan, self._has_soft_state
         earlier = EarlierChanges(changes, {path.receiver for path in plan.paths_from(flow.sender)})
         if has_soft_state:
-            self.survey.earlier_changes[flow] = earlier
+            self.state.earlier_changes[flow] = earlier
         if not (reachable := settling.Connectivity(self.context, flow).receivers(plan)):
             return
         try:
@@ -144,7 +144,7 @@ class Runner:
 
     def _await_forwarding(self, flow: Flow) -> None:
         """Waits out what changes have left behind. If nothing arrives, the trial is there to say so."""
-        self.survey.earlier_changes.pop(flow, None)
+        self.state.earlier_changes.pop(flow, None)
         with self._awaiting(flow) as changes:
             mending = list(filter(settling.may_mend, changes))
             with suppress(LabError):
@@ -165,8 +165,8 @@ class Runner:
             timeout_s = self._time_for_handshakes_s(_FORMING_S)
             tree.wait_until_stable(self.context, flow, timeout_s)
         if self._network.plan.has_measured_tree or self._network.plan.routes_can_change:
-            self.survey.follow(
-                flow, Reading(relays=read_relays(self._network.nodes, self._forwarder))
+            self.state.follow(
+                flow, CounterReading(relays=read_relays(self._network.nodes, self._forwarder))
             )
 
     def _wait_for_steady_paths(self, flow: Flow) -> None:
@@ -174,7 +174,7 @@ class Runner:
         graph, earlier, steady_since_s = self._links.rerouter.graph, None, 0.0
         for waited_s in polling(_STEADYING_S * self.timeout_scale, _STEADY_S / 3):
             states = routes.read_routes(self.context, flow)
-            paths = routes.traces(self.survey.plan, graph, flow, states)
+            paths = routes.traces(self.state.plan, graph, flow, states)
             if paths != earlier or not all(paths.values()):
                 earlier, steady_since_s = paths, waited_s
             elif waited_s - steady_since_s > _STEADY_S * self.timeout_scale:
@@ -189,12 +189,12 @@ class Runner:
         only: Collection[str] | None = None,
     ) -> None:
         """Sends until every receiver has had a packet, or raises with the hop and the cause."""
-        plan, links = self.survey.plan, self._links.states()
+        plan, links = self.state.plan, self._links.states()
         is_for_all = only is None or len(only) == len(plan.paths_from(flow.sender))
         plan = plan if only is None else for_receivers(plan, only)
         conditions = StreamConditions(plan, self._forwarder, flow, links, self.timeout_scale)
         conditions = conditions.for_probe(timeout_s)
-        before = Reading() if is_fresh else self.survey.read(flow)
+        before = CounterReading() if is_fresh else self.state.read(flow)
         timeout_s = conditions.traffic.duration_s
         with ExitStack() as scope:
             testers = scope.enter_context(Testers(self._network, Stream(plan, flow, PROBE_PORT)))
@@ -214,10 +214,10 @@ class Runner:
             if self._forwarder.chooses_routes and plan.routing == "ospf" and not unreached:
                 self._wait_for_steady_paths(flow)
             sender.close()
-            if earlier := self.survey.earlier_changes.get(flow):
+            if earlier := self.state.earlier_changes.get(flow):
                 earlier.unreached -= conditions.paths.keys() - unreached
             if unreached:
-                counter_delta = self.survey.read(flow).since(before)
+                counter_delta = self.state.read(flow).since(before)
                 counter_delta.protocols = routes.read_protocols(self.context, flow)
                 counter_delta.forgotten = switches.forgotten_ports(self._network, flow.group, ())
                 raise conditions.probe_failure(unreached, counter_delta)
@@ -299,7 +299,7 @@ class Runner:
         self.drop_ageing_members()
         for flow in flows:
             self.wake(flow)
-        attempt = Attempt(self.survey, flows, traffic, ttl, self._members)
+        attempt = Attempt(self.state, flows, traffic, ttl, self._members)
         try:
             trials = attempt.run(self.convergence_s, beside, is_step=is_step)
         except Abandoned:
@@ -337,7 +337,7 @@ class Runner:
 
     def restore(self) -> None:
         """Brings back the routes and the measured tree that the last trial began with."""
-        wanted, self.has_run_events = self.survey.plan, True
+        wanted, self.has_run_events = self.state.plan, True
         if not wanted.has_measured_tree:
             self._settle_paths()
             return
@@ -345,7 +345,7 @@ class Runner:
         if {name: relay.parent for name, relay in relays.items()} == wanted.parents():
             # A peer may be about to give its parent up.
             self._settle_paths()
-            if self.survey.plan.parents() == wanted.parents():
+            if self.state.plan.parents() == wanted.parents():
                 return
         routes.settle_routes(self.context, self._first_flows[0], self.timeout_scale)
         timeout_s = self._time_for_handshakes_s(_ATTACHING_S)
@@ -353,5 +353,5 @@ class Runner:
         for _ in range(_REBUILDS):
             is_rebuilt = tree.rebuild(self._network, self._forwarder, wanted, timeout_s)
             self._settle_paths()
-            if not is_rebuilt or self.survey.plan.parents() == wanted.parents():
+            if not is_rebuilt or self.state.plan.parents() == wanted.parents():
                 return

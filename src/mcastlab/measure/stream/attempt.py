@@ -41,14 +41,14 @@ class Attempt:
         ttl: int,
         lasting: Mapping[Flow, Testers],
     ) -> None:
-        """Several `flows` are feeds. A single one gets a channel for each other group that events name."""
+        """Prepares several `flows` as feeds, or one with a channel for each group that events name."""
         self._state, self._context, self._traffic, self._ttl = state, state.context, traffic, ttl
         self._feeds = [flow.sender for flow in flows] if len(flows) > 1 else []
         audiences: dict[Flow, list[str] | None] = dict.fromkeys(flows)
         if not self._feeds:
             for group, names in named_groups(state.plan.events).items():
                 audiences.setdefault(replace(flows[0], group=group), list(names))
-        self._is_heavy = len(audiences) == 1 and second_cpu.is_needed(
+        self._needs_second_cpu = len(audiences) == 1 and second_cpu.is_needed(
             self._context.network, state.conditions(flows[0], traffic, ttl)
         )
         self._streams = [
@@ -133,15 +133,17 @@ class Attempt:
         """Returns a trial for each stream. `beside` is called just before the senders start."""
         context, streams, schedule = self._context, self._streams, self._schedule
         records = self._traffic.count * sum(len(stream.conditions.paths) for stream in streams)
-        # Without a folder, records are kept in memory for it.
+        # The delivery spread needs records, which are kept in memory if the run has no folder.
         has_room = bool(context.recorder.folder) or records <= limits.MAX_SCRATCH_RECORDS
         has_spread = has_room and not is_step and len(streams[0].conditions.paths) > 1
         with ExitStack() as scope:
             scope.enter_context(reassembling_stream(context, self._traffic.payload_bytes))
             pin = None
-            if self._is_heavy:
-                heavy = streams[0].conditions
-                halfway = second_cpu.halfway(heavy.plan, heavy.flow.sender, heavy.paths.values())
+            if self._needs_second_cpu:
+                conditions = streams[0].conditions
+                halfway = second_cpu.halfway(
+                    conditions.plan, conditions.flow.sender, conditions.paths.values()
+                )
                 pin = scope.enter_context(context.network.share_forwarding(halfway))
             for stream in streams:
                 stream.start_receivers(scope)
@@ -169,7 +171,7 @@ class Attempt:
             stream.collect()
         observed = observation.finish(cpu)
         observed.evidence.second_cpu = pin is not None
-        observed.evidence.lacks_second_cpu = self._is_heavy and pin is None
+        observed.evidence.lacks_second_cpu = self._needs_second_cpu and pin is None
         observed.evidence.moved_peers = self._state.moved_peers()
         if self._state.plan.has_events:
             # Clocks are compared over links that work.

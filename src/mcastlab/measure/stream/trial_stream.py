@@ -41,6 +41,8 @@ class TrialStream(TrackedStream):
 
     # Set once the sender has ended.
     sender_stats: SenderStats
+    # Set by `trial`, if it has records.
+    _analysis: OutageAnalysis
 
     def __init__(
         self,
@@ -54,7 +56,7 @@ class TrialStream(TrackedStream):
         only: Sequence[str] | None,
         has_company: bool,
     ) -> None:
-        """`lasting` holds the memberships between trials. A channel goes `only` to its viewers."""
+        """Prepares the stream. `lasting` are the receivers that stay members between trials."""
         network, recorder = state.context.network, state.context.recorder
         self._compare_clocks, self.id = network.compare_clocks(flow.sender), recorder.next_id()
         super().__init__(state, flow, traffic, ttl, only=only, has_company=has_company)

@@ -6,7 +6,7 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
-from mcastlab.measure.diagnosis.counters import Reading
+from mcastlab.measure.diagnosis.counters import CounterReading
 from mcastlab.measure.diagnosis.suspects import Gap
 from mcastlab.measure.evaluate.assembly import assemble
 from mcastlab.measure.evaluate.conditions import StreamConditions
@@ -212,7 +212,7 @@ class FlowTrial:
         in_doubt = receiver.received / 2 if self._analysis.membership_events(receiver.name) else 0
         return missing if (missing := receiver.received - delivered) > in_doubt else 0
 
-    def _counters(self) -> Reading:
+    def _counters(self) -> CounterReading:
         """Returns how the counters moved, without what cannot be this flow's."""
         delta, paths = deepcopy(self._stream.counter_delta), self._stream.conditions.paths
         for name in paths:

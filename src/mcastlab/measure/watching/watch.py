@@ -133,7 +133,7 @@ class Watch:
             self._network.on_each_node,
             lambda name: taps[name].scope.close() if name in taps else None,
         )
-        plan, links = self._runner.survey.plan, self._context.links
+        plan, links = self._runner.state.plan, self._context.links
         impaired = {near for near, _ in links.worst()}
 
         def start(name: str) -> None:
@@ -176,7 +176,7 @@ class Watch:
     def _begin(self, scope: ExitStack) -> None:
         context, nodes = self._context, self._network.nodes
         self._clocks = {tap.name: self._network.compare_clocks(tap.name) for tap in self._senders}
-        self._streams = {flow: WatchedStream(self._runner.survey, flow) for flow in self._flows}
+        self._streams = {flow: WatchedStream(self._runner.state, flow) for flow in self._flows}
         self._filters = {
             name: {group: read_filter(nodes[name], group) for group in self.groups}
             for name in self._taps
@@ -255,7 +255,9 @@ class Watch:
             self._streams[flow].find_forgotten_ports(members[flow.group], dead)
             self._streams[flow].read_counters(may_have_lost=True)
         # The notices say more than this would, and it is said only once.
-        self._runner.survey.newly_unrouted()
+        self._runner.state.newly_unrouted()
+        observed = observation.finish(cpu)
+        observed.evidence.moved_peers = self._runner.state.moved_peers()
         absent = {audience.group: audience.absent_at_start for audience in self._audiences}
         evidence = WatchEvidence(
             taps=self._taps,
@@ -270,9 +272,8 @@ class Watch:
             main_group=self._main_group,
             duration_s=duration_s,
             draw=context.draws.current,
-            observed=observation.finish(cpu),
+            observed=observed,
         )
-        evidence.observed.evidence.moved_peers = self._runner.survey.moved_peers()
         # Clocks are compared over links that work.
         self._undo_events()
         self.trials += self._make_trials(evidence, measured)
