@@ -10,7 +10,7 @@ from statistics import NormalDist
 
 from mcastlab.analysis.clumping import Clumping, links_with
 from mcastlab.results import OUTAGE_PACKETS, Trial
-from mcastlab.results.metrics import LOSING, Tally, chosen_receivers
+from mcastlab.results.metrics import LOSING, RareEvents, chosen_receivers
 
 Range = tuple[float, float]
 _Z = NormalDist().inv_cdf(0.975)
@@ -73,21 +73,23 @@ def is_left_to_chance(
     )
 
 
-def _one_occurrence(tally: Tally, trials: Sequence[Trial], receiver: str | None) -> float:
-    """Returns what one rare event adds to a tally."""
-    if tally.unit == "occurrences":
+def _one_occurrence(rare: RareEvents, trials: Sequence[Trial], receiver: str | None) -> float:
+    """Returns what one rare event adds to the metric."""
+    if rare.unit == "occurrences":
         return 1
     packets = min(Clumping.of(trials, receiver).dispersion, max(trial.sent for trial in trials))
-    if tally.unit == "packets":
+    if rare.unit == "packets":
         return packets
     return max(OUTAGE_PACKETS, packets) / trials[0].intended_pps
 
 
-def tally_range(tally: Tally, mean: float, trials: Sequence[Trial], receiver: str | None) -> Range:
-    """Returns the score interval of a Poisson count, around a tally's mean in a trial."""
-    if not is_left_to_chance(trials, receiver, tally.causes):
+def rare_event_range(
+    rare: RareEvents, mean: float, trials: Sequence[Trial], receiver: str | None
+) -> Range:
+    """Returns the score interval of a Poisson count, around the mean of a trial."""
+    if not is_left_to_chance(trials, receiver, rare.causes):
         return mean, mean
-    step = _one_occurrence(tally, trials, receiver) / len(trials)
+    step = _one_occurrence(rare, trials, receiver) / len(trials)
     if (count := mean / step) >= _MANY:
         return mean, mean
     middle, half = count + _Z**2 / 2, _Z * math.sqrt(count + _Z**2 / 4)

@@ -116,7 +116,7 @@ def _noise(
     return counting
 
 
-class Gap(NamedTuple):
+class Omission(NamedTuple):
     """Why a variant or a metric could not be compared."""
 
     subject: str
@@ -128,7 +128,7 @@ class Gap(NamedTuple):
 @dataclass
 class RunComparison:
     differences: list[Difference] = field(default_factory=list)
-    left_out: Counter[Gap] = field(default_factory=Counter)
+    left_out: Counter[Omission] = field(default_factory=Counter)
 
 
 _Side = tuple[str, list[Trial]]
@@ -149,7 +149,7 @@ def _counterpart(
 
 
 def _counterparts(
-    section: StreamSection, runs: Mapping[str, Results], left_out: Counter[Gap]
+    section: StreamSection, runs: Mapping[str, Results], left_out: Counter[Omission]
 ) -> Iterator[tuple[_Side, _Side]]:
     first = next(iter(runs))
     run_of = {entry.variant: entry.run for entry in section.entries}
@@ -162,11 +162,14 @@ def _counterparts(
             yield (first, base), (run, trials)
     for name, trials in section.variants.items():
         if not any(trials is side for side in paired):
-            left_out[Gap(name, "no_counterpart")] += 1
+            left_out[Omission(name, "no_counterpart")] += 1
 
 
 def _differences(
-    scenario: Scenario, section: StreamSection, pair: tuple[_Side, _Side], left_out: Counter[Gap]
+    scenario: Scenario,
+    section: StreamSection,
+    pair: tuple[_Side, _Side],
+    left_out: Counter[Omission],
 ) -> Iterator[Difference]:
     (first, bases), (run, others) = pair
     figures = [*product(section.receivers, (LOSS, TRIMMED, STRESS, STRETCH)), (WHOLE, CPU)]
@@ -179,7 +182,7 @@ def _differences(
         has_enough = list(map(is_enough, map(len, sides), totals))
         if one and other and not all(has_enough):
             short = run if has_enough[0] else first
-            left_out[Gap(metric.title, "too_few", short)] += 1
+            left_out[Omission(metric.title, "too_few", short)] += 1
         elif one and other:
             yield Difference(
                 scenario.title,
@@ -195,7 +198,7 @@ def _differences(
             )
         else:
             lacking = run if one else first
-            left_out[Gap(metric.title, "unknown" if all(sides) else "not_valid", lacking)] += 1
+            left_out[Omission(metric.title, "unknown" if all(sides) else "not_valid", lacking)] += 1
 
 
 def compare(scenarios: list[Scenario], runs: Mapping[str, Results]) -> RunComparison:

@@ -14,7 +14,7 @@ from mcastlab.analysis.counting import (
     is_left_to_chance,
     loss_range,
     no_loss_bound,
-    tally_range,
+    rare_event_range,
 )
 from mcastlab.results import Trial
 from mcastlab.results.metrics import GOODPUT, LOSS, Metric
@@ -147,8 +147,8 @@ def _least_range(metric: Metric, mean: float, trials: list[Trial], receiver: str
     """Returns what an interval must take in, however well the repeats happen to agree."""
     if metric is LOSS:
         return loss_range(mean, trials, receiver)
-    if metric.tally:
-        return tally_range(metric.tally, mean, trials, receiver)
+    if metric.rare:
+        return rare_event_range(metric.rare, mean, trials, receiver)
     if metric is GOODPUT and is_left_to_chance(trials, receiver):
         # What is delivered is as uncertain as what is lost at random.
         loss = estimate_of(LOSS, trials, receiver)

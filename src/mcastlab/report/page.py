@@ -9,7 +9,7 @@ from pathlib import Path
 
 from mcastlab.analysis.differences import compare
 from mcastlab.analysis.scenarios import pair_sections, scenarios, variant_ranks
-from mcastlab.report.export.tidy_tables import csv_tables
+from mcastlab.report.export.tidy_tables import PARTIAL_SUMMARY, csv_tables
 from mcastlab.report.figures.charts import looks_for
 from mcastlab.report.figures.pairs import pair_figure
 from mcastlab.report.figures.plot_requests import requested_figures
@@ -30,16 +30,16 @@ from mcastlab.results import Results
 from mcastlab.results.folder import REPORT_NAME, make_folders, write_atomically
 from mcastlab.results.labels import MOST_EVENTS, listing
 
-# Lists the figures that the last report drew, so that the next can remove those that it has not.
+# Lists the files that only some reports have, so that the next report can remove those it lacks.
 _DRAWN = "figures/.drawn"
 
 
-def _remove_stale_figures(folder: Path, names: Collection[str]) -> None:
-    """Removes an earlier report's figures, which would pass for figures of these trials."""
+def _remove_stale_files(folder: Path, names: Collection[str]) -> None:
+    """Removes an earlier report's figures and partial summary, which would pass for this one's."""
     with suppress(OSError):
         earlier = (folder / _DRAWN).read_text(errors="replace").split()
         for name in set(earlier).difference(names):
-            if re.fullmatch(r"figures/\d+-[a-z0-9_-]*\.(svg|pdf)", name):
+            if name == PARTIAL_SUMMARY or re.fullmatch(r"figures/\d+-[a-z0-9_-]*\.(svg|pdf)", name):
                 (folder / name).unlink(missing_ok=True)
 
 
@@ -118,11 +118,12 @@ def report_files(
         pairs=pairs,
     )
     tables = csv_tables(runs, found, comparison.differences, findings)
-    return {**tables, **figures, _DRAWN: "\n".join(figures), REPORT_NAME: page}
+    passing = "\n".join([*figures, *(tables.keys() & {PARTIAL_SUMMARY})])
+    return {**tables, **figures, _DRAWN: passing, REPORT_NAME: page}
 
 
 def save_report(files: Mapping[str, str | bytes], folder: Path) -> None:
-    _remove_stale_figures(folder, files)
+    _remove_stale_files(folder, files)
     for relative, content in files.items():
         make_folders((folder / relative).parent)
         write_atomically(folder / relative, content)

@@ -14,7 +14,7 @@ from statistics import fmean
 from typing import Any, Literal
 
 from mcastlab.results import AnyTrial, Receiver, Trial, readings
-from mcastlab.results.readings import InBenchmark, Reading
+from mcastlab.results.readings import InBenchmark, Readout
 from mcastlab.spec.thresholds import PACKETS, SHARE, LimitUnit
 
 # The links' settings that lose packets at random.
@@ -37,7 +37,7 @@ NOWHERE = Output(0)
 
 
 @dataclass(frozen=True)
-class Tally:
+class RareEvents:
     """Marks a metric that adds up rare events, so that few of them give no narrow interval."""
 
     # Whether each event adds one, or its lost packets, or the time that those span.
@@ -59,7 +59,7 @@ class Threshold:
     # A check's `metric` in results.json.
     stored_as: str = ""
     unit: LimitUnit | None = None
-    read: Callable[[Any], list[Reading]] | None = None
+    read: Callable[[Any], list[Readout]] | None = None
     # The trials that have the figure: `Trial`, `AnyTrial` for tests between nodes too, or none.
     found_in: type[AnyTrial] | None = Trial
     benchmark: InBenchmark | None = None
@@ -94,7 +94,7 @@ class Metric:
     is_timing: bool
     of_trial: bool = False
     outputs: Output = SUMMARY | MEANS | PAGE
-    tally: Tally | None = None
+    rare: RareEvents | None = None
     threshold: Threshold | None = None
 
     @property
@@ -168,8 +168,12 @@ _trial_time = partial(Metric, is_timing=True, unit="µs", of_trial=True)
 # A figure of the whole trial that is made of those of its links, receivers or hosts.
 _total = partial(Metric, is_timing=False, of_trial=True, outputs=MEANS)
 
-_LOSSES, _LOST_PACKETS, _LOST_TIME = Tally("occurrences"), Tally("packets"), Tally("seconds")
-_DAMAGE = Tally("occurrences", ["corrupt"])
+_LOSSES, _LOST_PACKETS, _LOST_TIME = (
+    RareEvents("occurrences"),
+    RareEvents("packets"),
+    RareEvents("seconds"),
+)
+_DAMAGE = RareEvents("occurrences", ["corrupt"])
 _CSV = SUMMARY | MEANS
 _COPIES, _STRETCHES = "link_stress.copies", "receivers.delay_stretch"
 
@@ -212,13 +216,13 @@ METRICS: tuple[Metric, ...] = (
     JITTER := _time("jitter_mean_us", "Jitter"),
     STRESS := _count("link_stress", "Link stress"),
     STRETCH := _count("delay_stretch", "Delay stretch"),
-    OUTAGE := _count("outage_s", "Outages together", unit="s", tally=_LOST_TIME),
+    OUTAGE := _count("outage_s", "Outages together", unit="s", rare=_LOST_TIME),
     LONGEST_OUTAGE := _count(
         "longest_outage_s",
         "Longest outage",
         unit="s",
         outputs=_CSV,
-        tally=_LOST_TIME,
+        rare=_LOST_TIME,
         threshold=Threshold(
             "max_outage",
             "the longest outage",
@@ -240,18 +244,18 @@ METRICS: tuple[Metric, ...] = (
     _time("rtp_jitter_mean_us", "RTP jitter", "rtp.jitter_mean_us", outputs=MEANS | PAGE),
     _time("ts_delay_factor_ms", "Delay factor", "ts.delay_factor_ms", unit="ms"),
     _count("late", "Late packets"),
-    _count("duplicates", "Duplicates", tally=Tally("occurrences", ["duplicate"])),
-    _count("reordered", "Reordered packets", tally=Tally("occurrences", ["reorder", "jitter_s"])),
-    _count("corrupt", "Corrupt packets", tally=_DAMAGE),
-    _count("foreign", "Foreign packets", outputs=SUMMARY | PAGE),
-    _count("checksum_errors", "Checksum errors", tally=_DAMAGE),
-    _count("receiver_drops", "Drops at the receiver's socket"),
-    _count("loss_periods", "Runs of lost packets", outputs=_CSV, tally=_LOSSES),
+    _count("duplicates", "Duplicates", rare=RareEvents("occurrences", ["duplicate"])),
     _count(
-        "longest_loss_period", "Longest run of lost packets", outputs=MEANS, tally=_LOST_PACKETS
+        "reordered", "Reordered packets", rare=RareEvents("occurrences", ["reorder", "jitter_s"])
     ),
-    _count("join_lost", "Packets missed while joining", outputs=_CSV, tally=_LOST_PACKETS),
-    _count("lost_on_all", "Packets lost on all feeds", tally=_LOST_PACKETS),
+    _count("corrupt", "Corrupt packets", rare=_DAMAGE),
+    _count("foreign", "Foreign packets", outputs=SUMMARY | PAGE),
+    _count("checksum_errors", "Checksum errors", rare=_DAMAGE),
+    _count("receiver_drops", "Drops at the receiver's socket"),
+    _count("loss_periods", "Runs of lost packets", outputs=_CSV, rare=_LOSSES),
+    _count("longest_loss_period", "Longest run of lost packets", outputs=MEANS, rare=_LOST_PACKETS),
+    _count("join_lost", "Packets missed while joining", outputs=_CSV, rare=_LOST_PACKETS),
+    _count("lost_on_all", "Packets lost on all feeds", rare=_LOST_PACKETS),
     UNWANTED := _count(
         "unwanted",
         "Unwanted packets",
@@ -263,11 +267,11 @@ METRICS: tuple[Metric, ...] = (
             read=readings.unwanted_packets,
         ),
     ),
-    _count("rtp_lost", "RTP packets lost", "rtp.lost", tally=_LOST_PACKETS),
+    _count("rtp_lost", "RTP packets lost", "rtp.lost", rare=_LOST_PACKETS),
     _count("rtp_repaired", "RTP packets repaired", "rtp.repaired", outputs=SUMMARY | PAGE),
     _count("rtp_restarts", "RTP restarts", "rtp.restarts", outputs=SUMMARY | PAGE),
     _count("ts_sync_errors", "Sync errors", "ts.sync_errors", outputs=SUMMARY | PAGE),
-    _count("ts_continuity_errors", "Continuity errors", "ts.continuity_errors", tally=_LOSSES),
+    _count("ts_continuity_errors", "Continuity errors", "ts.continuity_errors", rare=_LOSSES),
     _count("ts_media_loss_rate", "Media loss per second", "ts.media_loss_rate"),
     CPU := _trial_time("cpu_per_packet_us", "CPU time per packet", "cpu.per_packet_us"),
     CONTROL := _trial_count("control_bps", "Control traffic", "overlay.control_bps", unit="bit/s"),
@@ -297,7 +301,7 @@ METRICS: tuple[Metric, ...] = (
         "Longest outage at any receiver",
         _over(max, "receivers.longest_outage_s"),
         unit="s",
-        tally=_LOST_TIME,
+        rare=_LOST_TIME,
     ),
     _total(
         "unwanted_total",
@@ -307,7 +311,7 @@ METRICS: tuple[Metric, ...] = (
     _trial_count("offered_pps", "Offered rate", unit="packets/s"),
     _trial_time("convergence_s", "First probe everywhere after", unit="s", outputs=MEANS | PAGE),
     *(
-        _trial_count(name, label, f"overlay.recovery.{name}", outputs=_CSV, tally=_LOST_PACKETS)
+        _trial_count(name, label, f"overlay.recovery.{name}", outputs=_CSV, rare=_LOST_PACKETS)
         for name, label in (
             ("resent", "Datagrams resent"),
             ("recovered", "Datagrams recovered"),

@@ -7,7 +7,7 @@ from mcastlab.results.failures import harms, is_failure
 
 
 @dataclass(frozen=True)
-class Reading:
+class Readout:
     """The figure of one receiver, host, size or test."""
 
     subject: str
@@ -31,12 +31,12 @@ class InBenchmark:
     # The benchmark's unit in that of the threshold.
     scale: float = 1
 
-    def read(self, trial: BenchmarkTrial) -> list[Reading]:
+    def read(self, trial: BenchmarkTrial) -> list[Readout]:
         names = (self.name, f"{self.name} under load")
         # A benchmark that could not run at all has only a figure that says why.
         stand_in = trial.metrics[0].model_copy(update={"name": self.name, "value": None})
         return [
-            Reading(
+            Readout(
                 figure.subject + figure.name.removeprefix(self.name),
                 None if figure.value is None else figure.value * self.scale,
                 (figure.reason or "").rstrip("."),
@@ -52,13 +52,13 @@ def owed_receivers(trial: Trial) -> list[Receiver]:
     return [receiver for receiver in trial.receivers if receiver.sent]
 
 
-def losses(trial: AnyTrial) -> list[Reading]:
+def losses(trial: AnyTrial) -> list[Readout]:
     if isinstance(trial, Trial):
-        return [Reading(receiver.name, receiver.loss) for receiver in owed_receivers(trial)]
-    return [Reading(part.subject, part.loss, "nothing was sent") for part in trial.figures()]
+        return [Readout(receiver.name, receiver.loss) for receiver in owed_receivers(trial)]
+    return [Readout(part.subject, part.loss, "nothing was sent") for part in trial.figures()]
 
 
-def latencies(field: str, trial: AnyTrial) -> list[Reading]:
+def latencies(field: str, trial: AnyTrial) -> list[Readout]:
     """Reads one field of `latency_us`, such as "p99"."""
     by_subject = (
         {receiver.name: receiver.latency_us for receiver in owed_receivers(trial)}
@@ -66,18 +66,18 @@ def latencies(field: str, trial: AnyTrial) -> list[Reading]:
         else {part.subject: part.latency_us for part in trial.figures()}
     )
     return [
-        Reading(subject, getattr(latency, field), "too few packets arrived and were timed")
+        Readout(subject, getattr(latency, field), "too few packets arrived and were timed")
         for subject, latency in by_subject.items()
     ]
 
 
-def faulty_packets(trial: Trial) -> list[Reading]:
+def faulty_packets(trial: Trial) -> list[Readout]:
     """Counts the packets that did not come once and intact."""
 
-    def reading(receiver: Receiver) -> Reading:
+    def reading(receiver: Receiver) -> Readout:
         counts = {name: getattr(receiver, name) or 0 for name in ("lost", "duplicates", "corrupt")}
         listed = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
-        return Reading(receiver.name, sum(counts.values()), fault=f"{listed} of {receiver.sent:,}")
+        return Readout(receiver.name, sum(counts.values()), fault=f"{listed} of {receiver.sent:,}")
 
     return list(map(reading, owed_receivers(trial)))
 
@@ -91,39 +91,39 @@ def _untimed_failure_s(trial: Trial, receiver: Receiver) -> float:
     return max((length_s for length_s in lengths_s if length_s < gap_s), default=0)
 
 
-def _longest_outage(trial: Trial, receiver: Receiver) -> Reading:
+def _longest_outage(trial: Trial, receiver: Receiver) -> Readout:
     name, longest_s = receiver.name, receiver.longest_outage_s
     if isinstance(trial, WatchedTrial) and trial.is_side_flow and not longest_s:
         # The large flow beside it times each failure far better than its one or two lost packets.
-        return Reading(name, longest_s)
+        return Readout(name, longest_s)
     if trial.ended_in_an_outage(receiver) or not receiver.received:
-        return Reading(name, longest_s, "it had not ended with the trial", is_at_least=True)
+        return Readout(name, longest_s, "it had not ended with the trial", is_at_least=True)
     if longest_s:
-        return Reading(name, longest_s)
+        return Readout(name, longest_s)
     reason = "the stream is too slow to time this failure"
-    return Reading(name, longest_s, reason, perhaps_up_to=_untimed_failure_s(trial, receiver))
+    return Readout(name, longest_s, reason, perhaps_up_to=_untimed_failure_s(trial, receiver))
 
 
-def longest_outages(trial: Trial) -> list[Reading]:
+def longest_outages(trial: Trial) -> list[Readout]:
     return [_longest_outage(trial, receiver) for receiver in owed_receivers(trial)]
 
 
-def unwanted_packets(trial: Trial) -> list[Reading]:
+def unwanted_packets(trial: Trial) -> list[Readout]:
     if trial.bystanders is None:
-        return [Reading("all hosts", None, "the release that stored it counted none")]
+        return [Readout("all hosts", None, "the release that stored it counted none")]
     joined = "a program had joined there, so make that host a receiver"
     doubtful = "they cannot be told from those that it was owed"
     return [
-        *(Reading(host.name, host.unwanted, joined) for host in trial.bystanders),
-        *(Reading(host.name, host.unwanted, doubtful) for host in trial.receivers),
+        *(Readout(host.name, host.unwanted, joined) for host in trial.bystanders),
+        *(Readout(host.name, host.unwanted, doubtful) for host in trial.receivers),
     ]
 
 
-def slowest_changes(trial: Trial) -> list[Reading]:
+def slowest_changes(trial: Trial) -> list[Readout]:
     """Reads each receiver's slowest channel change. One that brought no packet is the slowest."""
-    slowest: dict[str, Reading] = {}
+    slowest: dict[str, Readout] = {}
     changes = trial.channel_changes.changes if trial.channel_changes else []
     for change in sorted(changes, key=lambda change: (change.time_ms is None, change.time_ms)):
         reason = f"the change to {change.joined} brought no packet"
-        slowest[change.receiver] = Reading(change.receiver, change.time_ms, reason)
+        slowest[change.receiver] = Readout(change.receiver, change.time_ms, reason)
     return sorted(slowest.values(), key=lambda reading: reading.subject)

@@ -7,7 +7,7 @@ from mcastlab.errors import InputError, Problems, choose
 from mcastlab.results import AnyTrial, BenchmarkTrial, Trial
 from mcastlab.results.labels import lower_first
 from mcastlab.results.metrics import METRICS, Metric, Threshold
-from mcastlab.results.readings import Reading, owed_receivers
+from mcastlab.results.readings import Readout, owed_receivers
 from mcastlab.spec.thresholds import LIMIT_UNITS, NUMBER, LimitUnit, Thresholds
 
 
@@ -36,7 +36,7 @@ class Criterion:
     def unit(self) -> LimitUnit:
         return self.threshold.unit or LIMIT_UNITS.get(self.metric.unit, NUMBER)
 
-    def read(self, trial: AnyTrial) -> list[Reading] | None:
+    def read(self, trial: AnyTrial) -> list[Readout] | None:
         """Returns the trial's figures, or `None` for a kind of trial that has no such figure."""
         threshold, metric = self.threshold, self.metric
         if isinstance(trial, BenchmarkTrial):
@@ -50,8 +50,8 @@ class Criterion:
             return threshold.read(trial)
         reason = "the trial has no such figure"
         if metric.of_trial or not isinstance(trial, Trial):
-            return [Reading("the trial", metric.read(trial), reason)]
-        return [Reading(owed.name, metric.read(owed), reason) for owed in owed_receivers(trial)]
+            return [Readout("the trial", metric.read(trial), reason)]
+        return [Readout(owed.name, metric.read(owed), reason) for owed in owed_receivers(trial)]
 
 
 CRITERIA = {

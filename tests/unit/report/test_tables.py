@@ -145,3 +145,11 @@ def test_the_page_fits_a_wide_window_a_phone_and_a_sheet_of_paper(browser, tmp_p
     assert beyond(400, "screen", "body > *") == []
     # A4, within its margins.
     assert beyond(703, "print", "table, figure svg") == []
+
+
+def test_a_run_that_has_not_ended_gets_a_whole_summary_until_it_has(tmp_path):
+    run, summary = run_of([trial(), trial("overlay")]), tmp_path / "tables" / "summary.csv"
+    write_report({"": run.model_copy(update={"status": "running"})}, tmp_path)
+    assert list(pandas.read_csv(summary)["trial"]) == [1] * 4 + [2] * 4
+    write_report({"": run}, tmp_path)
+    assert not summary.exists()

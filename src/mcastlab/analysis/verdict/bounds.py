@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 from mcastlab.results import AnyTrial
 from mcastlab.results.checks import Outcome
-from mcastlab.results.readings import Reading
+from mcastlab.results.readings import Readout
 from mcastlab.results.thresholds import CRITERIA, Criterion
 from mcastlab.spec.thresholds import Thresholds
 
@@ -66,7 +66,7 @@ class Bound:
         would_recur = bool(_OF_THE_SETUP & codes) and "watcher_drops" not in codes
         return "not_measured" if would_recur else "not_valid", Ground.VOID_TRIAL
 
-    def judge(self, reading: Reading) -> tuple[Outcome, Ground]:
+    def judge(self, reading: Readout) -> tuple[Outcome, Ground]:
         unknown: Outcome = "not_valid" if reading.by_machine else "not_measured"
         if reading.value is None:
             return unknown, Ground.UNKNOWN

@@ -9,7 +9,7 @@ from mcastlab.results import AnyTrial, Trial, WatchedTrial
 from mcastlab.results.checks import Outcome
 from mcastlab.results.metrics import SLOWEST_CHANGE, UNWANTED
 from mcastlab.results.parts import UNMEASURED
-from mcastlab.results.readings import Reading
+from mcastlab.results.readings import Readout
 
 _WATCH, _ALL = "the watch", "all receivers"
 
@@ -20,7 +20,7 @@ class Judgement:
 
     bound: Bound
     trial: AnyTrial | None
-    reading: Reading
+    reading: Readout
     outcome: Outcome
     ground: Ground
     # False if it is about all the trials that ran together with `trial`.
@@ -39,14 +39,14 @@ def _lacking(trials: Sequence[AnyTrial], bound: Bound, subject: str, ground: Gro
     """Fails a subject that has no figure. If a trial is not valid, the machine may be the cause."""
     for trial in trials:
         if doubt := bound.doubt(trial):
-            return Judgement(bound, trial, Reading(subject, None), *doubt)
-    return Judgement(bound, trials[0], Reading(subject, None), "not_measured", ground)
+            return Judgement(bound, trial, Readout(subject, None), *doubt)
+    return Judgement(bound, trials[0], Readout(subject, None), "not_measured", ground)
 
 
 def _judge_remarks(trial: Trial, bound: Bound) -> Iterator[Judgement]:
     """Fails what a trial's remarks call unmeasured. Each trial of a watch has all its remarks."""
     for notice in trial.warnings:
-        reading = Reading(notice.subject or _WATCH, None, notice.message.rstrip("."))
+        reading = Readout(notice.subject or _WATCH, None, notice.message.rstrip("."))
         # A host that asked for nothing is just what a bound on unwanted packets is about.
         is_excused = notice.code == "idle_receiver" and (
             bound.criterion.metric is UNWANTED or not bound.holds_for(reading.subject)
@@ -54,7 +54,7 @@ def _judge_remarks(trial: Trial, bound: Bound) -> Iterator[Judgement]:
         if notice.code in UNMEASURED and not is_excused:
             yield Judgement(bound, trial, reading, "not_measured", Ground.REMARK)
     if isinstance(trial, WatchedTrial) and trial.silences is None:
-        yield Judgement(bound, trial, Reading(_WATCH, None), "not_measured", Ground.OLD_WATCH)
+        yield Judgement(bound, trial, Readout(_WATCH, None), "not_measured", Ground.OLD_WATCH)
 
 
 def _judge_absences(
@@ -104,7 +104,7 @@ def judge(trials: Iterable[AnyTrial], bounds: Sequence[Bound]) -> list[Judgement
         for judgement in _judge_measurement(together, bound)
     ]
     return judged + [
-        Judgement(bound, None, Reading("the run", None), "not_measured", Ground.NOT_IN_RUN)
+        Judgement(bound, None, Readout("the run", None), "not_measured", Ground.NOT_IN_RUN)
         for bound in bounds
         if not any(judgement.bound is bound for judgement in judged)
     ]

@@ -9,7 +9,6 @@ from mcastlab.analysis.differences import WHOLE, Difference
 from mcastlab.analysis.estimates import estimate_of
 from mcastlab.analysis.grouping import collect
 from mcastlab.analysis.scenarios import Scenario, TrialEntry, entries_of
-from mcastlab.plan.model import Plan
 from mcastlab.report.export.csv_text import csv_text
 from mcastlab.report.export.summary_csv import SummaryTable
 from mcastlab.report.study_findings import StudyFindings
@@ -17,6 +16,7 @@ from mcastlab.results import AnyTrial, BenchmarkTrial, Results, Trial
 from mcastlab.results.metrics import MEANS, USUAL, Metric
 
 CsvRow = dict[str, object]
+PARTIAL_SUMMARY = "tables/summary.csv"
 # What a row is of, and its estimate. The conditions' own columns follow.
 _FIRST_OF_MEANS = (
     *("run", "topology", "conditions", "variant", "receiver", "hops", "quantity"),
@@ -41,16 +41,18 @@ def _estimated(metric: Metric, trials: list[Trial], receiver: str | None) -> Csv
     }
 
 
-def _means_of(entry: TrialEntry[Trial], trials: list[Trial], plans: list[Plan]) -> Iterator[CsvRow]:
+def _means_of(
+    entry: TrialEntry[Trial], trials: list[Trial], known_axes: list[axes.Axis], shown: list[Metric]
+) -> Iterator[CsvRow]:
     """Yields one variant's means. A metric that no trial has gets no row, unless it is `USUAL`."""
     common: CsvRow = dict.fromkeys(_FIRST_OF_MEANS)
-    common |= axes.values_of(entry.trial, entry.plan, axes.all_axes(plans))
+    common |= axes.values_of(entry.trial, entry.plan, known_axes)
     common |= {"run": entry.run, "conditions": entry.conditions_name}
     common |= {"variant": entry.trial.variant, "trials": len(trials)}
     common |= {"port": getattr(entry.trial, "port", None), "count": entry.trial.count}
     known = [
         metric
-        for metric in metrics_of(plans, MEANS)
+        for metric in shown
         if metric in USUAL or any(metric.value(trial) is not None for trial in trials)
     ]
     at_receivers = [metric for metric in known if not metric.of_trial]
@@ -66,9 +68,10 @@ def _means_of(entry: TrialEntry[Trial], trials: list[Trial], plans: list[Plan]) 
 
 def mean_rows(scenarios: list[Scenario]) -> Iterator[CsvRow]:
     plans = [plan for scenario in scenarios for plan in scenario.plans]
+    known_axes, shown = axes.all_axes(plans), metrics_of(plans, MEANS)
     for section in (section for scenario in scenarios for section in scenario.sections):
         for variant, entry in {entry.variant: entry for entry in section.entries}.items():
-            yield from _means_of(entry, section.variants[variant], plans)
+            yield from _means_of(entry, section.variants[variant], known_axes, shown)
 
 
 def condition_rows(runs: Mapping[str, Results]) -> Iterator[CsvRow]:
@@ -171,5 +174,5 @@ def csv_tables(
     run, *others = runs.values()
     if run.status == "running" and not others:
         # Its own summary.csv may lack the last trials, and a live run may still write there.
-        files["tables/summary.csv"] = SummaryTable(run.plans).text(run.trials)
+        files[PARTIAL_SUMMARY] = SummaryTable(run.plans).text(run.trials)
     return files
