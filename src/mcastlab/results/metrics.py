@@ -168,16 +168,15 @@ _trial_time = partial(Metric, is_timing=True, unit="µs", of_trial=True)
 # A figure of the whole trial that is made of those of its links, receivers or hosts.
 _total = partial(Metric, is_timing=False, of_trial=True, outputs=MEANS)
 
-_LOSSES, _LOST_PACKETS, _LOST_TIME = (
-    RareEvents("occurrences"),
-    RareEvents("packets"),
-    RareEvents("seconds"),
-)
+_LOSSES = RareEvents("occurrences")
+_LOST_PACKETS = RareEvents("packets")
+_LOST_TIME = RareEvents("seconds")
 _DAMAGE = RareEvents("occurrences", ["corrupt"])
 _CSV = SUMMARY | MEANS
 _COPIES, _STRETCHES = "link_stress.copies", "receivers.delay_stretch"
 
-# In the order of means.csv. The rows that other code names are bound to constants.
+# In the order of means.csv. A row that other code names is bound to a constant.
+# `_count` rows need a trial with valid counts, and `_time` rows need valid timings too.
 METRICS: tuple[Metric, ...] = (
     LOSS := _Loss(
         "loss_percent",
