@@ -15,7 +15,7 @@ MAX_SHOWN_CHARACTERS = 60
 
 
 def guess_key(
-    key: str, known: Collection[str], synonyms: Mapping[str, str]
+    key: str, known: Collection[str], synonyms: Mapping[str, str] = {}
 ) -> tuple[str | None, str]:
     """Returns the known key that an unknown one surely stands for, if any, and a hint."""
     if close := get_close_matches(synonyms.get(key, key.lower()), known, n=1, cutoff=0.75):

@@ -301,6 +301,14 @@ def test_a_trap_is_refused_with_its_cause(saved, tmp_path, case):
     assert [path.name for path in tmp_path.iterdir()] == ["net.yml"]
 
 
+@pytest.mark.parametrize("key", ["overlay", "thresholds"])
+def test_unknown_keys_of_an_open_mapping_stop_at_the_limit(saved, key):
+    text = f"topologies: chain_a\n{key}:\n" + "".join(f"  k{n}: 1\n" for n in range(5000))
+    problems = problems_of(expand, load_study(saved(text)))
+    assert 100 < len(problems) < 105
+    assert any("the checks stop here" in problem for problem in problems)
+
+
 def test_a_topology_is_no_study(saved):
     with pytest.raises(InputError, match=r"this is a topology.*mcastlab run net\.yml"):
         load_study(saved(SOUND))

@@ -97,7 +97,7 @@ class _KeysModel(Takes):
     def _validate(self, value: YamlValue, validate: Validator) -> Place | None:
         parts = self._known_parts(value) if isinstance(value.place.content, dict) else None
         typed = self._validator(frozenset(parts or ())).validate_python(parts)
-        if any(typed.get(name, True) is None for name in (*self._required, self._keys.basis or "")):
+        if any(typed[name] is None for name in typed.keys() & {*self._required, self._keys.basis}):
             return None
         # Pydantic's order is that of the fields, but the file's order settles addresses.
         return value.place.holding({name: typed[name] for name in parts or () if typed[name]})
@@ -128,7 +128,8 @@ class _KeysModel(Takes):
             return None, "Write key: value, with a space after the colon."
         if (place.is_blank or place.is_null) and key[:1].isdecimal():
             return None, "Within { }, a comma ends a value, so a number has none."
-        meant, hint = guess_key(key, self._types, self._keys.synonyms)
+        if not self._keys.further:
+            return guess_key(key, self._types, self._keys.synonyms)
         # A further key may well resemble a declared one, so only a missing key counts as meant.
-        is_missing = meant in self._required and meant not in mapping.parts
-        return (meant, hint) if is_missing or not self._keys.further else None
+        meant, hint = guess_key(key, [name for name in self._required if name not in mapping.parts])
+        return (meant, hint) if meant else None
