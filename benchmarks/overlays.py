@@ -11,6 +11,8 @@ from relay import measure
 from mcastlab.system import abilities
 from mcastlab.system.environment import program_version
 
+# Below what the slowest of them carries.
+FIRST_PPS = 3000
 ENTRANTS: dict[str, dict[str, Any]] = {
     "mcastrelay": {},
     "VXLAN": {"forwarder": "vxlan"},
@@ -28,7 +30,7 @@ if not abilities.lack("wireguard"):
 def compare(topology: str, rounds: int) -> None:
     """Prints a table in Markdown, with each figure's ratio to mcastrelay's."""
     entrants = {name: {"mode": "overlay", **options} for name, options in ENTRANTS.items()}
-    typical = measure(entrants, topology, rounds)
+    typical = measure(entrants, topology, rounds, FIRST_PPS)
     print(f"\n| `{topology}` | 32 B | × relay | 1024 B | × relay | Latency | × relay |")
     print("| --- " * 7 + "|")
     for name, medians in typical.items():

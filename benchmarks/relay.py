@@ -44,7 +44,7 @@ def delivered_pps(lab: Lab, payload: int, pps: float) -> float:
 
 
 def measure(
-    entrants: dict[str, dict[str, Any]], topology: str, rounds: int
+    entrants: dict[str, dict[str, Any]], topology: str, rounds: int, first_pps: float = FIRST_PPS
 ) -> dict[str, dict[str, float]]:
     """The entrants take short turns, because a shared machine's speed drifts."""
     found: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in entrants}
@@ -61,7 +61,7 @@ def measure(
             found[name]["cpu"].append(trial.cpu.per_packet_us or 0)
         for _, size, (name, lab) in product(range(rounds), (32, 1024), labs.items()):
             rates = found[name][str(size)]
-            rates.append(delivered_pps(lab, size, median(rates) / STEP if rates else FIRST_PPS))
+            rates.append(delivered_pps(lab, size, median(rates) / STEP if rates else first_pps))
     return {
         name: {key: median(samples) for key, samples in figures.items()}
         for name, figures in found.items()
