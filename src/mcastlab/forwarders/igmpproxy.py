@@ -67,7 +67,7 @@ def _refuses(plan: Plan) -> str | None:
         return "its upstream interface is fixed. Leave out reroute, or use --router frr."
     if name := _late_joiner(plan):
         return (
-            f"it takes up to minutes to prune, so the lab's own probe would open the way for {name}, "
+            f"it is slow to prune, so the lab's own probe would open the way for {name}, "
             "whose join would seem instant. Time joins with mcastlab bench, or use --router pimd."
         )
     return next(filter(None, map(_refuses_router, plan.nodes.values())), None)

@@ -113,6 +113,15 @@ def test_a_missing_route_takes_what_the_links_before_it_left():
     }
 
 
+@pytest.mark.parametrize(("lost", "cause"), [(18, "no_route"), (1000, "ttl")])
+def test_a_branch_that_was_pruned_for_a_while_is_not_blamed_on_the_ttl(lost, cause):
+    setting = setting_of("chain_a")
+    counter_delta = quiet_counters(setting.plan)
+    route = RouteState(frozenset({"p1-eth1"}), matched=1000, forwarded={"p1-eth1": 1000 - lost})
+    counter_delta.routes = {"p1": route}
+    assert explain(setting, counter_delta, {"rx2": lost}) == {"rx2": [(cause, "p1", lost)]}
+
+
 def test_a_kill_is_blamed_on_the_killed_and_not_on_its_full_queues():
     setting = setting_of("tree_e", "overlay", loss="1%")
     counter_delta = quiet_counters(setting.plan)

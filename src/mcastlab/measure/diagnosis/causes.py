@@ -217,7 +217,12 @@ class CounterEvidence:
                 # Unless the route was not there throughout.
                 held_back = 0 if self.has_changed else held_back
                 expired = held_back if route.expired is None else route.expired
-                yield from _counted(near.name, None, ("ttl", expired, "TTL ran out"))
+                if route.expired is None and route.forwarded.get(out) and not self.has_company:
+                    # A stream has one TTL, so the daemon must have pruned the branch for a while.
+                    words = "no route or join for the group during part of the trial"
+                    yield from _counted(*ends, ("no_route", held_back, words))
+                else:
+                    yield from _counted(near.name, None, ("ttl", expired, "TTL ran out"))
         mtu = min(mtu_out, mtu_in)
         yield from _counted(
             *ends,
