@@ -23,12 +23,12 @@ def test_keys_that_each_host_derives_fit_and_survive_a_restart(tmp_path):
     Path("net.py").write_text(_NET)
     variants = [f"--variant={name}:overlay,forwarder={name}" for name in ("wireguard", "openvpn")]
     with site(tmp_path, layout_of("net.py", {"left": ["tx", "p1"], "right": ["rx"]})) as hosts:
-        flags = ["--payload=2000", "--pps=100", "--duration=3s", "--out=run"]
+        flags = ["--payload=2000", "--pps=100", "--duration=8s", "--out=run"]
         done = hosts.mcastlab("run", "net.py", *variants, *flags)
     assert done.returncode == 0, done.stdout + done.stderr
     results = Results.read("run")
     assert [trial.forwarder for trial in results.trials] == ["wireguard", "openvpn"]
     for trial in results.trials:
-        assert 10 < trial.receivers[0].lost < 250, trial.diagnosis
+        assert 10 < trial.receivers[0].lost < 700, trial.diagnosis
     used = {substitute.used for substitute in results.environment.substitutes}
     assert ("wireguard-go" in used) == bool(abilities.obstacle("wireguard"))

@@ -264,6 +264,7 @@ class Forwarder:
     follows_joins: bool = False
     # If it follows joins: how long hosts may take to answer its first query.
     query_response_s: Callable[[Plan], float] = lambda plan: 10.0
+    # Whether it may need time to come back after a change, even without a daemon.
     repairs_itself: bool = False
     # Whether the kernel's worker threads forward, whose CPU time cannot be told from other work.
     uses_kernel_threads: bool = False

@@ -67,7 +67,7 @@ def _pin_source(address: str) -> list[str]:
 
 
 def _tunnel_service(plan: Plan, node: Node, make_device: list[str]) -> Service | None:
-    """Returns the service that makes the device and its _CONFIG_FILE, with VXLAN on top."""
+    """Returns the service that makes the device and its configuration, with VXLAN on top."""
     senders_first = [*(plan.entries[name] for name in plan.named("sender")), *plan.parents()]
     numbers = {peer: number for number, peer in enumerate(dict.fromkeys(senders_first), 1)}
 

@@ -113,7 +113,7 @@ def _attempt(name: str) -> None:
 
 @cache
 def obstacle(name: str) -> str | None:
-    """Why the kernel lacks an ability, or `None` if it has it.
+    """Returns why the kernel lacks an ability, or `None` if the kernel has it.
 
     Without root it is tried in a user namespace. If there can be none, a `LabError` says why.
     """
@@ -138,7 +138,7 @@ def is_kept_for_root(name: str) -> bool:
 
 
 def lack(name: str) -> str | None:
-    """The words that complete "X needs ...", if the kernel lacks that ability."""
+    """Returns the words that complete "X needs ...", if the kernel lacks that ability."""
     if (reason := obstacle(name)) is None:
         return None
     ability = ABILITIES[name]

@@ -64,7 +64,7 @@ def package_version(package: str) -> str | None:
 
 
 def offloads(interface: str) -> dict[str, bool]:
-    """The offloads of an interface in the calling thread's network namespace."""
+    """Returns the offloads of an interface in the calling thread's network namespace."""
     found = {}
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
         for name, query in _OFFLOAD_QUERIES.items():
@@ -77,7 +77,7 @@ def offloads(interface: str) -> dict[str, bool]:
 
 
 def own_command() -> list[str]:
-    """How this process was called, without the paths that only this machine has."""
+    """Returns the command line of this process, without the paths that only this machine has."""
     script = Path(sys.argv[0])
     if script.name == "mcastlab" or script.parts[-2:] == ("mcastlab", "__main__.py"):
         return ["mcastlab", *sys.argv[1:]]

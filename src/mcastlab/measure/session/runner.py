@@ -107,8 +107,8 @@ class Runner:
     @property
     def _has_soft_state(self) -> bool:
         """Whether forwarding rests on anything that must be learnt again once it is lost."""
-        nodes = self._network.nodes.values()
-        return self._network.follows_joins or any(node.forwarding for node in nodes)
+        has_daemons = any(node.forwarding for node in self._network.nodes.values())
+        return self._network.follows_joins or has_daemons or self._forwarder.repairs_itself
 
     def _await_tunnels(self, flow: Flow, *, until_stable: bool = False) -> None:
         plan = self._network.plan

@@ -20,7 +20,7 @@ _CERTIFICATES = Path("/usr/local/share/ca-certificates")
 
 
 def find_base(named: str | None, progress: Callable[[str], None]) -> str:
-    """Returns a name that the engine has. One that the user gave is never replaced."""
+    """Returns the name of a base image that Docker has. A name that the user gave is kept."""
     named = named or os.environ.get(VARIABLE)
     for name in [named] if named else [STANDARD, BOOTSTRAPPED]:
         if engine.inspect_image(name):
@@ -46,7 +46,7 @@ def _output(*argv: str) -> list[str]:
 
 
 def _sources(suite: str) -> list[str]:
-    """The distribution's own, without third parties'."""
+    """Returns the distribution's own apt sources, without those of third parties."""
     form = "$(ORIGIN) $(REPO_URI) $(RELEASE) $(COMPONENT)"
     targets = map(
         str.split, _output("apt-get", "indextargets", "--format", form, "Created-By: Packages")

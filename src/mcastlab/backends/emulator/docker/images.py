@@ -13,10 +13,10 @@ from mcastlab.errors import LabError
 from mcastlab.spec.catalog import shipped_folder
 from mcastlab.system import programs
 
-# Those of the lab's programs that each image is given.
+# By image: the lab's own programs that are copied into it.
 NODE_IMAGES = {"router": (programs.FRR,), "overlay": ("mcastrelay",), "measure": ("mcastperf",)}
 LAB_IMAGE = "lab"
-# The others that they install, which the host then need not have.
+# The programs that the images install from packages, which the host then need not have.
 PACKAGED_PROGRAMS = ("smcrouted", "pimd", "iperf3", programs.FRR)
 IMAGE_PROGRAMS = {"nft", *PACKAGED_PROGRAMS, *chain(*NODE_IMAGES.values())}
 
@@ -30,7 +30,7 @@ def _build(name: str, base: str, *arguments: str) -> list[str]:
 
 
 def node_image(name: str, progress: Callable[[str], None], base: str | None = None) -> str:
-    """Builds it if it is missing or outdated, and returns its tag."""
+    """Returns the tag of a node image, and first builds the image if it is missing or outdated."""
     base = find_base(base, progress)
     programs.require(NODE_IMAGES[name])
     files = [shipped_folder("images") / name / "Dockerfile"]
@@ -53,7 +53,7 @@ def node_image(name: str, progress: Callable[[str], None], base: str | None = No
 
 
 def lab_image(progress: Callable[[str], None], base: str | None = None) -> str:
-    """Docker's own cache says whether it is outdated."""
+    """Builds the image of the whole lab, as far as Docker's cache is outdated, and returns its tag."""
     images = shipped_folder("images")
     if not (images.parent / "Cargo.toml").exists():
         raise LabError("the lab image is built from the source. Run this in a checkout.")

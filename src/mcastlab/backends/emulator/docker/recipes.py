@@ -55,7 +55,7 @@ def needs_docker(plan: Plan, runtime: str) -> bool:
 
 
 def make_recipes(plan: Plan, runtime: str, progress: Callable[[str], None]) -> dict[str, Recipe]:
-    """A recipe for each node that is to be a container. Builds the images that they lack."""
+    """Returns a recipe for each node that is to be a container, and builds missing images."""
     if not needs_docker(plan, runtime):
         return {}
     engine.require_root()
@@ -90,7 +90,7 @@ def _mount(*fields: str) -> str:
 
 
 def _capabilities(plan: Plan, node: Node) -> list[str]:
-    """A multicast router and a TAP need them, and so do a tester's large socket buffers."""
+    """Returns the capabilities that a node needs for routing, a TAP or large socket buffers."""
     if node.role == "router" and plan.routing == "ospf" and not (node.relay or node.container):
         return _OF_FRR
     if node.role == "router" and plan.mode == "native":
@@ -101,7 +101,7 @@ def _capabilities(plan: Plan, node: Node) -> list[str]:
 
 
 def _variables(plan: Plan, node: Node) -> dict[str, str]:
-    """What a user's program may want to know of its place."""
+    """Returns the environment variables that tell a user's program its place in the network."""
     variables = {"NODE": node.name, "MODE": plan.mode, "GROUP": plan.groups[0]}
     variables["ADDRESS"] = plan.address(node.name)
     if relay := node.relay:
