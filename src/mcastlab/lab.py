@@ -57,7 +57,7 @@ from mcastlab.spec.catalog import load
 from mcastlab.spec.limits import MAX_TTL, check_retries
 from mcastlab.spec.modes import MODES, Mode
 from mcastlab.spec.pair_test import PairTest
-from mcastlab.spec.topology import Node, Topology
+from mcastlab.spec.topology import NodeRef, Topology
 from mcastlab.spec.traffic import Traffic
 from mcastlab.spec.trees import TreeRule
 from mcastlab.spec.variant import Variant, check_name
@@ -253,42 +253,47 @@ class Lab(PairCalls):
         self._has_users_programs = True
         return network.mininet
 
-    def __getitem__(self, name: Node | str) -> LiveNode:
+    def __getitem__(self, name: NodeRef | str) -> LiveNode:
         """A node. On physical hosts it has only the methods of `NodeHandle`."""
         self._has_users_programs = True
         return cast(LiveNode, self._running.network.nodes[self.plan.node(name).name])
 
     def impair(
-        self, source: Node | str, target: Node | str, *, one_way: bool = False, **settings: object
+        self,
+        source: NodeRef | str,
+        target: NodeRef | str,
+        *,
+        one_way: bool = False,
+        **settings: object,
     ) -> None:
         """Changes a link, or only its direction from source to target. What is not named is kept."""
         with (links := self._running.links).intervening():
             links.impair(source, target, one_way, settings)
         self._running.announce_impairer()
 
-    def _set_link(self, one: Node | str, other: Node | str, up: bool) -> None:
+    def _set_link(self, one: NodeRef | str, other: NodeRef | str, up: bool) -> None:
         with (links := self._running.links).intervening():
             links.set_up(one, other, up)
 
-    def link_down(self, one: Node | str, other: Node | str) -> None:
+    def link_down(self, one: NodeRef | str, other: NodeRef | str) -> None:
         self._set_link(one, other, up=False)
 
-    def link_up(self, one: Node | str, other: Node | str) -> None:
+    def link_up(self, one: NodeRef | str, other: NodeRef | str) -> None:
         self._set_link(one, other, up=True)
 
-    def _forwarding_node(self, node: Node | str) -> str:
+    def _forwarding_node(self, node: NodeRef | str) -> str:
         planned = self.plan.node(node)
         is_own = planned.relay and planned.container and planned.container.overlay
         if not (is_own or self._running.network.forwarder.service(self.plan, planned)):
             raise InputError(f"no forwarder runs on {planned.name} in {self.plan.mode} mode.")
         return planned.name
 
-    def kill(self, node: Node | str) -> None:
+    def kill(self, node: NodeRef | str) -> None:
         """Ends a node's forwarder as a crash would, until `restart`."""
         with self.context.links.intervening():
             self.context.set_forwarder(self._forwarding_node(node), running=False)
 
-    def restart(self, node: Node | str) -> None:
+    def restart(self, node: NodeRef | str) -> None:
         """Starts a node's forwarder again. One that runs is killed first."""
         self.kill(node)
         with self.context.links.intervening():
@@ -302,7 +307,7 @@ class Lab(PairCalls):
         """Links, paths and rates as they are now. Any thread may ask, even during a trial."""
         return self._running.observer.snapshot()
 
-    def vtysh(self, router: Node | str, *commands: str) -> str:
+    def vtysh(self, router: NodeRef | str, *commands: str) -> str:
         """Gives commands to a router's FRR, in one session, and returns what it says."""
         if self.plan.routing != "ospf" or self.plan.node(router).role != "router":
             raise InputError(
@@ -318,7 +323,7 @@ class Lab(PairCalls):
         """Each sender and group that has reached a static router, and that none forwards."""
         return self._running.runner.state.unrouted()
 
-    def _flow(self, sender: Node | str | None, group: str | None) -> Flow:
+    def _flow(self, sender: NodeRef | str | None, group: str | None) -> Flow:
         senders = self.plan.named("sender")
         if not self.plan.has_group(
             group := self.plan.groups[0] if group is None else check_group(group)
@@ -329,7 +334,7 @@ class Lab(PairCalls):
     def probe(
         self,
         *,
-        sender: Node | str | None = None,
+        sender: NodeRef | str | None = None,
         group: str | None = None,
         timeout: str | None = None,
     ) -> None:
@@ -345,7 +350,7 @@ class Lab(PairCalls):
         count: int | None = None,
         load: str | None = None,
         duration: str | None = None,
-        sender: Node | str | None = None,
+        sender: NodeRef | str | None = None,
         group: str | None = None,
         ttl: int = MAX_TTL,
     ) -> Trial:

@@ -16,7 +16,7 @@ from mcastlab.plan.model import Plan
 from mcastlab.remote import values
 from mcastlab.results import BenchmarkTrial, Notice, Results, StoredTrial, Trial, WatchedTrial
 from mcastlab.results.snapshot import Snapshot
-from mcastlab.spec.topology import Node
+from mcastlab.spec.topology import NodeRef
 
 # The methods of `Lab` that run in the lab's process, with what they return. These take turns.
 MEASURING: dict[str, Any] = {
@@ -109,7 +109,7 @@ class AttachedLab:
         results: Results = self.client.get("results", Results)
         return results
 
-    def __getitem__(self, name: Node | str) -> AttachedNode:
+    def __getitem__(self, name: NodeRef | str) -> AttachedNode:
         return AttachedNode(self.name, self.plan.node(name))
 
     def watch(self, *groups: str, join: bool = True) -> HeldBlock:

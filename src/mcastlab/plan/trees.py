@@ -9,7 +9,7 @@ from itertools import pairwise
 from mcastlab.errors import InputError, Problems, running_users_code, suggestion
 from mcastlab.plan.graph import Graph
 from mcastlab.plan.model import Link
-from mcastlab.spec.topology import Node, Site
+from mcastlab.spec.topology import NodeRef, Site
 from mcastlab.spec.trees import Peers, TreeRule
 
 _MOST_NAMED = 6
@@ -66,7 +66,7 @@ def _as_parents(returned: object, peers: Peers) -> dict[str, str | None]:
     problems, known = Problems(), set(peers.names)
 
     def peer(given: object) -> str:
-        if not (isinstance(given, str | Node) and str(given) in known):
+        if not (isinstance(given, str | NodeRef) and str(given) in known):
             problems.add(f"{given!r} is no peer.{suggestion(given, peers.names)}")
         return str(given)
 

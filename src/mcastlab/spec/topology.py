@@ -20,7 +20,7 @@ NODE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,31}")
 
 
 @dataclass(frozen=True)
-class Node:
+class NodeRef:
     name: str
     role: Role
     peer: bool
@@ -54,7 +54,7 @@ class Topology(Scheduling):
         name: str,
         *,
         groups: Iterable[str] = (DEFAULT_GROUP,),
-        rendezvous: Node | str | None = None,
+        rendezvous: NodeRef | str | None = None,
         tree: Tree | TreeRule = "fixed",
         routing: Routing = "hops",
         reroute: str | None = None,
@@ -73,7 +73,7 @@ class Topology(Scheduling):
         self.rendezvous = rendezvous
         self.name = name
         self.groups = as_list(groups)
-        self.nodes: list[Node] = []
+        self.nodes: list[NodeRef] = []
         self.links: list[tuple[str, str]] = []
         self.impairments: list[LinkSettings] = []
         self.events: list[Declared] = []
@@ -108,36 +108,36 @@ class Topology(Scheduling):
 
         return make_topology(graph, sender, receivers, peers, seed, name)
 
-    def _add(self, name: str, role: Role, peer: bool) -> Node:
-        self.nodes.append(Node(name, role, peer))
+    def _add(self, name: str, role: Role, peer: bool) -> NodeRef:
+        self.nodes.append(NodeRef(name, role, peer))
         return self.nodes[-1]
 
-    def sender(self, name: str, *, peer: bool = False) -> Node:
+    def sender(self, name: str, *, peer: bool = False) -> NodeRef:
         """Adds an end host that sends the test stream. A `peer` runs the overlay daemon itself."""
         return self._add(name, "sender", peer)
 
-    def receiver(self, name: str, *, peer: bool = False) -> Node:
+    def receiver(self, name: str, *, peer: bool = False) -> NodeRef:
         """Adds an end host at which every trial is measured."""
         return self._add(name, "receiver", peer)
 
-    def host(self, name: str, *, peer: bool = False) -> Node:
+    def host(self, name: str, *, peer: bool = False) -> NodeRef:
         """Adds an end host that trials leave alone, for your own programs."""
         return self._add(name, "host", peer)
 
-    def router(self, name: str, *, peer: bool = True) -> Node:
+    def router(self, name: str, *, peer: bool = True) -> NodeRef:
         """Adds a router. One that is no `peer` forwards only unicast in overlay mode."""
         return self._add(name, "router", peer)
 
     def lan(
         self,
         name: str,
-        *members: Node | str,
+        *members: NodeRef | str,
         snooping: bool = False,
         querier: bool | None = None,
         fast_leave: bool | None = None,
         flood: bool | None = None,
         expiry: str | None = None,
-    ) -> Node:
+    ) -> NodeRef:
         """Adds a shared segment. `link` adds members too, with impairments if wanted, and trunks.
 
         With `snooping` the LAN is a switch that follows IGMP and MLD. The switch is its own
@@ -155,8 +155,8 @@ class Topology(Scheduling):
 
     def link(
         self,
-        one: Node | str,
-        other: Node | str,
+        one: NodeRef | str,
+        other: NodeRef | str,
         *,
         cost: int | None = None,
         mtu: int | None = None,
@@ -171,28 +171,33 @@ class Topology(Scheduling):
         if impairments:
             self.impair(one, other, one_way=False, **impairments)
 
-    def chain(self, *nodes: Node | str, **impairments: Any) -> None:
+    def chain(self, *nodes: NodeRef | str, **impairments: Any) -> None:
         """Links each node to the next, with the keywords of `link`."""
         for one, other in pairwise(nodes):
             self.link(one, other, **impairments)
 
     def impair(
-        self, source: Node | str, target: Node | str, *, one_way: bool = False, **settings: object
+        self,
+        source: NodeRef | str,
+        target: NodeRef | str,
+        *,
+        one_way: bool = False,
+        **settings: object,
     ) -> None:
         """Changes a link's impairments, or only those from source to target. The rest is kept."""
         self.impairments.append(LinkSettings(str(source), str(target), one_way, settings))
 
-    def configure(self, router: Node | str, *lines: str) -> None:
+    def configure(self, router: NodeRef | str, *lines: str) -> None:
         """Adds lines to a router's FRR configuration. {NAME} is its interface towards that node."""
         self.router_lines += [(str(router), line) for line in lines]
 
-    def app(self, node: Node | str, command: Sequence[str] | str) -> None:
+    def app(self, node: NodeRef | str, command: Sequence[str] | str) -> None:
         """Declares a program of your own, which `run` starts and measures in place of the tester."""
         self.apps.append((str(node), command))
 
     def container(
         self,
-        node: Node | str,
+        node: NodeRef | str,
         image: str,
         *,
         command: Sequence[str] | str | None = None,
