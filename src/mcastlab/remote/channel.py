@@ -17,7 +17,6 @@ import stat
 import struct
 import threading
 import time
-from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
@@ -25,7 +24,7 @@ from queue import SimpleQueue
 from typing import IO, Any
 
 STDIN, STDOUT, STDERR, MESSAGES = STREAMS = range(4)
-MAX_FRAME_BYTES, WINDOW_BYTES, MAX_MESSAGE_BYTES = 1 << 16, 1 << 20, 1 << 30
+MAX_FRAME_BYTES, WINDOW_BYTES, MAX_MESSAGE_BYTES = 1 << 18, 1 << 20, 1 << 30
 
 GREETING = b"mcastlab channel 1\n"
 # A frame begins with its connection, its kind, its stream and a size. The end that opened a
@@ -79,7 +78,7 @@ class Connection:
         # Reentrant, since a signal's handler may send and the garbage collector may close.
         self._sending, lock = threading.RLock(), threading.RLock()
         self._changes = [threading.Condition(lock) for _ in STREAMS]
-        self._arrived: list[deque[bytes]] = [deque() for _ in STREAMS]
+        self._arrived: list[list[bytes]] = [[] for _ in STREAMS]
         # By stream: what this end may still send, what the other may, and what is owed to it.
         self._room, self._granted = [WINDOW_BYTES] * len(STREAMS), [WINDOW_BYTES] * len(STREAMS)
         self._consumed = [0] * len(STREAMS)
@@ -108,7 +107,8 @@ class Connection:
                 change, lambda: arrived or stream in self._ended or self.is_closed, timeout_s
             ):
                 raise TimeoutError
-            data = arrived.popleft() if arrived else b""
+            data = b"".join(arrived)
+            arrived.clear()
             self._consumed[stream] += len(data)
             if self._consumed[stream] >= WINDOW_BYTES // 4:
                 size, self._consumed[stream] = self._consumed[stream], 0
@@ -123,7 +123,7 @@ class Connection:
 
     def offer(self, kind: str, value: object = None) -> None:
         """Sends a small message, unless that would wait for a reader that is suspended or gone."""
-        if self._room[MESSAGES] >= MAX_FRAME_BYTES and self._sending.acquire(timeout=_WAKING_S):
+        if self._room[MESSAGES] >= WINDOW_BYTES // 16 and self._sending.acquire(timeout=_WAKING_S):
             try:
                 with suppress(Disconnected):
                     self.send(kind, value)

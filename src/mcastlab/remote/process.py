@@ -18,7 +18,17 @@ from contextlib import suppress
 from typing import IO, Any
 
 # Relative, because the package has another name among Ansible's modules.
-from .channel import MAX_FRAME_BYTES, STDERR, STDIN, STDOUT, Connection, in_background, wait_for
+from .channel import (
+    MAX_FRAME_BYTES,
+    STDERR,
+    STDIN,
+    STDOUT,
+    Connection,
+    Disconnected,
+    RequestFailed,
+    in_background,
+    wait_for,
+)
 
 # As a shell has them.
 _NOT_FOUND, _NOT_EXECUTABLE = 127, 126
@@ -54,8 +64,8 @@ def _send_from(descriptor: int, connection: Connection, stream: int, *until: int
     """Sends a descriptor's bytes to their end, or until they run dry once `until` is readable."""
     # A terminal's end is an error.
     with suppress(OSError):
-        while descriptor in _poll(select.POLLIN, descriptor, *until):
-            if stream == STDIN and is_in_background(descriptor):
+        while not (stream == STDIN and is_in_background(descriptor)):
+            if descriptor not in _poll(select.POLLIN, descriptor, *until):
                 break
             if not (data := os.read(descriptor, MAX_FRAME_BYTES)):
                 break
@@ -109,7 +119,7 @@ def serve_process(
     """
 
     def obey() -> None:
-        with suppress(ConnectionError):
+        with suppress(Disconnected):
             while True:
                 kind, value = connection.receive()
                 if kind == "signal" and process.poll() is None:
@@ -125,7 +135,7 @@ def serve_process(
             send_signal(signal.SIGKILL)
 
     def pass_output(descriptor: int, stream: int) -> None:
-        with suppress(ConnectionError):
+        with suppress(Disconnected):
             _send_from(descriptor, connection, stream, ended)
         # A daemon that the program leaves would die of a closed pipe. So would `docker exec`,
         # whose program would then seem to have ended.
@@ -171,8 +181,10 @@ class RemoteProcess:
         self.pid = 0
         self.connection, self._explain, self._needs_reader = connection, explain, needs_reader
         self._change = threading.Condition()
+        self._has_ended = False
         self._status: int | None = None
-        self._error: Exception | None = None
+        # The first one counts.
+        self._errors: list[Exception] = []
         # The threads whose output must be complete before the program counts as ended.
         self._writers: list[threading.Thread] = []
         self.stdin, self.stdout, self.stderr = map(self._join, (STDIN, STDOUT, STDERR), streams)
@@ -191,7 +203,7 @@ class RemoteProcess:
             if stream != STDIN:
                 self._writers.append(thread)
         elif stream == STDIN:
-            with suppress(ConnectionError):
+            with suppress(Disconnected):
                 self.connection.write(STDIN, b"")
         return None
 
@@ -200,56 +212,47 @@ class RemoteProcess:
             _receive_into(descriptor, connection, stream)
         except OSError as error:
             if self._needs_reader or not isinstance(error, BrokenPipeError):
-                self._note(_error=error)
+                self._errors.append(error)
                 connection.close()
             while connection.read(stream):
                 pass
 
-    def _note(self, **attributes: object) -> None:
+    def _note_start(self, pid: int) -> None:
         with self._change:
-            if not self._error:
-                vars(self).update(attributes)
+            self.pid = pid
             self._change.notify_all()
 
     def _follow(self) -> None:
-        ending: dict[str, object]
         try:
             # The other end closes the connection, since output may still be on its way.
-            ending = {"_status": self.connection.outcome(started=lambda pid: self._note(pid=pid))}
-        except Exception as error:
-            ending = {"_error": error}
+            self._status = self.connection.outcome(started=self._note_start)
+        except (Disconnected, RequestFailed) as error:
+            self._errors.append(error)
             self.connection.close()
         for thread in self._writers:
             thread.join()
-        self._note(**ending)
-
-    def _wait_until(self, test: Callable[[], object], timeout_s: float | None) -> None:
         with self._change:
-            if not wait_for(
-                self._change, lambda: test() or self._error or self._status is not None, timeout_s
-            ):
-                raise subprocess.TimeoutExpired(self.args, timeout_s or 0)
-        self.poll()
+            self._has_ended = True
+            self._change.notify_all()
 
     def wait_for_start(self, timeout_s: float) -> None:
         """Returns once `pid` is known, or raises why the program has not started."""
-        try:
-            self._wait_until(lambda: self.pid, timeout_s)
-        except BaseException as error:
-            self.connection.close()
-            with self:
-                raise (
-                    self._explain(error) if isinstance(error, subprocess.TimeoutExpired) else error
-                ) from None
+        with self._change:
+            if not wait_for(self._change, lambda: self.pid or self._has_ended, timeout_s):
+                raise self._explain(TimeoutError())
+        self.poll()
 
     def poll(self) -> int | None:
-        if self._error:
-            raise self._explain(self._error)
-        return self._status
+        if self._has_ended and self._errors:
+            raise self._explain(self._errors[0])
+        return self._status if self._has_ended else None
 
     def wait(self, timeout: float | None = None) -> int:
-        self._wait_until(lambda: False, timeout)
-        return self._status or 0
+        with self._change:
+            wait_for(self._change, lambda: self._has_ended, timeout)
+        if (status := self.poll()) is None:
+            raise subprocess.TimeoutExpired(self.args, timeout or 0)
+        return status
 
     def send_signal(self, sig: int) -> None:
         self.connection.offer("signal", sig)
@@ -266,6 +269,6 @@ class RemoteProcess:
     def __exit__(self, kind: Any, error: Any, traceback: Any, /) -> None:
         for pipe in filter(None, (self.stdin, self.stdout, self.stderr)):
             pipe.close()
-        with suppress(Exception):
-            self.wait(_ENDING_S)
+        with self._change:
+            wait_for(self._change, lambda: self._has_ended, _ENDING_S)
         self.connection.close()

@@ -62,7 +62,7 @@ class Agent:
         error = self._log_error or error
         if isinstance(error, RequestFailed):
             return LabError(f"{self.host}: {error}")
-        if isinstance(error, TimeoutError | subprocess.TimeoutExpired):
+        if isinstance(error, TimeoutError):
             return HostLost(f"{self.host} does not answer: its agent is silent.")
         if not isinstance(error, Disconnected):
             return HostLost(f"cannot keep what {self.host} sends: {error}")

@@ -43,7 +43,12 @@ class HostNode(NodeHandle):
     ) -> RemoteProcess:
         connection = self.agent.begin(call, self.name, list(argv), *arguments)
         process = RemoteProcess(connection, argv, streams, self.agent.explain)
-        process.wait_for_start(COMMAND_TIMEOUT_S)
+        try:
+            process.wait_for_start(COMMAND_TIMEOUT_S)
+        except BaseException:
+            connection.close()
+            with process:
+                raise
         return process
 
     def _route(self, target: Any) -> tuple[str, int | None]:
