@@ -166,7 +166,7 @@ class Lab(PairCalls):
         progress: Callable[[str], None] = lambda message: None,
         announce: Callable[[str], None] = _print_notice,
     ) -> AttachedLab:
-        """The lab that `mcastlab up` has started under that name."""
+        """Returns the lab that `mcastlab up` has started under that name."""
         return AttachedLab(name, progress, announce)
 
     def __enter__(self) -> Self:
@@ -254,7 +254,7 @@ class Lab(PairCalls):
         return network.mininet
 
     def __getitem__(self, name: NodeRef | str) -> LiveNode:
-        """A node. On physical hosts it has only the methods of `NodeHandle`."""
+        """Returns a node. On physical hosts it has only the methods of `NodeHandle`."""
         self._has_users_programs = True
         return cast(LiveNode, self._running.network.nodes[self.plan.node(name).name])
 
@@ -320,7 +320,7 @@ class Lab(PairCalls):
         return str(done.stdout)
 
     def unrouted(self) -> list[tuple[str, str]]:
-        """Each sender and group that has reached a static router, and that none forwards."""
+        """Returns each sender and group that has reached a static router, and that none forwards."""
         return self._running.runner.state.unrouted()
 
     def _flow(self, sender: NodeRef | str | None, group: str | None) -> Flow:
@@ -413,7 +413,7 @@ class Lab(PairCalls):
         return Watch(self._running.runner, watched, join=join, optional=self._unnamed(groups))
 
     def _unnamed(self, groups: Sequence[str]) -> set[str]:
-        """The topology's own groups, which a watch takes along where `group` has named another."""
+        """Returns the topology's own groups, which a watch takes along where `group` has named another."""
         if groups or self._variant.options.get("group") is None:
             return set()
         return set(self.plan.groups[1:]) - channels(self.plan.events).keys()
@@ -438,7 +438,7 @@ class Lab(PairCalls):
         )
 
     def benchmark(self, kind: str, **settings: Any) -> BenchmarkTrial:
-        """One of throughput, mixed, latency, join_delay and groups, with the flags of `bench` as keywords."""
+        """Runs throughput, mixed, latency, join_delay or groups, with the flags of `bench` as keywords."""
         self._running.context.check_not_watching()
         if self.plan.has_events:
             raise InputError("a benchmark needs a topology without timed events.")
@@ -459,6 +459,6 @@ class Lab(PairCalls):
         )
 
     def shell(self) -> None:
-        """Mininet's prompt on the live network."""
+        """Opens Mininet's prompt on the live network."""
         Prompt(self)
         self._running.network.check_daemons()

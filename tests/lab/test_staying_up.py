@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 
+import numpy
 import pytest
 import staying
 from helpers import BIN, call, causes, cli, losses, stored, tagged_processes, wait_for
@@ -17,9 +18,10 @@ from staying import arrived, client, listed, new_name, ok, up, wait_for_stream
 from traces import host_state
 from unprivileged import UID, run_as_user
 
-from mcastlab import InputError, Lab, LabError
+from mcastlab import InputError, Lab, LabError, load
 from mcastlab.analysis.scenarios import pair_sections
 from mcastlab.control import address
+from mcastlab.results import RequestTrial
 
 FAILING = """
 from mcastlab import load
@@ -68,6 +70,18 @@ def test_measurements_take_turns_and_each_gets_its_own_trial(lab):
         trials = list(pool.map(measure, [100, 110, 120]))
     assert [trial.receiver("rx2").received for trial in trials] == [100, 110, 120]
     assert len({trial.id for trial in trials}) == 3
+
+
+def test_an_attached_lab_takes_a_labs_arguments_and_returns_its_types():
+    with up("run", "chain_a") as own:
+        attached, (sender, *_) = Lab.attach(own.name), load("chain_a").nodes
+        trial = attached.measure(count=numpy.int64(20), pps=numpy.float32(500), sender=sender)
+        exchange = attached.rtt(sender, iter(["rx2"]), count=5)
+        assert (trial.sent, type(exchange)) == (20, RequestTrial)
+        assert attached.results.trials[-2:] == [trial, exchange]
+        assert (attached.unrouted(), attached.snapshot().receiver("rx2").name) == ([], "rx2")
+        with pytest.raises(TypeError, match="packets"):
+            attached.measure(packets=1)
 
 
 @pytest.mark.timed

@@ -5,6 +5,7 @@ import os
 import signal
 from pathlib import Path
 
+import plugins
 import pytest
 import staying
 from helpers import cli, stored, wait_for
@@ -50,6 +51,8 @@ def test_a_command_that_does_not_read_its_input_gets_signals():
 def test_what_is_named_is_never_substituted():
     arguments = ["run", "chain_a", "--router", "smcroute", "--impairer", "netem", "--delay", "5ms"]
     arguments += ["--pps", "100", "--count", "50", "--max-p99", "1ms"]
+    plugins.write_files()
+    arguments += ["--variant=ip:native", "--variant=relay:overlay", plugins.flag("file")]
     needs_guest = any(map(abilities.obstacle, ["multicast_routing", "netem"]))
     if needs_guest:
         refused = cli(*arguments, "--kernel", "host")
@@ -62,11 +65,12 @@ def test_what_is_named_is_never_substituted():
     ] == [
         ("smcroute", 50),
         ("mcastrelay", 50),
+        ("tree", 50),
     ]
     # The status must come from the threshold, which 5 ms of netem cannot meet.
     assert (results["status"], [check["metric"] for check in results["checks"]]) == (
         "complete",
-        ["p99_us"] * 2,
+        ["p99_us"] * 3,
     )
     for trial, check in zip(results["trials"], results["checks"], strict=True):
         assert trial["receivers"][0]["latency_us"]["min"] >= 5000 < check["value"]

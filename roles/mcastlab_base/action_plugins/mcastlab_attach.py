@@ -19,7 +19,7 @@ _BRIDGE = (
 
 
 def _ssh(connection: Any) -> list[str]:
-    """The ssh command, with Ansible's options. Of two settings, ssh takes the first."""
+    """Returns the ssh command, with Ansible's options. Of two settings, ssh takes the first."""
     option = connection.get_option
     argv = [option("ssh_executable"), "-T", *shlex.split(option("ssh_args") or "")]
     key = option("private_key_file")

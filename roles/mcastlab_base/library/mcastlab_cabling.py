@@ -27,7 +27,7 @@ class Port:
     def __init__(self, name: str, label: bytes, may_change: bool, scope: ExitStack) -> None:
         node, self._name = host.lent_nics().get(name, (None, name))
         self.is_lent = node is not None
-        self.heard: set[str] = set()
+        self.senders: set[str] = set()
         with host.inside(node):
             self._socket = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, 0)
             # For every type, or a bridge that it is a port of would take the frames first.
@@ -56,7 +56,7 @@ class Port:
             for _ in range(1000):
                 frame, (_, _, direction, _, _) = self._socket.recvfrom(1514)
                 if frame[12:].startswith(self._header) and direction != socket.PACKET_OUTGOING:
-                    self.heard.add(
+                    self.senders.add(
                         frame[14:].rstrip(b"\0").decode(errors="replace").partition(" ")[2]
                     )
 
@@ -74,15 +74,15 @@ def _listen(helper: Helper, options: dict[str, Any], may_change: bool) -> None:
                 port.exchange()
             timeout_s = helper.get("finish")
             if timeout_s is not None:
-                is_complete = all(port.heard or not port.is_up for port in ports.values())
+                is_complete = all(port.senders or not port.is_up for port in ports.values())
                 deadline = min(
                     deadline, time.monotonic() + (2 * _TICK_S if is_complete else timeout_s)
                 )
             time.sleep(_TICK_S)
     helper.put(
-        "heard",
+        "ports",
         {
-            name: {"heard": sorted(port.heard), "is_up": port.is_up, "is_lent": port.is_lent}
+            name: {"senders": sorted(port.senders), "is_up": port.is_up, "is_lent": port.is_lent}
             for name, port in ports.items()
         },
     )
@@ -95,7 +95,7 @@ def trace(module: AnsibleModule) -> dict[str, Any]:
         helper.expect("ready", 60)
         return {}
     helper.put("finish", options["timeout_s"])
-    ports = helper.expect("heard", options["timeout_s"] + 60)
+    ports = helper.expect("ports", options["timeout_s"] + 60)
     helper.stop()
     return {"ports": ports}
 

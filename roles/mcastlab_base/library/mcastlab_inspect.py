@@ -25,7 +25,7 @@ _NETLINK_NETFILTER = 12
 
 
 def _ssh_addresses() -> list[str]:
-    """The client's and ours. sudo hides them from us, but not from our ancestors."""
+    """Returns the addresses of ssh's two ends. sudo hides them, but not from our ancestors."""
     pid = os.getpid()
     while pid > 1:
         found = re.search(
@@ -38,7 +38,7 @@ def _ssh_addresses() -> list[str]:
 
 
 def _ssh_nics() -> list[str]:
-    """The one that has the address that we were reached at, and the one that leads back."""
+    """Returns the NIC with the address that ssh has reached, and the NIC that leads back."""
     indexes = []
     with suppress(OSError, ValueError, KeyError):
         client, ours = _ssh_addresses()
@@ -131,7 +131,7 @@ def _first_match(pattern: str, path: str) -> str | None:
 
 
 def _installed_programs() -> str:
-    """The programs' names as one text, which Ansible passes on much faster than a list."""
+    """Returns the programs' names as one text, which Ansible passes on much faster than a list."""
     folders = (Path(folder) for folder in os.environ["PATH"].split(":") if folder.startswith("/"))
     paths = (path for folder in folders for path in folder.glob("*") if os.access(path, os.X_OK))
     return " ".join(

@@ -53,7 +53,7 @@ def _end_helpers() -> None:
         # It has NICs to take down again.
         cabling.put("finish", 0)
         with suppress(host.HostError):
-            cabling.expect("heard", 10)
+            cabling.expect("ports", 10)
     Helper.stop_all()
 
 

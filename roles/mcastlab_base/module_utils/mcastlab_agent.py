@@ -21,7 +21,7 @@ _WAITING_S, _TOKEN_S = 600, 30
 
 
 def _streams_of(caller: socket.socket, token: str) -> list[int]:
-    """The caller's input and output, if the first line of that input is the token."""
+    """Returns the caller's input and output, if the first line of that input is the token."""
     descriptors, wanted = array.array("i"), f"{token}\n".encode()
     with suppress(OSError):
         caller.settimeout(_TOKEN_S)

@@ -99,7 +99,7 @@ class Calls:
             stop_daemons(node)
 
     def run(self, node: str, argv: list[str], text: str | None, timeout_s: float | None) -> Any:
-        """`None` if it takes too long."""
+        """Returns a command's status, output and errors, or `None` if it takes too long."""
         with suppress(subprocess.TimeoutExpired):
             done = subprocess.run(
                 on_node(node, argv),

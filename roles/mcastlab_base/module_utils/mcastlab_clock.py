@@ -24,7 +24,7 @@ _OWN_REFERENCE = "7F7F0101"
 
 
 def _shift_ns() -> int:
-    """The tester's own way to let one machine stand for two with different clocks."""
+    """Returns the shift that lets one machine stand for two with different clocks."""
     found = re.fullmatch(r"([-+]?[\d.]+)(us|ms|s)", os.environ.get("MCASTPERF_CLOCK_SHIFT", ""))
     return round(float(found[1]) * {"us": 1e3, "ms": 1e6, "s": 1e9}[found[2]]) if found else 0
 
@@ -50,7 +50,7 @@ def _by_chrony() -> dict[str, Any] | None:
 
 
 def _gap_to_nic_clock_ns() -> int:
-    """PTP sets the NIC's clock, if there is one. That runs whole seconds ahead, on TAI."""
+    """Returns the gap to the NIC's clock, which PTP sets whole seconds ahead, on TAI."""
     gaps = []
     for device in Path("/dev").glob("ptp[0-9]*"):
         with device.open("rb") as clock:
@@ -82,7 +82,7 @@ def _by_ptp() -> dict[str, Any] | None:
 
 
 def disciplines() -> list[dict[str, Any]]:
-    """How far each daemon that keeps this clock says it may be from its reference."""
+    """Returns how far each daemon that keeps this clock says it may be from its reference."""
     found = []
     for program, ask in (("pmc", _by_ptp), ("chronyc", _by_chrony)):
         with suppress(HostError, OSError, LookupError, ValueError, subprocess.SubprocessError):
@@ -107,14 +107,14 @@ class Beacon:
         self._socket.close()
 
     def send(self) -> None:
-        """Call it inside the node."""
+        """Sends a frame on each port. The caller must be inside the node."""
         for port in self._ports:
             to = (port["name"], ETHERTYPE, 0, 0, bytes.fromhex(port["peer_mac"].replace(":", "")))
             with suppress(OSError):
                 self._socket.sendto(_STAMP.pack(now_ns(), self._node.encode()), to)
 
     def most_ahead_ns(self) -> dict[str, int]:
-        """The most that our clock can be ahead of each neighbour's, by the frames since the last call."""
+        """Returns how far our clock can be ahead of each neighbour's, by the frames since the last call."""
         least: dict[str, int] = {}
         with suppress(BlockingIOError):
             while True:

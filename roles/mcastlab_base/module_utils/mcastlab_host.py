@@ -31,7 +31,7 @@ class HostError(Exception):
 
 
 def serve(arguments: dict[str, Any], work: Callable[[AnsibleModule], dict[str, Any]]) -> None:
-    """The whole of a module: `work` returns its result."""
+    """Runs an Ansible module, whose result `work` returns."""
     module = AnsibleModule(argument_spec=arguments, supports_check_mode=True)
     os.environ["PATH"] = f"{os.environ.get('PATH', '')}:{SEARCH_PATH}"
     try:
@@ -95,13 +95,13 @@ def set_sysctls(node: str, settings: dict[str, str]) -> None:
 
 
 def own_path(node: str, path: str) -> Path:
-    """Where the host keeps what the node has below /run, or below one of its private folders."""
+    """Returns where the host keeps what the node has below /run, or below one of its private folders."""
     real = os.path.normpath(path) if path.startswith("/run/") else os.path.realpath(path)
     return Path(f"{NODES / node}{real if real.startswith('/run/') else '/private' + real}")
 
 
 def make_private(node: str, folders: Sequence[str]) -> None:
-    """mcastlab-exec covers those outside /run with the node's own."""
+    """Makes a node's own folders, which mcastlab-exec mounts over those outside /run."""
     covered = [real for real in map(os.path.realpath, folders) if not real.startswith("/run/")]
     for folder in covered:
         if not Path(folder).is_dir():
@@ -119,7 +119,7 @@ def write_on(node: str, path: str, text: str) -> None:
 
 
 def load(path: Path) -> Any:
-    """`None` if there is no such file."""
+    """Reads a JSON file, or returns `None` if there is none."""
     with suppress(FileNotFoundError):
         return json.loads(path.read_text())
     return None
@@ -138,7 +138,7 @@ def built_nodes() -> list[str]:
 
 
 def lent_nics() -> dict[str, tuple[str, str]]:
-    """The NICs that nodes have, by their names on the host: the node, and their name there."""
+    """Maps each lent NIC's name on the host to its node and its name there."""
     saved = ((node, load(path)) for node in built_nodes() for path in (NODES / node).glob("nic-*"))
     return {nic["name"]: (node, nic["lent_as"]) for node, nic in saved if has_namespace(node)}
 

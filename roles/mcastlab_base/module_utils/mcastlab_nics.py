@@ -56,13 +56,13 @@ def _of_device(kind: int, index: int) -> list[bytes]:
 
 
 def _path_devices(paths: bytes) -> list[int]:
-    """The devices of a route with several next hops."""
+    """Returns the devices of a route with several next hops."""
     length = struct.unpack_from("H", paths)[0] if paths else 0
     return [number(paths, 4), *_path_devices(paths[(length + 3) & ~3 :])] if length else []
 
 
 def obstacle(name: str) -> str | None:
-    """What the host does with a NIC that could not be put back afterwards."""
+    """Returns what the host does with a NIC that could not be put back afterwards."""
     folder, index = Path("/sys/class/net", name), socket.if_nametoindex(name)
     if (folder / "type").read_text().strip() != "1" or (folder / "wireless").exists():
         return "is no wired Ethernet interface"
@@ -100,7 +100,7 @@ def _read_sysctls(name: str) -> dict[str, str]:
 
 
 def _messages(index: int) -> list[tuple[int, bytes]]:
-    """What somebody has set, and the kernel would not make again by itself."""
+    """Returns what somebody has set, and the kernel would not make again by itself."""
     routes = [
         route
         for route in _of_device(ROUTE, index)

@@ -26,7 +26,7 @@ _ENDING_S = 20
 
 
 def _identify(pid: int) -> list[int] | None:
-    """A pid and its time of birth, which no later process shares. `None` once it has ended."""
+    """Returns a pid and its time of birth, which no later process shares. `None` once it has ended."""
     with suppress(OSError):
         fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
         return None if fields[0] == "Z" else [pid, int(fields[19])]

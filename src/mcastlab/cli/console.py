@@ -15,7 +15,7 @@ _LOG_INTERVAL_S = 5.0
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
-        """rich would exit with status 1, in the middle of the run."""
+        """Drops further output. rich would exit with status 1, in the middle of the run."""
         streams.discard(sys.stdout)
         self.quiet = True
 
@@ -52,5 +52,5 @@ class Terminal:
             self.status("")
 
     def variables(self) -> dict[str, str]:
-        """The environment in which a program that writes to us through a pipe draws as we do."""
+        """Returns the environment in which a program that writes to us through a pipe draws as we do."""
         return {"FORCE_COLOR": "1", "COLUMNS": str(self._console.width)} if self._is_live else {}

@@ -37,7 +37,7 @@ _NOT_EXECUTABLE = 126
 
 
 def _request(variables: Any) -> tuple[options.Request, list[str]]:
-    """What the playbooks' variables ask for, and the command that repeats it."""
+    """Returns what the playbooks' variables ask for, and the command that repeats it."""
     if not variables["topology"]:
         raise InputError("name a topology, as in: --extra-vars mcastlab_topology=tree_e")
     try:
@@ -59,7 +59,7 @@ def _request(variables: Any) -> tuple[options.Request, list[str]]:
 
 
 def _earlier_run(out: Path) -> Results | None:
-    """A run on hosts takes further trials, so that its modes stand side by side. No other does."""
+    """Returns the folder's run on hosts, which takes further trials. Raises for any other run."""
     if (out / FILE_NAME).exists() and (earlier := Results.read(out)).environment.runtime == RUNTIME:
         return earlier
     check_unused(out)
@@ -67,7 +67,7 @@ def _earlier_run(out: Path) -> Results | None:
 
 
 def _complaint(done: Mapping[str, Any]) -> str:
-    """Over a terminal, a program's errors come as output, and the error stream is ssh's own."""
+    """Returns a failed program's first line. Over ssh's terminal, errors arrive as output."""
     first = (done["stdout"].strip() or done["stderr"].strip()).partition("\n")[0]
     # A loader begins with the path of Ansible's temporary copy.
     return re.sub(r"^\S*/", "", first).strip() or f"status {done['rc']}"

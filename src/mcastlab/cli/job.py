@@ -45,7 +45,7 @@ def _find_earlier(job: Job, folder: Path) -> Results | None:
 
 
 def carry_out(experiment: Experiment, settings: JobSettings) -> int:
-    """Returns the exit status."""
+    """Runs the experiment, and returns the command's exit status."""
     job, terminal = Job(experiment, settings), Terminal()
     if settings.out:
         _find_earlier(job, settings.out)
@@ -99,7 +99,7 @@ def _needs_guest(job: Job, terminal: Terminal) -> bool:
 
 
 def _check(job: Job, terminal: Terminal) -> None:
-    """A part that cannot run must show now, not after the trials of an earlier variant."""
+    """Raises now if a variant cannot run, and not after the trials of an earlier one."""
     if job.is_spread and job.settings.inventory:
         from mcastlab.backends.hosts.ansible import read_inventory
 
@@ -206,7 +206,7 @@ def _in_guest(job: Job, folder: Path, terminal: Terminal) -> int:
 
 
 def serve_host() -> NoReturn:
-    """The guest's side of `_in_guest`."""
+    """Carries out, in a guest, the job that `_in_guest` has handed over."""
 
     def work() -> int:
         job, terminal = Job.parse(json.loads(JOB_FILE.read_bytes())), Terminal()

@@ -11,7 +11,7 @@ from mcastlab.errors import InputError, LabError
 
 
 def completing(action: argparse.Action, words: Callable[[Any], Iterable[str]]) -> None:
-    """`words` is given the arguments that have been typed so far."""
+    """Has the shell complete an argument with `words`, which gets the arguments typed so far."""
 
     def complete(parsed_args: argparse.Namespace, **_: object) -> list[str]:
         with suppress(InputError, LabError, OSError):

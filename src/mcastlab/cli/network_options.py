@@ -82,7 +82,7 @@ def add_topology_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _nodes(text: str, *words: str) -> object:
-    """A comma makes a list of what would be a number or a word."""
+    """Parses one of the words, a sample's size, or a list of nodes. A comma forces a list."""
     if (word := text.strip().lower()) in words:
         return word
     return int(word) if word.isdecimal() else [name for name in text.split(",") if name.strip()]
@@ -191,7 +191,7 @@ def add_forwarder_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 @dataclass(frozen=True)
-class Network:
+class PlannedVariants:
     topology: Topology
     # Those that have no problem, and the plan of each.
     variants: list[Variant]
@@ -217,7 +217,7 @@ def _asked_variants(arguments: argparse.Namespace, problems: Problems) -> list[V
     return variants
 
 
-def make_network(arguments: argparse.Namespace, problems: Problems) -> Network:
+def make_network(arguments: argparse.Namespace, problems: Problems) -> PlannedVariants:
     names = ("router", "group", "rendezvous", *ROUTING_OPTIONS, *TREE_OPTIONS, *SETTINGS)
     common = {
         name.removeprefix(_OF_A_FORWARDER): value
@@ -239,4 +239,4 @@ def make_network(arguments: argparse.Namespace, problems: Problems) -> Network:
             with problems.catching(variant.name or ""):
                 plans.append(plan_variant(variant, topology))
                 variants.append(variant)
-    return Network(topology, variants, plans)
+    return PlannedVariants(topology, variants, plans)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from mcastlab.cli.job_options import add_job_arguments, read_job_settings
 from mcastlab.cli.network_options import (
-    Network,
+    PlannedVariants,
     add_forwarder_arguments,
     add_network_arguments,
     make_network,
@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser, names_topology: bool = True) 
 
 
 @dataclass(frozen=True)
-class Request(Network):
+class Request(PlannedVariants):
     trials: list[Traffic]
     tests: list[PairTest]
     programs: Programs | None

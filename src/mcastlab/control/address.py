@@ -44,7 +44,7 @@ class LabSocket:
     is_listening: bool
 
     def is_ours(self) -> bool:
-        """Whether this user made it, and that process holds it still."""
+        """Whether this user made the socket, and the process in its address still holds it."""
         held = Path(f"/proc/{self.pid}/fd/{self.descriptor}")
         with suppress(OSError):
             if str(held.readlink()) == f"socket:[{self.inode}]":
@@ -52,7 +52,7 @@ class LabSocket:
         return False
 
     def connect(self, timeout_s: float | None) -> socket.socket:
-        """Raises a ConnectionError if the lab has gone."""
+        """Connects to the lab, or raises a ConnectionError if it has gone."""
         connection = socket.socket(socket.AF_UNIX)
         try:
             # Others may fill its queue. Only a blocking connect waits for room there.
@@ -109,17 +109,17 @@ def _listeners() -> dict[str, LabSocket]:
 
 
 def names() -> list[str]:
-    """The caller's labs that are up."""
+    """Returns the caller's labs that are up."""
     return sorted(_listeners())
 
 
 def names_of_root() -> list[str]:
-    """The labs that seem to be root's. Another user cannot check that, so use them only as hints."""
+    """Returns the labs that seem to be root's. Only root can verify them, so they are hints."""
     return sorted({found.name for found in _sockets_named_for(0) if found.is_listening})
 
 
 def bind(name: str) -> socket.socket:
-    """A socket that holds the name for as long as this process holds it. It does not listen yet."""
+    """Returns a socket that reserves the name while it is open. It does not listen yet."""
     bound = socket.socket(socket.AF_UNIX)
     start = f"mcastlab/{os.geteuid()}/{name}/{os.getpid()}/{bound.fileno()}/"
     bound.bind("\0" + (start + secrets.token_hex(_ADDRESS_LENGTH))[:_ADDRESS_LENGTH])
@@ -127,7 +127,7 @@ def bind(name: str) -> socket.socket:
 
 
 def claim(name: str) -> socket.socket:
-    """Like `bind`, but raises if another of the caller's labs has the name."""
+    """Binds the name, or raises if another of the caller's labs has the name."""
 
     def holders() -> int:
         return len({found.address for found in _own_sockets() if found.name == name})
@@ -147,7 +147,7 @@ def claim(name: str) -> socket.socket:
 
 
 def _has_our_files(pid: int) -> bool:
-    """Root in a container that shares the host's network is not the host's root."""
+    """Whether a process has our root folder. A container's root user is not the host's."""
     with suppress(OSError):
         return Path(f"/proc/{pid}/root").samefile("/")
     return False
@@ -161,7 +161,7 @@ def trusted_peer(connection: socket.socket) -> int | None:
 
 
 def find(name: str) -> LabSocket:
-    """The socket of the caller's lab that is up under that name."""
+    """Returns the socket of the caller's lab that is up under that name."""
     if found := (listeners := _listeners()).get(check_name(name)):
         return found
     if os.geteuid() and name in names_of_root():

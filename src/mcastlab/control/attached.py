@@ -47,7 +47,7 @@ class AttachedNode(RunsByPopen):
         return self.planned.towards(str(towards)).name
 
     def popen(self, argv: Sequence[str] | str, **options: Any) -> subprocess.Popen[Any]:
-        """The process is a `mcastlab exec`, which passes on streams, signals and the status."""
+        """Starts a program through `mcastlab exec`, which passes on streams, signals and the status."""
         words = [argv] if isinstance(argv, str | PathLike) else list(argv)
         shell = ["/bin/sh", "-c"] if options.pop("shell", False) else []
         own = [sys.executable, "-P", "-m", "mcastlab", "exec", self._lab, self.name, "--"]
@@ -98,14 +98,14 @@ class AttachedLab:
         self.close()
 
     def close(self) -> None:
-        """There is nothing to free: each request has a connection of its own."""
+        """Does nothing, since each request has a connection of its own."""
 
     def down(self) -> None:
         self.client.end()
 
     @property
     def results(self) -> Results:
-        """A copy of all that the lab has measured so far, for whichever client."""
+        """A copy of all trials that the lab has measured so far, for any client."""
         results: Results = self.client.get("results", Results)
         return results
 

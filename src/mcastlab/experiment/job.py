@@ -25,7 +25,7 @@ JOB_FILE_NAME = "job.json"
 
 @dataclass
 class Job:
-    """Its networks are planned already, so it needs none of the user's topology files or functions."""
+    """What is handed over. It holds plans, so it needs no topology file and no user's function."""
 
     experiment: Experiment
     settings: JobSettings
@@ -54,7 +54,7 @@ class Job:
 
     @property
     def is_spread(self) -> bool:
-        """A study's inventory lists machines that each emulate. Any other's play the nodes."""
+        """Whether the inventory's machines each emulate a part of a study, and play no nodes."""
         return bool(self.settings.inventory) and self.experiment.is_study
 
     @property

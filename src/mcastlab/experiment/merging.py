@@ -48,7 +48,7 @@ def merge(machine: str, archive: Path, recorder: Recorder, folder: RunFolder) ->
         ids = {trial.id: recorder.next_id() for trial in part.multicast_trials}
 
         def renumbered(old: str) -> str:
-            """An attempt, such as 0001.2, follows its trial."""
+            """Returns the new id of a trial, or of an attempt such as 0001.2."""
             trial_id, dot, attempt = old.partition(".")
             return f"{ids[trial_id]}{dot}{attempt}"
 

@@ -39,7 +39,7 @@ class Benchmarks:
 
 @dataclass(frozen=True)
 class Programs:
-    """Users' own, under a watch."""
+    """The user's own programs, run under a watch."""
 
     apps: tuple[App, ...]
     duration: str | None
@@ -88,7 +88,7 @@ class Batch:
         return [cell for run in self.variant_runs for cell in run.cells]
 
     def without(self, done: Collection[str | None]) -> Self:
-        """A network that never had a cell stays: it is there for its prompt."""
+        """Drops the cells that are done. A network that never had a cell stays, for --shell."""
         runs = []
         for run in self.variant_runs:
             left = tuple(cell for cell in run.cells if cell.key not in done)
@@ -127,7 +127,7 @@ class Experiment:
     def still_to_run(
         self, done: Collection[str | None], seed: int, *, is_emulated: bool = False
     ) -> list[Batch]:
-        """A study is shuffled. Anything else runs in the order in which it was asked for."""
+        """Returns the batches that are left: shuffled for a study, and otherwise in their order."""
         batches = self.batches_if_emulated if is_emulated else self.batches
         ordered = _shuffled(batches, seed) if self.is_study else batches
         return [left for batch in ordered if (left := batch.without(done)).variant_runs]
@@ -154,7 +154,7 @@ def _shuffled(batches: list[Batch], seed: int) -> list[Batch]:
 def digest_of(
     name: str, traffic: object, beside: object, blueprints: list[Blueprint], variants: list[str]
 ) -> str:
-    """Stored runs hold it, so the same input must give the same digest in every release."""
+    """Hashes an experiment. Stored runs hold the hash, so no release may change it."""
     networks = [
         (plan_for_digest(network.plan), getattr(network.forwarder, "name", network.forwarder))
         for network in blueprints

@@ -50,7 +50,7 @@ _TRAFFIC_KEYS = ("payload", "pps", "count", "load", "duration")
 
 
 def _listed(study: Study, name: str) -> list[Any]:
-    """A single item will do for a list of one."""
+    """Returns a study's setting as a list. A single item will do for a list of one."""
     value = getattr(study, name)
     items = list(value) if isinstance(value, Sequence) and not isinstance(value, str) else [value]
     if not items:
@@ -187,7 +187,7 @@ _CHECKS: dict[str, Callable[[Study], object]] = {
 
 
 def _sound_part(study: Study, problems: Problems) -> Study:
-    """A copy with the default for each setting that is wrong, so that the checks can go on."""
+    """Returns a copy with the default for each setting that is wrong, so that the checks can go on."""
     sound, defaults = copy(study), Study("study", topologies=[])
     sound.repeats = units.plain(study.repeats)
     for keyword, check in _CHECKS.items():
@@ -228,7 +228,7 @@ def _named_variant(study: Study, name: str, keywords: object, allow_python: bool
 
 
 def _variants(study: Study, allow_python: bool, problems: Problems) -> dict[str, Variant]:
-    """The study's variants, by the part of a cell's key that stands for each."""
+    """Returns the study's variants, by the part of a cell's key that stands for each."""
     modes, native = _listed(study, "modes"), _listed(study, "routers")
     if study.variants is None:
         return {
@@ -265,7 +265,7 @@ def _checking_on(topology: Topology, place: Place, problems: Problems) -> Iterat
 
 
 def _options_place(study: Study, impairments: int, variant: Variant) -> Place:
-    """Where a variant has its options from."""
+    """Returns the place in the study's file that gives a variant its options."""
     whole = study.origin.whole
     common, own = whole["impairments"][impairments], whole["variants"][variant.name]
     parts = {**common.parts, **whole["overlay"].parts, **own.parts}

@@ -35,7 +35,7 @@ def start(channel: Channel, job: Job, **listeners: Callable[[str], object]) -> N
 
 
 def _stop_once() -> None:
-    """A second `down` must not cut the report short."""
+    """Obeys only the first signal to stop, so that a second `down` cannot cut the report short."""
     numbers = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
     def stop(caught: int, _frame: object) -> None:
@@ -149,7 +149,7 @@ def _keep_guest(job: Job, listener: Listener) -> None:
 
 
 def on_host() -> None:
-    """Its arguments are the lab's name, which its starter has claimed, and that starter's socket."""
+    """Keeps a lab up. The arguments are the lab's name, and a socket to `mcastlab up`."""
     claimed = address.bind(sys.argv[1])
     _stop_once()
     with Channel.over(socket.socket(fileno=int(sys.argv[2]))) as channel:
@@ -166,7 +166,7 @@ def on_host() -> None:
 
 
 def in_guest() -> None:
-    """Its standard input and output are the channel, whose first connection brings the job."""
+    """Keeps a lab up in a guest. Standard input and output are the channel to the host's keeper."""
     with Channel(0, 1) as channel:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)

@@ -42,7 +42,7 @@ def _static_busybox() -> Path | None:
 
 
 def _images() -> Iterator[tuple[Path, str, Path]]:
-    """Each kernel that would do, the best first, with its version and its modules' root."""
+    """Yields each kernel that would do, the best first, with its version and its modules' root."""
     for root in _ROOTS:
         images = root.glob("boot/vmlinuz-*")
         for image in sorted(
@@ -55,7 +55,7 @@ def _images() -> Iterator[tuple[Path, str, Path]]:
 
 
 def missing_packages() -> list[str]:
-    """What apt must install before a guest can boot."""
+    """Returns what apt must install before a guest can boot."""
     if platform.machine() != "x86_64":
         return []
     packages = programs.missing_packages(["qemu-system-x86_64", "modprobe"])
@@ -97,7 +97,7 @@ def _output(*argv: str | Path) -> bytes:
 
 
 def _modules(kernel: Kernel) -> Iterator[bytes]:
-    """The kernel modules, in the order in which they must be loaded."""
+    """Yields the kernel modules, in the order in which they must be loaded."""
     listing = _output(
         "modprobe", "-d", kernel.root, "-S", kernel.version, "-a", "--show-depends", *_BOOT_MODULES
     )

@@ -154,7 +154,7 @@ def _memory_file(content: bytes = b"") -> IO[bytes]:
 
 
 def _keep_our_priority(pid: int) -> None:
-    """Where the kernel shares the CPUs out by session, a new one would undo the caller's `nice`."""
+    """Gives a new session the caller's `nice`, for kernels that share the CPUs out by session."""
     with suppress(OSError):
         Path(f"/proc/{pid}/autogroup").write_text(str(os.getpriority(os.PRIO_PROCESS, 0)))
 
@@ -189,7 +189,7 @@ def _boot(kind: str, kernel: Kernel, output: Path | None, resources: ExitStack) 
 
 @contextmanager
 def boot(output: Path | None, announce: Callable[[str], None]) -> Iterator[Guest]:
-    """A guest that sees the host's files read-only, but for `output`."""
+    """Boots a guest that sees the host's files read-only, but for `output`."""
     kernel = find_kernel()
     output = output and output.resolve()
     with ExitStack() as resources:

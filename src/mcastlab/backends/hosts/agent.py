@@ -28,7 +28,7 @@ class Handover(Model):
 
 
 class Agent:
-    """Safe to call from several threads."""
+    """Makes calls on one host, from any thread."""
 
     def __init__(self, host: str, handover: Handover) -> None:
         self.host = host

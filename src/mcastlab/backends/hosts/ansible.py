@@ -25,11 +25,11 @@ _YAML_SUFFIXES = (".yml", ".yaml", ".json")
 
 
 class HostLost(LabError):
-    """ssh does not reach it."""
+    """A host does not answer."""
 
 
 def _why_unreadable(path: Path, said: str) -> str:
-    """Ansible tells why each of its plugins failed, at length. One line is enough."""
+    """Explains in one line why Ansible, which has `said` much more, cannot read an inventory."""
     if path.is_file() and path.suffix.lower() in _YAML_SUFFIXES:
         try:
             yaml.compose(content := path.read_bytes())
@@ -45,7 +45,7 @@ def _why_unreadable(path: Path, said: str) -> str:
 
 
 def read_inventory(path: Path) -> dict[str, dict[str, Any]]:
-    """The variables of each host in the lab's group."""
+    """Returns the variables of each host in the lab's group."""
     if not path.exists():
         raise InputError(
             f"{path}: there is no such inventory. mcastlab inventory writes one to start from."
@@ -80,7 +80,7 @@ def _environment(inventory: Path) -> dict[str, str]:
 
 
 def _host_key_checking() -> dict[str, str]:
-    """The user's own setting for host keys. Left unsaid, ansible-runner would turn checking off."""
+    """Returns the user's setting for host keys. Without it, ansible-runner turns checking off."""
     is_on = ConfigManager().get_config_value("HOST_KEY_CHECKING")
     return {"ANSIBLE_HOST_KEY_CHECKING": str(is_on)}
 
@@ -109,7 +109,7 @@ def play(
     limit: str | None = None,
     stop: Event | None = None,
 ) -> None:
-    """`variables` go into its environment, where no text is taken for a template."""
+    """Runs a playbook. `variables` go into its environment, where no text is taken for a template."""
     make_folders(logs)
     faults: list[Mapping[str, Any]] = []
     stop = stop or Event()

@@ -31,7 +31,7 @@ BLUEPRINT_FILE, ASSIGNMENT_FILE = "blueprint", "assignment"
 
 
 def check_inventory(plan: Plan, inventory: Path) -> None:
-    """Asks no host."""
+    """Raises if the inventory cannot play the plan. It contacts no host."""
     problems = Problems()
     with problems.catching():
         check_suits_hosts(plan)
@@ -45,7 +45,7 @@ def check_inventory(plan: Plan, inventory: Path) -> None:
 
 
 def impairer_on_hosts(asked: str) -> str:
-    """Nothing stands in for netem there unasked."""
+    """Returns netem unless userspace is asked for: hosts get no substitute."""
     return "userspace" if asked == "userspace" else "netem"
 
 
@@ -53,16 +53,19 @@ def connect(handovers: Mapping[str, Handover], resources: ExitStack) -> list[Age
     return [resources.enter_context(closing(Agent(host, how))) for host, how in handovers.items()]
 
 
-def _describe(results: Results, job: Assignment) -> None:
-    hosts, machine = {name: place.host for name, place in job.places.items()}, results.environment
+def _describe(results: Results, assignment: Assignment) -> None:
+    hosts, machine = (
+        {name: place.host for name, place in assignment.places.items()},
+        results.environment,
+    )
     if results.trials and machine.hosts != hosts:
         raise InputError("the run in that folder was on other hosts. Choose another folder.")
-    senders_host = job.machines[hosts[job.plan.named("sender")[0]]]
+    senders_host = assignment.machines[hosts[assignment.plan.named("sender")[0]]]
     for name in ("machine", "system", "cpu_model", "cpus", "kernel_limits"):
         setattr(machine, name, getattr(senders_host, name))
     machine.versions = (machine.versions if machine.hosts else {}) | senders_host.versions
-    machine.emulated_cpu = any(host.emulated_cpu for host in job.machines.values())
-    machine.hosts, results.machines = hosts, job.machines
+    machine.emulated_cpu = any(host.emulated_cpu for host in assignment.machines.values())
+    machine.hosts, results.machines = hosts, assignment.machines
 
 
 def _note_versions(results: Results, network: HostsNetwork) -> None:
@@ -118,26 +121,28 @@ def _logs_folder(context: BuildContext) -> Path:
 class ProvisionedHosts:
     """Hosts that a playbook has provisioned, and that stay so."""
 
-    job: Assignment
+    assignment: Assignment
     agents: Sequence[Agent]
 
     def check(self, blueprint: Blueprint, progress: Callable[[str], None]) -> None:
-        """The playbook has done that."""
+        """Does nothing, since the playbook has checked the hosts."""
 
     def describe(self, seed: int, command: list[str] | None = None) -> Environment:
-        return describe_machine(RUNTIME, self.job.impairer, seed, command)
+        return describe_machine(RUNTIME, self.assignment.impairer, seed, command)
 
     def build(self, blueprint: Blueprint, context: BuildContext) -> Built:
         machine = context.results.environment
-        _describe(context.results, self.job)
-        network = HostsNetwork(self.job, self.agents)
+        _describe(context.results, self.assignment)
+        network = HostsNetwork(self.assignment, self.agents)
         network.attach(context, _logs_folder(context).parent)
         _note_versions(context.results, network)
         impairer = (
-            NetemImpairer() if self.job.impairer == "netem" else UserspaceImpairer(machine.seed)
+            NetemImpairer()
+            if self.assignment.impairer == "netem"
+            else UserspaceImpairer(machine.seed)
         )
         context.resources.enter_context(_borrowing(network, impairer))
-        return Built(network, impairer, self.job.substitute, None)
+        return Built(network, impairer, self.assignment.substitute, None)
 
 
 class _Provisioning:
@@ -208,6 +213,6 @@ class Hosts:
     def build(self, blueprint: Blueprint, context: BuildContext) -> Built:
         provisioning = _Provisioning(self._inventory, context)
         context.resources.push(provisioning.tear_down)
-        job = provisioning.play(blueprint, self._impairer)
+        assignment = provisioning.play(blueprint, self._impairer)
         agents = connect(provisioning.handovers, context.resources)
-        return ProvisionedHosts(job, agents).build(blueprint, context)
+        return ProvisionedHosts(assignment, agents).build(blueprint, context)

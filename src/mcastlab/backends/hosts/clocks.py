@@ -36,7 +36,7 @@ class Offset:
 
 
 def _by_frames(reference: str, reports: Mapping[str, ClockReport]) -> dict[str, Offset]:
-    """Each clock's narrowest bound. No frame arrives before it has left, which bounds each link."""
+    """Returns each clock's narrowest bound, given that no frame arrives before it has left."""
     known: dict[str, Offset] = {}
     nearest = [(0, reports[reference].clock, 0, 0)]
     while nearest:
@@ -76,7 +76,7 @@ def _narrowed(best: Offset | None, claim: Offset) -> Offset | None:
 
 
 def offsets_from(reference: str, reports: Mapping[str, ClockReport]) -> dict[str, Offset]:
-    """How far each node's clock is ahead of the `reference` node's, where anything bounds that."""
+    """Returns how far each node's clock is ahead of the `reference` node's, where that is bounded."""
     by_frames, offsets = _by_frames(reference, reports), {}
     for name, report in reports.items():
         best = by_frames.get(report.clock)

@@ -54,7 +54,7 @@ def place_nodes(plan: Plan, hosts: Mapping[str, Any]) -> dict[str, Place]:
 
 
 def _quoted(text: str) -> str:
-    """YAML would read a node named "on" or "null" as something else."""
+    """Quotes a name where YAML would read it as something else, as it does on and null."""
     is_word = text.lower() in ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
     return f'"{text}"' if is_word else text
 

@@ -10,22 +10,22 @@ from mcastlab.backends.hosts.node import HostNode
 from mcastlab.backends.network import MachineLoad
 
 
-def shared_hosts(job: Assignment, kernels: Mapping[str, str]) -> dict[str, str]:
-    """The hosts whose CPUs belong to the lab, with their kernels.
+def shared_hosts(assignment: Assignment, kernels: Mapping[str, str]) -> dict[str, str]:
+    """Returns the hosts whose CPUs belong to the lab, with their kernels.
 
     A router on a machine of its own is what is measured.
     """
-    nodes_on = Counter(kernels[place.host] for place in job.places.values())
-    testers = job.plan.named("sender") + job.plan.named("receiver")
+    nodes_on = Counter(kernels[place.host] for place in assignment.places.values())
+    testers = assignment.plan.named("sender") + assignment.plan.named("receiver")
     return {
         place.host: kernels[place.host]
-        for name, place in job.places.items()
+        for name, place in assignment.places.items()
         if name in testers or nodes_on[kernels[place.host]] > 1
     }
 
 
 def lab_load(loads: Mapping[str, MachineLoad], shared: Mapping[str, str]) -> MachineLoad:
-    """The load of the busiest shared host, with every daemon's time."""
+    """Returns the load of the busiest shared host, with every daemon's time."""
     of_shared = [loads[host].cpu for host in shared]
     busiest = max(of_shared, key=lambda cpu: (cpu.saturated, cpu.peak)).model_copy()
     busiest.paused_s = max(cpu.paused_s or 0 for cpu in of_shared)

@@ -25,10 +25,10 @@ class HostsNetwork(Network):
     is_new = False
     most_records = limits.MAX_RECORDS_ON_HOSTS
 
-    def __init__(self, job: Assignment, agents: Sequence[Agent]) -> None:
-        super().__init__(job.plan, job.forwarder)
-        self._job = job
-        playing = {place.host for place in job.places.values()}
+    def __init__(self, assignment: Assignment, agents: Sequence[Agent]) -> None:
+        super().__init__(assignment.plan, assignment.forwarder)
+        self._assignment = assignment
+        playing = {place.host for place in assignment.places.values()}
         self._agents = {agent.host: agent for agent in agents if agent.host in playing}
         self._nodes: dict[str, HostNode] = {}
         # By host: what tells its kernel and its clock from another's, and its Python.
@@ -49,11 +49,13 @@ class HostsNetwork(Network):
         }
         context.resources.callback(self._detach)
         for host, agent in self._agents.items():
-            played = self._job.played_by(host)
-            configs = {name: node_config(self._job, self.plan.nodes[name]) for name in played}
+            played = self._assignment.played_by(host)
+            configs = {
+                name: node_config(self._assignment, self.plan.nodes[name]) for name in played
+            }
             agent.logs = {name: logs[name].write for name in played}
             self._identities[host] = agent.call("attach", configs)
-        for name, place in self._job.places.items():
+        for name, place in self._assignment.places.items():
             agent, python = self._agents[place.host], self._identities[place.host]["python"]
             self._nodes[name] = HostNode(self.plan.nodes[name], logs[name], agent, python, scratch)
 
@@ -64,7 +66,7 @@ class HostsNetwork(Network):
             agent.logs = {}
 
     def mark_as_provisioned(self, is_so: bool) -> None:
-        """While they are not so marked, provision.yml builds the nodes anew."""
+        """Marks or unmarks the nodes. provision.yml builds unmarked nodes anew."""
         self._ask_all("mark_as_provisioned", is_so)
 
     def start_forwarder(self) -> None:
@@ -84,19 +86,20 @@ class HostsNetwork(Network):
 
     def watch(self) -> Watch:
         kernels = {host: identity["kernel"] for host, identity in self._identities.items()}
-        return HostsWatch(list(self.nodes.values()), shared_hosts(self._job, kernels))
+        return HostsWatch(list(self.nodes.values()), shared_hosts(self._assignment, kernels))
 
     def _exchange_frames(self) -> dict[str, Mapping[str, int]]:
-        """By node, then by neighbour: the most that its clock can be ahead of that one's now."""
+        """Returns, by node and neighbour, the most that the node's clock can be ahead now."""
         self._ask_all("read_beacons")
         for _ in range(_BEACON_ROUNDS):
             self._ask_all("send_beacons")
-        heard = self._ask_all("read_beacons").values()
-        return {name: gaps for of_host in heard for name, gaps in of_host.items()}
+        readings = self._ask_all("read_beacons").values()
+        return {name: gaps for of_host in readings for name, gaps in of_host.items()}
 
     def compare_clocks(self, reference: str) -> Callable[[], Mapping[str, Clock]]:
         clock_of = {
-            name: self._identities[place.host]["clock"] for name, place in self._job.places.items()
+            name: self._identities[place.host]["clock"]
+            for name, place in self._assignment.places.items()
         }
         if all(clock_of[name] == clock_of[reference] for name in self.plan.named("receiver")):
             return dict

@@ -123,7 +123,7 @@ class HostNode(NodeHandle):
         return str(self.agent.call("process_stat", pid))
 
     def wall_clock_ns(self) -> int:
-        """Within half of the quickest of a few round trips."""
+        """Reads the host's clock, to within half of the quickest of a few round trips."""
         readings = []
         for _ in range(_CLOCK_READINGS):
             before, theirs, after = (
