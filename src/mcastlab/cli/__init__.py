@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import gc
 import os
 import signal
 import sys
@@ -154,7 +155,13 @@ def main(topology: "Topology | None" = None, argv: Sequence[str] | None = None) 
     """Runs the command line and exits. Given a topology, it acts as `mcastlab run` on that."""
 
     def execute() -> int:
-        arguments = _parse(topology, sys.argv[1:] if argv is None else argv)
+        # What the imports make stays until the end, so the collector would search it in vain.
+        gc.disable()
+        try:
+            arguments = _parse(topology, sys.argv[1:] if argv is None else argv)
+        finally:
+            gc.freeze()
+            gc.enable()
         return int(import_module(f"{__name__}.{arguments.verb}").execute(arguments))
 
     exit_with(execute)
