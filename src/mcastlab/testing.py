@@ -9,8 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
-from mcastlab.analysis.verdict.bounds import Bound
-from mcastlab.analysis.verdict.checking import Judgement, judge
+from mcastlab.analysis.verdict import Bound, Judgement, judge
 from mcastlab.errors import InputError, choose
 from mcastlab.report.text.checks import judgement_words
 from mcastlab.results import Latency, Trial, metrics, readings

@@ -94,6 +94,10 @@ class Coverage:
         return [repeat for case in self.cases for repeat in case.kept(self.metric)]
 
     @cached_property
+    def kept_trials(self) -> list[Trial]:
+        return flattened(self.kept)
+
+    @cached_property
     def set_aside(self) -> list[Repeat]:
         repeats = (repeat for case in self.cases for repeat in case.repeats)
         return [repeat for repeat in repeats if not all(map(self.metric.is_valid_in, repeat))]

@@ -18,13 +18,14 @@ _Z = NormalDist().inv_cdf(0.975)
 _MANY = 30
 
 
-def _owed(trial: Trial, receiver: str | None) -> int:
-    return max((member.sent for member in chosen_receivers(trial, receiver)), default=0)
+def _owed(trials: Iterable[Trial], receiver: str | None) -> list[int]:
+    """Counts the packets of each trial that owed any: each once, since receivers share losses."""
+    counts = ([member.sent for member in chosen_receivers(trial, receiver)] for trial in trials)
+    return [max(sent) for sent in counts if any(sent)]
 
 
 def packets_owed(trials: Iterable[Trial], receiver: str | None = None) -> int:
-    """Counts each packet once, however many receivers it was for, since they share losses."""
-    return sum(_owed(trial, receiver) for trial in trials)
+    return sum(_owed(trials, receiver))
 
 
 def no_loss_bound(chances: float) -> float:
@@ -35,13 +36,12 @@ def no_loss_bound(chances: float) -> float:
 def chances_of_loss(trials: Sequence[Trial], receiver: str | None) -> float:
     """Counts the chances of a burst: one at the start, and fewer later the longer bursts are."""
     burst = Clumping.of(trials, receiver).burst
-    owed = filter(None, (_owed(trial, receiver) for trial in trials))
-    return sum(1 + (packets - 1) / burst for packets in owed)
+    return sum(1 + (packets - 1) / burst for packets in _owed(trials, receiver))
 
 
 def independent_packets(trials: Sequence[Trial], receiver: str | None, clumping: Clumping) -> float:
     """Returns how many independent packets would tell as much of the loss: at least one a trial."""
-    owed = filter(None, (_owed(trial, receiver) for trial in trials))
+    owed = _owed(trials, receiver)
     return sum(max(1, packets / clumping.dispersion) for packets in owed) / clumping.reach
 
 

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import product
 from statistics import stdev
 from typing import Literal, NamedTuple
@@ -12,7 +12,7 @@ from mcastlab.analysis.cases import is_enough
 from mcastlab.analysis.clumping import Clumping
 from mcastlab.analysis.counting import independent_packets
 from mcastlab.analysis.estimates import Estimate, estimate_of, student_t
-from mcastlab.analysis.scenarios import Scenario, StreamSection
+from mcastlab.analysis.scenarios import Scenario, StreamSection, TrialEntry
 from mcastlab.results import Results, Trial
 from mcastlab.results.metrics import CONTROL, CPU, LOSS, STRESS, STRETCH, TRIMMED, Metric
 from mcastlab.results.variants import traits
@@ -65,12 +65,8 @@ def _loss_error(trials: Sequence[Trial], receiver: str, mean: float) -> float:
 
 def _latency_error(trials: Sequence[Trial], receiver: str, mean: float) -> float:
     """Returns how much the stream's slices differ. They are not independent, so more do not help."""
-    slices = sorted(
-        mean
-        for trial in trials
-        for mean in trial.receiver(receiver).bins.mean_latency_us
-        if mean is not None
-    )
+    by_trial = (trial.receiver(receiver).bins.mean_latency_us for trial in trials)
+    slices = sorted(mean_us for means_us in by_trial for mean_us in means_us if mean_us is not None)
     kept = slices[: math.ceil(0.95 * len(slices))]
     return max(stdev(kept) if len(kept) > 1 else 0, min(_DRIFT_SHARE * mean, _DRIFT_MOST_US) / 2)
 
@@ -92,10 +88,7 @@ def _welch(estimates: Sequence[Estimate]) -> float:
 
 
 def _noise(
-    metric: Metric,
-    sides: Sequence[list[Trial]],
-    estimates: Sequence[Estimate],
-    receiver: str,
+    metric: Metric, sides: Sequence[list[Trial]], estimates: Sequence[Estimate], receiver: str
 ) -> float:
     """Returns the difference between two means that chance explains, at 99 %."""
     certain = student_t(CONFIDENCE, 1000)
@@ -125,88 +118,71 @@ class Omission(NamedTuple):
     run: str | None = None
 
 
-@dataclass
-class RunComparison:
-    differences: list[Difference] = field(default_factory=list)
-    left_out: Counter[Omission] = field(default_factory=Counter)
+class RunComparison(NamedTuple):
+    differences: list[Difference]
+    left_out: Counter[Omission]
 
 
-_Side = tuple[str, list[Trial]]
+_Entry = TrialEntry[Trial]
 
 
-def _counterpart(
-    trials: list[Trial], run: Results, firsts: list[list[Trial]], first_run: Results
-) -> list[Trial] | None:
+def _counterpart(entry: _Entry, firsts: list[_Entry]) -> _Entry | None:
     """Finds the first run's variant of the same name, or settings, or the only one of its mode."""
-
-    def settings(side: list[Trial], results: Results) -> dict[str, str]:
-        return traits(side[0].forwarder, results.plans[side[0].plan])
-
-    of_mode = [side for side in firsts if side[0].mode == trials[0].mode]
-    by_name = [side for side in firsts if side[0].variant == trials[0].variant]
-    by_settings = [side for side in of_mode if settings(side, first_run) == settings(trials, run)]
-    return next((found[0] for found in (by_name, by_settings, of_mode) if len(found) == 1), None)
+    trial, settings = entry.trial, traits(entry.trial.forwarder, entry.plan)
+    by_name = [first for first in firsts if first.trial.variant == trial.variant]
+    by_mode = [first for first in firsts if first.trial.mode == trial.mode]
+    alike = [first for first in by_mode if traits(first.trial.forwarder, first.plan) == settings]
+    return next((found[0] for found in (by_name, alike, by_mode) if len(found) == 1), None)
 
 
-def _counterparts(
-    section: StreamSection, runs: Mapping[str, Results], left_out: Counter[Omission]
-) -> Iterator[tuple[_Side, _Side]]:
-    first = next(iter(runs))
-    run_of = {entry.variant: entry.run for entry in section.entries}
-    firsts = [trials for name, trials in section.variants.items() if run_of[name] == first]
-    paired = []
-    for name, trials in section.variants.items():
-        run = run_of[name]
-        if run != first and (base := _counterpart(trials, runs[run], firsts, runs[first])):
-            paired += [base, trials]
-            yield (first, base), (run, trials)
-    for name, trials in section.variants.items():
-        if not any(trials is side for side in paired):
-            left_out[Omission(name, "no_counterpart")] += 1
-
-
-def _differences(
-    scenario: Scenario,
-    section: StreamSection,
-    pair: tuple[_Side, _Side],
-    left_out: Counter[Omission],
-) -> Iterator[Difference]:
-    (first, bases), (run, others) = pair
+def _compare_variants(
+    scenario: Scenario, section: StreamSection, base: _Entry, other: _Entry
+) -> Iterator[Difference | Omission]:
+    bases, others = section.variants[base.variant], section.variants[other.variant]
     figures = [*product(section.receivers, (LOSS, TRIMMED, STRESS, STRETCH)), (WHOLE, CPU)]
-    if "overlay" in (bases[0].mode, others[0].mode):
+    if "overlay" in (base.trial.mode, other.trial.mode):
         figures.append((WHOLE, CONTROL))
     for receiver, metric in figures:
         sides = [list(filter(metric.is_valid_in, trials)) for trials in (bases, others)]
-        one, other = (estimate_of(metric, side, receiver) for side in sides)
-        totals = len(bases), len(others)
-        has_enough = list(map(is_enough, map(len, sides), totals))
-        if one and other and not all(has_enough):
-            short = run if has_enough[0] else first
-            left_out[Omission(metric.title, "too_few", short)] += 1
-        elif one and other:
+        before, after = (estimate_of(metric, side, receiver) for side in sides)
+        if not (before and after):
+            lacking = other.run if before else base.run
+            yield Omission(metric.title, "unknown" if all(sides) else "not_valid", lacking)
+        elif not is_enough(len(sides[0]), len(bases)):
+            yield Omission(metric.title, "too_few", base.run)
+        elif not is_enough(len(sides[1]), len(others)):
+            yield Omission(metric.title, "too_few", other.run)
+        else:
             yield Difference(
                 scenario.title,
                 section.title,
-                others[0].mode,
+                other.trial.mode,
                 receiver,
                 metric,
-                (first, run),
-                (bases[0].variant, others[0].variant),
-                (one, other),
-                _noise(metric, sides, (one, other), receiver),
-                totals,
+                (base.run, other.run),
+                (base.trial.variant, other.trial.variant),
+                (before, after),
+                _noise(metric, sides, (before, after), receiver),
+                (len(bases), len(others)),
             )
-        else:
-            lacking = run if one else first
-            left_out[Omission(metric.title, "unknown" if all(sides) else "not_valid", lacking)] += 1
+
+
+def _compare_runs(scenario: Scenario, first_run: str) -> Iterator[Difference | Omission]:
+    for section in scenario.sections:
+        firsts = [entry for entry in section.first_entries if entry.run == first_run]
+        paired = set()
+        for entry in section.first_entries:
+            if entry.run != first_run and (base := _counterpart(entry, firsts)):
+                paired |= {base.variant, entry.variant}
+                yield from _compare_variants(scenario, section, base, entry)
+        unpaired = (variant for variant in section.variants if variant not in paired)
+        yield from (Omission(variant, "no_counterpart") for variant in unpaired)
 
 
 def compare(scenarios: list[Scenario], runs: Mapping[str, Results]) -> RunComparison:
-    comparison = RunComparison()
-    if len(runs) == 1:
-        return comparison
-    for scenario in scenarios:
-        for section in scenario.sections:
-            for pair in _counterparts(section, runs, comparison.left_out):
-                comparison.differences += _differences(scenario, section, pair, comparison.left_out)
-    return comparison
+    first, *others = runs
+    if not others:
+        return RunComparison([], Counter())
+    found = [item for scenario in scenarios for item in _compare_runs(scenario, first)]
+    differences = [item for item in found if isinstance(item, Difference)]
+    return RunComparison(differences, Counter(item for item in found if isinstance(item, Omission)))

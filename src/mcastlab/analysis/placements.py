@@ -7,6 +7,7 @@ The plans tell which topologies are samples, whether the lab drew them or the us
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
+from mcastlab.analysis.grouping import collect
 from mcastlab.analysis.scenarios import Scenario
 from mcastlab.plan.model import Plan
 
@@ -33,10 +34,8 @@ class _Shape:
             if not plan.backbone or receivers.isdisjoint((link.a, link.b))
         )
         routers = plan.named("router")
-        peers = frozenset(name for variant in plans for name in variant.parents()).intersection(
-            routers
-        )
-        return cls(bool(plan.backbone), wiring, len(routers), receivers, peers)
+        relays = frozenset(name for variant in plans for name in variant.parents())
+        return cls(bool(plan.backbone), wiring, len(routers), receivers, relays & set(routers))
 
     @property
     def size(self) -> tuple[int, int, int]:
@@ -62,9 +61,7 @@ class _Shape:
 
 def placements(scenarios: Iterable[Scenario]) -> dict[str, int]:
     """Returns the number of its draw for each topology that is a sample."""
-    plans: dict[str, list[Plan]] = {}
-    for scenario in scenarios:
-        plans.setdefault(scenario.topology, []).extend(scenario.plans)
+    plans = collect((scenario.topology, plan) for scenario in scenarios for plan in scenario.plans)
     networks = {name: _Shape.of(own) for name, own in plans.items()}
     draws: list[list[str]] = []
     for name, network in networks.items():

@@ -39,23 +39,15 @@ def _variance_within(measurements: Sequence[Sequence[Estimate]]) -> list[_Varian
     ]
     if 2 * len(repeated) <= len(estimates):
         return []
-    # A case with one trial is taken to vary as much as the most varying one.
     widest, widest_count = max(repeated)
-    return [
-        _Variance(
-            sum(
-                math.sqrt(widest) if estimate.error is None else estimate.error
-                for estimate in measurement
-            )
-            ** 2,
-            min(
-                widest_count if estimate.error is None else estimate.count
-                for estimate in measurement
-            )
-            - 1,
-        )
-        for measurement in measurements
-    ]
+    # A case with one trial is taken to vary as much as the most varying one.
+    stand_in = math.sqrt(widest), widest_count
+    variances = []
+    for measurement in measurements:
+        known = (stand_in if one.error is None else (one.error, one.count) for one in measurement)
+        errors, counts = zip(*known, strict=True)
+        variances.append(_Variance(sum(errors) ** 2, min(counts) - 1))
+    return variances
 
 
 def mean_over_cases(
@@ -82,13 +74,13 @@ def mean_over_cases(
     groups = [*placed.values(), *fixed.values()]
     if not (estimates := [estimate for group in groups for estimate in group]):
         return None
-    mean, count = (
-        fmean(estimate.mean for estimate in estimates),
-        sum(estimate.count for estimate in estimates),
-    )
+    mean = fmean(estimate.mean for estimate in estimates)
+    count = sum(estimate.count for estimate in estimates)
     parts = _variance_within(list(fixed.values())) if len(placed) != 1 else []
     spread = _variance_between(placed.values() if parts else groups)
-    if not (parts := [*parts, spread] if spread else parts):
+    if spread:
+        parts.append(spread)
+    if not parts:
         return Estimate(mean, count, None)
     total = sum(part.value for part in parts)
     weights = sum(part.value**2 / part.freedom for part in parts)

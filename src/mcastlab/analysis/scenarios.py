@@ -1,7 +1,7 @@
 """Sets like beside like: trials by network and conditions, then by traffic, then by variant."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import attrgetter
@@ -35,6 +35,10 @@ class TrialEntry(Generic[T]):
     conditions_name: str
 
 
+def by_rank(entries: Iterable[TrialEntry[T]]) -> list[TrialEntry[T]]:
+    return sorted(entries, key=attrgetter("rank"))
+
+
 @dataclass
 class Section(Generic[T]):
     """Trials that differ only in their variant, or repeat each other."""
@@ -45,6 +49,11 @@ class Section(Generic[T]):
     @cached_property
     def variants(self) -> dict[str, list[T]]:
         return collect((entry.variant, entry.trial) for entry in self.entries)
+
+    @property
+    def first_entries(self) -> list[TrialEntry[T]]:
+        """The first entry of each variant."""
+        return [first for first, *_ in group_by(self.entries, attrgetter("variant"))]
 
     @property
     def has_repeats(self) -> bool:
@@ -104,7 +113,7 @@ class StreamSection(Section[Trial]):
         return not costs <= {(1, 1), (None, None)}
 
 
-@dataclass
+@dataclass(eq=False)
 class Scenario:
     """One network under one set of conditions, with a section for each traffic."""
 
@@ -114,6 +123,10 @@ class Scenario:
     conditions: str
     plans: list[Plan]
     sections: list[StreamSection]
+
+    @classmethod
+    def without_streams(cls, plan: Plan) -> "Scenario":
+        return cls(plan.topology, None, "", [plan], [])
 
     @property
     def title(self) -> str:
@@ -125,24 +138,24 @@ class Scenario:
         return [entry for section in self.sections for entry in section.entries]
 
     @property
-    def variants(self) -> list[str]:
-        ranked = sorted(self.entries, key=attrgetter("rank"))
-        return list(dict.fromkeys(entry.variant for entry in ranked))
+    def trials(self) -> list[Trial]:
+        return [entry.trial for entry in self.entries]
+
+    @cached_property
+    def variants(self) -> dict[str, list[Trial]]:
+        return collect((entry.variant, entry.trial) for entry in by_rank(self.entries))
 
     @property
     def receivers(self) -> dict[str, int]:
         return {name: hops for section in self.sections for name, hops in section.receivers.items()}
 
     @property
-    def farthest(self) -> str:
-        return max(self.receivers.items(), key=lambda item: item[1])[0]
-
-    @property
     def has_repeats(self) -> bool:
         return any(section.has_repeats for section in self.sections)
 
-    def trials(self, variant: str) -> list[Trial]:
-        return [trial for section in self.sections for trial in section.variants.get(variant, [])]
+
+def sections_of(scenarios: Iterable[Scenario]) -> list[StreamSection]:
+    return [section for scenario in scenarios for section in scenario.sections]
 
 
 def variants_of(runs: Mapping[str, Results]) -> Iterator[tuple[str, str, AnyTrial]]:
@@ -190,7 +203,7 @@ def _side_by_side(entries: list[TrialEntry[T]]) -> list[TrialEntry[T]]:
         replace(entry, label=f"{entry.variant} {entry.trial.id}")
         if uses[entry.variant] > 1
         else entry
-        for entry in sorted(entries, key=attrgetter("rank"))
+        for entry in by_rank(entries)
     ]
 
 

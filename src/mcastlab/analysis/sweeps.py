@@ -7,7 +7,7 @@ from typing import NamedTuple
 from mcastlab.analysis import axes
 from mcastlab.analysis.axes import Axis
 from mcastlab.analysis.grouping import collect
-from mcastlab.analysis.scenarios import Scenario, StreamSection, TrialEntry
+from mcastlab.analysis.scenarios import Scenario, StreamSection, TrialEntry, by_rank
 from mcastlab.plan.model import Plan
 from mcastlab.results import Trial
 from mcastlab.results.conditions import UNIMPAIRED, Conditions, LinkAspect, name_conditions
@@ -69,10 +69,6 @@ def _titles(members: Iterable[_Located]) -> frozenset[str]:
     return frozenset(member.scenario.title for member in members)
 
 
-def _by_rank(members: Iterable[_Located]) -> list[TrialEntry[Trial]]:
-    return sorted((member.entry for member in members), key=lambda entry: entry.rank)
-
-
 def _family(plan: Plan, topology: str, axis: Axis) -> str:
     """Names what the topologies along an axis have in common."""
     if axis is axes.GROUP_SIZE:
@@ -125,7 +121,7 @@ def _numeric_sweep(axis: Axis, held: str, members: list[_Located]) -> Sweep | No
     """Returns `None` unless a line has two points, and each point is of one variant and network."""
     grouped: dict[Hashable, dict[float, list[TrialEntry[Trial]]]] = {}
     references: dict[str, list[Trial]] = {}
-    for entry in _by_rank(members):
+    for entry in by_rank(member.entry for member in members):
         if isinstance(place := axis.read(entry.trial, entry.plan), int | float):
             grouped.setdefault(_line_key(entry, axis), {}).setdefault(place, []).append(entry)
         else:
@@ -205,7 +201,7 @@ def _along_names(axis: Axis, members: list[_Located]) -> Iterator[Sweep]:
             names = list(by_name)[start : start + _MOST_NAMES]
             points: dict[str, dict[float, list[Trial]]] = {}
             for place, name in enumerate(names):
-                for entry in _by_rank(by_name[name]):
+                for entry in by_rank(member.entry for member in by_name[name]):
                     points.setdefault(entry.variant, {}).setdefault(place, []).append(entry.trial)
             lines = [SweepLine(variant, variant, own) for variant, own in points.items()]
             covered = _titles(member for name in names for member in by_name[name])

@@ -33,11 +33,9 @@ class VariantTrials:
             for name in variant_ranks({"": results})
             if (cases := self._counted(cases_of(self.scenarios, name)))
         }
-        self.trials = {
-            name: [trial for case in cases for trial in case.trials]
-            for name, cases in self.cases.items()
-        }
-        self.all_trials = [trial for trials in self.trials.values() for trial in trials]
+        self.all_cases = [case for cases in self.cases.values() for case in cases]
+        self.case_count = len({case.key for case in self.all_cases})
+        self.all_trials = [trial for case in self.all_cases for trial in case.trials]
 
     def _counted(self, cases: list[Case]) -> list[Case]:
         main = [case for case in cases if case.traffic not in self.side_flows]
@@ -59,14 +57,12 @@ class VariantTrials:
         return {channel.group: channel for channel in found if channel.sender == trial.sender}
 
     @cached_property
-    def case_count(self) -> int:
-        return len({case.key for cases in self.cases.values() for case in cases})
-
-    @cached_property
     def baselines(self) -> list[str]:
         """The first that the user named. Without names each native variant, or else the first."""
-        natives = [name for name, trials in self.trials.items() if trials[0].mode == "native"]
-        return natives if natives and not self.results.named_variants else list(self.trials)[:1]
+        natives = [
+            name for name, cases in self.cases.items() if cases[0].trials[0].mode == "native"
+        ]
+        return natives if natives and not self.results.named_variants else list(self.cases)[:1]
 
     @cached_property
     def latency_costs(self) -> dict[tuple[str, str], Cost]:
@@ -74,6 +70,6 @@ class VariantTrials:
         return {
             (base, other): Cost(self._counted(paired_cases(self.scenarios, base, other)))
             for number, base in enumerate(self.baselines, 1)
-            for other in self.trials
+            for other in self.cases
             if other not in self.baselines[:number]
         }

@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import Path
 
 from mcastlab.analysis.differences import compare
-from mcastlab.analysis.scenarios import pair_sections, scenarios, variant_ranks
+from mcastlab.analysis.scenarios import Scenario, pair_sections, scenarios, variant_ranks
 from mcastlab.report.export.tidy_tables import PARTIAL_SUMMARY, csv_tables
 from mcastlab.report.figures.charts import looks_for
 from mcastlab.report.figures.pairs import pair_figure
@@ -80,7 +80,7 @@ def report_files(
         *overview_charts(found, looks, everything=all_figures),
     ]
     networks = [
-        network_figure(name, [plan], [], looks)
+        network_figure(Scenario.without_streams(plan), looks)
         for name, plan in plans.items()
         if name not in streamed
     ]

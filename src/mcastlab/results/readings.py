@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from mcastlab.results import AnyTrial, BenchmarkTrial, Receiver, Trial, WatchedTrial
 from mcastlab.results.failures import harms, is_failure
+from mcastlab.results.parts import Figures
 
 
 @dataclass(frozen=True)
@@ -52,23 +53,20 @@ def owed_receivers(trial: Trial) -> list[Receiver]:
     return [receiver for receiver in trial.receivers if receiver.sent]
 
 
-def losses(trial: AnyTrial) -> list[Readout]:
+def _figures(trial: AnyTrial) -> list[Figures]:
     if isinstance(trial, Trial):
-        return [Readout(receiver.name, receiver.loss) for receiver in owed_receivers(trial)]
-    return [Readout(part.subject, part.loss, "nothing was sent") for part in trial.figures()]
+        return [receiver.figures() for receiver in owed_receivers(trial)]
+    return trial.figures()
+
+
+def losses(trial: AnyTrial) -> list[Readout]:
+    return [Readout(part.subject, part.loss, "nothing was sent") for part in _figures(trial)]
 
 
 def latencies(field: str, trial: AnyTrial) -> list[Readout]:
     """Reads one field of `latency_us`, such as "p99"."""
-    by_subject = (
-        {receiver.name: receiver.latency_us for receiver in owed_receivers(trial)}
-        if isinstance(trial, Trial)
-        else {part.subject: part.latency_us for part in trial.figures()}
-    )
-    return [
-        Readout(subject, getattr(latency, field), "too few packets arrived and were timed")
-        for subject, latency in by_subject.items()
-    ]
+    why = "too few packets arrived and were timed"
+    return [Readout(part.subject, getattr(part.latency_us, field), why) for part in _figures(trial)]
 
 
 def faulty_packets(trial: Trial) -> list[Readout]:

@@ -9,7 +9,7 @@ from planting import made_up, run_of
 
 from mcastlab import InputError, Lab, Topology
 from mcastlab.analysis.estimates import estimate_of
-from mcastlab.analysis.scenarios import scenarios, variant_ranks
+from mcastlab.analysis.scenarios import Scenario, scenarios, variant_ranks
 from mcastlab.report.figures.charts import LETTER_WIDTH, PAGE_WIDTH, Spans, looks_for
 from mcastlab.report.figures.marks import heights
 from mcastlab.report.figures.plot_requests import requested_figures
@@ -187,7 +187,7 @@ def test_variants_differ_in_grey():
 def test_a_backbone_of_50_fits_a_page_with_every_name_clear_of_the_others():
     net = Topology.from_graph(files("topohub") / "data/sndlib/germany50.json", sender="Berlin")
     plan = Lab(net).plan
-    sketch = network_figure("", [plan], [], LOOKS)
+    sketch = network_figure(Scenario.without_streams(plan), LOOKS)
     assert (sketch.size[0] <= PAGE_WIDTH, sketch.font_size >= 7) == (True, True)
     at = {label.text: label.at for label in sketch.labels}
     assert at.keys() == set(plan.named("router"))
@@ -202,7 +202,7 @@ def test_a_backbone_of_50_fits_a_page_with_every_name_clear_of_the_others():
 
 def test_no_link_on_a_map_seems_to_end_at_a_node_that_it_passes():
     net = Topology.from_graph(files("topohub") / "data/sndlib/geant.json", sender="uk1")
-    sketch = network_figure("", [Lab(net).plan], [], LOOKS)
+    sketch = network_figure(Scenario.without_streams(Lab(net).plan), LOOKS)
     spots = {spot for dots in sketch.dots for spot in points(dots)}
     curves = [curve for strokes in sketch.strokes for curve in strokes.curves]
     assert (len(spots), len(curves)) == (22, 36)
@@ -213,6 +213,6 @@ def test_no_link_on_a_map_seems_to_end_at_a_node_that_it_passes():
 
 @pytest.mark.parametrize("name", ["chain:32", "chain:250", "tree:4,3", "iptv"])
 def test_any_network_fits_a_page_legibly(name):
-    sketch = network_figure("", [Lab(name).plan], [], LOOKS)
+    sketch = network_figure(Scenario.without_streams(Lab(name).plan), LOOKS)
     assert sketch.size[0] <= PAGE_WIDTH + 0.01
     assert (sketch.size[1] < 8.1 * 72, sketch.font_size >= 7) == (True, True)

@@ -8,7 +8,7 @@ from mcastlab.analysis.counters import metrics_of
 from mcastlab.analysis.differences import WHOLE, Difference
 from mcastlab.analysis.estimates import estimate_of
 from mcastlab.analysis.grouping import collect
-from mcastlab.analysis.scenarios import Scenario, TrialEntry, entries_of
+from mcastlab.analysis.scenarios import Scenario, TrialEntry, entries_of, sections_of
 from mcastlab.report.export.csv_text import csv_text
 from mcastlab.report.export.summary_csv import SummaryTable
 from mcastlab.report.study_findings import StudyFindings
@@ -69,7 +69,7 @@ def _means_of(
 def mean_rows(scenarios: list[Scenario]) -> Iterator[CsvRow]:
     plans = [plan for scenario in scenarios for plan in scenario.plans]
     known_axes, shown = axes.all_axes(plans), metrics_of(plans, MEANS)
-    for section in (section for scenario in scenarios for section in scenario.sections):
+    for section in sections_of(scenarios):
         for variant, entry in {entry.variant: entry for entry in section.entries}.items():
             yield from _means_of(entry, section.variants[variant], known_axes, shown)
 

@@ -51,12 +51,8 @@ def axis_figure(
     is_asked: bool = False,
 ) -> Iterator[Plot]:
     """Yields a figure with a panel for each metric that says something, or was asked for."""
-    lines, title = list(_lines(sweep, looks)), sweep.axis.title
-    x = (
-        scales.of_names(title, sweep.names)
-        if sweep.names
-        else scales.for_values(title, sweep.places)
-    )
+    lines, title, names = list(_lines(sweep, looks)), sweep.axis.title, sweep.names
+    x = scales.of_names(title, names) if names else scales.for_values(title, sweep.places)
     panels, shown, left_out = [], [], []
     for metric in shown_metrics:
         marks = [mark for line in lines for mark in marks_of(line, metric, receiver)]
@@ -98,11 +94,5 @@ def axis_figure(
     )
     keys = legend_for({line.label: line.look for line in lines}, panels)
     subject = sentences(sweep.held.partition(", ")[0], shown[0].name if is_asked else "")
-    yield Plot(
-        f"{subject} against {sweep.axis.name}",
-        caption,
-        keys,
-        rows,
-        is_wide=is_wide,
-        panel_height=96 if len(rows) > 1 else 112,
-    )
+    name, height = f"{subject} against {sweep.axis.name}", 96 if len(rows) > 1 else 112
+    yield Plot(name, caption, keys, rows, is_wide=is_wide, panel_height=height)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import accumulate
 from statistics import fmean
 
-from mcastlab.analysis.scenarios import Scenario, StreamSection
+from mcastlab.analysis.scenarios import Scenario, StreamSection, sections_of
 from mcastlab.report.figures import scales
 from mcastlab.report.figures.charts import Look, Looks, Panel, Plot, Scale, Series
 from mcastlab.report.figures.marks import PERCENTILES, legend_for
@@ -25,14 +25,13 @@ def cumulative(samples: Sequence[Sequence[float]], look: Look) -> Series:
     return Series(look, [*values[:1], *values], [0, *shares] if values else [], "steps")
 
 
-def _share_scale(label: str) -> Scale:
-    return Scale(label, (0, 104))
+def _shares_panel(x: Scale, y_label: str, curves: Sequence[Series]) -> Panel:
+    return Panel(x, Scale(y_label, (0, 104)), curves)
 
 
 def _stretches(trial: Trial) -> list[float]:
-    return [
-        receiver.delay_stretch for receiver in trial.receivers if receiver.delay_stretch is not None
-    ]
+    stretches = (receiver.delay_stretch for receiver in trial.receivers)
+    return [stretch for stretch in stretches if stretch is not None]
 
 
 def _stresses(trial: Trial) -> list[float]:
@@ -49,10 +48,9 @@ def _cost_panel(
     curves = []
     for variant, look in looks.items():
         # A network counts once, however many of its trials were valid.
-        samples = (
-            [value for trial in scenario.trials(variant) if trial.valid for value in read(trial)]
-            for scenario in alike
-        )
+        by_network = (scenario.variants.get(variant, []) for scenario in alike)
+        valid = ([trial for trial in trials if trial.valid] for trials in by_network)
+        samples = ([value for trial in trials for value in read(trial)] for trials in valid)
         if filled := list(filter(None, samples)):
             curves.append(cumulative(filled, look))
     values = [value for curve in curves for value in curve.xs]
@@ -60,13 +58,13 @@ def _cost_panel(
         x, least, most = scales.for_values(labels[0], values), min(1, *values), max(1, *values)
         margin = 0.05 * (most - least)
         x = replace(x, limits=(least - margin, most + margin))
-        yield Panel(x, _share_scale(labels[1]), curves)
+        yield _shares_panel(x, labels[1], curves)
 
 
 def _spread_panel(alike: Sequence[Scenario], looks: Looks) -> tuple[list[Panel], str]:
     """Returns a panel and its caption, at the traffic that most variants have sound trials of."""
     by_traffic: dict[str, dict[str, list[Trial]]] = {}
-    for section in (section for scenario in alike for section in scenario.sections):
+    for section in sections_of(alike):
         for entry in (entry for entry in section.entries if entry.trial.delivery_spread_us):
             variants = by_traffic.setdefault(section.title, {})
             variants.setdefault(entry.variant, []).append(entry.trial)
@@ -90,7 +88,7 @@ def _spread_panel(alike: Sequence[Scenario], looks: Looks) -> tuple[list[Panel],
         "Its marks are the least, p50, p90, p99 and the most, each a mean over trials. "
         f"{sum(trial.is_sound for trial in every)} of {len(every)} trials have valid timings."
     )
-    return [Panel(x, _share_scale("Packets (%)"), curves)], words
+    return [_shares_panel(x, "Packets (%)", curves)], words
 
 
 def distribution_figure(name: str, alike: Sequence[Scenario], looks: Looks) -> Iterator[Plot]:
@@ -100,16 +98,12 @@ def distribution_figure(name: str, alike: Sequence[Scenario], looks: Looks) -> I
         *_cost_panel(alike, looks, _stresses, ("Link stress", "Links in use (%)")),
     ]
     # A panel in which every value is 1 is told in words.
-    plain = [
-        panel
-        for panel in costs
-        if {x for curve in panel.marks if isinstance(curve, Series) for x in curve.xs} == {1}
-    ]
+    plain = [panel for panel in costs if panel.x.limits == (1, 1)]
     costs = [panel for panel in costs if panel not in plain]
     spreads, spread_words = _spread_panel(alike, looks)
     if not (panels := costs + spreads):
         return
-    trials = [entry.trial for scenario in alike for entry in scenario.entries]
+    trials = [trial for scenario in alike for trial in scenario.trials]
     where = "throughout" if all(trial.link_stress for trial in trials) else "where it is known"
     caption = sentences(
         f"Cumulative distributions on {name}, with {len(alike[0].receivers)} receivers"
@@ -149,7 +143,7 @@ def channel_figure(scenario: Scenario, looks: Looks) -> Iterator[Plot]:
         return
     times = (time_ms for curve in curves for time_ms in curve.xs)
     x = scales.for_values("From the join to the first packet (ms)", times)
-    panel = Panel(x, _share_scale("Channel changes done (%)"), curves)
+    panel = _shares_panel(x, "Channel changes done (%)", curves)
     caption = (
         f"The distribution of channel-change time, with {section.title} on each channel. "
         "A line that ends below 100 % has changes that brought no packet."

@@ -7,7 +7,7 @@ from statistics import median
 from typing import NamedTuple
 
 from mcastlab.analysis.grouping import collect
-from mcastlab.analysis.scenarios import Scenario
+from mcastlab.analysis.scenarios import Scenario, sections_of
 from mcastlab.report.figures import scales
 from mcastlab.report.figures.charts import Look, Looks, Panel, Plot, Series, Spans
 from mcastlab.report.figures.marks import heights, legend_for
@@ -27,10 +27,9 @@ class _HopsPoint(NamedTuple):
 
 def _best_timed(scenarios: list[Scenario]) -> str | None:
     """Names the traffic with the most valid timings, and among equals the highest rate."""
-    sections = [section for scenario in scenarios for section in scenario.sections]
     counts = Counter(
         (section.title, section.pps)
-        for section in sections
+        for section in sections_of(scenarios)
         for entry in section.entries
         if MEDIAN.is_valid_in(entry.trial)
     )
@@ -61,16 +60,14 @@ def hops_figure(scenarios: list[Scenario], looks: Looks) -> Iterator[Plot]:
     plainest = min((scenario.conditions for scenario in scenarios), key=len, default="")
     alike = [scenario for scenario in scenarios if scenario.conditions == plainest]
     traffic = _best_timed(alike)
-    sections = (section for scenario in alike for section in scenario.sections)
-    entries = [entry for own in sections if own.title == traffic for entry in own.entries]
+    sections = (section for section in sections_of(alike) if section.title == traffic)
+    entries = [entry for section in sections for entry in section.entries]
     sound = [entry for entry in entries if MEDIAN.is_valid_in(entry.trial)]
     chains = [entry.trial for entry in sound if len(entry.trial.receivers) == 1]
     # In a tree a packet also waits for other branches, so a line through both kinds would mislead.
     by_chains = len({trial.receivers[0].hops for trial in chains}) > 1
     points = [
-        _HopsPoint(
-            entry.variant, receiver, is_joined=not by_chains or len(entry.trial.receivers) == 1
-        )
+        _HopsPoint(entry.variant, receiver, not by_chains or len(entry.trial.receivers) == 1)
         for entry in sound
         for receiver in entry.trial.receivers
         if receiver.latency_us.p50 is not None

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 
+from mcastlab.analysis.axes import LOAD
 from mcastlab.analysis.grouping import group_by
 from mcastlab.analysis.scenarios import Scenario, StreamSection
 from mcastlab.report.figures import scales
@@ -45,18 +46,15 @@ def _against_load(
             continue
         y, row = scales.for_metric(metric, together), list[Panel]()
         for sections, own in zip(payloads, marks, strict=True):
-            x = scales.for_values(
-                "Offered load (Mbit/s)", (section.load_mbps for section in sections)
-            )
+            x = scales.for_values(LOAD.title, (section.load_mbps for section in sections))
             title = "" if rows else f"Payload of {sections[0].payload_bytes} B"
             row.append(Panel(x, replace(y, label="") if row else y, own, title))
         rows.append(row)
         topics.append(_TOPICS[metric])
     if not rows:
         return
-    rows[:-1] = [
-        [replace(panel, x=replace(panel.x, label="")) for panel in row] for row in rows[:-1]
-    ]
+    for row in rows[:-1]:
+        row[:] = [replace(panel, x=replace(panel.x, label="")) for panel in row]
     topic = " and ".join(topics)
     caption = sentences(
         f"{topic.capitalize()} against load at {receiver}, "
@@ -64,10 +62,8 @@ def _against_load(
         *left_out,
     )
     keys = legend_for(looks, chain(*rows))
-    title = (
-        f"{scenario.title} {receiver} {' and '.join(_TOPICS[metric] for metric in shown_metrics)}"
-    )
-    yield Plot(title, caption, keys, rows, panel_height=96)
+    asked = " and ".join(_TOPICS[metric] for metric in shown_metrics)
+    yield Plot(f"{scenario.title} {receiver} {asked}", caption, keys, rows, panel_height=96)
 
 
 def load_figures(scenario: Scenario, looks: Looks, *, every_receiver: bool) -> Iterator[Plot]:
@@ -76,8 +72,9 @@ def load_figures(scenario: Scenario, looks: Looks, *, every_receiver: bool) -> I
     payloads = group_by(paced, lambda section: section.payload_bytes)
     if all(len({section.pps for section in sections}) == 1 for sections in payloads):
         return
+    farthest = max(scenario.receivers, key=scenario.receivers.__getitem__)
     for start in range(0, len(payloads), _MOST_PANELS):
         some = payloads[start : start + _MOST_PANELS]
-        for receiver in scenario.receivers if every_receiver else [scenario.farthest]:
+        for receiver in scenario.receivers if every_receiver else [farthest]:
             yield from _against_load(scenario, some, receiver, (LOSS, TRIMMED), looks)
-        yield from _against_load(scenario, some, scenario.farthest, (GOODPUT, JITTER), looks)
+        yield from _against_load(scenario, some, farthest, (GOODPUT, JITTER), looks)

@@ -11,6 +11,7 @@ from mcastlab.results.metrics import LOSS, Metric
 
 # The rank of each figure that a distribution stores.
 PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
+_HOLLOW = LegendEntry("hollow: not valid", Look("grey", "o"), has_line=False, is_hollow=True)
 
 
 class VariantLine(NamedTuple):
@@ -37,18 +38,9 @@ def legend_for(looks: Looks, panels: Iterable[Panel]) -> list[LegendEntry]:
     """Returns the legend of the looks that the panels show."""
     series = [mark for panel in panels for mark in panel.marks if isinstance(mark, Series)]
     shown = [line for line in series if heights([line])]
-    shown_looks, joined = (
-        {line.look for line in shown},
-        any(line.form != "points" for line in shown),
-    )
-    keys = [
-        LegendEntry(label, look, joined) for label, look in looks.items() if look in shown_looks
-    ]
-    if any(line.is_hollow for line in shown):
-        keys.append(
-            LegendEntry("hollow: not valid", Look("grey", "o"), has_line=False, is_hollow=True)
-        )
-    return keys
+    in_use, has_line = {line.look for line in shown}, any(line.form != "points" for line in shown)
+    keys = [LegendEntry(label, look, has_line) for label, look in looks.items() if look in in_use]
+    return [*keys, _HOLLOW] if any(line.is_hollow for line in shown) else keys
 
 
 def lost_percent(receiver: Reception) -> list[float]:

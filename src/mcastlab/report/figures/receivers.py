@@ -45,15 +45,11 @@ def receiver_figure(scenario: str, section: StreamSection, looks: Looks) -> Plot
             losses.append(Series(_EXPECTED, places, shares, "points"))
             latencies.append(Series(_EXPECTED, places, delays_us, "points"))
     labels = [name if len(names) > 6 else f"{name} ({hops[name]})" for name in names]
-    x = scales.of_names(
-        "" if len(names) > 6 else "Receiver (routers on its path)",
-        labels,
-        math.ceil(len(names) / _MOST_LABELS),
-    )
-    has_loss, values = any(heights(losses)), heights(latencies)
-    panels = (
-        [Panel(x, scales.for_marks("Loss (%)", losses), losses)] if has_loss or not values else []
-    )
+    title = "" if len(names) > 6 else "Receiver (routers on its path)"
+    x = scales.of_names(title, labels, every=math.ceil(len(names) / _MOST_LABELS))
+    has_loss, values, panels = any(heights(losses)), heights(latencies), []
+    if has_loss or not values:
+        panels.append(Panel(x, scales.for_marks("Loss (%)", losses), losses))
     if values:
         panels.append(Panel(x, scales.for_values("Latency (µs)", values + tails_us), latencies))
     keys = legend_for({**looks, "expected": _EXPECTED}, panels)

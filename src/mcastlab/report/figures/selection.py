@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from mcastlab.analysis import axes
 from mcastlab.analysis.grouping import group_by
-from mcastlab.analysis.scenarios import Scenario
+from mcastlab.analysis.scenarios import Scenario, sections_of
 from mcastlab.analysis.sweeps import CONDITIONS, Sweep, sweeps_along
 from mcastlab.report.figures.against_axis import axis_figure
 from mcastlab.report.figures.charts import Chart, Looks
@@ -59,9 +59,8 @@ def _network_name(scenario: Scenario) -> str:
 
 
 def _severity(scenario: Scenario) -> tuple[object, ...]:
-    trials = (entry.trial for entry in scenario.entries)
-    worst = max(badness(trial, receiver) for trial in trials for receiver in trial.receivers)
-    return len(scenario.receivers), worst
+    ranks = (badness(trial, receiver) for trial in scenario.trials for receiver in trial.receivers)
+    return len(scenario.receivers), max(ranks)
 
 
 def _along_axes(scenarios: list[Scenario], looks: Looks, *, everything: bool) -> Iterator[Chart]:
@@ -114,24 +113,19 @@ def chapter_charts(scenarios: list[Scenario], looks: Looks, *, everything: bool)
     if len(scenarios) > _MOST_SCENARIOS and not everything:
         worst = (max(alike, key=_severity) for alike in group_by(scenarios, _network_name))
         detailed = sorted(worst, key=_severity, reverse=True)[:_MOST_SCENARIOS]
-    has_sections = (
-        everything or sum(len(scenario.sections) for scenario in scenarios) <= _MOST_SECTIONS
-    )
+    has_sections = everything or len(sections_of(scenarios)) <= _MOST_SECTIONS
 
-    def charts(scenario: Scenario) -> Chapter:
-        title, sections = scenario.title, scenario.sections
+    def chapter(scenario: Scenario) -> Chapter:
+        if scenario not in detailed:
+            return Chapter(scenario)
         others = [
             *load_figures(scenario, looks, every_receiver=everything),
             *outage_timeline(scenario, looks),
             *close_look(scenario, looks),
             *channel_figure(scenario, looks),
         ]
-        own = [receiver_figure(title, section, looks) for section in sections if has_sections]
-        return Chapter(
-            scenario, network_figure(title, scenario.plans, sections, looks), others, own
-        )
+        sections = scenario.sections if has_sections else []
+        of_sections = [receiver_figure(scenario.title, section, looks) for section in sections]
+        return Chapter(scenario, network_figure(scenario, looks), others, of_sections)
 
-    chosen = set(map(id, detailed))
-    return [
-        charts(scenario) if id(scenario) in chosen else Chapter(scenario) for scenario in scenarios
-    ]
+    return list(map(chapter, scenarios))

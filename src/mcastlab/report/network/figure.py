@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from mcastlab.analysis.estimates import Estimate, estimate_of
-from mcastlab.analysis.grouping import collect
-from mcastlab.analysis.scenarios import StreamSection
+from mcastlab.analysis.scenarios import Scenario
 from mcastlab.plan.model import Plan
 from mcastlab.plan.paths import along_tree
 from mcastlab.report.figures.charts import (
@@ -38,7 +37,6 @@ from mcastlab.report.network.map_layout import (
 )
 from mcastlab.report.text.numbers import show_estimate
 from mcastlab.report.text.phrases import and_list, sentences
-from mcastlab.results import Trial
 from mcastlab.results.metrics import LOSS
 
 # In pixels, as the drawing is. It has at least `_LEAST_SCALE` points for each.
@@ -60,20 +58,13 @@ Ends = frozenset[str]
 
 @dataclass(frozen=True)
 class _MeasuredNetwork:
-    plans: Sequence[Plan]
-    sections: Sequence[StreamSection]
-
-    @cached_property
-    def variants(self) -> dict[str, list[Trial]]:
-        entries = (entry for section in self.sections for entry in section.entries)
-        ranked = sorted(entries, key=lambda entry: entry.rank)
-        return collect((entry.variant, entry.trial) for entry in ranked)
+    scenario: Scenario
 
     @cached_property
     def shown(self) -> tuple[Plan, str | None]:
         """The overlay's plan if there is one, as it has the most to show, and whose tree that has."""
-        plan = max(self.plans, key=lambda plan: plan.mode == "overlay")
-        for variant, trials in reversed(list(self.variants.items())):
+        plan = max(self.scenario.plans, key=lambda plan: plan.mode == "overlay")
+        for variant, trials in reversed(self.scenario.variants.items()):
             for trial in reversed(trials):
                 if trial.overlay and (formed := along_tree(plan, trial.overlay.tree)):
                     return formed, variant
@@ -86,7 +77,7 @@ class _MeasuredNetwork:
     @cached_property
     def stops(self) -> list[tuple[str, str]]:
         """The ends of each link on which packets stopped. For a node, both are that node."""
-        valid = (trial for trials in self.variants.values() for trial in trials if trial.valid)
+        valid = (trial for trial in self.scenario.trials if trial.valid)
         findings = (finding for trial in valid for finding in trial.diagnosis if finding.receivers)
         ends = {(finding.node, finding.towards or finding.node) for finding in findings}
         return sorted(stop for stop in ends if {*stop} <= self.shown[0].nodes.keys())
@@ -94,7 +85,7 @@ class _MeasuredNetwork:
     def copies(self, variant: str) -> dict[Ends, int]:
         """Returns the copies on each link in a variant's last trial, in the busier direction."""
         found: dict[Ends, int] = {}
-        for link in self.variants[variant][-1].link_stress:
+        for link in self.scenario.variants[variant][-1].link_stress:
             ends = Ends((link.source, link.target))
             found[ends] = max(found.get(ends, 0), link.copies)
         return found
@@ -102,15 +93,13 @@ class _MeasuredNetwork:
     def losses(self) -> dict[str, list[str]]:
         """Returns each variant's worst loss in words, for each receiver that lost packets."""
         found: dict[str, list[str]] = {}
-        if len(self.variants) > _MOST_LINES:
+        if len(self.scenario.variants) > _MOST_LINES:
             return found
-        for name in {name: None for section in self.sections for name in section.receivers}:
+        for name in self.scenario.receivers:
             worst: dict[str, Estimate] = {}
-            for variant in self.variants:
-                estimates = (
-                    estimate_of(LOSS, one.variants.get(variant, []), name) for one in self.sections
-                )
-                if known := list(filter(None, estimates)):
+            for variant in self.scenario.variants:
+                repeats = (section.variants.get(variant, []) for section in self.scenario.sections)
+                if known := [loss for some in repeats if (loss := estimate_of(LOSS, some, name))]:
                     worst[variant] = max(known, key=lambda loss: (loss.mean, -(loss.high or 0)))
             if any(loss.mean for loss in worst.values()):
                 found[name] = [
@@ -123,8 +112,13 @@ def _dots(look: Look, points: Sequence[Point], *, is_hollow: bool = False) -> Se
     return Series(look, [x for x, _ in points], [y for _, y in points], "points", is_hollow)
 
 
+def _dashed(tunnels: Sequence[Bezier], width: float) -> list[Strokes]:
+    return [Strokes(_TUNNEL, width, [curve], f"tunnel-{at}") for at, curve in enumerate(tunnels)]
+
+
 def _as_boxes(title: str, network: _MeasuredNetwork, looks: Looks) -> Iterator[Sketch]:
     """Draws nodes as boxes, unless their names would be too small to read."""
+    scenario = network.scenario
     plan, owner = network.shown
     drawing, losses = draw(plan), network.losses()
     letters = max((len(text) for lines in losses.values() for text in lines), default=0)
@@ -143,16 +137,10 @@ def _as_boxes(title: str, network: _MeasuredNetwork, looks: Looks) -> Iterator[S
 
     cables = {Ends((cable.one.name, cable.other.name)): cable for cable in drawing.cables}
     impaired = {Ends((link.a, link.b)) for link in plan.links if link.forward or link.backward}
-    strokes = [
-        Strokes(
-            _CABLE, 0.7, [path(cable) for ends, cable in cables.items() if ends not in impaired]
-        ),
-        Strokes(_CABLE, 2, [path(cable) for ends, cable in cables.items() if ends in impaired]),
-        *(
-            Strokes(_TUNNEL, 0.9, [path(drawing.tunnel(*ends))], f"tunnel-{number}")
-            for number, ends in enumerate(network.tunnels)
-        ),
-    ]
+    thin = [path(cable) for ends, cable in cables.items() if ends not in impaired]
+    thick = [path(cable) for ends, cable in cables.items() if ends in impaired]
+    tunnels = [path(drawing.tunnel(*ends)) for ends in network.tunnels]
+    strokes = [Strokes(_CABLE, 0.7, thin), Strokes(_CABLE, 2, thick), *_dashed(tunnels, 0.9)]
     frames, labels, dots, keys = [], [], [], []
     for box in drawing.boxes.values():
         edge = (_TUNNEL.colour, 1.5) if plan.nodes[box.name].relay else ("#444444", 0.5)
@@ -168,7 +156,7 @@ def _as_boxes(title: str, network: _MeasuredNetwork, looks: Looks) -> Iterator[S
                 y += box.caption_side * (BOX_HEIGHT + len(lines) * _LINE + 6) / 2
             labels.append(Label(text, at(x, y), align="left", is_backed=True))
     lines_at = dict.fromkeys(cables, 0)
-    for variant in network.variants:
+    for variant in scenario.variants:
         spots = []
         for ends, copies in network.copies(variant).items():
             if copies > 1 and ends in cables:
@@ -185,19 +173,16 @@ def _as_boxes(title: str, network: _MeasuredNetwork, looks: Looks) -> Iterator[S
         box, cable = drawing.boxes[node], cables.get(Ends((node, towards)))
         corner = box.x + box.width / 2 - 3, box.y - BOX_HEIGHT / 2
         stops.append(at(*(cable.at(0.5) if cable else corner)))
-    unknown = [variant for variant in network.variants if not network.copies(variant)]
-    overlays = sum(trials[0].mode == "overlay" for trials in network.variants.values())
-    trials = [trial for of_variant in network.variants.values() for trial in of_variant]
+    unknown = [variant for variant in scenario.variants if not network.copies(variant)]
+    overlays = sum(trials[0].mode == "overlay" for trials in scenario.variants.values())
     caption = sentences(
         "Senders are dark, receivers shaded, routers round.",
-        "Overlay peers have a thick border, and their tunnels are dashed."
-        if network.tunnels
-        else "",
-        f"They are those of {owner}." if network.tunnels and owner and overlays > 1 else "",
+        "Overlay peers have a thick border, and their tunnels are dashed." if tunnels else "",
+        f"They are those of {owner}." if tunnels and owner and overlays > 1 else "",
         "Thick links are impaired." if impaired else "",
         "A receiver that lost packets has its mean loss"
-        f"{' at the traffic that lost most' if len(network.sections) > 1 else ''}, from the "
-        f"{sum(trial.valid for trial in trials)} valid trials of {len(trials)}."
+        f"{' at the traffic that lost most' if len(scenario.sections) > 1 else ''}, from the "
+        f"{sum(trial.valid for trial in scenario.trials)} valid trials of {len(scenario.trials)}."
         if losses
         else "",
         "A cross marks where packets stopped." if stops else "",
@@ -210,6 +195,7 @@ def _as_boxes(title: str, network: _MeasuredNetwork, looks: Looks) -> Iterator[S
 
 
 def _as_map(title: str, network: _MeasuredNetwork) -> Sketch:
+    scenario = network.scenario
     plan, owner = network.shown
     layout = lay_out_map(plan)
     spots, homes = layout.spots, layout.homes
@@ -218,7 +204,7 @@ def _as_map(title: str, network: _MeasuredNetwork) -> Sketch:
         x, y = points_on([curve], 3)[1]
         return float(x), float(y)
 
-    variant = owner or next(reversed(list(network.variants)), None)
+    variant = owner or next(reversed(scenario.variants), None)
     copies = network.copies(variant) if variant else {}
     links = {
         Ends((link.a, link.b)): layout.curve(link.a, link.b, _LINK_BENDS)
@@ -230,20 +216,12 @@ def _as_map(title: str, network: _MeasuredNetwork) -> Sketch:
         for ends in network.tunnels
         if homes[ends[0]] != homes[ends[1]]
     ]
-    strokes = [
-        Strokes(
-            _IDLE if copies else _CABLE,
-            0.6,
-            [curve for ends, curve in links.items() if ends not in copies],
-        ),
-        Strokes(_CABLE, 1.5, [curve for ends, curve in links.items() if ends in copies]),
-        *(
-            Strokes(_TUNNEL, 0.8, [curve], f"tunnel-{number}")
-            for number, curve in enumerate(tunnels)
-        ),
-    ]
+    idle = [curve for ends, curve in links.items() if ends not in copies]
+    used = [curve for ends, curve in links.items() if ends in copies]
+    strokes = [Strokes(_IDLE if copies else _CABLE, 0.6, idle), Strokes(_CABLE, 1.5, used)]
+    strokes += _dashed(tunnels, 0.8)
     kinds = dict.fromkeys(spots, "other")
-    senders = [entry.trial.sender for section in network.sections for entry in section.entries]
+    senders = [trial.sender for trial in scenario.trials]
     kinds |= {homes[name]: "receiver" for name in plan.named("receiver")}
     kinds |= {homes[name]: "sender" for name in senders or plan.named("sender") if name in homes}
     dots, keys = [], []
@@ -266,15 +244,12 @@ def _as_map(title: str, network: _MeasuredNetwork) -> Sketch:
     ]
     most_hidden = max((count for ends, count in copies.items() if ends not in links), default=0)
     by_rank = sorted(spots, key=lambda name: list(_DOTS).index(kinds[name]))
-    lines = [curve for ends, curve in links.items() if ends in copies or not copies]
-    names = place_labels(layout, by_rank, [*lines, *tunnels], [label.at for label in counts])
+    dark = used if copies else idle
+    names = place_labels(layout, by_rank, [*dark, *tunnels], [label.at for label in counts])
+    how = ", placed by their coordinates with crowded regions spread out"
     caption = sentences(
         f"{plan.backbone or plan.topology}: {len(plan.named('router'))} routers"
-        + (
-            ", placed by their coordinates with crowded regions spread out."
-            if layout.is_geographic
-            else "."
-        ),
+        f"{how if layout.is_geographic else ''}.",
         "A router with one host stands for both." if len(spots) < len(homes) else "",
         f"Numbers are the copies of each packet on a link with {variant}." if counts else "",
         f"A host's own link has up to {most_hidden} copies." if most_hidden > 1 else "",
@@ -283,10 +258,8 @@ def _as_map(title: str, network: _MeasuredNetwork) -> Sketch:
     return Sketch(title, caption, keys, layout.size, FONT_SIZE, strokes, [], dots, counts + names)
 
 
-def network_figure(
-    title: str, plans: Sequence[Plan], sections: Sequence[StreamSection], looks: Looks
-) -> Sketch:
-    network, title = _MeasuredNetwork(plans, sections), f"{title} topology"
+def network_figure(scenario: Scenario, looks: Looks) -> Sketch:
+    network, title = _MeasuredNetwork(scenario), f"{scenario.title} topology"
     plan = network.shown[0]
     may_fit = len(plan.nodes) <= _MOST_BOXES and not is_large_mesh(plan)
     boxes = next(_as_boxes(title, network, looks), None) if may_fit else None

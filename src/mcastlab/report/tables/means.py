@@ -7,7 +7,7 @@ from typing import NamedTuple
 from mcastlab.analysis import axes
 from mcastlab.analysis.estimates import estimate_of
 from mcastlab.analysis.grouping import collect
-from mcastlab.analysis.scenarios import Scenario, StreamSection, TrialEntry
+from mcastlab.analysis.scenarios import Scenario, StreamSection, TrialEntry, sections_of
 from mcastlab.report.tables.grid import Grid, TableCell, TableColumn, grid_of
 from mcastlab.report.text.numbers import UNKNOWN, show_estimate, show_value
 from mcastlab.results import Trial, WatchedTrial, metrics
@@ -28,8 +28,8 @@ class _Repeats(NamedTuple):
 
 
 def _repeats(section: StreamSection) -> list[_Repeats]:
-    firsts = {entry.variant: entry for entry in reversed(section.entries)}
-    return [_Repeats(section, firsts[name], trials) for name, trials in section.variants.items()]
+    trials = section.variants
+    return [_Repeats(section, entry, trials[entry.variant]) for entry in section.first_entries]
 
 
 def _cell(metric: Metric, trials: list[Trial], receiver: str | None) -> TableCell:
@@ -61,9 +61,8 @@ def _total(heading: str, count: str) -> TableColumn[_Repeats]:
     def cell(row: _Repeats) -> TableCell:
         valid = [trial for trial in row.trials if trial.valid]
         receivers = (receiver for trial in valid or row.trials for receiver in trial.receivers)
-        return TableCell(
-            show_value(sum(getattr(receiver, count) for receiver in receivers)), not valid
-        )
+        total = sum(getattr(receiver, count) for receiver in receivers)
+        return TableCell(show_value(total), is_void=not valid)
 
     return TableColumn(heading, cell, group="Packets in all")
 
@@ -126,13 +125,13 @@ _VARIANT = TableColumn[_Repeats]("Variant", lambda row: row.entry.variant, is_te
 
 
 def _grid_of_all(scenarios: list[Scenario], figures: Sequence[TableColumn[_Repeats]]) -> Grid:
-    bodies = [_repeats(section) for scenario in scenarios for section in scenario.sections]
+    bodies = list(map(_repeats, sections_of(scenarios)))
     rows = [row for body in bodies for row in body]
     return grid_of([*_places(rows), _VARIANT, *_validity(rows), *figures], bodies)
 
 
 def _outage(scenarios: list[Scenario]) -> list[Metric]:
-    is_shown = any(section.shows_outages for scenario in scenarios for section in scenario.sections)
+    is_shown = any(section.shows_outages for section in sections_of(scenarios))
     return [metrics.LONGEST_OUTAGE] if is_shown else []
 
 
@@ -150,7 +149,7 @@ def delivery_grid(scenarios: list[Scenario]) -> Grid:
 
 def _detours(scenarios: list[Scenario]) -> list[TableColumn[_Repeats]]:
     stress, stretch = "Copies on a link", metrics.STRETCH.title
-    if not any(section.has_detours for scenario in scenarios for section in scenario.sections):
+    if not any(section.has_detours for section in sections_of(scenarios)):
         return []
     return [
         _mean("Mean", metrics.MEAN_STRESS, stress),

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from mcastlab.analysis import axes
 from mcastlab.analysis.grouping import group_by
-from mcastlab.analysis.scenarios import TrialEntry, entries_of
+from mcastlab.analysis.scenarios import TrialEntry, by_rank, entries_of
 from mcastlab.report.tables.grid import Grid, TableColumn, grid_of, text_columns
 from mcastlab.report.text.routing import describe_routing
 from mcastlab.results import AnyTrial, Results
@@ -49,7 +49,7 @@ def _option(axis: axes.Axis) -> TableColumn[_Variant]:
 
 
 def variants_grid(runs: Mapping[str, Results]) -> Grid:
-    ranked = sorted(entries_of(runs, AnyTrial), key=lambda entry: entry.rank)
+    ranked = by_rank(entries_of(runs, AnyTrial))
     name = TableColumn[_Variant]("Variant", lambda entries: entries[0].variant, is_text=True)
     options = map(_option, axes.variant_axes(entry.plan for entry in ranked))
     return grid_of([name, *options], [group_by(ranked, lambda entry: entry.variant)])

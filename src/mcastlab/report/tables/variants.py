@@ -64,7 +64,7 @@ def summed_up(cases: Sequence[Case], metric: Metric) -> str:
         return show_estimate(max(estimates, key=lambda bound: bound.high or 0), metric.unit)
     is_open = metric is WORST_OUTAGE and any(
         trial.ended_in_an_outage(receiver)
-        for trial in flattened(coverage.kept)
+        for trial in coverage.kept_trials
         for receiver in trial.receivers
     )
     means = [estimate.mean for estimate in estimates]
@@ -105,9 +105,8 @@ def _cost_cell(cost: Cost | None) -> TableCell:
     share = f"in {covered_share(cost.coverage, 'pairs')}" if cost.coverage.set_aside else ""
     difference = show_latency(cost.difference, signed=True)
     if cost.factor and (is_many_times(cost) or cost.needs_factor):
-        return TableCell(
-            show_estimate(cost.factor, "times"), note=", ".join(filter(None, [difference, share]))
-        )
+        note = f"{difference}, {share}" if share else difference
+        return TableCell(show_estimate(cost.factor, "times"), note=note)
     return TableCell(difference, note=share)
 
 
@@ -124,13 +123,12 @@ def table_columns(run: VariantTrials) -> dict[str, dict[str, TableCell]]:
     def column(metric: Metric) -> dict[str, TableCell]:
         return {name: _cell(cases, metric) for name, cases in run.cases.items()}
 
+    def validity(cases: Sequence[Case]) -> TableCell:
+        trials = [trial for case in cases for trial in case.trials]
+        return validity_cell(trials, lacking=run.case_count - len({case.key for case in cases}))
+
     columns = {
-        "Valid trials": {
-            name: validity_cell(
-                trials, run.case_count - len({case.key for case in run.cases[name]})
-            )
-            for name, trials in run.trials.items()
-        },
+        "Valid trials": {name: validity(cases) for name, cases in run.cases.items()},
         LOSS.label: column(LOSS),
         MEDIAN.label: column(MEDIAN),
     }
@@ -149,7 +147,7 @@ def table_columns(run: VariantTrials) -> dict[str, dict[str, TableCell]]:
 
 def table_caption(run: VariantTrials, columns: dict[str, dict[str, TableCell]]) -> str:
     count = run.case_count
-    has_repeats = any(len(case.repeats) > 1 for cases in run.cases.values() for case in cases)
+    has_repeats = any(len(case.repeats) > 1 for case in run.all_cases)
     places = {(scenario.topology, scenario.conditions) for scenario in run.scenarios}
     conditions = {conditions for _, conditions in places}
     is_varied = len(places) > len({topology for topology, _ in places})
@@ -163,7 +161,7 @@ def table_caption(run: VariantTrials, columns: dict[str, dict[str, TableCell]]) 
         )
         if any(cost.difference for cost in run.latency_costs.values()):
             said.append("A difference is the mean over them, and a factor the geometric mean.")
-    drawn = placements_of(case for cases in run.cases.values() for case in cases)
+    drawn = placements_of(run.all_cases)
     if len(drawn) > 1:
         said.append(
             f"Intervals are at 95 %. In one over cases, each of the {len(drawn):,} sampled "

@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from mcastlab.analysis.verdict.bounds import Ground, bounds_of
-from mcastlab.analysis.verdict.checking import Judgement, judge, judge_readings
+from mcastlab.analysis.verdict import Ground, Judgement, bounds_of, judge, judge_readings
 from mcastlab.results import AnyTrial, Check, PairTrial, Results, Trial, WatchedTrial
 from mcastlab.results.labels import endpoint_of, traffic_of
 from mcastlab.spec.thresholds import Thresholds

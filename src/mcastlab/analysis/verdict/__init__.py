@@ -1,1 +1,0 @@
-"""Holds trials against thresholds, for every command and for the assertions alike."""
