@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from functools import cached_property
 
-from mcastlab.analysis.cases import Case, Repeat, cases_of, paired_cases
+from mcastlab.analysis.cases import Case, Coverage, Repeat, cases_of, paired_cases
 from mcastlab.analysis.costs import Cost
 from mcastlab.analysis.grouping import collect
 from mcastlab.analysis.scenarios import scenarios, variant_ranks
 from mcastlab.results import Results, Trial, WatchedTrial
 from mcastlab.results.labels import traffic_of
+from mcastlab.results.metrics import LOSS
 
 _FEW_PACKETS = 20
 
@@ -33,6 +34,8 @@ class VariantTrials:
             for name in variant_ranks({"": results})
             if (cases := self._counted(cases_of(self.scenarios, name)))
         }
+        # The part of each variant's cases that has valid counts.
+        self.counts = {name: Coverage(cases, LOSS) for name, cases in self.cases.items()}
         self.all_cases = [case for cases in self.cases.values() for case in cases]
         self.case_count = len({case.key for case in self.all_cases})
         self.all_trials = [trial for case in self.all_cases for trial in case.trials]

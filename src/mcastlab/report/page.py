@@ -23,9 +23,8 @@ from mcastlab.report.templating import templates
 from mcastlab.report.text.checks import faults, verdict_line
 from mcastlab.report.text.conclusions import answer
 from mcastlab.report.text.numbers import show_estimate, show_value
-from mcastlab.report.text.pair_words import pair_details
-from mcastlab.report.text.service_words import service_words
 from mcastlab.report.text.set_aside import set_aside_rows
+from mcastlab.report.text.trial_words import pair_details, service_words
 from mcastlab.results import Results
 from mcastlab.results.folder import REPORT_NAME, make_folders, write_atomically
 from mcastlab.results.labels import MOST_EVENTS, listing

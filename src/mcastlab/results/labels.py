@@ -26,6 +26,10 @@ def lower_first(words: str) -> str:
     return words if words[:2].isupper() else words[:1].lower() + words[1:]
 
 
+def upper_first(words: str) -> str:
+    return words[:1].upper() + words[1:]
+
+
 def endpoint_of(trial: WatchedTrial) -> str:
     host = f"[{trial.group}]" if is_ipv6(trial.group) else trial.group
     return f"{host}:{trial.port}"

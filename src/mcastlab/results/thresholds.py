@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from mcastlab.errors import InputError, Problems, choose
 from mcastlab.results import AnyTrial, BenchmarkTrial, Trial
-from mcastlab.results.labels import lower_first
+from mcastlab.results.labels import lower_first, upper_first
 from mcastlab.results.metrics import METRICS, Metric, Threshold
 from mcastlab.results.readings import Readout, owed_receivers
 from mcastlab.spec.thresholds import LIMIT_UNITS, NUMBER, LimitUnit, Thresholds
@@ -81,7 +81,7 @@ def threshold_schemas() -> dict[str, dict[str, object]]:
     """Returns the JSON Schema of each key of a study's `thresholds`."""
     return {
         key: {
-            "description": (text := criterion.help.partition(", such as")[0])[0].upper() + text[1:],
+            "description": upper_first(criterion.help.partition(", such as")[0]),
             "anyOf": [dict(criterion.unit.schema), {"type": "null"}],
         }
         for key, criterion in TRIAL_CRITERIA.items()

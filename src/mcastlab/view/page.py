@@ -14,17 +14,14 @@ class ViewPage:
     def render(self, snapshot: Snapshot, notice: str = "") -> str:
         """Returns the page. With a `notice`, the snapshot is shown as one of the past."""
         links = {(link.source, link.target): link for link in snapshot.links}
-        return (
-            picture_templates("mcastlab.view")
-            .get_template("view.html")
-            .render(
-                title=self._title,
-                notice=notice,
-                plan=self._plan,
-                routing=describe_routing(self._plan),
-                snapshot=snapshot,
-                picture=self._picture.as_found(snapshot),
-                paths=collect((path.receiver, path) for path in snapshot.paths),
-                links=[(links[link.a, link.b], links[link.b, link.a]) for link in self._plan.links],
-            )
+        template = picture_templates("mcastlab.view").get_template("view.html")
+        return template.render(
+            title=self._title,
+            notice=notice,
+            plan=self._plan,
+            routing=describe_routing(self._plan),
+            snapshot=snapshot,
+            picture=self._picture.as_found(snapshot),
+            paths=collect((path.receiver, path) for path in snapshot.paths),
+            links=[(links[link.a, link.b], links[link.b, link.a]) for link in self._plan.links],
         )

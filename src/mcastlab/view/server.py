@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 
 from mcastlab.errors import InputError, LabError
 from mcastlab.plan.model import Plan
+from mcastlab.results.labels import upper_first
 from mcastlab.results.snapshot import Snapshot
 from mcastlab.system.loopback import peer_uid
 from mcastlab.view.page import ViewPage
@@ -156,9 +157,8 @@ class ViewServer(ThreadingHTTPServer):
 
     def notice(self) -> str:
         """Returns why the latest snapshot is stale, or an empty text."""
-        if failure := self.failure:
-            return failure[0].upper() + failure[1:]
-        return "The lab does not answer." if time.monotonic() > self._overdue_at_s else ""
+        is_overdue = time.monotonic() > self._overdue_at_s
+        return upper_first(self.failure) or ("The lab does not answer." if is_overdue else "")
 
     def page(self) -> str:
         return self._page.render(self.latest, self.notice())

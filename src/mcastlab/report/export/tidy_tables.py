@@ -108,31 +108,25 @@ def benchmark_rows(runs: Mapping[str, Results]) -> Iterator[CsvRow]:
 
 def _outages(trial: Trial) -> Iterator[CsvRow]:
     for receiver in trial.receivers:
-        common = {"mode": trial.mode, "valid": trial.valid, "receiver": receiver.name}
-        yield from (common | outage.model_dump() for outage in receiver.outages or ())
-
-
-def _validity(trial: Trial) -> CsvRow:
-    return {"valid": trial.valid, "timing_valid": trial.timing_valid}
+        yield from ({"receiver": receiver.name} | dict(outage) for outage in receiver.outages or ())
 
 
 def _bystanders(trial: Trial) -> Iterator[CsvRow]:
-    for host in trial.bystanders or ():
-        yield _validity(trial) | {"group": trial.group} | host.model_dump()
+    return map(dict, trial.bystanders or ())
 
 
-def _channel_changes(trial: Trial) -> Iterator[CsvRow]:
-    for change in trial.channel_changes.changes if trial.channel_changes else ():
-        yield _validity(trial) | change.model_dump()
+def _changes(trial: Trial) -> Iterator[CsvRow]:
+    return map(dict, trial.channel_changes.changes if trial.channel_changes else ())
 
 
 def _of_trials(
-    runs: Mapping[str, Results], rows_of: Callable[[Trial], Iterable[CsvRow]]
+    runs: Mapping[str, Results], rows_of: Callable[[Trial], Iterable[CsvRow]], *fields: str
 ) -> Iterator[CsvRow]:
+    """Yields each multicast trial's rows, after the columns that name the trial and its `fields`."""
     for name, run in runs.items():
         for trial in run.multicast_trials:
-            which = {"trial": trial.id, "topology": trial.topology, "variant": trial.variant}
-            yield from ({"run": name, **which, **row} for row in rows_of(trial))
+            common = {field: getattr(trial, field) for field in ("topology", "variant", *fields)}
+            yield from ({"run": name, "trial": trial.id, **common, **row} for row in rows_of(trial))
 
 
 def _difference_row(difference: Difference) -> CsvRow:
@@ -159,9 +153,9 @@ def csv_tables(
         "conditions": condition_rows(runs),
         "links": link_rows(runs),
         "benchmarks": benchmark_rows(runs),
-        "outages": _of_trials(runs, _outages),
-        "bystanders": _of_trials(runs, _bystanders),
-        "channel_changes": _of_trials(runs, _channel_changes),
+        "outages": _of_trials(runs, _outages, "mode", "valid"),
+        "bystanders": _of_trials(runs, _bystanders, "valid", "timing_valid", "group"),
+        "channel_changes": _of_trials(runs, _changes, "valid", "timing_valid"),
         "differences": map(_difference_row, differences),
         **collect(
             (found.name, {"run": run, **asdict(verdict)})

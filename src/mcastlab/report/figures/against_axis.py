@@ -16,7 +16,7 @@ from mcastlab.report.figures.marks import (
     says_nothing,
 )
 from mcastlab.report.text.phrases import and_list, sentences
-from mcastlab.results.labels import lower_first
+from mcastlab.results.labels import lower_first, upper_first
 from mcastlab.results.metrics import Metric
 
 _MOST_NAMES_BESIDE, _MOST_PANELS_BESIDE = 4, 3
@@ -79,7 +79,7 @@ def axis_figure(
     is_timed = any(metric.is_timing for metric in shown)
     valid, sound = sum(trial.valid for trial in trials), sum(trial.is_sound for trial in trials)
     caption = sentences(
-        f"{topic if topic.startswith('p9') else topic[0].upper() + topic[1:]} against {axis}:",
+        f"{topic if topic.startswith('p9') else upper_first(topic)} against {axis}:",
         f"{sweep.held}.",
         f"At {receiver}." if receiver and has_receivers else "",
         "A receiver's figures are averaged over all receivers."

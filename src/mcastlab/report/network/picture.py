@@ -26,7 +26,7 @@ _MOST_DESCRIBED_LINKS, _LEAST_LABELLED_LENGTH = 60, 75
 _ARROW, _LABEL_WIDTH = 10, 64
 
 
-def show_bps(rate: Rate | None) -> str:
+def _show_bps(rate: Rate | None) -> str:
     """Formats a rate to three digits, as more would only flicker."""
     if rate is None:
         return "n/a"
@@ -42,7 +42,7 @@ def _finalized(value: object) -> object:
 @cache
 def picture_templates(package: str = "mcastlab.report") -> Environment:
     environment = templates(package, _finalized)
-    environment.filters["bps"] = show_bps
+    environment.filters["bps"] = _show_bps
     return environment
 
 
@@ -113,7 +113,7 @@ def _label(
         yield "down", "fault"
         return
     if has_room and (rate := _busier(both)):
-        yield show_bps(rate), "rate"
+        yield _show_bps(rate), "rate"
     settings = [way.impairment for way in both]
     if lost := max((way.loss or 0 for way in both if isinstance(way, LiveLink)), default=0):
         yield f"lost {units.show_share(lost)}", "fault"
@@ -127,7 +127,7 @@ def _label(
 def _link_tip(link: LinkState) -> str:
     words = ["down" if link.down else "", str(link.impairment)]
     if isinstance(link, LiveLink) and link.rate:
-        words.append(f"carries {show_bps(link.rate)}")
+        words.append(f"carries {_show_bps(link.rate)}")
     return f"{link.source} → {link.target}: {', '.join(filter(None, words))}"
 
 
@@ -136,17 +136,11 @@ def _node_tip(node: Node) -> str:
     return " ".join([node.role, node.label or node.name, *addresses])
 
 
-def cut_off(snapshot: Snapshot) -> set[str]:
-    """Returns the receivers to which no sender has a path."""
+def _faults(snapshot: Snapshot) -> dict[str, str]:
+    """Returns what is wrong with a node, by its name."""
     reached = {path.receiver for path in snapshot.paths if path.nodes}
-    return {receiver.name for receiver in snapshot.receivers} - reached
-
-
-def _captions(snapshot: Snapshot) -> dict[str, str]:
-    hosts = (*snapshot.senders, *snapshot.receivers)
-    captions = {host.name: show_bps(host.rate) for host in hosts if host.rate and host.rate.bps}
-    captions |= dict.fromkeys(cut_off(snapshot), "no path")
-    return captions | dict.fromkeys(snapshot.killed, "killed")
+    cut_off = (receiver.name for receiver in snapshot.receivers if receiver.name not in reached)
+    return dict.fromkeys(cut_off, "no path") | dict.fromkeys(snapshot.killed, "killed")
 
 
 class Picture:
@@ -176,37 +170,23 @@ class Picture:
                 "; ".join(map(_link_tip, both)),
             )
 
-    def _render(
-        self,
-        links: Iterable[_DrawnLink],
-        parents: Mapping[str, str | None],
-        captions: Mapping[str, str],
-        *,
-        is_file: bool,
-    ) -> str:
-        plan, drawing, nodes = self._plan, self._drawing, []
-        for name, node in plan.nodes.items():
-            caption = captions.get(name, "")
-            classes = _classes(peer=node.relay, fault=caption in ("no path", "killed"))
-            nodes.append(_DrawnNode(drawing.boxes[name], classes, caption, _node_tip(node)))
+    def _nodes(self, rates: Mapping[str, str], faults: Mapping[str, str]) -> Iterator[_DrawnNode]:
+        for name, node in self._plan.nodes.items():
+            classes = _classes(peer=node.relay, fault=name in faults)
+            caption = faults.get(name) or rates.get(name, "")
+            yield _DrawnNode(self._drawing.boxes[name], classes, caption, _node_tip(node))
+
+    def _render(self, parents: Mapping[str, str | None], **parts: object) -> str:
+        drawing = self._drawing
         # A relay may name a parent that a user has started, outside the plan.
         tunnels = [
             drawing.tunnel(parent, child)
             for child, parent in parents.items()
             if parent and parent in drawing.boxes
         ]
-        return (
-            picture_templates()
-            .get_template("picture.svg")
-            .render(
-                plan=plan,
-                drawing=drawing,
-                box_height=BOX_HEIGHT,
-                links=list(links),
-                nodes=nodes,
-                tunnels=tunnels,
-                is_file=is_file,
-            )
+        template = picture_templates().get_template("picture.svg")
+        return template.render(
+            plan=self._plan, drawing=drawing, box_height=BOX_HEIGHT, tunnels=tunnels, **parts
         )
 
     def as_planned(self) -> str:
@@ -216,11 +196,14 @@ class Picture:
             LinkState(source=source, target=target, impairment=impairment)
             for (source, target), impairment in plan.impairments().items()
         )
-        links = self._links(states, (path.nodes for path in plan.paths))
-        return self._render(links, plan.parents(), {}, is_file=True)
+        links = list(self._links(states, (path.nodes for path in plan.paths)))
+        return self._render(plan.parents(), links=links, nodes=self._nodes({}, {}), is_file=True)
 
     def as_found(self, snapshot: Snapshot) -> str:
         """Returns a snapshot's network as an element for a page that has picture.css."""
-        links = self._links(snapshot.links, (path.nodes for path in snapshot.paths if path.nodes))
+        links = list(self._links(snapshot.links, (path.nodes or [] for path in snapshot.paths)))
+        hosts = (*snapshot.senders, *snapshot.receivers)
+        rates = {host.name: _show_bps(host.rate) for host in hosts if host.rate and host.rate.bps}
+        nodes = self._nodes(rates, _faults(snapshot))
         parents = self._plan.parents() if snapshot.parents is None else snapshot.parents
-        return self._render(links, parents, _captions(snapshot), is_file=False)
+        return self._render(parents, links=links, nodes=nodes, is_file=False)

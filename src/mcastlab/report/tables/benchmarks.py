@@ -1,7 +1,7 @@
 """Each benchmark as a table, with variants side by side."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from mcastlab.analysis.grouping import collect, group_by
 from mcastlab.analysis.scenarios import TrialEntry, compared_sections
@@ -20,8 +20,7 @@ _TITLES = {
 _Row = tuple[str, str]
 
 
-@dataclass(frozen=True)
-class BenchmarkTable:
+class BenchmarkTable(NamedTuple):
     title: str
     # Without the figures that no variant has.
     grid: Grid
@@ -43,9 +42,8 @@ def _figures(entry: TrialEntry[BenchmarkTrial]) -> TableColumn[_Row]:
 
 def _grid(entries: list[TrialEntry[BenchmarkTrial]]) -> Grid:
     figures = (figure for entry in entries for figure in entry.trial.metrics)
-    rows = dict.fromkeys(
-        (found.subject, found.name) for found in figures if found.value is not None
-    )
+    known = (figure for figure in figures if figure.value is not None)
+    rows = dict.fromkeys((figure.subject, figure.name) for figure in known)
     columns = [*text_columns("Of", "Figure"), *map(_figures, entries)]
     return grid_of(columns, group_by(rows, lambda row: row[0]))
 

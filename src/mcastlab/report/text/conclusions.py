@@ -9,14 +9,13 @@ from mcastlab.analysis.counting import packets_owed
 from mcastlab.analysis.pooling import mean_over_cases
 from mcastlab.analysis.variant_trials import VariantTrials
 from mcastlab.report.tables.variants import Opening, summed_up
-from mcastlab.report.text.benchmark_opening import lossless_rates
 from mcastlab.report.text.load_effects import latency_fall, loss_onset
 from mcastlab.report.text.numbers import show_estimate, show_latency, show_value, span
-from mcastlab.report.text.opening import opening
+from mcastlab.report.text.opening import lossless_rates, opening
 from mcastlab.report.text.phrases import capitalised, covered_range, covered_share, with_variant
 from mcastlab.report.text.set_aside import loss_words, set_aside_words
-from mcastlab.results import Results, Trial
-from mcastlab.results.labels import listing
+from mcastlab.results import Results
+from mcastlab.results.labels import listing, upper_first
 from mcastlab.results.metrics import (
     CONTROL_KBPS,
     CPU,
@@ -82,32 +81,26 @@ def _cpu_cost(base: str, other: str, cases: Sequence[Case]) -> Iterator[str]:
         )
 
 
-def _control(variant: str, cases: Sequence[Case]) -> Iterator[str]:
+def _control(variant: str, coverage: Coverage) -> Iterator[str]:
     # Streams that ran together all carry the same count, which is one observation.
-    cases = [case for case in cases if case.measurement == case.trials[0].id]
-    coverage = Coverage(cases, CONTROL_KBPS)
-    kbps = mean_over_cases((CONTROL_KBPS.values(case.trials) for case in cases), cases)
-    if kbps and coverage.is_enough:
-        yield capitalised(
-            f"{variant} sent {show_estimate(kbps.within(0), 'kbit/s')} of control traffic{_in_valid(cases)}."
-        )
-    elif coverage.is_enough and cases[0].trials[0].mode == "overlay":
+    cases = [case for case in coverage.cases if case.measurement == case.trials[0].id]
+    counted = Coverage(cases, CONTROL_KBPS)
+    if not counted.is_enough:
+        return
+    if kbps := mean_over_cases((CONTROL_KBPS.values(case.trials) for case in cases), cases):
+        rate = show_estimate(kbps.within(0), "kbit/s")
+        yield capitalised(f"{variant} sent {rate} of control traffic{_in_valid(counted)}.")
+    elif cases[0].trials[0].mode == "overlay":
         yield capitalised(f"{variant} gave no count of its control traffic.")
 
 
-def _in_valid(cases: Sequence[Case]) -> str:
+def _in_valid(coverage: Coverage) -> str:
     """Says so if a claim rests on only some of the trials."""
-    coverage = Coverage(cases, LOSS)
     return f", in {covered_share(coverage)}" if coverage.set_aside else ""
 
 
-def _valid(cases: Sequence[Case]) -> list[Trial]:
-    return flattened(Coverage(cases, LOSS).kept)
-
-
-def _delivery(variant: str, cases: Sequence[Case]) -> Iterator[str]:
-    coverage = Coverage(cases, LOSS)
-    valid = flattened(coverage.kept)
+def _delivery(variant: str, coverage: Coverage) -> Iterator[str]:
+    cases, valid = coverage.cases, coverage.kept_trials
     if not valid:
         yield f"{with_variant(variant)}, no trial is valid."
         return
@@ -120,9 +113,8 @@ def _delivery(variant: str, cases: Sequence[Case]) -> Iterator[str]:
         for trial in flattened(case.kept(LOSS))
         for receiver in trial.receivers
     ]
-    sent, lost = (
-        sum(getattr(receiver, name) for _, receiver in receivers) for name in ("sent", "lost")
-    )
+    sent = sum(receiver.sent for _, receiver in receivers)
+    lost = sum(receiver.lost for _, receiver in receivers)
     if not sent:
         yield f"{with_variant(variant)}, no receiver was owed a packet."
     elif not lost:
@@ -145,7 +137,7 @@ def _delivery(variant: str, cases: Sequence[Case]) -> Iterator[str]:
 def _loss_cost(base: str, other: str, cases: Sequence[Case]) -> Iterator[str]:
     cost = Cost(cases, LOSS)
     difference = cost.difference
-    if difference and difference.margin and worst_loss(flattened(cost.coverage.kept)):
+    if difference and difference.margin and worst_loss(cost.coverage.kept_trials):
         yield (
             f"Against {base}, {other} changed loss by "
             f"{show_estimate(difference, 'percentage points', signed=True)}, "
@@ -163,15 +155,15 @@ def _outages(run: VariantTrials) -> Iterator[str]:
                 f"was a member. An outage under about {show_value(1e3 * shortest_s, 'ms')} may not show."
             )
         return
-    for name, cases in run.cases.items():
-        yield from _longest_outage(name, cases)
+    for name, coverage in run.counts.items():
+        yield from _longest_outage(name, coverage)
 
 
-def _longest_outage(variant: str, cases: Sequence[Case]) -> Iterator[str]:
+def _longest_outage(variant: str, coverage: Coverage) -> Iterator[str]:
     """Tells of a variant's longest outage. If it had none, the table says so."""
     outages = [
         (trial, receiver.name, outage)
-        for trial in _valid(cases)
+        for trial in coverage.kept_trials
         for receiver in trial.receivers
         for outage in receiver.outages or ()
     ]
@@ -184,26 +176,25 @@ def _longest_outage(variant: str, cases: Sequence[Case]) -> Iterator[str]:
     elif longest.repair_s is not None:
         end = f" and ended {show_value(longest.repair_s, 's')} after the last event before that"
     yield (
-        f"{with_variant(variant)}{_in_valid(cases)}, the longest single outage, at {name} in trial "
+        f"{with_variant(variant)}{_in_valid(coverage)}, the longest single outage, at {name} in trial "
         f"{trial.id}, lasted {show_value(longest.duration_s, 's')}{end}."
     )
 
 
-def _detours(variant: str, cases: Sequence[Case]) -> Iterator[str]:
-    stress, stretch = (
-        max(metric.values(_valid(cases)), default=1) for metric in (MOST_STRESS, MOST_STRETCH)
-    )
+def _detours(variant: str, coverage: Coverage) -> Iterator[str]:
+    stress = max(MOST_STRESS.values(coverage.kept_trials), default=1)
+    stretch = max(MOST_STRETCH.values(coverage.kept_trials), default=1)
     parts = [f"put up to {show_value(stress)} copies of a packet on a link"] if stress > 1 else []
     if round(stretch, 2) > 1:
         parts.append(f"stretched a receiver's delay up to {show_value(stretch, 'times')}")
     if parts:
-        yield f"{with_variant(variant)}, the paths {' and '.join(parts)}{_in_valid(cases)}."
+        yield f"{with_variant(variant)}, the paths {' and '.join(parts)}{_in_valid(coverage)}."
 
 
 def _side_flows(run: VariantTrials) -> Iterator[str]:
     for traffic, trials in run.side_flows.items():
         yield (
-            f"T{traffic[1:]} has too few packets ({span(trial.sent for trial in trials)}) to enter "
+            f"{upper_first(traffic)} has too few packets ({span(trial.sent for trial in trials)}) to enter "
             f"these figures beside the others. It showed {loss_words(trials)}."
         )
 
@@ -246,30 +237,32 @@ def _assumptions(results: Results) -> Iterator[str]:
 
 
 def _packets_at_hosts(
-    variant: str, cases: Sequence[Case], what: str, counts: Iterable[tuple[int | None, str]]
+    variant: str, coverage: Coverage, what: str, counts: Iterable[tuple[str, int | None]]
 ) -> Iterator[str]:
     """Tells of packets counted by host, if there are any. `what` has a place for their sum."""
-    if counted := [(count, name) for count, name in counts if count]:
+    if counted := [(count, name) for name, count in counts if count]:
         words = what.format(f"{sum(count for count, _ in counted):,} packets")
-        yield f"{with_variant(variant)}, {words}{_in_valid(cases)}, the most at {max(counted)[1]}."
+        yield f"{with_variant(variant)}, {words}{_in_valid(coverage)}, the most at {max(counted)[1]}."
 
 
-def _unwanted(variant: str, cases: Sequence[Case]) -> Iterator[str]:
-    counts = ((count, name) for trial in _valid(cases) for name, count in trial.unwanted().items())
-    return _packets_at_hosts(variant, cases, "{} reached hosts that were no members", counts)
+def _unwanted(variant: str, coverage: Coverage) -> Iterator[str]:
+    counts = (count for trial in coverage.kept_trials for count in trial.unwanted().items())
+    return _packets_at_hosts(variant, coverage, "{} reached hosts that were no members", counts)
 
 
-def _slow_programs(variant: str, cases: Sequence[Case]) -> Iterator[str]:
-    counts = ((at.receiver_drops, at.name) for trial in _valid(cases) for at in trial.receivers)
+def _slow_programs(variant: str, coverage: Coverage) -> Iterator[str]:
+    counts = (
+        (at.name, at.receiver_drops) for trial in coverage.kept_trials for at in trial.receivers
+    )
     what = "programs were too slow for {} that the network had delivered"
-    return _packets_at_hosts(variant, cases, what, counts)
+    return _packets_at_hosts(variant, coverage, what, counts)
 
 
 def answer(results: Results) -> Answer:
     run = VariantTrials(results)
 
-    def of_variants(tell: Callable[[str, Sequence[Case]], Iterator[str]]) -> list[str]:
-        return [words for name, cases in run.cases.items() for words in tell(name, cases)]
+    def of_variants(tell: Callable[[str, Coverage], Iterator[str]]) -> list[str]:
+        return [words for name, coverage in run.counts.items() for words in tell(name, coverage)]
 
     def of_pairs(tell: Callable[[str, str, Sequence[Case]], Iterator[str]]) -> list[str]:
         costs = run.latency_costs.items()

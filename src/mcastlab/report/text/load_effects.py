@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from mcastlab.analysis.cases import Case
+from mcastlab.analysis.cases import Case, Coverage
 from mcastlab.analysis.load_effects import RateStep, loss_onsets, steps_to_least_latency
 from mcastlab.report.text.numbers import show_estimate, show_value
 from mcastlab.report.text.phrases import and_list, with_variant
 from mcastlab.results.metrics import CPU, MEDIAN
 
 
-def loss_onset(variant: str, cases: Sequence[Case]) -> Iterator[str]:
+def loss_onset(variant: str, coverage: Coverage) -> Iterator[str]:
     if parts := [
         f"between {show_value(step.slow.pps)} and {show_value(step.fast.pps)} packets/s "
         f"on {step.fast.place} for {step.fast.payload_bytes} B"
-        for step in loss_onsets(cases)
+        for step in loss_onsets(coverage.cases)
     ]:
         yield f"{with_variant(variant)}, loss in valid trials began {'; '.join(parts)}."
 

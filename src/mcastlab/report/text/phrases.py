@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from mcastlab.analysis.cases import Case, Coverage
 from mcastlab.report.text.numbers import show_value, span
 from mcastlab.results import Trial, WatchedTrial
-from mcastlab.results.labels import listing, traffic_of
+from mcastlab.results.labels import listing, traffic_of, upper_first
 from mcastlab.spec.modes import MODES
 
 TOO_FEW = "not measurable here"
@@ -18,7 +18,7 @@ def sentences(*parts: object) -> str:
 
 def capitalised(text: str) -> str:
     """Capitalises a mode that begins a sentence. A name that the user gave stays as it is."""
-    return text[0].upper() + text[1:] if text.split()[0] in MODES else text
+    return upper_first(text) if text.split()[0] in MODES else text
 
 
 def with_variant(variant: str) -> str:

@@ -15,8 +15,12 @@ from mcastlab.report.tables.means import brief_grid
 from mcastlab.report.tables.trials import brief_receiver_grid, pair_grid
 from mcastlab.report.text.conclusions import conclusions
 from mcastlab.report.text.numbers import show_benchmark_metric
-from mcastlab.report.text.pair_words import pair_details
-from mcastlab.report.text.service_words import content_words, service_words
+from mcastlab.report.text.trial_words import (
+    content_words,
+    delivered_words,
+    pair_details,
+    service_words,
+)
 from mcastlab.results import BenchmarkTrial, PairTrial, Results, Trial, WatchedTrial
 from mcastlab.results.labels import endpoint_of
 
@@ -27,24 +31,14 @@ _MOST_TABLES = 16
 _HEADING_WIDTH = 7
 
 
-def _delivery(trial: Trial) -> str:
-    received = sum(receiver.received for receiver in trial.receivers)
-    sent = sum(receiver.sent for receiver in trial.receivers)
-    if isinstance(trial, WatchedTrial):
-        return (
-            f"{trial.sent:,} packet{'s' * (trial.sent > 1)} from {trial.sender} to "
-            f"{endpoint_of(trial)} in {trial.duration_s:.1f} s: {received:,} of {sent:,} delivered"
-        )
-    to = f" to {trial.group}" if trial.together else ""
-    return (
-        f"{trial.payload_bytes:>5} B at {trial.intended_pps:>9,.7g}/s from {trial.sender}{to}: "
-        f"{received:,} of {sent:,} delivered"
-    )
-
-
 def _headline(trial: Trial | PairTrial | BenchmarkTrial) -> str:
+    if isinstance(trial, WatchedTrial):
+        packets = f"{trial.sent:,} packet{'s' * (trial.sent > 1)} from {trial.sender}"
+        return f"{packets} to {endpoint_of(trial)} in {trial.duration_s:.1f} s: {delivered_words(trial)}"
     if isinstance(trial, Trial):
-        return _delivery(trial)
+        traffic = f"{trial.payload_bytes:>5} B at {trial.intended_pps:>9,.7g}/s"
+        to = f" to {trial.group}" if trial.together else ""
+        return f"{traffic} from {trial.sender}{to}: {delivered_words(trial)}"
     if isinstance(trial, PairTrial):
         return f"{trial.title}: {pair_details(trial).rstrip('.')}"
     first, more = trial.metrics[0], ", …" if len(trial.metrics) > 1 else ""
@@ -85,9 +79,8 @@ def _table(title: str, grid: Grid) -> Iterator[RenderableType]:
             table.add_column(column.heading, overflow="fold")
         else:
             # Where room is short, names break before any number does.
-            lines = fill(
-                column.heading, max(_HEADING_WIDTH, *map(len, cells)), break_long_words=False
-            )
+            width = max(_HEADING_WIDTH, *map(len, cells))
+            lines = fill(column.heading, width, break_long_words=False)
             table.add_column(lines, justify="right", no_wrap=True)
     for row in rows:
         table.add_row(*row)
@@ -96,14 +89,11 @@ def _table(title: str, grid: Grid) -> Iterator[RenderableType]:
 
 def _stream_grids(results: Results) -> Iterator[tuple[str, Grid]]:
     found = scenarios({"": results})
-    sections = [
-        ((f"{scenario.title}: " if len(found) > 1 else "") + section.title, section)
-        for scenario in found
-        for section in scenario.sections
-    ]
+    sections = [(scenario, section) for scenario in found for section in scenario.sections]
     if len(sections) > _MOST_TABLES or results.study:
         return
-    for title, section in sections:
+    for scenario, section in sections:
+        title = f"{scenario.title}: {section.title}" if len(found) > 1 else section.title
         names = _worst_receivers(section)
         is_cut, count = len(names) < len(section.receivers), len(section.receivers)
         if is_cut or section.has_repeats:
@@ -113,17 +103,15 @@ def _stream_grids(results: Results) -> Iterator[tuple[str, Grid]]:
 
 
 def summary(results: Results) -> Iterator[RenderableType]:
+    runs = {"": results}
     grids = list(_stream_grids(results))
-    grids += [
-        (pairs.title, pair_grid(pairs, is_brief=True)) for pairs in pair_sections({"": results})
-    ]
+    grids += [(pairs.title, pair_grid(pairs, is_brief=True)) for pairs in pair_sections(runs)]
     for title, grid in grids:
         yield from _table(title, grid)
-    benchmarks = benchmark_tables({"": results})
-    for benchmark in benchmarks:
-        yield from _table(benchmark.title, benchmark.grid)
-        yield from (Text(f" {note}", "dim") for note in benchmark.notes)
-    shown = [*(grid for _, grid in grids), *(benchmark.grid for benchmark in benchmarks)]
-    if any(cell.is_void for grid in shown for row in grid.rows for cell in row.cells):
+    for title, grid, notes in benchmark_tables(runs):
+        grids.append((title, grid))
+        yield from _table(title, grid)
+        yield from (Text(f" {note}", "dim") for note in notes)
+    if any(cell.is_void for _, grid in grids for row in grid.rows for cell in row.cells):
         yield Text(" * not valid", "yellow")
     yield Text("\n" + "\n".join(conclusions(results)))

@@ -1,13 +1,13 @@
-"""Sentences on what a trial has beyond each receiver's loss and latency."""
+"""Sentences on a single trial: what its tables do not show."""
 
 from collections.abc import Iterator
 from itertools import chain
 
 from mcastlab.analysis.grouping import collect
-from mcastlab.results import Spread, Trial, WatchedTrial
+from mcastlab.results import PairTrial, Spread, Trial, WatchedTrial, pairs
 from mcastlab.results.labels import listing
 from mcastlab.results.metrics import BY_NAME, Metric
-from mcastlab.spec.units import show_rate, show_share, show_time
+from mcastlab.spec.units import show_number, show_rate, show_share, show_time
 
 _MOST_HOSTS = 6
 # For each kind of payload: its metrics, each with its words and its format.
@@ -128,3 +128,39 @@ def content_words(trial: Trial) -> list[str]:
         if parts := "; ".join(chain(*worst)):
             said.append(f"{payload}: {parts}.")
     return said + _unknown_rtp_loss(trial)
+
+
+def delivered_words(trial: Trial | pairs.UdpTrial) -> str:
+    received = sum(receiver.received for receiver in trial.receivers)
+    return f"{received:,} of {sum(receiver.sent for receiver in trial.receivers):,} delivered"
+
+
+def _rate(trial: pairs.TcpTrial | pairs.Iperf3Trial) -> str:
+    is_limited = any(warning.code == "machine_limited" for warning in trial.warnings)
+    return ("at least " if is_limited else "") + show_rate(trial.goodput_bps)
+
+
+def pair_details(trial: PairTrial) -> str:
+    """Says what a test between a client and servers found."""
+    match trial:
+        case pairs.TcpTrial():
+            path = f", MTU {trial.path.mtu:,}, MSS {trial.path.mss:,}" if trial.path else ""
+            return (
+                f"{_rate(trial)}, {'every byte' if trial.verified else 'not'} verified. Connections: "
+                f"{trial.completed:,} completed, {trial.network_errors:,} network errors, "
+                f"{trial.data_errors:,} data errors. {trial.retransmits:,} segments sent again{path}."
+            )
+        case pairs.UdpTrial():
+            return f"{delivered_words(trial)}, at {show_number(trial.offered_pps, 1)} packets/s."
+        case pairs.RequestTrial():
+            answered = sum(case.answered for case in trial.cases)
+            sent = sum(case.sent for case in trial.cases)
+            return f"{answered:,} of {sent:,} answered, on {'a new' if trial.reconnect else 'a kept'} connection."
+        case pairs.StreamTrial():
+            return (
+                f"frames of {trial.frame_bytes:,} B: {trial.completed:,} completed, {trial.dropped:,} dropped, "
+                f"{trial.repeated:,} repeated, {trial.errors:,} errors."
+            )
+        case pairs.Iperf3Trial():
+            return f"{_rate(trial)} over {trial.protocol.upper()}."
+    raise TypeError(trial.kind)

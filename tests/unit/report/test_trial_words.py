@@ -1,6 +1,6 @@
 """What the terminal says of a watched flow's RTP."""
 
-from mcastlab.report.text.service_words import content_words
+from mcastlab.report.text.trial_words import content_words
 from mcastlab.results import Notice, WatchedReceiver, WatchedTrial
 from mcastlab.results.watched import Rtp
 
