@@ -94,6 +94,8 @@ class Metric:
     is_timing: bool
     of_trial: bool = False
     outputs: Output = SUMMARY | MEANS | PAGE
+    # A short heading. With one, the tables of means on the page and in the terminal have its column.
+    headline: str = ""
     rare: RareEvents | None = None
     threshold: Threshold | None = None
 
@@ -185,6 +187,7 @@ METRICS: tuple[Metric, ...] = (
         unit="%",
         is_timing=False,
         outputs=MEANS,
+        headline="Loss %",
         threshold=Threshold(
             "max_loss",
             help="at any receiver, such as 0.1%",
@@ -202,7 +205,7 @@ METRICS: tuple[Metric, ...] = (
         unit="Mbit/s",
         outputs=MEANS | PAGE,
     ),
-    MEDIAN := _time("latency_p50_us", "Median latency", "latency_us.p50"),
+    MEDIAN := _time("latency_p50_us", "Median latency", "latency_us.p50", headline="Mean p50 µs"),
     TRIMMED := _time(
         "latency_trimmed_mean_us",
         "Latency without the top 5 %",

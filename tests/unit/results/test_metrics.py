@@ -25,16 +25,19 @@ from mcastlab.results import metrics
 from mcastlab.results.metrics import Metric, Threshold
 
 metrics.METRICS += (
-    Metric("reorder_late_us", "Overtaking", unit="µs", is_timing=True, threshold=Threshold("max_lag")),
+    Metric("reorder_late_us", "Overtaking", unit="µs", is_timing=True, headline="Lag µs",
+           threshold=Threshold("max_lag")),
     Metric("span_s", "Span", "duration_s", unit="s", is_timing=False, of_trial=True,
-           threshold=Threshold("min_span")),
+           headline="Span s", threshold=Threshold("min_span")),
 )
 from mcastlab import Results, testing
+from mcastlab.analysis.scenarios import scenarios
 from mcastlab.cli import job_options, schema
 from mcastlab.errors import Problems
 from mcastlab.report.export.summary_csv import SummaryTable
 from mcastlab.report.figures import rendering
 from mcastlab.report.page import write_report
+from mcastlab.report.tables import means
 from mcastlab.report.text.checks import final_checks
 from mcastlab.spec.catalog import load_study
 from mcastlab.results.thresholds import parse_thresholds
@@ -53,7 +56,13 @@ except AssertionError as error:
     failure = str(error)
 with contextlib.redirect_stdout(io.StringIO()) as printed:
     schema.execute(argparse.Namespace(kind="study"))
+(scenario,) = found = scenarios({"run": run})
+grids = {"delivery": means.delivery_grid(found), "cost": means.cost_grid(found),
+         "each": means.receiver_means_grid(scenario), "terminal": means.brief_grid(scenario.sections[0])}
 print(json.dumps({
+    "means": {name: {f"{column.group} {column.heading}".strip(): cell.text
+                     for column, cell in zip(grid.columns, grid.rows[0].cells)}
+              for name, grid in grids.items()},
     "flags": flags,
     "study": parse_thresholds(load_study("s.yml").thresholds),
     "schema": json.loads(printed.getvalue())["properties"]["thresholds"]["properties"],
@@ -86,6 +95,14 @@ def test_a_new_row_reaches_every_output_and_every_kind_of_threshold():
     assert list(first[["reorder_late_us", "span_s"]]) == [1234, 2]
     means = pandas.read_csv("tables/means.csv").query("quantity == 'reorder_late_us'")
     assert set(means["mean"].dropna()) == {1234, 2500}
+    for table, heading, text in (
+        ("delivery", "Overtaking (µs) Mean", "1,234"),
+        ("each", "Overtaking (µs)", "1,234"),
+        ("cost", "Span (s)", "2"),
+        ("terminal", "Lag µs", "1,234"),
+        ("terminal", "Span s", "2"),
+    ):
+        assert found["means"][table][heading] == text
     page = Path("report.html").read_text()
     for part in ("<th>Overtaking (µs)</th>", "<td>1,234</td>", "<th>Span (s)</th>"):
         assert part in page

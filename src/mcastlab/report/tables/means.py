@@ -130,6 +130,10 @@ def _grid_of_all(scenarios: list[Scenario], figures: Sequence[TableColumn[_Repea
     return grid_of([*_places(rows), _VARIANT, *_validity(rows), *figures], bodies)
 
 
+def _headlines(*, of_trial: bool) -> list[Metric]:
+    return [metric for metric in metrics.METRICS if metric.headline and metric.of_trial == of_trial]
+
+
 def _outage(scenarios: list[Scenario]) -> list[Metric]:
     is_shown = any(section.shows_outages for section in sections_of(scenarios))
     return [metrics.LONGEST_OUTAGE] if is_shown else []
@@ -138,8 +142,9 @@ def _outage(scenarios: list[Scenario]) -> list[Metric]:
 def delivery_grid(scenarios: list[Scenario]) -> Grid:
     """Returns loss, latency and outages, with a row for each scenario, traffic and variant."""
     has_groups = any(len(scenario.receivers) > 1 for scenario in scenarios)
+    shown = LOSS, MEDIAN, TAIL, *_outage(scenarios), *_headlines(of_trial=False)
     figures = [_total("Owed", "sent"), _total("Lost", "lost")]
-    for metric in (LOSS, MEDIAN, TAIL, *_outage(scenarios)):
+    for metric in dict.fromkeys(shown):
         if has_groups:
             figures += [_mean("Mean", metric, metric.title), _worst(metric, metric.title)]
         else:
@@ -162,13 +167,12 @@ def _detours(scenarios: list[Scenario]) -> list[TableColumn[_Repeats]]:
 
 def cost_grid(scenarios: list[Scenario]) -> Grid | None:
     """Returns stress, stretch, CPU time and control traffic, in the rows of `delivery_grid`."""
-    spread = "Delivery spread (µs)"
+    spread, shown = "Delivery spread (µs)", [metrics.CPU, CONTROL_KBPS, *_headlines(of_trial=True)]
     figures = [
         *_detours(scenarios),
         _mean("p50", metrics.SPREAD, spread),
         _mean("p99", metrics.SPREAD_TAIL, spread),
-        _mean(metrics.CPU.title, metrics.CPU),
-        _mean(CONTROL_KBPS.title, CONTROL_KBPS),
+        *(_mean(metric.title, metric) for metric in dict.fromkeys(shown)),
     ]
     grid, wanted = _grid_of_all(scenarios, figures), {column.heading for column in figures}
     return grid if grid.rows and grid.columns[-1].heading in wanted else None
@@ -176,7 +180,8 @@ def cost_grid(scenarios: list[Scenario]) -> Grid | None:
 
 def brief_grid(section: StreamSection) -> Grid:
     """Returns a table of all receivers together that is narrow enough for a terminal."""
-    figures = [_total("Lost", "lost"), _mean("Loss %", LOSS), _mean("Mean p50 µs", MEDIAN)]
+    figures = [_total("Lost", "lost")]
+    figures += [_mean(metric.headline, metric) for metric in metrics.METRICS if metric.headline]
     if section.has_detours:
         figures += [
             _mean("Mean stress", metrics.MEAN_STRESS),
@@ -195,7 +200,7 @@ def receiver_means_grid(scenario: Scenario) -> Grid:
     rows = [row for body in bodies for row in body]
     has_detours = any(section.has_detours for section in scenario.sections)
     detours = [metrics.STRESS, metrics.STRETCH] if has_detours else []
-    shown = dict.fromkeys([LOSS, *detours, *_outage([scenario]), *metrics.USUAL])
+    shown = LOSS, *detours, *_outage([scenario]), *metrics.USUAL, *_headlines(of_trial=False)
     receiver = TableColumn[_Repeats]("Receiver", lambda row: row.receiver or "", is_text=True)
-    figures = (_mean(metric.title, metric) for metric in shown)
+    figures = (_mean(metric.title, metric) for metric in dict.fromkeys(shown))
     return grid_of([*_places(rows), receiver, _VARIANT, *_validity(rows), *figures], bodies)
