@@ -1,8 +1,13 @@
 """Planted trials whose links or plans differ."""
 
+import io
+
+import pandas
 from planting import TEMPLATE, made_up, run_of
 
 from mcastlab.analysis.scenarios import scenarios
+from mcastlab.report.export.csv_text import csv_text
+from mcastlab.report.export.tidy_tables import mean_rows
 from mcastlab.results import LinkState
 from mcastlab.spec.impairment import Impairment
 
@@ -42,3 +47,8 @@ def backbone(last_delay_s):
     for link, delay_s in zip(made.impairments, delays_s, strict=True):
         link.impairment = Impairment(delay_s=delay_s)
     return made
+
+
+def means_of(found):
+    rows = list(mean_rows(found))
+    return pandas.read_csv(io.StringIO(csv_text(list(rows[0]), rows)))

@@ -147,7 +147,7 @@ def test_every_router_is_compared(is_miscounted):
 
 def test_the_first_named_variant_is_the_baseline_whatever_its_mode():
     results = recorded(overlay("one"), native("ip"), overlay("two", latency=110.0))
-    assert scenarios({"": results})[0].variants == ["one", "ip", "two"]
+    assert list(scenarios({"": results})[0].variants) == ["one", "ip", "two"]
     assert latency_sentences(results) == [
         "Against one, ip changed median latency by -50",
         "Against one, two changed median latency by +10",

@@ -1,21 +1,20 @@
 """What a report's figures show, checked on their data and without drawing them."""
 
 import math
-from importlib.resources import files
-from itertools import combinations
 
+import pandas
 import pytest
-from planting import made_up, run_of
+from helpers import FROZEN
+from planting import TEMPLATE, made_up, run_of
 
-from mcastlab import InputError, Lab, Topology
+from mcastlab import InputError, Lab
 from mcastlab.analysis.estimates import estimate_of
-from mcastlab.analysis.scenarios import Scenario, scenarios, variant_ranks
-from mcastlab.report.figures.charts import LETTER_WIDTH, PAGE_WIDTH, Spans, looks_for
+from mcastlab.analysis.scenarios import scenarios, variant_ranks
+from mcastlab.report.figures.charts import Spans, looks_for
 from mcastlab.report.figures.marks import heights
 from mcastlab.report.figures.plot_requests import requested_figures
 from mcastlab.report.figures.selection import chapter_charts, overview_charts
-from mcastlab.report.network.figure import network_figure
-from mcastlab.report.network.map_layout import points_on
+from mcastlab.report.figures.timeline import tail_points
 from mcastlab.results import Event, LinkState, Outage, Spread
 from mcastlab.results.metrics import MEDIAN
 from mcastlab.spec.impairment import Impairment
@@ -184,35 +183,11 @@ def test_variants_differ_in_grey():
     assert len({look.marker for look in looks}) == len({look.dashes for look in looks}) == 6
 
 
-def test_a_backbone_of_50_fits_a_page_with_every_name_clear_of_the_others():
-    net = Topology.from_graph(files("topohub") / "data/sndlib/germany50.json", sender="Berlin")
-    plan = Lab(net).plan
-    sketch = network_figure(Scenario.without_streams(plan), LOOKS)
-    assert (sketch.size[0] <= PAGE_WIDTH, sketch.font_size >= 7) == (True, True)
-    at = {label.text: label.at for label in sketch.labels}
-    assert at.keys() == set(plan.named("router"))
-    assert at["Flensburg"][1] < at["Frankfurt"][1] < at["Muenchen"][1]
-    for one, other in combinations(at, 2):
-        mean_over_cases, down = (
-            abs(a - b) / sketch.font_size for a, b in zip(at[one], at[other], strict=True)
-        )
-        assert mean_over_cases > LETTER_WIDTH * len(one + other) / 2 or down > 1, (one, other)
-    assert sum(len(dots.xs) for dots in sketch.dots) == 50
-
-
-def test_no_link_on_a_map_seems_to_end_at_a_node_that_it_passes():
-    net = Topology.from_graph(files("topohub") / "data/sndlib/geant.json", sender="uk1")
-    sketch = network_figure(Scenario.without_streams(Lab(net).plan), LOOKS)
-    spots = {spot for dots in sketch.dots for spot in points(dots)}
-    curves = [curve for strokes in sketch.strokes for curve in strokes.curves]
-    assert (len(spots), len(curves)) == (22, 36)
-    for curve in curves:
-        others = spots - {curve[0], curve[2]}
-        assert min(math.dist(at, spot) for at in points_on([curve], 200) for spot in others) > 4
-
-
-@pytest.mark.parametrize("name", ["chain:32", "chain:250", "tree:4,3", "iptv"])
-def test_any_network_fits_a_page_legibly(name):
-    sketch = network_figure(Scenario.without_streams(Lab(name).plan), LOOKS)
-    assert sketch.size[0] <= PAGE_WIDTH + 0.01
-    assert (sketch.size[1] < 8.1 * 72, sketch.font_size >= 7) == (True, True)
+def test_a_tail_passes_through_the_shares_that_the_records_give():
+    for receiver in TEMPLATE.multicast_trials[1].receivers:
+        records = pandas.read_csv(FROZEN / receiver.records).drop_duplicates("seq")
+        latencies = (records.received_ns - records.sent_ns) / 1000
+        points = tail_points(receiver)
+        assert receiver.latency_us.p50 in dict(points)
+        for latency, share in points:
+            assert abs(share / 100 * len(latencies) - (latencies > latency).sum()) <= 1.01

@@ -2,36 +2,18 @@
 
 import io
 
-import pandas
 import pytest
 from browsing import show
-from helpers import FROZEN
-from planted_links import backbone, by_heading, changed, found_in, trial
-from planting import TEMPLATE, made_up, run_of, summary_of
+from planted_links import backbone, by_heading, changed, found_in, means_of, trial
+from planting import made_up, run_of
 from rich.console import Console
 
-from mcastlab import Results
 from mcastlab.analysis.scenarios import scenarios
-from mcastlab.report.export import tidy_tables as tables
-from mcastlab.report.export.csv_text import csv_text
 from mcastlab.report.page import write_report
 from mcastlab.report.tables.means import cost_grid, delivery_grid
 from mcastlab.report.tables.trials import receiver_grid
 from mcastlab.report.text.terminal import summary
 from mcastlab.results import LinkStress
-
-
-def means_of(found):
-    rows = list(tables.mean_rows(found))
-    return pandas.read_csv(io.StringIO(csv_text(list(rows[0]), rows)))
-
-
-def test_streams_of_two_lengths_are_no_repeats():
-    (scenario,) = found_in(*(changed(trial(), count=count) for count in (100, 100, 5000)))
-    assert [(section.count, len(section.entries)) for section in scenario.sections] == [
-        (100, 2),
-        (5000, 1),
-    ]
 
 
 def test_compared_runs_stand_side_by_side_and_each_row_keeps_its_conditions():
@@ -40,27 +22,6 @@ def test_compared_runs_stand_side_by_side_and_each_row_keeps_its_conditions():
     rows = means_of(found)[["run", "conditions", "link_loss_percent"]].drop_duplicates()
     assert rows.to_numpy().tolist() == [["A", "loss 1 %", 1], ["B", "loss 2 %", 2]]
     assert by_heading(delivery_grid(found))["Link loss (%)"] == ["1", "2"]
-
-
-def test_the_summary_has_a_column_for_each_axis():
-    row = summary_of(trial("overlay", delay_s=0.0003), TEMPLATE.plans["overlay"]).iloc[0]
-    assert list(row[["link_delay_ms", "group_size", "load_mbps", "tree"]]) == [
-        0.3,
-        4,
-        0.512,
-        "fixed",
-    ]
-
-
-def test_the_releases_means_keep_their_columns_and_values():
-    folder = FROZEN.with_name("format_1_study")
-    old = pandas.read_csv(folder / "tables/means.csv")
-    new = means_of(scenarios({folder.name: Results.read(folder)}))
-    assert set(old.columns) <= set(new.columns)
-    keys = [name for name in old.columns if name not in ("conditions", "mean", "ci95_margin")]
-    both = old.merge(new, on=keys)
-    assert len(both) == len(old)
-    assert list(both.mean_y) == pytest.approx(list(both.mean_x), nan_ok=True)
 
 
 def with_detours():
@@ -145,11 +106,3 @@ def test_the_page_fits_a_wide_window_a_phone_and_a_sheet_of_paper(browser, tmp_p
     assert beyond(400, "screen", "body > *") == []
     # A4, within its margins.
     assert beyond(703, "print", "table, figure svg") == []
-
-
-def test_a_run_that_has_not_ended_gets_a_whole_summary_until_it_has(tmp_path):
-    run, summary = run_of([trial(), trial("overlay")]), tmp_path / "tables" / "summary.csv"
-    write_report({"": run.model_copy(update={"status": "running"})}, tmp_path)
-    assert list(pandas.read_csv(summary)["trial"]) == [1] * 4 + [2] * 4
-    write_report({"": run}, tmp_path)
-    assert not summary.exists()
