@@ -218,6 +218,8 @@ class Server:
             for piece in values.parse(list[Work], work):
                 for trial in perform(piece, self.lab):
                     sender.submit(client.send, "trial", values.plain(trial))
+            # A script may read the lab's results.json as soon as its command has ended.
+            self.lab.context.recorder.save(whole=True)
 
     def _execute(self, client: Connection, node: str, **command: Any) -> int:
         return programs.run(self.lab[node], programs.Command(**command), client)
