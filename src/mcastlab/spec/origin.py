@@ -44,6 +44,10 @@ class Place:
         return self.is_bare and self.content in ("null", "Null", "NULL", "~")
 
     @property
+    def is_empty(self) -> bool:
+        return self.is_blank or self.is_null
+
+    @property
     def parts(self) -> Mapping[Any, "Place"]:
         if isinstance(self.content, list):
             return dict(enumerate(self.content))

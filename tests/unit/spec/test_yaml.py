@@ -54,26 +54,30 @@ def keywords(function):
 
 
 def lacking_in_yaml(kind, file):
-    lacking = [name for name in keywords(kind) if name not in file.types()]
+    lacking = [name for name in keywords(kind) if name not in file.model_fields]
     for call, function in inspect.getmembers(kind, callable):
         if call.startswith("_"):
             continue
         key, record, renamed = CALLS.get(call, (None, None, {}))
-        if key not in file.types():
+        if key not in file.model_fields:
             lacking.append(call)
             continue
         wanted = {renamed.get(name, name) for name in keywords(function)} - {None}
-        lacking += [f"{call}({name})" for name in wanted - set(record.types() if record else ())]
+        lacking += [
+            f"{call}({name})" for name in wanted - set(record.model_fields if record else ())
+        ]
     return lacking
 
 
 def test_yaml_has_every_keyword_and_call():
     assert lacking_in_yaml(Topology, keys.TopologyKeys) == []
     assert lacking_in_yaml(Study, study_keys.StudyKeys) == []
-    assert set(keys.ChainKeys.types()) - {"nodes"} == set(keys.LinkKeys.types()) - {"ends"}
-    assert set(study_keys.VariantKeys.types()) == {"mode", *variant.LAB_OPTIONS}
-    assert set(study_keys.OverlayKeys.types()) == {"tree", "fanout"}
-    assert set(study_keys.TrafficKeys.types()) == set(keywords(Traffic.of))
+    assert set(keys.ChainKeys.model_fields) - {"nodes"} == set(keys.LinkKeys.model_fields) - {
+        "ends"
+    }
+    assert set(study_keys.VariantKeys.model_fields) == {"mode", *variant.LAB_OPTIONS}
+    assert set(study_keys.OverlayKeys.model_fields) == {"tree", "fanout"}
+    assert set(study_keys.TrafficKeys.model_fields) == set(keywords(Traffic.of))
 
 
 def test_a_new_keyword_or_call_would_be_noticed():
@@ -141,7 +145,7 @@ def declared(thing, *left_out):
 
 def test_a_topology_with_every_key_is_the_same_as_in_python():
     path = SAMPLES / "every_key.yml"
-    assert set(yaml.safe_load(path.read_text())) == set(keys.TopologyKeys.types()) - {"graph"}
+    assert set(yaml.safe_load(path.read_text())) == set(keys.TopologyKeys.model_fields) - {"graph"}
     read, written = load(path), every_key_in_python()
     assert declared(read, "tree") == declared(written, "tree")
     for mode in MODES:
@@ -150,7 +154,7 @@ def test_a_topology_with_every_key_is_the_same_as_in_python():
 
 def test_a_study_with_every_key_is_the_same_as_in_python():
     path = SAMPLES / "every_study_key.yml"
-    assert set(yaml.safe_load(path.read_text())) == set(study_keys.StudyKeys.types())
+    assert set(yaml.safe_load(path.read_text())) == set(study_keys.StudyKeys.model_fields)
     pim = {"router": "frr", "rendezvous": "colo_a", "routing": "ospf", "timers": "2s"}
     wide = {"tree": "spt", "fanout": 8, "packing": "off", "auth": "off", "recover": "100ms"}
     written = Study(
@@ -311,7 +315,9 @@ def test_the_manuals_examples_do_what_it_shows(examples):
 def test_the_manual_names_every_key_of_a_topology():
     records = [keys.TopologyKeys, *(record for _, record, _ in CALLS.values() if record)]
     quoted = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", MANUAL))))
-    assert {key for record in records for key in record.types()} - quoted - set(SETTINGS) == set()
+    assert {key for record in records for key in record.model_fields} - quoted - set(
+        SETTINGS
+    ) == set()
 
 
 WRONG = {

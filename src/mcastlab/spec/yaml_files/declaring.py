@@ -7,8 +7,6 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter
-
 from mcastlab.errors import InputError, Problems
 from mcastlab.spec.app import App
 from mcastlab.spec.limits import MAX_YAML_FAULTS
@@ -187,13 +185,11 @@ def _read(path: Path, kind: str, keys: type[Keys], faults: Problems) -> Place:
             f"this is a topology, where a study is wanted. Run it with: mcastlab run {path}"
         )
     try:
-        whole: Place | None = TypeAdapter[Any](keys).validate_python(
-            YamlValue(document, f"a {kind}", faults)
-        )
+        whole: object = keys.model_validate(YamlValue(document, f"a {kind}", faults))
     except TooManyFaults:
         shown = faults.found[:MAX_YAML_FAULTS]
         raise InputError(*shown, f"{path} has more, which are left out.") from None
-    if whole is None:
+    if not isinstance(whole, Place):
         raise faults.error()
     return whole
 

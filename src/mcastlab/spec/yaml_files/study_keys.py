@@ -1,6 +1,6 @@
 """The models of a study's YAML file. They validate it, and make its JSON Schema."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from mcastlab.spec import limits
 from mcastlab.spec.modes import MODES
@@ -13,7 +13,7 @@ from mcastlab.spec.yaml_files.topology_keys import (
     TopologyKeys,
     Tree,
 )
-from mcastlab.spec.yaml_files.validation import ByForm, Table
+from mcastlab.spec.yaml_files.validation import ByForm, Table, Takes
 from mcastlab.spec.yaml_files.values import (
     AnyText,
     Group,
@@ -25,30 +25,36 @@ from mcastlab.spec.yaml_files.values import (
     OrNull,
     Rate,
     Switch,
-    Text,
     Time,
     one_of,
     or_just,
+    text,
 )
 
 _Mode = Annotated[str, one_of(MODES)]
-_Command = Annotated[str, Text("a command", type="string")]
+_Command = Annotated[str, Takes("a command", type="string")]
 _USE_FLAG = {name: f"It is for the whole run: use --{name}." for name in OF_THE_RUN}
 # The keys of forwarders' options and of thresholds are declared in higher layers, which parse the
 # text as they do on the command line.
-_TextAsTyped = OrNull[Annotated[str, Text("a single value")]]
+_TextAsTyped = OrNull[Annotated[str, text("a single value")]]
 
 
-class OverlayKeys(Keys):
-    further = _TextAsTyped
+def _as_in_topology(key: str) -> Any:
+    return optional(str(TopologyKeys.model_fields[key].description))
 
-    tree: Tree = TopologyKeys.tree
+
+class _OpenKeys(Keys, extra="allow"):
+    __pydantic_extra__: dict[str, _TextAsTyped]
+
+
+class OverlayKeys(_OpenKeys):
+    tree: Tree = _as_in_topology("tree")
     fanout: OrNull[Integer] = optional(
-        "The most children of a peer (default 4)", minimum=1, maximum=limits.MAX_NODES
+        "The most children of a peer (default 4)", 1, limits.MAX_NODES
     )
 
 
-class VariantKeys(OverlayKeys, ImpairmentKeys):
+class VariantKeys(OverlayKeys, ImpairmentKeys, extra="allow"):
     advice = _USE_FLAG
 
     mode: _Mode = required("How the stream is delivered")
@@ -56,14 +62,13 @@ class VariantKeys(OverlayKeys, ImpairmentKeys):
     forwarder: OrNull[AnyText] = optional("A name such as tinc, or a Python file beside this one")
     command: OrNull[_Command] = optional("Your own overlay daemon, which runs on each peer")
     group: OrNull[Group] = optional("The group to measure (default: the topology's first)")
-    rendezvous: OrNull[Name] = TopologyKeys.rendezvous
-    routing: Routing = TopologyKeys.routing
-    reroute: OrNull[AnyText] = TopologyKeys.reroute
-    timers: AnyText = TopologyKeys.timers
+    rendezvous: OrNull[Name] = _as_in_topology("rendezvous")
+    routing: Routing = _as_in_topology("routing")
+    reroute: OrNull[AnyText] = _as_in_topology("reroute")
+    timers: AnyText = _as_in_topology("timers")
 
 
-class ThresholdKeys(Keys):
-    further = _TextAsTyped
+class ThresholdKeys(_OpenKeys):
     example = "max_loss"
 
 
@@ -73,19 +78,20 @@ class TrafficKeys(Keys):
     payload: OrNull[Integer] = optional("Bytes of UDP payload (default 512)", *limits.PAYLOAD_BYTES)
     pps: OrNull[Number] = optional("Packets a second (default 1000)", *limits.PPS)
     load: OrNull[Rate] = optional("In place of pps: the payload's rate")
-    count: OrNull[Integer] = optional("Packets to send", minimum=1, maximum=limits.MAX_COUNT)
+    count: OrNull[Integer] = optional("Packets to send", 1, limits.MAX_COUNT)
     duration: OrNull[Time] = optional("In place of count (default 2s)")
 
 
 _Topology = Annotated[
-    TopologyKeys | Annotated[str, Text("a name, a path or a topology", type="string")], ByForm(dict)
+    TopologyKeys | Annotated[str, Takes("a name, a path or a topology", type="string")],
+    ByForm(dict),
 ]
 _Variants = Annotated[
     dict[str, Annotated[VariantKeys | _Mode, or_just("mode")]],
     Table("each variant's name, as in ip: native"),
 ]
 _Traffic = Annotated[
-    ListOf[TrafficKeys] | TrafficKeys | Annotated[str, Text("a profile or trials", type="string")],
+    ListOf[TrafficKeys] | TrafficKeys | Annotated[str, Takes("a profile or trials", type="string")],
     ByForm(list, dict),
 ]
 
@@ -111,7 +117,7 @@ class StudyKeys(ScheduleKeys):
     background: OneOrMore[OrNull[AnyText]] = optional(
         "Each is null, or such as: iperf3 SENDER FARTHEST --udp --bitrate 20M"
     )
-    repeats: Integer = optional("From 2 on, means have confidence intervals", minimum=1)
+    repeats: Integer = optional("From 2 on, means have confidence intervals", 1)
     together: Switch = optional("Whether all senders of a topology send at once")
     overlay: OverlayKeys = optional("Options for overlay mode")
     thresholds: ThresholdKeys = optional("The study exits with 1 if one is missed")

@@ -22,16 +22,17 @@ from mcastlab.spec.yaml_files.values import (
     Rate,
     Share,
     Switch,
-    Text,
     Time,
     one_of,
     or_just,
+    text,
 )
 
-_Ends = Annotated[list[Name], Words("two nodes, such as [a, b]", 2, 2)]
-_ChainNodes = Annotated[list[Name], Words("two or more nodes, such as [a, b, c]", 2)]
+_Ends = Annotated[list[Name], Words("two nodes, such as [a, b]", minItems=2, maxItems=2)]
+_ChainNodes = Annotated[list[Name], Words("two or more nodes, such as [a, b, c]", minItems=2)]
 _Command = Annotated[
-    Annotated[list[AnyText], Words("a list of words")] | Annotated[str, Text("a command")],
+    Annotated[list[AnyText], Words("a list of words", minItems=0)]
+    | Annotated[str, text("a command")],
     ByForm(list),
 ]
 _SEED = optional("Another seed draws anew (default 0)")
@@ -39,8 +40,8 @@ _ONE_WAY = optional("Only from the first node to the second")
 _RECEIVERS = optional("Those receivers (default: all)")
 
 
-def _impairment(name: str, **limits: float) -> Any:
-    return optional(SETTINGS[name].summary.capitalize(), **limits)
+def _impairment(name: str, *limits: float) -> Any:
+    return optional(SETTINGS[name].summary.capitalize(), *limits)
 
 
 class ImpairmentKeys(Keys):
@@ -49,17 +50,17 @@ class ImpairmentKeys(Keys):
     delay: OrNull[Time] = _impairment("delay")
     jitter: OrNull[Time] = _impairment("jitter")
     loss: OrNull[Share] = _impairment("loss")
-    burst: OrNull[Number] = _impairment("burst", minimum=1)
+    burst: OrNull[Number] = _impairment("burst", 1)
     duplicate: OrNull[Share] = _impairment("duplicate")
     corrupt: OrNull[Share] = _impairment("corrupt")
     reorder: OrNull[Share] = _impairment("reorder")
     rate: OrNull[Rate] = _impairment("rate")
-    queue: OrNull[Integer] = _impairment("queue", minimum=1, maximum=MAX_QUEUE)
+    queue: OrNull[Integer] = _impairment("queue", 1, MAX_QUEUE)
 
 
 class _CableKeys(ImpairmentKeys):
     cost: OrNull[Integer] = optional(
-        "For routing by delay or OSPF; 1 stands for 1 ms", minimum=1, maximum=limits.MAX_COST
+        "For routing by delay or OSPF; 1 stands for 1 ms", 1, limits.MAX_COST
     )
     mtu: OrNull[Integer] = optional("In bytes (default 1500)", *limits.MTUS)
 
@@ -104,7 +105,7 @@ class AppKeys(Keys):
     command: _Command = required("No shell runs it. A word such as ./feed is beside this file")
 
 
-_Image = Annotated[str, Text("an image's name")]
+_Image = Annotated[str, text("an image's name")]
 
 
 class ContainerKeys(Keys):
@@ -114,7 +115,7 @@ class ContainerKeys(Keys):
     command: OrNull[_Command] = optional("Follows the image's entry point")
     environment: Annotated[dict[str, AnyText], Table("NAME: value")] = optional("Its variables")
     volumes: OneOrMore[AnyText] = optional("Each is HOST_PATH:/CONTAINER_PATH, with :ro or without")
-    cpus: OrNull[Number] = optional("The most that it may use, such as 0.5", minimum=0.01)
+    cpus: OrNull[Number] = optional("The most that it may use, such as 0.5", 0.01)
     memory: OrNull[AnyText] = optional("The most that it may use, such as 256m")
     capabilities: OneOrMore[AnyText] = optional("Added to it, such as NET_RAW")
     overlay: Switch = optional("Its command is the node's overlay daemon")
@@ -125,15 +126,15 @@ class GraphNodeKeys(Keys):
 
     id: AnyText = required("What edges call it")
     label: AnyText = optional("Its name (default: its id)")
-    longitude: Number = optional("In degrees east", minimum=-180, maximum=180)
-    latitude: Number = optional("In degrees north", minimum=-90, maximum=90)
+    longitude: Number = optional("In degrees east", -180, 180)
+    latitude: Number = optional("In degrees north", -90, 90)
 
 
 class GraphEdgeKeys(Keys):
     source: AnyText = required("A node's id")
     target: AnyText = required("A node's id")
     delay: AnyText = optional("Such as 5ms (default: by dist, or else by its ends' coordinates)")
-    dist: Number = optional("Its length in km", minimum=0)
+    dist: Number = optional("Its length in km", 0)
 
 
 _SomeNodes = Annotated[ListOf[AnyText] | CountOrText, ByForm(list)]
@@ -143,7 +144,7 @@ class GraphKeys(Keys):
     synonyms = {"path": "file", "links": "edges"}
     basis = "file"
 
-    file: Annotated[str, Text("a path")] = optional(
+    file: Annotated[str, text("a path")] = optional(
         "GraphML, GML, node-link JSON or a network of SNDlib, relative to this file"
     )
     nodes: ListOf[Annotated[GraphNodeKeys | AnyText, or_just("id")]] = optional(
@@ -179,7 +180,7 @@ class ChannelChangeKeys(Keys):
     nodes: OneOrMore[Name] = _RECEIVERS
     groups: ListOf[Group] = required("They begin in the first, and step through them")
     every: Time = required("The mean time between two changes")
-    changes: Integer = required("How many each makes", minimum=1)
+    changes: Integer = required("How many each makes", 1)
     seed: Integer = _SEED
 
 
@@ -188,14 +189,14 @@ def _event_keys(words: Place) -> dict[str, Place]:
 
 
 _EventWords = Annotated[
-    list[AnyText], Words("a time, an action and its nodes, such as [2s, link_down, a, b]", 3, 4)
+    list[AnyText],
+    Words("a time, an action and its nodes, such as [2s, link_down, a, b]", minItems=3, maxItems=4),
 ]
 _Event = Annotated[EventKeys | _EventWords, ByForm(dict, lengthen=_event_keys)]
 
 
+# The keys that both kinds of file have.
 class ScheduleKeys(Keys):
-    """The keys that both kinds of file have."""
-
     synonyms = {"at": "events", "change_channels": "channel_changes"}
     ignores_x_keys = True
 

@@ -1,16 +1,14 @@
-"""Has pydantic validate a YAML document, and turns its errors into messages with lines.
+"""The validators of a YAML document's lists and mappings, which report errors with their lines.
 
-The annotations here hand pydantic the content of a `Place`, and put the typed result back into a
-`Place` on the same line. A value that fails is reported and left out, so that the checks which
-Python shares can report their errors in the rest of the file at the same time.
+Each hands pydantic the content of a `Place`, and puts the typed result back into a `Place` on the
+same line. A value that fails is reported and left out, so that the checks which Python shares can
+report their errors in the rest of the file at the same time.
 """
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from pydantic import GetCoreSchemaHandler as CoreHandler
-from pydantic import GetJsonSchemaHandler as JsonHandler
-from pydantic import ValidationError
+from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler, ValidationError
 from pydantic_core import CoreSchema, core_schema
 
 from mcastlab.errors import Problems
@@ -40,62 +38,58 @@ class YamlValue(NamedTuple):
         if len(self.faults.found) > MAX_YAML_FAULTS:
             raise TooManyFaults
 
+    def reject(self, wanted: str) -> None:
+        """Reports that the value is not what its key takes."""
+        content = self.place.content
+        if self.place.is_blank:
+            self.report(f"{self.name} has no value. It takes {wanted}.")
+        elif isinstance(content, str):
+            self.report(f"{self.name} takes {wanted}, not {content[:MAX_SHOWN_CHARACTERS]!r}.")
+        else:
+            found = "a list" if isinstance(content, list) else "a mapping"
+            self.report(f"{self.name} takes {wanted}, not {found}.")
+
 
 class Takes:
-    """Annotates a single value's type. `wanted` says in a message what the key takes."""
+    """Annotates a type. `wanted` says in a message what it takes, and `schema` tells editors."""
 
-    def __init__(self, wanted: str) -> None:
-        self.wanted = wanted
+    def __init__(self, wanted: str, **schema: Any) -> None:
+        self.wanted, self.schema = wanted, schema
 
-    def __get_pydantic_core_schema__(self, source: Any, handler: CoreHandler) -> CoreSchema:
-        return core_schema.no_info_wrap_validator_function(self.read, handler(source))
+    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> Any:
+        return core_schema.no_info_wrap_validator_function(self._read, handler(source))
 
-    def read(self, value: YamlValue, validate: Validator) -> Place | None:
+    def __get_pydantic_json_schema__(self, core: CoreSchema, handler: GetJsonSchemaHandler) -> Any:
+        generated = handler(core)
+        # Only the items of a list or a table are pydantic's to describe.
+        return (generated if generated.get("type") in ("array", "object") else {}) | self.schema
+
+    def _read(self, value: YamlValue, validate: Validator) -> Place | None:
         """Returns the typed value on its line, or `None` after reporting why it is unusable."""
         try:
             return self._validate(value, validate)
-        except ValidationError as error:
-            value.report(f"{value.name} {self._explain(error, value.place)}.")
+        except ValidationError:
+            value.reject(self.wanted)
             return None
 
     def _validate(self, value: YamlValue, validate: Validator) -> Place | None:
         return value.place.holding(validate(None if value.place.is_blank else value.place.content))
-
-    def _explain(self, error: ValidationError, place: Place) -> str:
-        if missing := [str(one["loc"][0]) for one in error.errors() if one["type"] == "missing"]:
-            return f"needs {' and '.join(missing)}"
-        if place.is_blank:
-            return f"has no value. It takes {self.wanted}"
-        if isinstance(place.content, str):
-            return f"takes {self.wanted}, not {place.content[:MAX_SHOWN_CHARACTERS]!r}"
-        found = "a list" if isinstance(place.content, list) else "a mapping"
-        return f"takes {self.wanted}, not {found}"
-
-
-class Nullable:
-    """Annotates `Type | None`. Only null is `None`: a forgotten value is an error."""
-
-    def __get_pydantic_core_schema__(self, source: Any, handler: CoreHandler) -> CoreSchema:
-        return core_schema.no_info_wrap_validator_function(self._read, handler(source))
-
-    def _read(self, value: YamlValue, validate: Validator) -> Place | None:
-        return value.place.holding(None) if value.place.is_null else validate(value)
 
 
 class Items(Takes):
     """Annotates a list. With `takes_one`, a single item will do for a list of one."""
 
     def __init__(self, takes_one: bool = False) -> None:
-        super().__init__("a list, with - before each item")
+        super().__init__("a list, with - before each item", type=["array", "null"])
         self._takes_one = takes_one
 
-    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: JsonHandler) -> Any:
-        listed = handler(schema) | {"type": ["array", "null"]}
+    def __get_pydantic_json_schema__(self, core: CoreSchema, handler: GetJsonSchemaHandler) -> Any:
+        listed = handler(core) | self.schema
         return {"anyOf": [listed, listed["items"]]} if self._takes_one else listed
 
     def _validate(self, value: YamlValue, validate: Validator) -> Place | None:
         place = value.place
-        if place.is_blank or place.is_null:
+        if place.is_empty:
             return place.holding([])
         if isinstance(place.content, list):
             items = validate([value.part(item, f"each of {value.name}") for item in place.content])
@@ -108,23 +102,15 @@ class Items(Takes):
 class Words(Takes):
     """Annotates a list of single values that is unusable unless all of them are valid."""
 
-    def __init__(self, wanted: str, least: int = 0, most: int | None = None) -> None:
-        super().__init__(wanted)
-        self._least, self._most = least, most
-
-    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: JsonHandler) -> Any:
-        most = {"maxItems": self._most} if self._most else {}
-        return handler(schema) | {"minItems": self._least, **most}
-
     def _validate(self, value: YamlValue, validate: Validator) -> Place | None:
         if not isinstance(words := value.place.content, list):
-            return super()._validate(value, lambda _: validate(None))
-        if mapping := next((word for word in words if isinstance(word.content, dict)), None):
+            value.reject(self.wanted)
+        elif mapping := next((word for word in words if isinstance(word.content, dict)), None):
             value.part(mapping, value.name).report(
                 f"{value.name} takes {self.wanted}, with no key: value in it. "
                 "Settings go in the long form, and text with a colon in quotes."
             )
-        elif not self._least <= len(words) <= (self._most or len(words)):
+        elif not self.schema["minItems"] <= len(words) <= self.schema.get("maxItems", len(words)):
             value.report(f"{value.name} takes {self.wanted}, not a list of {len(words)}.")
         elif all(typed := validate([value.part(word, value.name) for word in words])):
             return value.place.holding(typed)
@@ -134,16 +120,14 @@ class Words(Takes):
 class Table(Takes):
     """Annotates a dictionary whose keys are the user's own names."""
 
-    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: JsonHandler) -> Any:
-        return handler(schema) | {"type": ["object", "null"]}
+    def __init__(self, wanted: str) -> None:
+        super().__init__(wanted, type=["object", "null"])
 
     def _validate(self, value: YamlValue, validate: Validator) -> Place | None:
         place = value.place
         parts = {name: value.part(part, name) for name, part in place.parts.items()}
-        is_table = isinstance(place.content, dict) or place.is_blank or place.is_null
-        usable = {
-            name: part for name, part in validate(parts if is_table else None).items() if part
-        }
+        typed = validate(parts if isinstance(place.content, dict) or place.is_empty else None)
+        usable = {name: part for name, part in typed.items() if part}
         return place.holding(usable) if usable or not parts else None
 
 
@@ -156,7 +140,7 @@ class ByForm:
     def __init__(self, *forms: type, lengthen: Callable[[Place], object] | None = None) -> None:
         self._forms, self._lengthen = forms, lengthen
 
-    def __get_pydantic_core_schema__(self, source: Any, handler: CoreHandler) -> CoreSchema:
+    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> Any:
         *members, last = handler(source)["choices"]
         last = core_schema.no_info_after_validator_function(self._long_form, last)
         return core_schema.tagged_union_schema(dict(enumerate([*members, last])), self._member)
