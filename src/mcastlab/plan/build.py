@@ -66,8 +66,7 @@ def make_plan(
     is_whole = bool(links) and len(links) == len(cables)
     graph = Graph(roles, cables, link_metrics(links, routing.routing) if is_whole else ())
     checks.check_graph(graph, place_of, problems)
-    senders = [name for name, role in roles.items() if role == "sender"]
-    receivers = [name for name, role in roles.items() if role == "receiver"]
+    senders, receivers = graph.named("sender"), graph.named("receiver")
     peers = dict.fromkeys(str(node) for node in topology.nodes if node.peer)
     entries = (
         overlay.find_entries(graph, peers, senders[0], place_of, problems)

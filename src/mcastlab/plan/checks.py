@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
+from itertools import product
 
 from mcastlab.errors import InputError, Problems, suggestion
 from mcastlab.plan.graph import Graph
@@ -114,7 +115,7 @@ def check_graph(graph: Graph, place_of: Callable[[str], Place], problems: Proble
         if role == "lan" and name == min(graph.domain(name).costs):
             with place_of(name).blamed(problems) as here:
                 _check_subnet(graph, name, here)
-    senders = [name for name, role in graph.roles.items() if role == "sender"]
+    senders = graph.named("sender")
     # Without a sender, reachability from any node still shows what has come loose.
     origins = senders or list(graph.roles)[:1]
     for name, role in graph.roles.items():
@@ -123,14 +124,12 @@ def check_graph(graph: Graph, place_of: Callable[[str], Place], problems: Proble
         if cut_off and (role == "receiver" or cut_off == origins):
             problem = f"{role} {name} is unreachable from {cut_off[0]}."
             problems.add(place_of(name).locate(f"{problem} Link it to a router or a LAN."))
-    receivers = [name for name, role in graph.roles.items() if role == "receiver"]
-    for sender in senders:
-        for receiver in receivers:
-            if (hops := graph.hops(graph.tree(sender).path(receiver))) > limits.MAX_HOPS:
-                problem = (
-                    f"{receiver} is {hops} routers from {sender}; a TTL crosses {limits.MAX_HOPS}."
-                )
-                problems.add(place_of(receiver).locate(problem))
+    for sender, receiver in product(senders, graph.named("receiver")):
+        if (hops := graph.hops(graph.tree(sender).path(receiver))) > limits.MAX_HOPS:
+            problem = (
+                f"{receiver} is {hops} routers from {sender}; a TTL crosses {limits.MAX_HOPS}."
+            )
+            problems.add(place_of(receiver).locate(problem))
 
 
 def check_link_options(

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from mcastlab.errors import InputError, Problems, choose, suggestion
 from mcastlab.plan.groups import check_group
-from mcastlab.plan.model import Link, Plan
+from mcastlab.plan.model import Link, Plan, by_direction
 from mcastlab.spec import limits, units
 from mcastlab.spec.event import ACTIONS, ON_LINKS, ON_MEMBERS, EventSettings, TimedEvent
 from mcastlab.spec.impairment import parse_settings
@@ -106,8 +106,7 @@ def check_events(
     """Returns the events of the first draw in order of time, and the schedules that are random."""
     placed, schedules = _expand(topology, roles, problems)
     events, states = [event for event, _ in placed], _NodeStates(first_group)
-    impairments = {(link.a, link.b): link.forward for link in links}
-    impairments |= {(link.b, link.a): link.backward for link in links}
+    impairments = by_direction(links)
     crashing = {event.nodes[0] for event in events if event.action == "crash"}
     crashing.update(mean_downtimes_s(schedules))
     # Under churn, one mistake recurs thousands of times.

@@ -14,7 +14,7 @@ _HOP_BITS, _METRIC_BITS = 12, 64
 
 
 @dataclass(frozen=True)
-class Tree:
+class PathTree:
     """Shortest paths from a root. Both maps list a node after its parent."""
 
     parents: dict[str, str]
@@ -57,9 +57,9 @@ class Graph:
             ]
             for name, peers in self.weights.items()
         }
-        self._trees: dict[str, Tree] = {}
-        self._transit_trees: dict[str, Tree] = {}
-        self._domains: dict[str, Tree] = {}
+        self._trees: dict[str, PathTree] = {}
+        self._transit_trees: dict[str, PathTree] = {}
+        self._domains: dict[str, PathTree] = {}
 
     @classmethod
     def of(cls, plan: Plan) -> Self:
@@ -78,11 +78,14 @@ class Graph:
         reduced._intact = self
         return reduced
 
+    def named(self, role: Role) -> list[str]:
+        return [name for name, own in self.roles.items() if own == role]
+
     def neighbours(self, name: str) -> list[str]:
         return list(self.weights[name])
 
-    def _search(self, root: str, exits: Iterable[tuple[str, int]]) -> Tree:
-        tree = Tree({}, {root: 0})
+    def _search(self, root: str, exits: Iterable[tuple[str, int]]) -> PathTree:
+        tree = PathTree({}, {root: 0})
         frontier = sorted((weight, peer, root) for peer, weight in exits)
         while frontier:
             cost, name, parent = heapq.heappop(frontier)
@@ -94,7 +97,7 @@ class Graph:
                     heapq.heappush(frontier, (cost + weight, peer, name))
         return tree
 
-    def transit_tree(self, root: str) -> Tree:
+    def transit_tree(self, root: str) -> PathTree:
         """Returns the routes over routers and LANs. A host's second link is its last resort."""
         if root not in self._transit_trees:
             exits = self._transit[root]
@@ -107,7 +110,7 @@ class Graph:
             self._transit_trees[root] = self._search(root, exits)
         return self._transit_trees[root]
 
-    def tree(self, root: str) -> Tree:
+    def tree(self, root: str) -> PathTree:
         """Returns the tree of a sender's multicast, which reaches each end host by its nearer link."""
         if root not in self._trees:
             exits = self.neighbours(root)[: 1 if self.roles[root] in END_HOSTS else None]
@@ -120,7 +123,7 @@ class Graph:
             self._trees[root] = tree
         return self._trees[root]
 
-    def _attach(self, tree: Tree, transit: Mapping[str, int], root: str, host: str) -> None:
+    def _attach(self, tree: PathTree, transit: Mapping[str, int], root: str, host: str) -> None:
         ways = {
             peer: transit[peer] + weight
             for peer, weight in self.weights[host].items()
@@ -132,10 +135,10 @@ class Graph:
         if parent in ways:
             tree.costs[host], tree.parents[host] = ways[parent], parent
 
-    def domain(self, lan: str) -> Tree:
+    def domain(self, lan: str) -> PathTree:
         """Returns the tree of the LANs that trunks join to `lan` in one subnet."""
         if lan not in self._domains:
-            tree = self._domains[lan] = Tree({}, {lan: 0})
+            tree = self._domains[lan] = PathTree({}, {lan: 0})
             for name in (reached := [lan]):
                 for peer in self.weights[name]:
                     if self.roles[peer] == "lan" and peer not in tree.costs:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from mcastlab.plan import switches
 from mcastlab.plan.model import MTU, Interface, Node, Plan, is_ipv6
+from mcastlab.spec.topology import END_HOSTS
 
 # Enough to ride out a pause of half a second at the quick profile's rates.
 TAP_QUEUE = 4096
@@ -18,7 +19,7 @@ _LINUX_TTL = 64
 
 
 def is_end_host(node: Node) -> bool:
-    return node.role not in ("router", "lan")
+    return node.role in END_HOSTS
 
 
 def sysctls(plan: Plan, node: Node) -> dict[str, str]:

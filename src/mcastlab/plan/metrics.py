@@ -8,18 +8,15 @@ from mcastlab.spec.modes import Routing
 
 
 def _milliseconds(link: Link) -> float:
-    """Its cost, or else its delay. Routes are the same both ways, so that is the mean of both."""
+    """Returns the cost, or else the mean delay of both directions, since routes are symmetric."""
     return link.cost or 500 * (link.forward.delay_s + link.backward.delay_s)
 
 
 def ospf_costs(links: Sequence[Link]) -> list[int]:
-    """Where some link has only a delay, all are scaled by the largest power of ten that fits."""
+    """Returns whole costs. If a link has only a delay, all are scaled by a power of ten."""
     values = list(map(_milliseconds, links))
-    scales = (
-        (1000, 100, 10, 1)
-        if any(link.cost is None and _milliseconds(link) for link in links)
-        else (1,)
-    )
+    has_delays = any(link.cost is None and _milliseconds(link) for link in links)
+    scales = (1000, 100, 10) if has_delays else ()
     scale = next((scale for scale in scales if scale * max(values) <= MAX_COST), 1)
     return [max(1, round(scale * value)) for value in values]
 

@@ -1,11 +1,11 @@
 """The plan, as the emulator reads it and as results store it."""
 
 from collections import Counter
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Iterable, Sequence
+from functools import cache, cached_property
 from ipaddress import ip_address, ip_network
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import ConfigDict, model_validator
 
@@ -29,6 +29,7 @@ _TREE_WORDS = {
     "mesh": "a full mesh",
     "custom": "the tree of {}",
 }
+_parse_range = cache(ip_network)
 
 
 def is_ipv6(address: str) -> bool:
@@ -142,11 +143,8 @@ class Snooping(Model):
     flood: bool = True
     # How long a membership lasts without a report. The default is that of RFC 3376.
     expiry_s: float = 260.0
-
-    @property
-    def response_s(self) -> float:
-        """How long hosts may take to answer a query. The switch floods that long after the first."""
-        return 1.0
+    # How long hosts may take to answer a query. The switch floods that long after the first.
+    response_s: ClassVar[float] = 1.0
 
     @property
     def query_interval_s(self) -> int:
@@ -207,6 +205,12 @@ class Link(Model):
     backward: Impairment
     cost: int | None = unless_set(None)
     mtu: int = unless_set(MTU)
+
+
+def by_direction(links: Sequence[Link]) -> dict[tuple[str, str], Impairment]:
+    """Returns the impairment that each direction of each link starts with."""
+    forward = {(link.a, link.b): link.forward for link in links}
+    return forward | {(link.b, link.a): link.backward for link in links}
 
 
 class Path(Model):
@@ -316,20 +320,16 @@ class Plan(Model):
         node = self.nodes[name]
         return max(MTU, self.mtus[1]) if node.relay else node.interfaces[0].mtu
 
+    def _is_in_a_range(self, group: str) -> bool:
+        return any(ip_address(group) in _parse_range(block) for block in self.group_ranges)
+
     def has_group(self, group: str) -> bool:
-        """Whether it is one of the groups, or lies in one of the ranges."""
-        ranges = map(ip_network, self.group_ranges)
-        return group in self.groups or any(ip_address(group) in block for block in ranges)
+        return group in self.groups or self._is_in_a_range(group)
 
     def routed_groups(self) -> list[str]:
-        """The ranges, and the groups that lie in none of them."""
-        ranges = list(map(ip_network, self.group_ranges))
-        alone = (
-            group
-            for group in self.groups
-            if not any(ip_address(group) in block for block in ranges)
-        )
-        return [*alone, *self.group_ranges]
+        """Returns the groups that lie in no range, and then the ranges."""
+        alone = [group for group in self.groups if not self._is_in_a_range(group)]
+        return alone + self.group_ranges
 
     @property
     def has_measured_tree(self) -> bool:
@@ -389,9 +389,7 @@ class Plan(Model):
         return Counter(ends for ends, _ in streams)
 
     def impairments(self) -> dict[tuple[str, str], Impairment]:
-        """What each direction of each link starts with."""
-        forward = {(link.a, link.b): link.forward for link in self.links}
-        return forward | {(link.b, link.a): link.backward for link in self.links}
+        return by_direction(self.links)
 
     @cached_property
     def _subnets(self) -> dict[int, list[Interface]]:

@@ -12,7 +12,6 @@ from mcastlab.spec.modes import TREES, TREES_WITH_FANOUT
 from mcastlab.spec.options import Option
 from mcastlab.spec.origin import Place
 from mcastlab.spec.topology import END_HOSTS
-from mcastlab.spec.trees import PlannedTree
 
 TAP = "tap0"
 BRIDGE = "br0"
@@ -23,9 +22,7 @@ _FANOUT = Option("fanout", int, limits=(1, MAX_NODES))
 def check_tree(tree: object, fanout: object, problems: Problems) -> Overlay:
     """Checks the choice of a tree, which is a word or a rule, and of its fan-out."""
     settings: dict[str, object] = {"tree": tree}
-    if isinstance(tree, PlannedTree):
-        settings = {"tree": tree.tree, "tree_function": tree.function}
-    elif callable(tree):
+    if callable(tree):
         settings = {"tree": "custom", "tree_function": function_name(tree)}
     else:
         with problems.catching():

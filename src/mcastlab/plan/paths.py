@@ -20,14 +20,8 @@ def stream_path(
 ) -> Path | None:
     if mode == "overlay":
         return overlay_path(graph, parents, entries, sender, receiver)
-    nodes = (
-        graph.tree(sender).path(receiver) if mode == "native" else graph.routed(sender, receiver)
-    )
-    return (
-        Path(sender=sender, receiver=receiver, nodes=nodes, hops=graph.hops(nodes))
-        if nodes
-        else None
-    )
+    way = graph.tree(sender).path(receiver) if mode == "native" else graph.routed(sender, receiver)
+    return Path(sender=sender, receiver=receiver, nodes=way, hops=graph.hops(way)) if way else None
 
 
 def over_routes(plan: Plan, graph: Graph) -> Plan:

@@ -85,8 +85,8 @@ def check_router_lines(
     for index, (router, text) in enumerate(topology.router_lines):
         with topology.origin.of("router_lines", index).blamed(problems, f"configure {router}"):
             if graph.roles.get(router) != "router":
-                routers = (name for name, role in graph.roles.items() if role == "router")
-                raise InputError(f"there is no such router.{suggestion(router, routers)}")
+                hint = suggestion(router, graph.named("router"))
+                raise InputError(f"there is no such router.{hint}")
             if not (isinstance(text, str) and "".join(text.split()).isprintable()):
                 raise InputError(f"{text!r} is no line of text.")
             for name in _NEIGHBOUR.findall(text):

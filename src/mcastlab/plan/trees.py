@@ -8,11 +8,10 @@ from itertools import pairwise
 
 from mcastlab.errors import InputError, Problems, running_users_code, suggestion
 from mcastlab.plan.graph import Graph
-from mcastlab.plan.model import Link
+from mcastlab.plan.model import Link, by_direction
 from mcastlab.spec.topology import NodeRef, Site
 from mcastlab.spec.trees import Peers, TreeRule
-
-_MOST_NAMED = 6
+from mcastlab.spec.units import first_few
 
 
 def function_name(function: object) -> str:
@@ -30,8 +29,7 @@ def describe_peers(
     fanout: int,
 ) -> Peers:
     ordered = dict.fromkeys([root, *names])
-    delays_s = {(link.a, link.b): link.forward.delay_s for link in links}
-    delays_s |= {(link.b, link.a): link.backward.delay_s for link in links}
+    delays_s = {ends: impairment.delay_s for ends, impairment in by_direction(links).items()}
 
     @cache
     def route(source: str, target: str) -> tuple[float, int]:
@@ -53,11 +51,6 @@ def describe_peers(
     )
 
 
-def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
-
-
 def _as_parents(returned: object, peers: Peers) -> dict[str, str | None]:
     if not isinstance(returned, Mapping):
         raise InputError(
@@ -76,7 +69,7 @@ def _as_parents(returned: object, peers: Peers) -> dict[str, str | None]:
     if parents.get(peers.root) is not None:
         problems.add(f"{peers.root} is the root, and cannot be below {parents[peers.root]}.")
     if orphans := [name for name in peers.names[1:] if parents.get(name) is None]:
-        problems.add(f"it gives no parent to {_some(orphans)}. Only {peers.root} has none.")
+        problems.add(f"it gives no parent to {first_few(orphans)}. Only {peers.root} has none.")
     problems.raise_if_any()
     return {name: parents.get(name) for name in peers.names}
 
@@ -99,7 +92,9 @@ def apply_rule(rule: TreeRule, peers: Peers, *, is_bounded: bool) -> dict[str, s
     parents, problems = _as_parents(returned, peers), Problems()
     reached = set(below_root(parents))
     if astray := [name for name in parents if name not in reached]:
-        problems.add(f"the parents of {_some(astray)} lead into a loop, and not to {peers.root}.")
+        problems.add(
+            f"the parents of {first_few(astray)} lead into a loop, and not to {peers.root}."
+        )
     for name, parent in parents.items():
         if parent and math.inf in (peers.delay_s(parent, name), peers.delay_s(name, parent)):
             problems.add(f"no route joins {name} and its parent {parent}.")

@@ -71,15 +71,11 @@ def load(
     `folder` is the folder of the YAML study that names the source, if one does.
     """
     text = str(source)
-    if is_graph_file(text) and folder:
-        raise InputError(
-            f"{text} is a graph, which needs a sender. Write: graph: {{file: {text}, sender: NODE}}"
-        )
     if is_graph_file(text):
-        raise InputError(
-            f"{text} is a graph, which needs a sender. Give --sender NODE, or in Python: "
-            "Topology.from_graph(path, sender=NODE)"
-        )
+        remedy = "Give --sender NODE, or in Python: Topology.from_graph(path, sender=NODE)"
+        if folder:
+            remedy = f"Write: graph: {{file: {text}, sender: NODE}}"
+        raise InputError(f"{text} is a graph, which needs a sender. {remedy}")
     if found := re.fullmatch(r"chain:\s*([0-9]{1,9})", text):
         return chain(int(found[1]))
     if found := re.fullmatch(r"tree:\s*([0-9]{1,9})\s*,\s*([0-9]{1,9})", text):

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from mcastlab.spec.modes import Tree
-
 
 @dataclass(frozen=True)
 class Peers:
@@ -29,15 +27,3 @@ class Peers:
 
 # Returns each peer's parent. The root is left out, or has `None`.
 TreeRule = Callable[[Peers], Mapping[str, str | None]]
-
-
-@dataclass(frozen=True)
-class PlannedTree:
-    """A rule's result, which stands in for the rule where that cannot go or must not run again."""
-
-    tree: Tree
-    function: str | None
-    parents: Mapping[str, str | None]
-
-    def __call__(self, peers: Peers) -> Mapping[str, str | None]:
-        return self.parents

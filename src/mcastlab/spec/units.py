@@ -113,5 +113,12 @@ def show_share(value: float | None) -> str:
     return f"{Decimal(f'{value * 100:.3g}'):f} %"
 
 
+def first_few(names: Iterable[str], most: int = 6) -> str:
+    """Lists the first few names, and counts the rest."""
+    listed = list(names)
+    more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + more
+
+
 def show_number(value: float | None, decimals: int = 0) -> str:
     return "n/a" if value is None else f"{value:,.{decimals}f}"

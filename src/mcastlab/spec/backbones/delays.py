@@ -11,7 +11,8 @@ from mcastlab.errors import InputError, Problems
 from mcastlab.spec.backbones import attributes, geography
 from mcastlab.spec.backbones.attributes import StatedAmount
 from mcastlab.spec.backbones.geography import Coordinates, great_circle_km
-from mcastlab.spec.backbones.naming import Names, first_few
+from mcastlab.spec.backbones.naming import Names
+from mcastlab.spec.units import first_few
 
 Ends = tuple[Hashable, Hashable]
 # Light in glass.

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from itertools import count
 from typing import Any
 
@@ -11,14 +11,6 @@ from mcastlab.errors import InputError, suggestion
 SENDER, RECEIVER_PREFIX = "tx", "rx_"
 # A receiver's name must have room for the prefix.
 _LONGEST = 29
-_MOST_NAMED = 6
-
-
-def first_few(names: Iterable[str]) -> str:
-    """Lists the first few names, and counts the rest."""
-    listed = list(names)
-    more = f" and {len(listed) - _MOST_NAMED:,} more" if len(listed) > _MOST_NAMED else ""
-    return ", ".join(listed[:_MOST_NAMED]) + more
 
 
 def _label(node: Hashable, attributes: Mapping[str, Any]) -> str:

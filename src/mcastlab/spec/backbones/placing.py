@@ -11,7 +11,7 @@ from mcastlab.spec import limits, units
 from mcastlab.spec.backbones.delays import Ends, LinkDelays
 from mcastlab.spec.backbones.files import read_graph
 from mcastlab.spec.backbones.geography import Coordinates
-from mcastlab.spec.backbones.naming import RECEIVER_PREFIX, SENDER, Names, first_few
+from mcastlab.spec.backbones.naming import RECEIVER_PREFIX, SENDER, Names
 from mcastlab.spec.topology import Site, Topology
 
 
@@ -27,7 +27,7 @@ class _Backbone:
         self.nodes = [node for node in graph if node in reached]
         if apart := [self.names.of[node] for node in graph if node not in reached]:
             self.notes.append(
-                f"Left out, as no link leads there from the sender: {first_few(apart)}."
+                f"Left out, as no link leads there from the sender: {units.first_few(apart)}."
             )
         simple.remove_nodes_from(graph.nodes - reached)
         coordinates = Coordinates.of(graph)

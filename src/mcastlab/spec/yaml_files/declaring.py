@@ -13,7 +13,7 @@ from mcastlab.spec.limits import MAX_YAML_FAULTS
 from mcastlab.spec.origin import Origin, Place
 from mcastlab.spec.study import Study
 from mcastlab.spec.topology import Topology
-from mcastlab.spec.trees import PlannedTree
+from mcastlab.spec.trees import Peers
 from mcastlab.spec.yaml_files.document import read_document
 from mcastlab.spec.yaml_files.keys import Keys
 from mcastlab.spec.yaml_files.topology_keys import TopologyKeys
@@ -45,9 +45,12 @@ class _LineRecorder:
 
 def _with_tree(keywords: dict[str, Any]) -> dict[str, Any]:
     """Returns the keywords with a tree's written-out parents turned into a rule."""
-    if isinstance(tree := keywords.get("tree"), dict):
-        return keywords | {"tree": PlannedTree("custom", "parents", tree["parents"])}
-    return keywords
+
+    # Reports call a rule by its function's name.
+    def parents(_: Peers) -> Any:
+        return keywords["tree"]["parents"]
+
+    return keywords | {"tree": parents} if isinstance(keywords.get("tree"), dict) else keywords
 
 
 def _declare_events(
