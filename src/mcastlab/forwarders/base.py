@@ -24,6 +24,9 @@ KEY_FILE = f"{CONFIG_FOLDER}/key"
 # Users' files may lie below these, so they stay the host's.
 SHARED_IN_RUN = ("media", "user")
 
+# The size of mcastrelay's socket buffers, which the other overlays get too.
+SOCKET_BYTES = 4 << 20
+
 # Options that several overlays have.
 TUNNEL = Option(
     "tunnel",
@@ -200,11 +203,8 @@ class RelayState:
 
     @property
     def datagrams_per_packet(self) -> float:
-        return (
-            self.counters["datagrams"] / self.counters["packets"]
-            if self.counters["datagrams"] and self.counters["packets"]
-            else 1
-        )
+        datagrams, packets = self.counters["datagrams"], self.counters["packets"]
+        return datagrams / packets if datagrams and packets else 1
 
 
 @dataclass(frozen=True)

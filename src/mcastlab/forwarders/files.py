@@ -143,11 +143,9 @@ def using_copies(forwarder: Forwarder, paths: Iterable[str], folder: Path) -> Fo
             return [moved(item) for item in value]
         if isinstance(value, dict):
             return {key: moved(item) for key, item in value.items()}
-        return (
-            replace(value, **moved(vars(value)))
-            if isinstance(value, Service | ServiceDaemon)
-            else value
-        )
+        if isinstance(value, Service | ServiceDaemon):
+            return replace(value, **moved(vars(value)))
+        return value
 
     return replace(forwarder, setup=lambda plan, node: moved(forwarder.service(plan, node)))
 

@@ -13,20 +13,17 @@ def _senders_routes(node: Node) -> list[MulticastRoute]:
     return [route for route in node.multicast_routes if route.source]
 
 
-def _downstream(node: Node) -> list[str]:
-    """Returns the interfaces on the senders' trees. Any others could make a loop or a second copy."""
-    return list(dict.fromkeys(name for route in _senders_routes(node) for name in route.outgoing))
-
-
 def _setup(plan: Plan, node: Node) -> Service | None:
     if not (routes := _senders_routes(node)):
         return None
     upstream, path = routes[0].incoming, f"{CONFIG_FOLDER}/igmpproxy.conf"
+    # Any interface off the senders' trees could make a loop or a second copy.
+    downstream = dict.fromkeys(name for route in routes for name in route.outgoing)
     lines = [
         "quickleave",
         # Without altnet it ignores each source that is not on the upstream link itself.
         f"phyint {upstream} upstream altnet 0.0.0.0/0",
-        *(f"phyint {name} downstream" for name in _downstream(node)),
+        *(f"phyint {name} downstream" for name in downstream),
     ]
     # A join that came before the daemon listens would not be repeated for 10 s or more.
     ready = ["grep", "-qF", upstream, "/proc/net/ip_mr_vif"]

@@ -1,15 +1,13 @@
 """OpenVPN 2.6 on TAP devices: the root is the server, and repeats each frame to every client."""
 
 from mcastlab.forwarders import CONFIG_FOLDER, KEY_FILE, Forwarder, Service, ServiceDaemon, Tunnels
-from mcastlab.forwarders.base import TUNNEL
-from mcastlab.plan.frames import ETHERNET, fragments
+from mcastlab.forwarders.base import SOCKET_BYTES, TUNNEL
+from mcastlab.plan.frames import ETHERNET, IPV4, UDP, fragments, pieces
 from mcastlab.plan.linux import TAP_QUEUE
 from mcastlab.plan.model import MTU, Node, Plan
 
-# As large as mcastrelay's.
-_SOCKET_BYTES = 4 << 20
 _PORT = 1194
-_IP, _UDP, _TCP = 20, 8, 32
+_TCP = 32
 # Of a data packet: its opcode with the peer's id, its number, and the tag of AES-GCM.
 _HEADER, _NUMBER, _TAG = 4, 4, 16
 # What precedes each packet in a TCP stream.
@@ -63,8 +61,8 @@ def _config(plan: Plan, node: Node, tap: str, server: str | None) -> list[str]:
         "cert peer.pem",
         "key key.pem",
         "data-ciphers AES-256-GCM",
-        f"rcvbuf {_SOCKET_BYTES}",
-        f"sndbuf {_SOCKET_BYTES}",
+        f"rcvbuf {SOCKET_BYTES}",
+        f"sndbuf {SOCKET_BYTES}",
         # The usual 10 s and 60 s would outlast any trial that restarts a peer.
         "keepalive 1 5",
         "connect-retry 1 1",
@@ -91,7 +89,7 @@ def _setup(plan: Plan, node: Node) -> Service | None:
     if (relay := node.relay) is None:
         return None
     script, config = f"{CONFIG_FOLDER}/make-certificates", f"{CONFIG_FOLDER}/openvpn.conf"
-    socket_bytes = None if plan.tunnels.over_tcp else _SOCKET_BYTES
+    socket_bytes = None if plan.tunnels.over_tcp else SOCKET_BYTES
     return Service(
         files={
             script: _CERTIFICATES_SCRIPT,
@@ -110,9 +108,8 @@ def _tunnel_frames(plan: Plan, packet_bytes: int) -> list[int]:
     """It sends each frame whole, so IP or TCP cuts a long one in two."""
     sealed = _HEADER + _NUMBER + _TAG + ETHERNET + packet_bytes
     if not plan.tunnels.over_tcp:
-        return fragments(_UDP + sealed, _IP, plan.mtus[1])
-    record, room = _LENGTH + sealed, plan.mtus[0] - _IP - _TCP
-    return [ETHERNET + _IP + _TCP + min(room, record - done) for done in range(0, record, room)]
+        return fragments(UDP + sealed, IPV4, plan.mtus[1])
+    return pieces(_LENGTH + sealed, IPV4 + _TCP, room=plan.mtus[0] - IPV4 - _TCP)
 
 
 FORWARDER = Forwarder(

@@ -1,7 +1,6 @@
 """Unicast routes from FRR's OSPF, below any forwarder."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -37,14 +36,14 @@ def block(heading: str, *lines: str | None) -> str:
     return "".join([f"{heading}\n", *(f" {line}\n" for line in lines if line), "exit\n"])
 
 
-def _devices(plan: Plan, node: Node) -> Iterator[tuple[Interface, list[str]]]:
+def _devices(plan: Plan, node: Node) -> list[tuple[Interface, list[str]]]:
     """Each device once, as one of its ports, with the routers on it. A peer bridges several ports."""
     by_device: dict[str, tuple[Interface, list[str]]] = {}
     for port in node.interfaces:
         routers = plan.routers_on(node, port)
         known = by_device.get(port.device, (port, []))
         by_device[port.device] = (known[0] if known[1] else port), known[1] + routers
-    yield from by_device.values()
+    return list(by_device.values())
 
 
 def _config(plan: Plan, node: Node, timers: Timers, *, is_ipv6: bool) -> str:

@@ -1,12 +1,12 @@
 """An overlay that is not ours: tinc 1.0 as a switch, on the same tree and bridges as mcastrelay."""
 
-from mcastlab.forwarders.base import AUTH, CONFIG_FOLDER, TUNNEL, Forwarder, Service, ServiceDaemon
-from mcastlab.plan.frames import ETHERNET, fragments
+from mcastlab.forwarders import CONFIG_FOLDER, Forwarder, Service, ServiceDaemon
+from mcastlab.forwarders.base import AUTH, SOCKET_BYTES, TUNNEL
+from mcastlab.plan.frames import ETHERNET, IPV4, UDP, fragments
 from mcastlab.plan.model import MTU, Node, Plan, Tunnels
 
-# As large as mcastrelay's.
-_SOCKET_BYTES = 4 << 20
-_IP, _UDP, _NUMBER, _TAG = 20, 8, 4, 16
+# What tinc adds to a frame.
+_NUMBER, _TAG = 4, 16
 
 
 def _tinc_name(plan: Plan, node: str) -> str:
@@ -30,8 +30,8 @@ def _setup(plan: Plan, node: Node) -> Service | None:
         "BindToAddress": plan.address(node.name),
         "MaxTimeout": 1,
         "PingInterval": 5,
-        "UDPRcvBuf": _SOCKET_BYTES,
-        "UDPSndBuf": _SOCKET_BYTES,
+        "UDPRcvBuf": SOCKET_BYTES,
+        "UDPSndBuf": SOCKET_BYTES,
     }
     tunnel: dict[str, object] = {
         # mcastrelay does not encrypt either, and its tag has this length.
@@ -53,14 +53,14 @@ def _setup(plan: Plan, node: Node) -> Service | None:
         files={f"{CONFIG_FOLDER}/{path}": text for path, text in files.items()},
         # tincd does not start without a key, although these peers do not check each other's.
         commands=[[*tincd, "--generate-keys=1024"]],
-        daemons=[ServiceDaemon(daemon, socket_bytes=_SOCKET_BYTES)],
+        daemons=[ServiceDaemon(daemon, socket_bytes=SOCKET_BYTES)],
     )
 
 
 def _tunnel_frames(plan: Plan, packet_bytes: int) -> list[int]:
     """It sends each frame whole, so IP cuts a long one in two."""
     tag = _TAG if plan.options["auth"] else 0
-    return fragments(_UDP + _NUMBER + ETHERNET + packet_bytes + tag, _IP, plan.mtus[1])
+    return fragments(UDP + _NUMBER + ETHERNET + packet_bytes + tag, IPV4, plan.mtus[1])
 
 
 def _refuses(plan: Plan) -> str | None:

@@ -4,12 +4,11 @@ from collections.abc import Callable
 
 from mcastlab.forwarders import CONFIG_FOLDER, Forwarder, Service, Tunnels
 from mcastlab.plan import linux
-from mcastlab.plan.frames import ETHERNET, fragments
+from mcastlab.plan.frames import ETHERNET, IPV4, UDP, VXLAN, fragments
 from mcastlab.plan.model import MTU, Node, Plan
 
-_IP, _UDP, _VXLAN = 20, 8, 8
 # What VXLAN puts around an IP packet.
-OVERHEAD = _IP + _UDP + _VXLAN + ETHERNET
+OVERHEAD = IPV4 + UDP + VXLAN + ETHERNET
 _PORT, _NETWORK_ID = 4789, 1
 _DEVICE, _NEAR_END, _FAR_END = "vxlan0", "splice0", "splice1"
 
@@ -78,7 +77,7 @@ def flooding_service(plan: Plan, node: Node, address_of: Callable[[str], str]) -
 
 
 def _tunnel_frames(plan: Plan, packet_bytes: int) -> list[int]:
-    return fragments(OVERHEAD - _IP + packet_bytes, _IP, plan.mtus[1])
+    return fragments(UDP + VXLAN + ETHERNET + packet_bytes, IPV4, plan.mtus[1])
 
 
 FORWARDER = Forwarder(

@@ -13,7 +13,8 @@ from mcastlab.forwarders import (
     Tunnels,
     vxlan,
 )
-from mcastlab.plan.frames import fragments
+from mcastlab.forwarders.base import SOCKET_BYTES
+from mcastlab.plan.frames import IPV4, UDP, fragments
 from mcastlab.plan.linux import TAP_QUEUE
 from mcastlab.plan.model import Node, Plan
 
@@ -22,9 +23,7 @@ _CONFIG_FILE = f"{CONFIG_FOLDER}/{_DEVICE}.conf"
 _SCRIPT_FILE = f"{CONFIG_FOLDER}/write-{_DEVICE}-conf"
 _INNER_NETWORK = IPv4Network("100.64.0.0/16")
 _PORT, _KEEPALIVE_S = 51820, 25
-# As large as mcastrelay's.
-_SOCKET_BYTES = 4 << 20
-_IP, _UDP, _HEADER, _TAG, _BLOCK = 20, 8, 16, 16, 16
+_HEADER, _TAG, _BLOCK = 16, 16, 16
 
 # Every peer has the run's secret, so each can work out the others' public keys.
 _SCRIPT = f"""\
@@ -124,7 +123,7 @@ def _go_setup(plan: Plan, node: Node) -> Service | None:
         name="wireguard-go",
         # It reopens its sockets when it is configured, so that must precede their larger buffers.
         ready=["wg", "setconf", _DEVICE, _CONFIG_FILE],
-        socket_bytes=_SOCKET_BYTES,
+        socket_bytes=SOCKET_BYTES,
         # It sets an MTU of its own whenever it starts.
         then=[["ip", "link", "set", _DEVICE, "mtu", str(_device_mtu(plan))]],
     )
@@ -143,7 +142,7 @@ def _tunnel_frames(plan: Plan, packet_bytes: int) -> list[int]:
     """WireGuard pads what it encrypts to whole blocks, but not beyond its MTU."""
     plain = vxlan.OVERHEAD + packet_bytes
     padded = min(plain + -plain % _BLOCK, _device_mtu(plan))
-    return fragments(_UDP + _HEADER + padded + _TAG, _IP, plan.mtus[1])
+    return fragments(UDP + _HEADER + padded + _TAG, IPV4, plan.mtus[1])
 
 
 _IMPLEMENTATION = Option(

@@ -2,14 +2,13 @@
 
 from collections import Counter
 
-from mcastlab.forwarders.base import KEY_FILE, Forwarder, RelayState, Router, Setup
+from mcastlab.forwarders.base import KEY_FILE, SOCKET_BYTES, Forwarder, RelayState, Router, Setup
 from mcastlab.forwarders.mcastrelay import residue
 from mcastlab.forwarders.mcastrelay.loss import residual_loss
 from mcastlab.forwarders.mcastrelay.options import OPTIONS, check_options
-from mcastlab.plan.frames import ETHERNET, fragments
+from mcastlab.plan.frames import ETHERNET, IPV4, UDP, VXLAN, fragments, pieces
 from mcastlab.plan.model import MTU, Node, Plan, Tunnels
 
-_IP, _UDP, _VXLAN = 20, 8, 8
 # Of mcastrelay's wire format, which docs/relay-protocol.md describes.
 _HEADER, _TAG, _RECORD_HEADER, _PIECE_HEADER = 16, 16, 14, 2
 _RECOVERY_HEADER = 11
@@ -53,15 +52,14 @@ def _rejoin(plan: Plan, node: Node) -> list[str]:
 
 def _tunnel_frames(plan: Plan, packet_bytes: int) -> list[int]:
     if plan.tunnels.in_kernel:
-        outer = _UDP + _VXLAN + ETHERNET + packet_bytes
-        return fragments(outer, _IP, plan.mtus[1])
-    headers = _IP + _UDP + _HEADER + _TAG * plan.options["auth"]
+        return fragments(UDP + VXLAN + ETHERNET + packet_bytes, IPV4, plan.mtus[1])
+    headers = IPV4 + UDP + _HEADER + _TAG * plan.options["auth"]
     if plan.options["recover"]:
         headers += _RECOVERY_HEADER
     record, room = _RECORD_HEADER + packet_bytes, plan.mtus[0] - headers
     if record > room:
         headers, room = headers + _PIECE_HEADER, room - _PIECE_HEADER
-    return [ETHERNET + headers + min(room, record - done) for done in range(0, record, room)]
+    return pieces(record, headers, room)
 
 
 def _read_relay(router: Router) -> RelayState | None:
