@@ -84,15 +84,13 @@ class Network(ABC):
 
     def await_connections(self, timeout_s: float) -> bool:
         """Waits until each service says that it is connected. Returns whether any can say so."""
-        services = (self.forwarder.service(self.plan, node) for node in self.plan.nodes.values())
-        tests = {
-            name: service.connected
-            for name, service in zip(self.plan.nodes, services, strict=True)
-            if service and service.connected
-        }
-        for name, test in tests.items():
-            self.nodes[name].wait_until(test, timeout_s, f"{self.forwarder.name} is not connected")
-        return bool(tests)
+        can_tell = False
+        for name, planned in self.plan.nodes.items():
+            if (service := self.forwarder.service(self.plan, planned)) and service.connected:
+                complaint = f"{self.forwarder.name} is not connected"
+                self.nodes[name].wait_until(service.connected, timeout_s, complaint)
+                can_tell = True
+        return can_tell
 
     @abstractmethod
     def watch(self) -> Watch:
@@ -150,9 +148,8 @@ class Network(ABC):
             try:
                 for command in service.restart_commands():
                     node.must(command)
-                node.start_forwarding(
-                    daemons or [each for each in service.daemons if each.forwards]
-                )
+                usual = [daemon for daemon in service.daemons if daemon.forwards]
+                node.start_forwarding(daemons or usual)
             except BaseException:
                 node.kill_forwarding()
                 _run_what_works(node, service.undo)
@@ -163,12 +160,10 @@ class Network(ABC):
         """Gives a node's forwarder the files for the routes in force, if they were others before."""
         node = self.nodes[name]
         before = self.forwarder.service(earlier, earlier.nodes[name])
-        if (service := self.forwarder.service(self.routed, self.routed.nodes[name])) in (
-            None,
-            before,
-        ):
+        service = self.forwarder.service(self.routed, self.routed.nodes[name])
+        if service is None or service == before:
             return
-        for path, text in service.files.items() if service else ():
+        for path, text in service.files.items():
             node.write(path, text)
         if name in self._killed:
             return
@@ -179,7 +174,7 @@ class Network(ABC):
             for daemon in node.forwarding:
                 daemon.process.send_signal(signal.SIGHUP)
         else:
-            for command in service.commands if service else ():
+            for command in service.commands:
                 node.must(command)
 
     def on_each_node(self, work: Callable[[str], None]) -> None:

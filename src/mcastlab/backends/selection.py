@@ -1,6 +1,5 @@
 """Chooses the parts that this kernel can run. What was asked for by name is never replaced."""
 
-import subprocess
 from collections.abc import Sequence
 from functools import cache
 
@@ -43,7 +42,7 @@ def reason_for_guest(plans: Sequence[tuple[Plan, str | Forwarder]], impairer: st
 
 @cache
 def _try(forwarder: str, argv: tuple[str, ...]) -> None:
-    done = subprocess.run(argv, capture_output=True, text=True, env=programs.environment())
+    done = programs.run(argv)
     if done.returncode:
         raise LabError(f"{forwarder} cannot run this here: {done.stderr.strip()}.")
 

@@ -107,7 +107,9 @@ def _try_forwarder(name: str) -> str:
         programs.require(forwarder.programs, forwarder.packages)
     versions = []
     for program in forwarder.programs:
-        done = environment.run_program(forwarder.version_command(program))
+        done = programs.run(
+            forwarder.version_command(program), timeout_s=environment.VERSION_TIMEOUT_S
+        )
         if done.returncode == _NOT_STARTED or (done.returncode and program == programs.FRR):
             raise LabError(done.stderr.strip())
         versions.append(

@@ -2,7 +2,6 @@
 
 import argparse
 import shlex
-import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
@@ -101,7 +100,7 @@ class PairTest:
         programs.require(["mcastperf"])
         options = self.page()[1] if self.kind == "http" else self.options
         argv = ["mcastperf", self.kind, "host", *options, "--check"]
-        done = subprocess.run(argv, capture_output=True, text=True, env=programs.environment())
+        done = programs.run(argv)
         if done.returncode or done.stdout:
             reason = " ".join(done.stderr.partition("\n\n")[0].removeprefix("error: ").split())
             raise InputError(f"{reason or 'that runs no test'}. See mcastperf {self.kind} --help.")

@@ -3,7 +3,6 @@
 import errno
 import os
 import socket
-import subprocess
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
@@ -25,9 +24,7 @@ def _start_routing(family: int, protocol: int, level: int, *options: int) -> Non
 
 def _run(*argv: str, script: str = "") -> None:
     programs.require(argv[:1])
-    done = subprocess.run(
-        argv, input=script, capture_output=True, text=True, env=programs.environment()
-    )
+    done = programs.run(argv, script)
     if done.returncode:
         raise LabError(next(iter(done.stderr.splitlines()), f"{argv[0]} failed").strip())
 

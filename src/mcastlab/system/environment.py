@@ -19,6 +19,7 @@ from mcastlab.system import programs
 # Set in a guest by the host that started it: "kvm" or "emulated".
 GUEST_VARIABLE = "MCASTLAB_GUEST"
 
+VERSION_TIMEOUT_S = 30
 _SIOCETHTOOL = 0x8946
 _OFFLOAD_QUERIES = {"rx_checksum": 0x14, "tx_checksum": 0x16, "tso": 0x1E, "gso": 0x23, "gro": 0x2B}
 
@@ -42,17 +43,10 @@ def version_in(text: str) -> str | None:
     return found[0] if found else None
 
 
-def run_program(argv: list[str]) -> subprocess.CompletedProcess[str]:
-    """Runs a short command on this machine, with its output captured."""
-    return subprocess.run(
-        argv, capture_output=True, text=True, timeout=30, env=programs.environment()
-    )
-
-
 @cache
 def program_version(program: str, flag: str = "--version") -> str | None:
     with suppress(OSError, subprocess.SubprocessError):
-        done = run_program([program, flag])
+        done = programs.run([program, flag], timeout_s=VERSION_TIMEOUT_S)
         return version_in(done.stdout + done.stderr)
     return None
 

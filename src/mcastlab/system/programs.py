@@ -2,9 +2,10 @@
 
 import os
 import shutil
+import subprocess
 import sys
 import sysconfig
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from mcastlab.errors import LabError
@@ -49,6 +50,20 @@ def search_path() -> str:
 
 def environment() -> dict[str, str]:
     return {**os.environ, "PATH": search_path()}
+
+
+def run(
+    argv: Sequence[str], script: str = "", timeout_s: float | None = None
+) -> subprocess.CompletedProcess[str]:
+    """Runs a command on this machine, with `script` as its input and its output as text."""
+    return subprocess.run(
+        argv,
+        input=script,
+        capture_output=True,
+        errors="replace",
+        timeout=timeout_s,
+        env=environment(),
+    )
 
 
 def find(program: str) -> str | None:

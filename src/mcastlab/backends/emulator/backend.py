@@ -39,11 +39,8 @@ def _describe(
     )
     machine.images |= {recipe.settings.image: recipe.image_id for recipe in recipes.values()}
     machine.versions |= {"docker": engine.version()} if recipes else {}
-    routers = [
-        name
-        for name in network.plan.named("router")
-        if name in recipes and recipes[name].is_the_labs
-    ]
+    own_images = {name for name, recipe in recipes.items() if recipe.is_the_labs}
+    routers = [name for name in network.plan.named("router") if name in own_images]
     for program in network.forwarder.programs:
         argv = network.forwarder.version_command(program)
         if routers:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from mcastlab.forwarders.base import KEY_FILE, SOCKET_BYTES, Forwarder, RelayState, Router, Setup
+from mcastlab.forwarders.base import KEY_FILE, Forwarder, RelayState, Router, Setup
 from mcastlab.forwarders.mcastrelay import residue
 from mcastlab.forwarders.mcastrelay.loss import residual_loss
 from mcastlab.forwarders.mcastrelay.options import OPTIONS, check_options

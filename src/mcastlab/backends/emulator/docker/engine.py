@@ -15,15 +15,7 @@ _ANSWER_S = 120
 
 def call(*arguments: str, timeout_s: float = _ANSWER_S) -> subprocess.CompletedProcess[str]:
     try:
-        return subprocess.run(
-            ["docker", *arguments],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=timeout_s,
-            env=programs.environment(),
-        )
+        return programs.run(["docker", *arguments], timeout_s=timeout_s)
     except subprocess.TimeoutExpired:
         raise LabError(f"docker {arguments[0]} took more than {timeout_s:g} s.") from None
 

@@ -83,9 +83,10 @@ def make_recipes(plan: Plan, runtime: str, progress: Callable[[str], None]) -> d
     return recipes
 
 
-def _mount(*fields: str) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="").writerow(fields)
+def _bind(source: str, target: str, read_only: bool) -> str:
+    """Returns the flag for a bind mount, whose fields Docker reads as CSV."""
+    fields, text = ["type=bind", f"source={source}", f"target={target}"], io.StringIO()
+    csv.writer(text, lineterminator="").writerow([*fields, "readonly"] if read_only else fields)
     return f"--mount={text.getvalue()}"
 
 
@@ -118,34 +119,18 @@ def run_arguments(plan: Plan, node: Node, recipe: Recipe, run: str, name: str) -
     argv += ["--network=none", "--log-driver=none", "--no-healthcheck"]
     argv += [f"--add-host={other}:{address}" for other, address in named_addresses(plan)]
     argv += ["--cap-drop=ALL", "--security-opt=no-new-privileges"]
-    argv += [
-        f"--cap-add={capability}"
-        for capability in (*_capabilities(plan, node), *settings.capabilities)
-    ]
+    capabilities = [*_capabilities(plan, node), *settings.capabilities]
+    argv += [f"--cap-add={capability}" for capability in capabilities]
     if node.relay:
         argv.append("--device=/dev/net/tun")
     argv += [f"--cpus={settings.cpus:.3f}"] if settings.cpus else []
     if size := settings.memory_bytes:
         argv += [f"--memory={size}", f"--memory-swap={size}"]
-    argv += [
-        f"--env={variable}={value}"
-        for variable, value in (_variables(plan, node) | settings.environment).items()
-    ]
-    argv += [f"--tmpfs={CONFIG_FOLDER}", _mount("type=volume", f"target={SCRATCH_FOLDER}")]
+    variables = _variables(plan, node) | settings.environment
+    argv += [f"--env={variable}={value}" for variable, value in variables.items()]
+    argv += [f"--tmpfs={CONFIG_FOLDER}", f"--mount=type=volume,target={SCRATCH_FOLDER}"]
     for program in MOUNTED_PROGRAMS:
         source = os.path.realpath(programs.find(program) or program)
-        argv.append(
-            _mount(
-                "type=bind", f"source={source}", f"target={PROGRAM_FOLDER}/{program}", "readonly"
-            )
-        )
-    for volume in settings.volumes:
-        argv.append(
-            _mount(
-                "type=bind",
-                f"source={volume.source}",
-                f"target={volume.target}",
-                *(["readonly"] if volume.read_only else []),
-            )
-        )
+        argv.append(_bind(source, f"{PROGRAM_FOLDER}/{program}", read_only=True))
+    argv += [_bind(volume.source, volume.target, volume.read_only) for volume in settings.volumes]
     return [*argv, f"--entrypoint={PROGRAM_FOLDER}/mcastpause", recipe.image_id, name]
