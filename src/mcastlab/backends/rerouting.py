@@ -22,17 +22,10 @@ def _changes(before: Node, after: Node, down: Directions) -> list[str]:
         {route.to: route for route in node.routes if route.device not in lost}
         for node in (before, after)
     )
+    changes = [("replace", route) for to, route in new.items() if old.get(to) != route]
+    changes += [("del", route) for to, route in old.items() if to not in new]
     return [
-        *(
-            f"route replace {to} via {route.via} dev {route.device}"
-            for to, route in new.items()
-            if old.get(to) != route
-        ),
-        *(
-            f"route del {to} via {route.via} dev {route.device}"
-            for to, route in old.items()
-            if to not in new
-        ),
+        f"route {verb} {route.to} via {route.via} dev {route.device}" for verb, route in changes
     ]
 
 

@@ -1,6 +1,8 @@
 """Which forwarder a variant asks for, whatever the machine can run."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from mcastlab.errors import InputError, choose
 from mcastlab.forwarders import registry
@@ -29,7 +31,9 @@ def asked_forwarder(variant: Variant) -> str | Forwarder:
     return variant.options.get("forwarder") or (router if variant.mode == "native" else "auto")
 
 
-def _find(asked: str | Forwarder, mode: Mode) -> Forwarder:
+def _find(asked: str | Forwarder, mode: Mode, options: Mapping[str, Any]) -> Forwarder:
+    if asked == FROM_COMMAND and options.get("command") is not None:
+        return command_forwarder(options["command"], options)
     if asked == "auto":
         return next(own for own in registry.shipped().values() if own.is_usual and own.mode == mode)
     forwarder = asked if isinstance(asked, Forwarder) else registry.find(str(asked), mode)
@@ -39,10 +43,7 @@ def _find(asked: str | Forwarder, mode: Mode) -> Forwarder:
 
 def variant_forwarder(variant: Variant) -> Forwarder:
     """The forwarder that the variant names, or else its mode's usual one."""
-    asked, command = asked_forwarder(variant), variant.options.get("command")
-    if asked == FROM_COMMAND and command is not None:
-        return command_forwarder(command, variant.options)
-    return _find(asked, variant.mode)
+    return _find(asked_forwarder(variant), variant.mode, variant.options)
 
 
 def forwarder_for_plan(plan: Plan, asked: str | Forwarder, named: Forwarder) -> Forwarder:
@@ -62,11 +63,7 @@ def forwarder_for_plan(plan: Plan, asked: str | Forwarder, named: Forwarder) -> 
 
 def wanted_forwarder(plan: Plan, asked: str | Forwarder) -> Forwarder:
     """The forwarder that is to run a variant's plan. Raises if it could not on any kernel."""
-    if asked == FROM_COMMAND:
-        named = command_forwarder(plan.options["command"], plan.options)
-    else:
-        named = _find(asked, plan.mode)
-    forwarder = forwarder_for_plan(plan, asked, named)
+    forwarder = forwarder_for_plan(plan, asked, _find(asked, plan.mode, plan.options))
     if forwarder.implementation:
         forwarder = replace(forwarder.implementation(plan), source=forwarder.source)
     if reason := forwarder.refusal(plan):

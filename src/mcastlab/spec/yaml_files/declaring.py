@@ -1,7 +1,7 @@
 """Makes the calls that a YAML file stands for, and notes the line of each."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -36,11 +36,11 @@ class _LineRecorder:
         for attribute, places in self.places.items():
             places += [place] * (len(getattr(self._target, attribute)) - len(places))
 
-    @contextmanager
-    def at(self, place: Place) -> Iterator[Any]:
-        """Yields the place's value, and notes the place for what is declared meanwhile."""
-        yield place.value
-        self.note(place)
+    def each(self, section: Place) -> Iterator[Any]:
+        """Yields each value in a section, and notes its place for what is declared meanwhile."""
+        for place in section.parts.values():
+            yield place.value
+            self.note(place)
 
 
 def _with_tree(keywords: dict[str, Any]) -> dict[str, Any]:
@@ -56,13 +56,12 @@ def _with_tree(keywords: dict[str, Any]) -> dict[str, Any]:
 def _declare_events(
     target: Topology | Study, key: str, section: Place, lines: _LineRecorder
 ) -> None:
-    for entry in section.content:
-        with lines.at(entry) as given:
-            nodes = given.pop("nodes", [])
-            if key == "events":
-                target.at(given.pop("time"), given.pop("action"), *nodes, **given)
-            else:
-                (target.churn if key == "churn" else target.change_channels)(*nodes, **given)
+    for given in lines.each(section):
+        nodes = given.pop("nodes", [])
+        if key == "events":
+            target.at(given.pop("time"), given.pop("action"), *nodes, **given)
+        else:
+            (target.churn if key == "churn" else target.change_channels)(*nodes, **given)
 
 
 def _from_graph(graph: Place, folder: Path) -> Topology:
@@ -91,69 +90,61 @@ def _volume_beside(volume: str, folder: Path) -> str:
     return f"{folder}/{volume}" if is_relative else volume
 
 
-class _TopologyCalls:
-    def __init__(self, net: Topology, whole: Place, folder: Path) -> None:
-        self._net, self._whole, self._folder = net, whole, folder.resolve()
-        self.lines = _LineRecorder(net, (*_DECLARED, "events"))
-        self.lines.note(whole["graph"])
-
-    def make_all(self) -> None:
-        """Makes the calls. The file's order of nodes and links settles addresses and routes."""
-        net, lines = self._net, self.lines
-        roles: dict[str, Callable[..., object]] = {
-            "senders": net.sender,
-            "receivers": net.receiver,
-            "hosts": net.host,
-            "routers": net.router,
-        }
-        for key, section in self._whole.parts.items():
-            if key in _SCHEDULE_KEYS:
-                _declare_events(net, key, section, lines)
+def _declare_network(net: Topology, whole: Place, lines: _LineRecorder) -> None:
+    """Declares nodes, links and events. Their order in the file settles addresses and routes."""
+    roles: dict[str, Callable[..., object]] = {
+        "senders": net.sender,
+        "receivers": net.receiver,
+        "hosts": net.host,
+        "routers": net.router,
+    }
+    for key, section in whole.parts.items():
+        if key in _SCHEDULE_KEYS:
+            _declare_events(net, key, section, lines)
+        elif key in roles:
+            for given in lines.each(section):
+                roles[key](**given)
+        elif key == "lans":
             for name, entry in section.parts.items():
-                if key in roles:
-                    with lines.at(entry) as given:
-                        roles[key](**given)
-                elif key == "lans":
-                    self._lan(name, entry)
-                elif key in ("links", "chains"):
-                    self._chain(entry, "ends" if key == "links" else "nodes")
-        # These come after the links wherever they stand, as they change what a link was given.
-        for entry in self._whole["impairments"].parts.values():
-            with lines.at(entry) as given:
-                net.impair(*given.pop("ends"), **given)
-        for router, entry in self._whole["configurations"].parts.items():
-            for line in entry.content:
-                with lines.at(line) as given:
-                    net.configure(router, given)
-        self._programs()
+                _declare_lan(net, name, entry, lines)
+        elif key in ("links", "chains"):
+            for entry in section.content:
+                _declare_chain(net, entry, "ends" if key == "links" else "nodes", lines)
+    # These come after the links wherever they stand, as they change what a link was given.
+    for given in lines.each(whole["impairments"]):
+        net.impair(*given.pop("ends"), **given)
+    for router, entry in whole["configurations"].parts.items():
+        for line in lines.each(entry):
+            net.configure(router, line)
 
-    def _lan(self, name: str, entry: Place) -> None:
-        with self.lines.at(entry) as given:
-            given.pop("members", None)
-            self._net.lan(name, **given)
-        for member in entry["members"].parts.values():
-            with self.lines.at(member) as given:
-                self._net.link(name, given)
 
-    def _chain(self, entry: Place, key: str) -> None:
-        for ends in pairwise(entry[key].content):
-            link = entry.holding({**entry.parts, key: entry.holding([*ends])})
-            with self.lines.at(link) as given:
-                self._net.link(*given.pop(key), **given)
+def _declare_lan(net: Topology, name: str, entry: Place, lines: _LineRecorder) -> None:
+    net.lan(name, **{key: value for key, value in entry.value.items() if key != "members"})
+    lines.note(entry)
+    for member in lines.each(entry["members"]):
+        net.link(name, member)
 
-    def _programs(self) -> None:
-        net, folder = self._net, self._folder
-        for node, entry in self._whole["containers"].parts.items():
-            with self.lines.at(entry) as given:
-                if "volumes" in given:
-                    given["volumes"] = [_volume_beside(path, folder) for path in given["volumes"]]
-                net.container(node, **given)
-        for entry in self._whole["apps"].parts.values():
-            with self.lines.at(entry) as given:
-                # In an image of the user's own, a path is that image's.
-                if given["node"] not in net.containers:
-                    given["command"] = _command_beside(given["command"], folder)
-                net.app(**given)
+
+def _declare_chain(net: Topology, entry: Place, key: str, lines: _LineRecorder) -> None:
+    for ends in pairwise(entry[key].content):
+        link = entry.holding({**entry.parts, key: entry.holding([*ends])})
+        given = link.value
+        net.link(*given.pop(key), **given)
+        lines.note(link)
+
+
+def _declare_programs(net: Topology, whole: Place, folder: Path, lines: _LineRecorder) -> None:
+    for node, entry in whole["containers"].parts.items():
+        given = entry.value
+        if "volumes" in given:
+            given["volumes"] = [_volume_beside(path, folder) for path in given["volumes"]]
+        net.container(node, **given)
+        lines.note(entry)
+    for given in lines.each(whole["apps"]):
+        # In an image of the user's own, a path is that image's.
+        if given["node"] not in net.containers:
+            given["command"] = _command_beside(given["command"], folder)
+        net.app(**given)
 
 
 def _topology(whole: Place, name: str, folder: Path, faults: Problems) -> Topology | None:
@@ -166,9 +157,11 @@ def _topology(whole: Place, name: str, folder: Path, faults: Problems) -> Topolo
             return None
     for keyword, value in _with_tree(whole.only("name", *_TOPOLOGY_KEYWORDS).value).items():
         setattr(net, keyword, value)
-    calls = _TopologyCalls(net, whole, folder)
-    calls.make_all()
-    net.origin = Origin(whole, folder, places=calls.lines.places)
+    lines = _LineRecorder(net, (*_DECLARED, "events"))
+    lines.note(whole["graph"])
+    _declare_network(net, whole, lines)
+    _declare_programs(net, whole, folder.resolve(), lines)
+    net.origin = Origin(whole, folder, places=lines.places)
     return net
 
 
