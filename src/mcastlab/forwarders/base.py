@@ -89,6 +89,8 @@ class ServiceDaemon:
     socket_bytes: int | None = None
 
     def __post_init__(self) -> None:
+        if not self.argv:
+            raise InputError("a daemon's command is empty.")
         _make_words(self.argv, self.ready or [], *self.then)
 
 
@@ -117,8 +119,12 @@ class Service:
                 raise InputError(
                     f"a service's folder must be a whole path such as /etc/frr, not {folder!r}."
                 )
-        for path in self.files:
+        for path, text in self.files.items():
             check_private(path, self.folders)
+            if not isinstance(text, str):
+                raise InputError(f"a forwarder's file {path} must be given as text.")
+        if not all(isinstance(daemon, ServiceDaemon) for daemon in self.daemons):
+            raise InputError("each of a service's daemons must be a ServiceDaemon.")
         _make_words(*self.commands, *self.undo, *self.redo, self.connected or [])
 
     def restart_commands(self) -> list[list[str]]:
@@ -292,7 +298,13 @@ class Forwarder:
         choose(f"the mode of {self.name}", self.mode, MODES)
         if self.tree is not None:
             choose(f"the tree of {self.name}", self.tree, get_args(Shape))
+        if isinstance(self.programs, str):
+            raise InputError(f'the programs of {self.name} must be a tuple: ("{self.programs}",).')
+        if not isinstance(self.counters, Mapping):
+            raise InputError(f"the counters of {self.name} must be a dictionary of their titles.")
         for option in self.options:
+            if self.option_names.count(option.name) > 1:
+                raise InputError(f"{self.name} has two options named {option.name}.")
             if option.name in RESERVED_NAMES:
                 raise InputError(
                     f"{option.name} is one of the lab's own options. Give that of {self.name} another name."

@@ -114,6 +114,8 @@ def files_used(forwarder: Forwarder, plan: Plan) -> dict[str, Path]:
         if service := forwarder.service(plan, node):
             commands.update(map(tuple, service.all_commands()))
             paths.update(_WHOLE_PATH.findall(" ".join(service.files.values())))
+            for test in (service.connected, *(daemon.ready for daemon in service.daemons)):
+                paths.update(word for argument in test or () for word in file_words(argument))
     whole = {path: Path(path) for path in paths if path.startswith("/") and is_input(Path(path))}
     return _named_files(commands) | whole
 

@@ -19,6 +19,7 @@ from mcastlab.forwarders.choice import (
 from mcastlab.forwarders.command import with_whole_paths
 from mcastlab.plan import Plan, make_plan
 from mcastlab.plan.graph import Graph
+from mcastlab.plan.model import MTU, Tunnels
 from mcastlab.plan.paths import flood_paths
 from mcastlab.spec.impairment import SETTINGS
 from mcastlab.spec.modes import ROUTING_OPTIONS, TREE_OPTIONS, TREES_WITH_FANOUT
@@ -160,6 +161,16 @@ def _plan_network(variant: Variant, topology: Topology, forwarder: Forwarder | N
     )
 
 
+def _try_plugin(forwarder: Forwarder, plan: Plan) -> None:
+    """Calls a plug-in's pure functions, so that a fault shows before its network is built."""
+    for node in plan.nodes.values():
+        forwarder.service(plan, node)
+    with running_users_code(f"the forwarder {forwarder.name}"):
+        registry.check_needs(forwarder, forwarder.needs_for(plan))
+        if forwarder.tunnel_frames:
+            forwarder.tunnel_frames(plan, MTU)
+
+
 def plan_variant(variant: Variant, topology: Topology) -> Plan:
     """Plans the topology, or raises with all that keeps the variant from running on it."""
     problems, named = Problems(), None
@@ -177,11 +188,11 @@ def plan_variant(variant: Variant, topology: Topology) -> Plan:
     plan.counter_titles = dict(forwarder.counters)
     with running_users_code(f"the forwarder {forwarder.name}"):
         plan.tunnels = forwarder.tunnels(plan)
+    if not isinstance(plan.tunnels, Tunnels):
+        raise InputError(f"the tunnels of {forwarder.name} must return a Tunnels.")
     if plan.tunnels.floods:
         plan.flood_paths = flood_paths(plan, Graph.of(plan))
     wanted = wanted_forwarder(plan, asked)
-    # So that a fault in a plug-in shows now, and not once its network has been built.
     if wanted.source:
-        for node in plan.nodes.values():
-            wanted.service(plan, node)
+        _try_plugin(wanted, plan)
     return plan

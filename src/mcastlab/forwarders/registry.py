@@ -1,6 +1,7 @@
 """Finds forwarders: the lab's own, those of installed packages, and those in users' files."""
 
 import pkgutil
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, lru_cache
@@ -35,11 +36,15 @@ def entry_points() -> dict[str, metadata.EntryPoint]:
     return {entry.name: entry for entry in found if entry.name not in shipped()}
 
 
+def check_needs(forwarder: Forwarder, needs: Iterable[str]) -> None:
+    for need in needs:
+        choose(f"each of the needs of {forwarder.name}", need, ABILITIES)
+
+
 def _plugin(declared: object, source: str) -> Forwarder:
     if not isinstance(declared, Forwarder):
         raise InputError(f"{source} must put a Forwarder in a variable named FORWARDER.")
-    for need in (*declared.needs, *declared.needs_for_ipv6):
-        choose(f"each of the needs of {declared.name}", need, ABILITIES)
+    check_needs(declared, [*declared.needs, *declared.needs_for_ipv6])
     return replace(declared, source=source)
 
 

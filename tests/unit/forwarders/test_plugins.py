@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from mcastlab import InputError, Lab, Study, load
 from mcastlab.experiment.studies import expand
-from mcastlab.forwarders import Forwarder, Option, Setup, Time, Tunnels
+from mcastlab.forwarders import Forwarder, Option, Service, ServiceDaemon, Setup, Time, Tunnels
 from mcastlab.forwarders.choice import wanted_forwarder
 from mcastlab.forwarders.files import files_to_copy, using_copies
 from mcastlab.forwarders.planning import located, plan_variant
@@ -159,6 +159,15 @@ def test_any_command_gives_words_or_a_clear_error(parts):
         ),
         ("FORWARDER = Forwarder('m', 'overlay', print, counters={'a': 'A'})", "no read_counters"),
         ("FORWARDER = Forwarder('m', 'overlay', print, needs=('tun',))", "must be one of"),
+        ("FORWARDER = Forwarder('m', 'overlay', print, programs=('d'))", "must be a tuple"),
+        ("FORWARDER = Forwarder('m', 'overlay', print, counters=['a'])", "must be a dictionary"),
+        ("Forwarder('m', 'overlay', print, options=[Option('k', int)] * 2)", "two options"),
+        ("FORWARDER = Forwarder('m', 'overlay', print, tunnels=id)", "must return a Tunnels"),
+        ("FORWARDER = Forwarder('m', 'overlay', print, needs_for=lambda p: ['tun'])", "one of"),
+        ("FORWARDER = Forwarder('m', 'overlay', print, tunnel_frames=id)", "m raised TypeError"),
+        ("Setup(files={'/run/conf': ['line']})", "must be given as text"),
+        ("Service(daemons=[['meshd']])", "must be a ServiceDaemon"),
+        ("ServiceDaemon([])", "command is empty"),
         ("Option('k', int, default='many')", "k must be a whole number"),
     ],
 )
@@ -208,3 +217,13 @@ def test_a_package_gives_a_flag_and_a_key_and_a_broken_one_troubles_nobody_else(
     assert "how often a frame is sent" in cli("schema", "study").stdout
     done = cli("plan", "chain_a", "--variant=a:overlay,forwarder=broken")
     assert (done.returncode, "No module named 'gone'" in done.stderr) == (2, True)
+
+
+def test_the_scripts_that_test_a_daemon_are_copied_too(tmp_path):
+    ready, connected = tmp_path / "ready.sh", tmp_path / "connected.sh"
+    ready.touch()
+    connected.touch()
+    service = Service(daemons=[ServiceDaemon(["meshd"], [ready])], connected=["sh", connected])
+    mesh = Forwarder("mesh", "overlay", lambda plan, node: service, source="mesh")
+    plan = plan_variant(Variant("overlay"), load("chain_a"))
+    assert files_to_copy(mesh, plan).keys() == {str(ready), str(connected)}
