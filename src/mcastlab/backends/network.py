@@ -97,9 +97,9 @@ class Network(ABC):
         """Begins to watch the CPUs and clocks of the machines that the nodes share."""
 
     def compare_clocks(self, reference: str) -> Callable[[], Mapping[str, Clock]]:
-        """Call it before a stream, and what it returns after it.
+        """Begins to compare clocks before a stream, and returns the function to call after it.
 
-        That gives each node whose clock is not the `reference` node's, if its offset has a bound.
+        That function returns each bounded offset of a clock that is not the `reference` node's.
         """
         return dict
 
@@ -117,7 +117,7 @@ class Network(ABC):
         return name in self._killed
 
     def route_groups(self, groups: list[str]) -> None:
-        """Has the forwarders route those single groups, in place of the plan's so far."""
+        """Has the forwarders route the given single groups, in place of the plan's so far."""
         earlier = self.routed
         if groups != earlier.groups:
             self.plan = self.plan.model_copy(update={"groups": groups})
@@ -125,7 +125,7 @@ class Network(ABC):
             self.on_each_node(lambda name: self.reconfigure_forwarder(name, earlier))
 
     def kill_forwarder(self, name: str) -> None:
-        """Ends it on one node as a crash would, and without failing the run."""
+        """Ends a node's forwarder as a crash would, and without failing the run."""
         node = self.nodes[name]
         if name in self._killed:
             return

@@ -64,7 +64,7 @@ def check_private(path: str, folders: Sequence[str] = ()) -> None:
 
 
 def _make_words(*commands: list[str]) -> None:
-    """Turns the numbers and paths in those commands into text."""
+    """Turns the numbers and paths in the commands into text, in place."""
     for command in commands:
         if not isinstance(command, list):
             raise InputError(f"a forwarder's command must be a list of words, not {command!r}.")
@@ -83,7 +83,7 @@ class ServiceDaemon:
     then: list[list[str]] = field(default_factory=list)
     # What logs and results call it, if not by its program.
     name: str | None = None
-    # Whether the event `kill` ends it. Those that it spares come first.
+    # Whether the event `kill` ends it. List the daemons that `kill` spares first.
     forwards: bool = True
     # The UDP buffers that it asks for. The lab takes them past the kernel's limit, as mcastrelay does.
     socket_bytes: int | None = None
@@ -167,7 +167,7 @@ class Router(Protocol):
 
 @dataclass(frozen=True)
 class RouteState:
-    """Counters run from the router's start. One that it does not keep is left out."""
+    """What a router does with one stream. Counters run from its start, if it keeps them."""
 
     outgoing: frozenset[str] = frozenset()
     expired: int | None = None
@@ -175,7 +175,7 @@ class RouteState:
     matched: int | None = None
     forwarded: dict[str, int] = field(default_factory=dict)
     incoming: str | None = None
-    # Sources and groups that have come to it, and that it is not set up to forward.
+    # Sources and groups that have arrived, and that the router is not set up to forward.
     unrouted: frozenset[tuple[str, str]] = frozenset()
 
 
@@ -197,7 +197,7 @@ class RelayState:
     parent: str | None
     neighbours: frozenset[str]
     is_stable: bool
-    # Those with a member on its TAP.
+    # The groups with a member on its TAP.
     groups: frozenset[str]
     # Of neighbours that came or went, and of what it sent into tunnels. "datagrams" are fresh ones.
     counters: Counter[str]
@@ -279,9 +279,9 @@ class Forwarder:
     # After this long without a packet it may drop a route, and lose packets while it remakes it.
     keeps_idle_routes_s: float = math.inf
 
-    # Whether its mode means this one, where the user names none.
+    # Whether it is its mode's default.
     is_usual: bool = False
-    # The forwarder that then stands in for it, if it cannot run here.
+    # The forwarder that stands in for the default one, if that cannot run here.
     # A `Forwarder` is another implementation of this one, and stands in even if this one is named.
     substitute: "str | Forwarder | None" = None
     # If an option chooses among implementations: the one that is to run a plan.
@@ -325,7 +325,7 @@ class Forwarder:
         return (*self.needs, *(self.needs_for_ipv6 if plan.has_ipv6 else ()), *self.needs_for(plan))
 
     def refusal(self, plan: Plan) -> str | None:
-        """Why it cannot run a plan on any kernel, if so."""
+        """Returns the reason why no kernel could run the plan with this forwarder, if any."""
         with running_users_code(f"the forwarder {self.name}"):
             if reason := self.refuses(plan):
                 return reason
@@ -340,7 +340,7 @@ class Forwarder:
         return None
 
     def counts(self, node: Router, relay: RelayState | None) -> dict[str, float]:
-        """Reads the declared counters on one node. Those that it does not give are left out."""
+        """Reads the declared counters on one node. A counter that the node lacks is left out."""
         found: Mapping[str, float] = {}
         if self.read_counters:
             # The node's log has the error of a command that failed.

@@ -24,7 +24,7 @@ def routers() -> list[str]:
 
 
 def asked_forwarder(variant: Variant) -> str | Forwarder:
-    """What the variant names, or "auto". A router counts only in native mode."""
+    """Returns the forwarder that the variant names, or "auto". A router counts only in native mode."""
     router = choose("router", variant.options.get("router", "auto"), routers())
     if variant.mode == "overlay" and variant.options.get("command") is not None:
         return FROM_COMMAND
@@ -42,12 +42,12 @@ def _find(asked: str | Forwarder, mode: Mode, options: Mapping[str, Any]) -> For
 
 
 def variant_forwarder(variant: Variant) -> Forwarder:
-    """The forwarder that the variant names, or else its mode's usual one."""
+    """Returns the forwarder that the variant names, or else its mode's usual one."""
     return _find(asked_forwarder(variant), variant.mode, variant.options)
 
 
 def forwarder_for_plan(plan: Plan, asked: str | Forwarder, named: Forwarder) -> Forwarder:
-    """The named forwarder, unless the plan's routing or the topology's own overlay rules it out."""
+    """Returns `named`, or the forwarder that OSPF or the topology's own overlay calls for."""
     if isinstance(asked, Forwarder):
         return named
     if plan.routing == "ospf" and plan.mode == "native" and named.source is None:
@@ -62,7 +62,7 @@ def forwarder_for_plan(plan: Plan, asked: str | Forwarder, named: Forwarder) -> 
 
 
 def wanted_forwarder(plan: Plan, asked: str | Forwarder) -> Forwarder:
-    """The forwarder that is to run a variant's plan. Raises if it could not on any kernel."""
+    """Returns the forwarder that is to run a plan. Raises if no kernel would let it."""
     forwarder = forwarder_for_plan(plan, asked, _find(asked, plan.mode, plan.options))
     if forwarder.implementation:
         forwarder = replace(forwarder.implementation(plan), source=forwarder.source)
@@ -74,6 +74,6 @@ def wanted_forwarder(plan: Plan, asked: str | Forwarder) -> Forwarder:
 
 
 def substitute_for(forwarder: Forwarder, asked: str | Forwarder) -> str | Forwarder | None:
-    """Returns what may stand in for it. No other forwarder may for one that the user named."""
+    """Returns the forwarder's substitute. A named one may get only another implementation."""
     may_stand_in = asked == "auto" or isinstance(forwarder.substitute, Forwarder)
     return forwarder.substitute if may_stand_in else None

@@ -31,7 +31,7 @@ def _split(command: object) -> list[str]:
 
 
 def with_whole_paths(command: object, folder: Path) -> str:
-    """The command with each word that names a file in that folder replaced by the file's path."""
+    """Replaces each word that names a file in the folder by the file's whole path."""
     words = _split(command)
     for place, word in enumerate(words):
         flag, equals, name = word.rpartition("=")
@@ -42,7 +42,7 @@ def with_whole_paths(command: object, folder: Path) -> str:
 
 
 def _kind(value: object) -> type:
-    """A value is a number only if the daemon would get the very text that the user wrote."""
+    """Returns a value's type, which is a number only if its text would stay as typed."""
     for kind in (int, float):
         with suppress(ValueError):
             if str(kind(str(value))) == str(value) and str(value)[-1].isdigit():
@@ -51,7 +51,7 @@ def _kind(value: object) -> type:
 
 
 def _fill(word: str, fields: Mapping[str, list[str]]) -> list[str]:
-    """The words that one becomes: as many as its field has values."""
+    """Fills in a word's fields, and repeats the word for each value of a field."""
     if not (found := _FIELD.search(word)):
         return [word]
     before, endings = word[: found.start()], _fill(word[found.end() :], fields)

@@ -38,7 +38,7 @@ _OF_THE_KERNEL = ("/proc/", "/sys/", "/dev/")
 
 
 def is_input(path: Path) -> bool:
-    """Whether it is a file of this machine that a daemon may read or run."""
+    """Whether a path is a file of this machine that a daemon may read or run."""
     normal = posixpath.normpath(path)
     if (
         path.suffix in _OUTPUT_SUFFIXES
@@ -52,7 +52,7 @@ def is_input(path: Path) -> bool:
 
 
 def file_words(argument: str) -> set[str]:
-    """What may name a file in an argument: all of it, an option's value, or a word of a shell's line."""
+    """Returns what may name a file: the argument, an option's value, or a shell line's word."""
     words = {argument}
     with suppress(ValueError):
         lexer = shlex.shlex(argument, posix=True, punctuation_chars=True)
@@ -62,7 +62,7 @@ def file_words(argument: str) -> set[str]:
 
 
 def _module_files(folder: Path, module: str) -> list[Path]:
-    """The files of a Python module or package, if it lies in that folder."""
+    """Returns the files of a Python module or package, if it lies in the folder."""
     if not (name := module.partition(".")[0]).isidentifier():
         return []
     return [*folder.glob(f"{name}.py"), *folder.glob(f"{name}/**/*.py")]
@@ -75,7 +75,7 @@ def _imported_beside(script: Path) -> Iterator[Path]:
 
 
 def _named_files(commands: Iterable[tuple[str, ...]]) -> dict[str, Path]:
-    """The machine's files that those commands use, by the names that they give them."""
+    """Returns this machine's files that the commands use, by their names in the commands."""
     arguments, modules, first_words = set[str](), set[str](), set[str]()
     for command in commands:
         arguments.update(command)
@@ -93,7 +93,7 @@ def _named_files(commands: Iterable[tuple[str, ...]]) -> dict[str, Path]:
 
 
 def file_digests(files: dict[str, Path]) -> dict[str, str]:
-    """With the modules that Python scripts among them import from their own folders."""
+    """Hashes the files, and the modules that Python scripts import from their own folders."""
     digests, waiting = dict[str, str](), list(files.items())
     while waiting:
         name, path = waiting.pop()
@@ -107,7 +107,7 @@ def file_digests(files: dict[str, Path]) -> dict[str, str]:
 
 
 def files_used(forwarder: Forwarder, plan: Plan) -> dict[str, Path]:
-    """The files that a forwarder's commands and configuration name, by those names."""
+    """Returns the files that a forwarder's commands and configuration name, by those names."""
     commands: set[tuple[str, ...]] = {(program,) for program in forwarder.programs}
     paths = {forwarder.source or ""}
     for node in plan.nodes.values():
@@ -121,7 +121,7 @@ def files_used(forwarder: Forwarder, plan: Plan) -> dict[str, Path]:
 
 
 def files_to_copy(forwarder: Forwarder, plan: Plan) -> dict[str, str]:
-    """A plug-in's files that another machine lacks: by whole path, each with its digest."""
+    """Returns the digest of each file of a plug-in that another machine lacks, by whole path."""
     if forwarder.source is None:
         return {}
     own = {
@@ -133,7 +133,7 @@ def files_to_copy(forwarder: Forwarder, plan: Plan) -> dict[str, str]:
 
 
 def using_copies(forwarder: Forwarder, paths: Iterable[str], folder: Path) -> Forwarder:
-    """The same forwarder, with those paths in its commands and files moved below that folder."""
+    """Returns the forwarder with `paths` moved below `folder` in its commands and files."""
     if not (choices := "|".join(map(re.escape, paths))):
         return forwarder
     whole_path = re.compile(rf"(?<![\w./])({choices})(?![\w./+-])")
@@ -154,6 +154,6 @@ def using_copies(forwarder: Forwarder, paths: Iterable[str], folder: Path) -> Fo
 
 @cache
 def bundled_copies() -> list[str]:
-    """On a machine that a study is spread over: the paths of the controller's files that it has."""
+    """Returns the paths of the controller's files of which this worker has copies."""
     copies = filter(Path.is_file, BUNDLED_COPIES.rglob("*"))
     return [f"/{path.relative_to(BUNDLED_COPIES)}" for path in copies]

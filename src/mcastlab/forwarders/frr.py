@@ -17,7 +17,7 @@ _FAMILIES = {"pimd": ("ip", "igmp", "224.0.0.0/4"), "pim6d": ("ipv6", "mld", "ff
 
 
 def _daemons(plan: Plan) -> dict[str, str]:
-    """Each daemon that the plan needs, with one of its groups."""
+    """Returns each daemon that the plan needs, with one of its groups."""
     return {"pim6d" if is_ipv6(group) else "pimd": group for group in plan.groups}
 
 

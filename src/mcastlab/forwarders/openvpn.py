@@ -105,7 +105,7 @@ def _setup(plan: Plan, node: Node) -> Service | None:
 
 
 def _tunnel_frames(plan: Plan, packet_bytes: int) -> list[int]:
-    """It sends each frame whole, so IP or TCP cuts a long one in two."""
+    """Returns the frames' lengths. OpenVPN sends a packet whole, and IP or TCP cuts it."""
     sealed = _HEADER + _NUMBER + _TAG + ETHERNET + packet_bytes
     if not plan.tunnels.over_tcp:
         return fragments(UDP + sealed, IPV4, plan.mtus[1])

@@ -37,7 +37,7 @@ def block(heading: str, *lines: str | None) -> str:
 
 
 def _devices(plan: Plan, node: Node) -> list[tuple[Interface, list[str]]]:
-    """Each device once, as one of its ports, with the routers on it. A peer bridges several ports."""
+    """Returns a port and the routers for each device, which on a peer bridges several ports."""
     by_device: dict[str, tuple[Interface, list[str]]] = {}
     for port in node.interfaces:
         routers = plan.routers_on(node, port)
@@ -82,7 +82,7 @@ def _config(plan: Plan, node: Node, timers: Timers, *, is_ipv6: bool) -> str:
 
 
 def _config_on_demand(name: str, node: Node) -> str:
-    """PIM takes an interface's settings only once it is on there, as it is in native mode."""
+    """Turns PIM on for each interface in the user's lines, which it would otherwise refuse."""
     if name not in _ENABLING_PIM:
         return ""
     headings = dict.fromkeys(filter(INTERFACE_LINE.match, node.frr_lines))
@@ -146,7 +146,7 @@ def _read_protocols(
 
 
 def over_ospf(forwarder: Forwarder) -> Forwarder:
-    """The same forwarder, on routers that also run zebra and ospfd."""
+    """Returns the forwarder, on routers that also run zebra and ospfd."""
     return replace(
         forwarder,
         setup=partial(_service, forwarder),

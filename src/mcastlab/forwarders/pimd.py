@@ -10,7 +10,7 @@ _QUERY_INTERVAL_S = 12
 
 
 def unreachable_rendezvous(plan: Plan) -> str | None:
-    """Why PIM cannot run a plan whose networks lie apart."""
+    """Returns the reason to refuse a plan in which a router cannot reach the rendezvous point."""
     if plan.rendezvous is None or all(map(is_source_specific, plan.groups)):
         return None
     graph, router = Graph.of(plan), plan.rendezvous.router

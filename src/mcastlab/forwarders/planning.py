@@ -29,7 +29,7 @@ from mcastlab.spec.variant import LAB_OPTIONS, Variant
 
 
 def located(variant: Variant, folder: Path | None = None) -> Variant:
-    """The variant with whole paths for the files that it names, so that any process finds them."""
+    """Makes the paths that a variant names whole, so that any process finds the files."""
     options, folder = dict(variant.options), folder or Path()
     named = options.get("forwarder")
     if isinstance(named, os.PathLike) or (isinstance(named, str) and registry.is_file_name(named)):
@@ -40,7 +40,7 @@ def located(variant: Variant, folder: Path | None = None) -> Variant:
 
 
 def with_run_options(variant: Variant, common: Mapping[str, Any]) -> Variant:
-    """Adds those options of the whole run that apply to the variant. Its own win."""
+    """Adds the run's options that apply to the variant. The variant's own win."""
     own, forwarder = variant.options, variant_forwarder(variant)
     applying = {*LAB_OPTIONS, *forwarder.option_names}
     if forwarder.tree:
@@ -124,7 +124,7 @@ def given_options(forwarder: Forwarder, variant: Variant) -> dict[str, OptionVal
 
 
 def _options_in_force(forwarder: Forwarder, variant: Variant) -> dict[str, Any]:
-    """The plan's fields for the forwarder's options: as given, implied, or by default."""
+    """Returns the plan's fields for the forwarder's options: as given, implied, or by default."""
     given, values, labels = given_options(forwarder, variant), {}, {}
     with running_users_code(f"the forwarder {forwarder.name}"):
         implied = forwarder.check_options(given) or {}

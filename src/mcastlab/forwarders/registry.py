@@ -22,7 +22,7 @@ ENTRY_POINT_GROUP = "mcastlab.forwarders"
 
 @cache
 def shipped() -> dict[str, Forwarder]:
-    """The FORWARDER of each module in this package that has one."""
+    """Returns the FORWARDER of each module in this package that has one."""
     found = pkgutil.iter_modules([str(Path(__file__).parent)])
     modules = (import_module(f"{__package__}.{module.name}") for module in found)
     declared = (module.FORWARDER for module in modules if hasattr(module, "FORWARDER"))
@@ -31,7 +31,7 @@ def shipped() -> dict[str, Forwarder]:
 
 @cache
 def entry_points() -> dict[str, metadata.EntryPoint]:
-    """Those of installed plug-ins. None takes the place of one of the lab's own."""
+    """Returns the entry points of installed plug-ins, less any named like a shipped forwarder."""
     found = metadata.entry_points(group=ENTRY_POINT_GROUP)
     return {entry.name: entry for entry in found if entry.name not in shipped()}
 
@@ -66,7 +66,7 @@ def _in_file(path: str, local: Path, _modified_ns: int) -> Forwarder:
 
 
 def forwarders(mode: Mode | None = None) -> dict[str, Forwarder]:
-    """All that have a name. A plug-in that is broken troubles only those who ask for it."""
+    """Returns the shipped and installed forwarders. A broken plug-in fails only when asked for."""
     found = dict(shipped())
     for name in entry_points():
         with suppress(InputError):
@@ -75,7 +75,7 @@ def forwarders(mode: Mode | None = None) -> dict[str, Forwarder]:
 
 
 def find(reference: str, mode: Mode) -> Forwarder:
-    """The forwarder of that name, or the one that the file of that path defines."""
+    """Returns a forwarder by its name, or by the path of the file that defines it."""
     if is_file_name(reference):
         local = Path(f"{BUNDLED_COPIES}{reference}" if reference in bundled_copies() else reference)
         try:
@@ -89,7 +89,7 @@ def find(reference: str, mode: Mode) -> Forwarder:
 
 
 def declared_options(mode: Mode | None = None) -> dict[str, Option]:
-    """The options of the forwarders that have a name. Of two with one name, the first counts."""
+    """Returns the options of all `forwarders`. Of two with one name, the first counts."""
     options: dict[str, Option] = {}
     for forwarder in forwarders(mode).values():
         for option in forwarder.options:

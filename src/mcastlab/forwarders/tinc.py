@@ -10,7 +10,7 @@ _NUMBER, _TAG = 4, 16
 
 
 def _tinc_name(plan: Plan, node: str) -> str:
-    """tinc allows fewer characters in a name than a topology does."""
+    """Numbers a peer, since tinc allows fewer characters in a name than a topology does."""
     return f"peer{list(plan.nodes).index(node)}"
 
 
@@ -58,7 +58,7 @@ def _setup(plan: Plan, node: Node) -> Service | None:
 
 
 def _tunnel_frames(plan: Plan, packet_bytes: int) -> list[int]:
-    """It sends each frame whole, so IP cuts a long one in two."""
+    """Returns the frames' lengths. tinc sends a packet whole, so IP cuts a long one in two."""
     tag = _TAG if plan.options["auth"] else 0
     return fragments(UDP + _NUMBER + ETHERNET + packet_bytes + tag, IPV4, plan.mtus[1])
 

@@ -37,7 +37,7 @@ def is_ipv6(address: str) -> bool:
 
 
 def is_source_specific(group: str) -> bool:
-    """Whether it lies in 232.0.0.0/8 or ff3x::/32 (RFC 4607).
+    """Whether a group lies in 232.0.0.0/8 or ff3x::/32 (RFC 4607).
 
     The rest of ff3x::/16 holds groups that are made from a unicast prefix, for any source (RFC 3306).
     """
@@ -72,7 +72,7 @@ class Interface(Model):
 
     @property
     def device(self) -> str:
-        """Where its addresses and routes are."""
+        """The device that has the interface's addresses and routes."""
         return self.bridge or self.name
 
 
@@ -83,7 +83,7 @@ class Route(Model):
 
 
 class MulticastRoute(Model):
-    """Applies to each of the plan's groups. Without a source, to all that have no route of theirs."""
+    """A route for each of the plan's groups. One without a source is for all other sources."""
 
     source: Addresses | None
     incoming: str
@@ -153,7 +153,7 @@ class Snooping(Model):
 
 
 class Timers(Model):
-    """FRR's, in seconds."""
+    """FRR's timers, in seconds."""
 
     # As the user gave it: "fast", "standard", or a time.
     name: str
@@ -285,7 +285,7 @@ class Plan(Model):
 
     @property
     def has_events(self) -> bool:
-        """Whether any draw may have one."""
+        """Whether any draw may have an event."""
         return bool(self.events or self.schedules)
 
     def has_forwarder_on(self, name: str) -> bool:
@@ -306,7 +306,7 @@ class Plan(Model):
 
     @cached_property
     def mtus(self) -> tuple[int, int]:
-        """The least and the largest of all links'."""
+        """The least and the largest MTU of all links."""
         sizes = [link.mtu for link in self.links] or [MTU]
         return min(sizes), max(sizes)
 

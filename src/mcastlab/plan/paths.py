@@ -25,7 +25,7 @@ def stream_path(
 
 
 def over_routes(plan: Plan, graph: Graph) -> Plan:
-    """The plan with the paths that those routes give. One that they cut off stays as it was."""
+    """Returns the plan with the graph's paths. A path that is cut off stays as it was."""
     parents = None if plan.is_mesh else plan.parents()
     paths = [
         stream_path(graph, plan.mode, parents, plan.entries, path.sender, path.receiver) or path
@@ -35,7 +35,7 @@ def over_routes(plan: Plan, graph: Graph) -> Plan:
 
 
 def flood_paths(plan: Plan, graph: Graph) -> list[Path]:
-    """The way from each sender to each peer but its own, if the plan's tunnels flood."""
+    """Returns the way from each sender to each peer but its own, if the plan's tunnels flood."""
     if not plan.tunnels.floods:
         return []
     parents = None if plan.is_mesh else plan.parents()
@@ -51,7 +51,7 @@ def flood_paths(plan: Plan, graph: Graph) -> list[Path]:
 def along_tree(
     plan: Plan, parents: Mapping[str, str | None], graph: Graph | None = None
 ) -> Plan | None:
-    """The plan with the paths that result from those parents, if they join all its peers in a tree."""
+    """Returns the plan with other parents and their paths, or `None` unless they form one tree."""
     if parents.keys() != plan.parents().keys() or not is_one_tree(parents):
         return None
     nodes = {
@@ -67,7 +67,7 @@ def along_tree(
 
 
 def rerouted(plan: Plan, down: Iterable[tuple[str, str]]) -> tuple[Plan, Graph]:
-    """The plan with static routes that go around the directions that are down, and their graph."""
+    """Returns the plan with static routes that avoid the directions in `down`, and their graph."""
     intact, senders = Graph.of(plan), plan.named("sender")
     graph = intact.without(down)
     nodes = {
@@ -81,6 +81,6 @@ def rerouted(plan: Plan, down: Iterable[tuple[str, str]]) -> tuple[Plan, Graph]:
 
 
 def for_receivers(plan: Plan, names: Iterable[str]) -> Plan:
-    """The plan with only the paths to those receivers."""
+    """Returns the plan with only the paths to the named receivers."""
     kept = set(names)
     return plan.model_copy(update={"paths": [path for path in plan.paths if path.receiver in kept]})

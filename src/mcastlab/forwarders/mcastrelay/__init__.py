@@ -15,7 +15,7 @@ _RECOVERY_HEADER = 11
 
 
 def _daemon(plan: Plan, node: Node, above: str | None) -> list[str]:
-    """The command of a peer that first asks the peer `above` to be its parent."""
+    """Returns the command of a peer that first asks the peer `above` to be its parent."""
     if (relay := node.relay) is None or (overlay := plan.overlay) is None:
         return []
     daemon = ["mcastrelay", "--tap", relay.tap, "--listen", relay.listen, "--name", node.name]
