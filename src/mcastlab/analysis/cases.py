@@ -75,10 +75,12 @@ def _cases(
 
 
 def cases_of(scenarios: Sequence[Scenario], variant: str) -> list[Case]:
+    """Returns the cases that a variant ran."""
     return _cases(scenarios, lambda section: zip(section.variants.get(variant, [])))
 
 
 def paired_cases(scenarios: Sequence[Scenario], base: str, other: str) -> list[Case]:
+    """Returns the cases that both variants ran, with a pair of trials for each repeat."""
     return _cases(scenarios, lambda section: paired_trials(section, base, other))
 
 

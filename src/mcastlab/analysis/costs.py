@@ -33,8 +33,8 @@ class Cost:
             base, other = map(metric.value, pair)
             return None if base is None or other is None else (base, other)
         # A receiver that got nothing has no timing, and would move the mean of one side alone.
-        bases, others = ({at.name: metric.read(at) for at in trial.receivers} for trial in pair)
-        both = ((base, others.get(name)) for name, base in bases.items())
+        others = {receiver.name: metric.read(receiver) for receiver in pair[1].receivers}
+        both = ((metric.read(base), others.get(base.name)) for base in pair[0].receivers)
         shared = [(base, other) for base, other in both if base is not None and other is not None]
         if not shared:
             return None

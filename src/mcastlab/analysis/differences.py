@@ -180,6 +180,7 @@ def _compare_runs(scenario: Scenario, first_run: str) -> Iterator[Difference | O
 
 
 def compare(scenarios: list[Scenario], runs: Mapping[str, Results]) -> RunComparison:
+    """Compares each variant of the later runs with its counterpart in the first."""
     first, *others = runs
     if not others:
         return RunComparison([], Counter())

@@ -215,8 +215,8 @@ def _by_conditions(
     A side is a "run" or a "variant". Sides that each had one set of conditions stay together.
     """
     by_side = group_by(entries, attrgetter(side, "trial.topology"))
-    mixed = (own for own in by_side if len({entry.conditions_name for entry in own}) > 1)
-    varied = {own[0].trial.topology for own in mixed}
+    mixed = (group for group in by_side if len({entry.conditions_name for entry in group}) > 1)
+    varied = {group[0].trial.topology for group in mixed}
 
     def full_key(entry: TrialEntry[T]) -> Hashable:
         return key(entry.trial), entry.conditions_name if entry.trial.topology in varied else ""

@@ -193,7 +193,8 @@ def _held_along_names(axis: Axis, member: _Located) -> tuple[str, Hashable]:
 
 
 def _along_names(axis: Axis, members: list[_Located]) -> Iterator[Sweep]:
-    for (held, _), group in collect((_held_along_names(axis, m), m) for m in members).items():
+    groups = collect((_held_along_names(axis, member), member) for member in members)
+    for (held, _), group in groups.items():
         by_name = collect((_name_on(axis, member.entry), member) for member in group)
         if len(by_name.keys() - {_NO_PLACE}) < 2:
             continue

@@ -24,6 +24,8 @@ def _side_flows(results: Results) -> dict[str, list[WatchedTrial]]:
 
 
 class VariantTrials:
+    """The cases that enter a run's conclusions, by variant. Small side flows are kept apart."""
+
     def __init__(self, results: Results) -> None:
         self.results = results
         self.scenarios = scenarios({"": results})

@@ -218,7 +218,7 @@ METRICS: tuple[Metric, ...] = (
     JITTER := _time("jitter_mean_us", "Jitter"),
     STRESS := _count("link_stress", "Link stress"),
     STRETCH := _count("delay_stretch", "Delay stretch"),
-    OUTAGE := _count("outage_s", "Outages together", unit="s", rare=_LOST_TIME),
+    _count("outage_s", "Outages together", unit="s", rare=_LOST_TIME),
     LONGEST_OUTAGE := _count(
         "longest_outage_s",
         "Longest outage",

@@ -11,7 +11,7 @@ from mcastlab.analysis.costs import Cost
 from mcastlab.analysis.differences import _noise
 from mcastlab.analysis.estimates import estimate_of
 from mcastlab.report.text.numbers import show_estimate
-from mcastlab.results.metrics import BY_NAME, GOODPUT, LOSS, MEDIAN, OUTAGE
+from mcastlab.results.metrics import BY_NAME, GOODPUT, LOSS, MEDIAN
 from mcastlab.spec.impairment import Impairment
 
 RUNS = 300
@@ -120,7 +120,7 @@ def test_a_relay_that_crashes_in_only_some_draws():
 
     runs = runs_of(lambda chance: [trial(chance) for _ in range(3)])
     assert_holds([estimate_of(LOSS, trials, "rx") for trials in runs], 10)
-    assert_holds([estimate_of(OUTAGE, trials, "rx") for trials in runs], 50 / PPS, 3)
+    assert_holds([estimate_of(BY_NAME["outage_s"], trials, "rx") for trials in runs], 50 / PPS, 3)
 
 
 @pytest.mark.parametrize("events", [[event("link_down")], []])

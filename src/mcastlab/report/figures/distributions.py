@@ -70,7 +70,9 @@ def _spread_panel(alike: Sequence[Scenario], looks: Looks) -> tuple[list[Panel],
             variants.setdefault(entry.variant, []).append(entry.trial)
 
     def merit(traffic: str) -> int:
-        return sum(any(trial.is_sound for trial in some) for some in by_traffic[traffic].values())
+        return sum(
+            any(trial.is_sound for trial in trials) for trials in by_traffic[traffic].values()
+        )
 
     if (traffic := max(by_traffic, key=merit, default=None)) is None:
         return [], ""

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
 from statistics import median
-from typing import NamedTuple
 
 from mcastlab.analysis.grouping import collect
 from mcastlab.analysis.scenarios import Scenario, sections_of
@@ -19,12 +19,6 @@ from mcastlab.results.metrics import MEDIAN, TAIL, Metric
 _MOST_MARKS = 200
 
 
-class _HopsPoint(NamedTuple):
-    variant: str
-    receiver: Receiver
-    is_joined: bool
-
-
 def _best_timed(scenarios: list[Scenario]) -> str | None:
     """Names the traffic with the most valid timings, and among equals the highest rate."""
     counts = Counter(
@@ -37,23 +31,20 @@ def _best_timed(scenarios: list[Scenario]) -> str | None:
 
 
 def _marks(
-    points: list[_HopsPoint], metric: Metric, look: Look, *, as_ranges: bool
+    receivers: list[Receiver], metric: Metric, look: Look, *, is_joined: bool, as_ranges: bool
 ) -> Iterator[Series | Spans]:
-    for is_joined in (False, True):
-        chosen = (point.receiver for point in points if point.is_joined == is_joined)
-        nearest_first = sorted(chosen, key=lambda receiver: receiver.hops)
-        by_hops = collect((receiver.hops, metric.read(receiver) or 0) for receiver in nearest_first)
-        places, groups = list(by_hops), by_hops.values()
-        if as_ranges:
-            yield Spans(look, places, list(map(min, groups)), list(map(max, groups)))
-        else:
-            # A lone receiver's mark would lie on the line.
-            apart = [hops for hops in places if len(by_hops[hops]) > 1 or not is_joined]
-            if pairs := [(hops, value) for hops in apart for value in by_hops[hops]]:
-                xs, ys = zip(*pairs, strict=True)
-                yield Series(look, xs, ys, "points", is_pale=True)
-        if is_joined:
-            yield Series(look, places, list(map(median, groups)))
+    nearest_first = sorted(receivers, key=lambda receiver: receiver.hops)
+    by_hops = collect((receiver.hops, metric.read(receiver) or 0) for receiver in nearest_first)
+    places, groups = list(by_hops), by_hops.values()
+    # A lone receiver's mark would lie on the line.
+    apart = [hops for hops in places if len(by_hops[hops]) > 1 or not is_joined]
+    if as_ranges:
+        yield Spans(look, places, list(map(min, groups)), list(map(max, groups)))
+    elif apart:
+        xs, ys = zip(*((hops, value) for hops in apart for value in by_hops[hops]), strict=True)
+        yield Series(look, xs, ys, "points", is_pale=True)
+    if is_joined:
+        yield Series(look, places, list(map(median, groups)))
 
 
 def hops_figure(scenarios: list[Scenario], looks: Looks) -> Iterator[Plot]:
@@ -66,22 +57,24 @@ def hops_figure(scenarios: list[Scenario], looks: Looks) -> Iterator[Plot]:
     chains = [entry.trial for entry in sound if len(entry.trial.receivers) == 1]
     # In a tree a packet also waits for other branches, so a line through both kinds would mislead.
     by_chains = len({trial.receivers[0].hops for trial in chains}) > 1
-    points = [
-        _HopsPoint(entry.variant, receiver, not by_chains or len(entry.trial.receivers) == 1)
+    # By variant, and by whether a line joins them.
+    groups = collect(
+        ((entry.variant, not by_chains or len(entry.trial.receivers) == 1), receiver)
         for entry in sound
         for receiver in entry.trial.receivers
         if receiver.latency_us.p50 is not None
-    ]
-    if len(hops := {point.receiver.hops for point in points}) < 2:
+    )
+    timed = [receiver for receivers in groups.values() for receiver in receivers]
+    if len(hops := {receiver.hops for receiver in timed}) < 2:
         return
     x, panels = replace(scales.for_values("Routers on the path", hops), is_whole=True), []
-    as_ranges = len(points) > _MOST_MARKS
+    as_ranges = len(timed) > _MOST_MARKS
     for metric in (MEDIAN, TAIL):
         marks: list[Series | Spans] = []
-        for variant, look in looks.items():
-            own = [point for point in points if point.variant == variant]
-            marks += _marks(own, metric, look, as_ranges=as_ranges)
-        values = heights(marks) + [metric.read(point.receiver) or 0 for point in points]
+        for variant, is_joined in product(looks, (False, True)):
+            own = groups.get((variant, is_joined), [])
+            marks += _marks(own, metric, looks[variant], is_joined=is_joined, as_ranges=as_ranges)
+        values = heights(marks) + [metric.read(receiver) or 0 for receiver in timed]
         panels.append(Panel(x, scales.for_values(metric.title, values, may_be_log=True), marks))
     caption = sentences(
         f"Latency against hops with {traffic}{f' and {plainest}' if plainest else ''},",

@@ -39,7 +39,8 @@ def _against_load(
     topics, left_out = [], []
     for metric in shown_metrics:
         marks = [
-            [mark for line in some for mark in marks_of(line, metric, receiver)] for some in lines
+            [mark for line in of_payload for mark in marks_of(line, metric, receiver)]
+            for of_payload in lines
         ]
         if says_nothing(together := list(chain(*marks))):
             left_out.append(left_out_words(metric, together))
@@ -74,7 +75,7 @@ def load_figures(scenario: Scenario, looks: Looks, *, every_receiver: bool) -> I
         return
     farthest = max(scenario.receivers, key=scenario.receivers.__getitem__)
     for start in range(0, len(payloads), _MOST_PANELS):
-        some = payloads[start : start + _MOST_PANELS]
+        chunk = payloads[start : start + _MOST_PANELS]
         for receiver in scenario.receivers if every_receiver else [farthest]:
-            yield from _against_load(scenario, some, receiver, (LOSS, TRIMMED), looks)
-        yield from _against_load(scenario, some, farthest, (GOODPUT, JITTER), looks)
+            yield from _against_load(scenario, chunk, receiver, (LOSS, TRIMMED), looks)
+        yield from _against_load(scenario, chunk, farthest, (GOODPUT, JITTER), looks)

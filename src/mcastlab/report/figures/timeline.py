@@ -77,14 +77,16 @@ def _time_scale(shown: Mapping[str, Trial]) -> Scale:
     return Scale("Time (s)", (0, 1.02 * max(ends_s) or 1))
 
 
+def _first_within(most: int, *choices: list[Event]) -> list[Event]:
+    return next((events for events in choices if len(events) <= most), [])
+
+
 def _marked(shown: Mapping[str, Trial], receiver: str | None = None) -> list[Event]:
     """Chooses the events to mark: of many, only the receiver's own or the network's."""
     happened = next(iter(shown.values())).events
     own = [event for event in happened if receiver and event.node == receiver]
     faults = [event for event in happened if event.kind not in ON_MEMBERS]
-    return next(
-        (some for some in (happened, own or faults, faults) if len(some) <= _MOST_MARKS), []
-    )
+    return _first_within(_MOST_MARKS, happened, own or faults, faults)
 
 
 def _tail_panel(tails: list[Series]) -> Panel:
@@ -181,7 +183,7 @@ def outage_timeline(scenario: Scenario, looks: Looks) -> Iterator[Plot]:
     marked = _marked(shown)
     # Among many joins and leaves, only the other events are named.
     faults = [event for event in marked if event.kind not in ON_MEMBERS]
-    named = next((some for some in (marked, faults) if len(some) <= _MOST_LABELLED), [])
+    named = _first_within(_MOST_LABELLED, marked, faults)
     events = [(event.at_s, _event_label(event) if event in named else "") for event in marked]
     y = replace(scales.of_names("", names), limits=(len(names) - 0.5, -0.5))
     panel = Panel(_time_scale(shown), y, marks, events=events)

@@ -99,7 +99,8 @@ class _MeasuredNetwork:
             worst: dict[str, Estimate] = {}
             for variant in self.scenario.variants:
                 repeats = (section.variants.get(variant, []) for section in self.scenario.sections)
-                if known := [loss for some in repeats if (loss := estimate_of(LOSS, some, name))]:
+                estimates = (estimate_of(LOSS, trials, name) for trials in repeats)
+                if known := list(filter(None, estimates)):
                     worst[variant] = max(known, key=lambda loss: (loss.mean, -(loss.high or 0)))
             if any(loss.mean for loss in worst.values()):
                 found[name] = [

@@ -75,6 +75,7 @@ def grid_of(
     bodies: Iterable[Iterable[R]],
     marks: Callable[[R], Mapping[str, str]] = lambda _: {},
 ) -> Grid:
+    """Fills the columns from each row's subject, and drops the columns that say nothing."""
     filled = [
         [
             TableRow([_cell(column.read(subject)) for column in columns], marks(subject))
@@ -90,9 +91,9 @@ def grid_of(
     ]
     notes = (cell.note for row in rows for cell in row.cells if cell.text == UNKNOWN and cell.note)
     return Grid(
-        [columns[at] for at in kept],
+        [columns[place] for place in kept],
         [
-            [TableRow([row.cells[at] for at in kept], row.marks) for row in body]
+            [TableRow([row.cells[place] for place in kept], row.marks) for row in body]
             for body in filled
             if body
         ],

@@ -47,7 +47,8 @@ def _mean(heading: str, metric: Metric, group: str = "") -> TableColumn[_Repeats
 def _worst(metric: Metric, group: str) -> TableColumn[_Repeats]:
     def cell(row: _Repeats) -> TableCell:
         counted = list(filter(metric.is_valid_in, row.trials)) or row.trials
-        read = ((at.name, metric.read(at)) for trial in counted for at in trial.receivers)
+        receivers = (receiver for trial in counted for receiver in trial.receivers)
+        read = ((receiver.name, metric.read(receiver)) for receiver in receivers)
         by_name = collect((name, value) for name, value in read if value is not None)
         if not by_name:
             return TableCell(UNKNOWN)

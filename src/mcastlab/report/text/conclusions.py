@@ -251,9 +251,8 @@ def _unwanted(variant: str, coverage: Coverage) -> Iterator[str]:
 
 
 def _slow_programs(variant: str, coverage: Coverage) -> Iterator[str]:
-    counts = (
-        (at.name, at.receiver_drops) for trial in coverage.kept_trials for at in trial.receivers
-    )
+    receivers = (receiver for trial in coverage.kept_trials for receiver in trial.receivers)
+    counts = ((receiver.name, receiver.receiver_drops) for receiver in receivers)
     what = "programs were too slow for {} that the network had delivered"
     return _packets_at_hosts(variant, coverage, what, counts)
 

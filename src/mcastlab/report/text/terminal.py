@@ -61,11 +61,10 @@ def trial_line(trial: Trial | PairTrial | BenchmarkTrial) -> Text:
 
 def _worst_receivers(section: StreamSection) -> list[str]:
     """Names the receivers that have rows, in their usual order."""
-    worst = sorted(
-        section.receptions, key=lambda at: (at.lost, at.latency_us.p99 or 0), reverse=True
-    )
+    receptions = list(section.receptions)
+    worst = sorted(receptions, key=lambda found: (-found.lost, -(found.latency_us.p99 or 0)))
     chosen = list(dict.fromkeys(receiver.name for receiver in worst))[:_MOST_RECEIVERS]
-    return list(dict.fromkeys(at.name for at in section.receptions if at.name in chosen))
+    return list(dict.fromkeys(receiver.name for receiver in receptions if receiver.name in chosen))
 
 
 def _table(title: str, grid: Grid) -> Iterator[RenderableType]:

@@ -110,7 +110,7 @@ def _worst(trial: WatchedTrial, metric: Metric, words: str, form: str) -> Iterat
 
 def _unknown_rtp_loss(trial: WatchedTrial) -> list[str]:
     """Names the receivers that the worst loss leaves out, with the reason."""
-    reasons = collect((at.why_rtp_loss_is_unknown(), at.name) for at in trial.receivers)
+    reasons = collect((host.why_rtp_loss_is_unknown(), host.name) for host in trial.receivers)
     return [f"At {listing(names, _MOST_HOSTS)}, {why}" for why, names in reasons.items() if why]
 
 
