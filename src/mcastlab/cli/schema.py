@@ -1,7 +1,6 @@
 """mcastlab schema"""
 
 import argparse
-import gc
 import json
 
 from mcastlab.spec.yaml_files.schemas import study_schema, topology_schema
@@ -12,8 +11,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    # The command ends before the collector could gain anything.
-    gc.disable()
     if arguments.kind == "topology":
         schema = topology_schema()
     else:

@@ -60,9 +60,7 @@ class Takes:
         return core_schema.no_info_wrap_validator_function(self._read, handler(source))
 
     def __get_pydantic_json_schema__(self, core: CoreSchema, handler: GetJsonSchemaHandler) -> Any:
-        generated = handler(core)
-        # Only the items of a list or a table are pydantic's to describe.
-        return (generated if generated.get("type") in ("array", "object") else {}) | self.schema
+        return dict(self.schema)
 
     def _read(self, value: YamlValue, validate: Validator) -> Place | None:
         """Returns the typed value on its line, or `None` after reporting why it is unusable."""
@@ -74,6 +72,13 @@ class Takes:
 
     def _validate(self, value: YamlValue, validate: Validator) -> Place | None:
         return value.place.holding(validate(None if value.place.is_blank else value.place.content))
+
+
+class _TakesItems(Takes):
+    """Annotates a list or a dictionary, whose items pydantic describes."""
+
+    def __get_pydantic_json_schema__(self, core: CoreSchema, handler: GetJsonSchemaHandler) -> Any:
+        return handler(core) | self.schema
 
 
 class Items(Takes):
@@ -99,7 +104,7 @@ class Items(Takes):
         return place.holding(usable) if usable or not items else None
 
 
-class Words(Takes):
+class Words(_TakesItems):
     """Annotates a list of single values that is unusable unless all of them are valid."""
 
     def _validate(self, value: YamlValue, validate: Validator) -> Place | None:
@@ -117,7 +122,7 @@ class Words(Takes):
         return None
 
 
-class Table(Takes):
+class Table(_TakesItems):
     """Annotates a dictionary whose keys are the user's own names."""
 
     def __init__(self, wanted: str) -> None:
