@@ -6,8 +6,8 @@ from mcastlab.backends.network import Blueprint
 from mcastlab.errors import Problems
 from mcastlab.experiment.model import Multicast, Programs, Together, Work
 from mcastlab.forwarders.choice import wanted_forwarder
-from mcastlab.measure.stream.channels import groups_left
 from mcastlab.plan import Plan
+from mcastlab.plan.events import groups_left
 from mcastlab.plan.workload import check_watch
 from mcastlab.results import AnyTrial
 from mcastlab.results.thresholds import CRITERIA

@@ -182,3 +182,20 @@ def channels(events: Iterable[TimedEvent]) -> dict[str, Collection[str]]:
         if event.group:
             found.setdefault(event.group, {})[event.nodes[0]] = None
     return dict(found)
+
+
+# A join, by its receiver, its time and its group.
+Join = tuple[str, float, str | None]
+
+
+def groups_left(events: Iterable[TimedEvent], main_group: str) -> dict[Join, str]:
+    """Returns the group that was left, for each join that follows or comes with such a leave."""
+    memberships = (event for event in events if event.action in ON_MEMBERS)
+    left, found = dict[str, str](), dict[Join, str]()
+    for event in sorted(memberships, key=lambda event: (event.at_s, event.action == "join")):
+        name, group = event.nodes[0], event.group or main_group
+        if event.action == "leave":
+            left[name] = group
+        elif (before := left.pop(name, group)) != group:
+            found[name, event.at_s, event.group] = before
+    return found

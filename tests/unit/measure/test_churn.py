@@ -12,6 +12,7 @@ from mcastlab.measure.stream import channels
 from mcastlab.measure.stream.feeds import Delivery
 from mcastlab.measure.stream.records import PacketRecord
 from mcastlab.plan import make_plan
+from mcastlab.plan.events import groups_left
 from mcastlab.results import Event, Spread
 
 GROUPS = ["239.1.1.1", "239.1.1.2", "239.1.1.3"]
@@ -126,7 +127,7 @@ def test_a_channel_change_runs_from_its_join_to_its_own_first_packet():
     records = [
         PacketRecord(0, 0, at_ns, 32) for at_ns in (1_030_000_000, 1_031_000_000, 5_000_000_001)
     ]
-    left = channels.groups_left(events, GROUPS[0])
+    left = groups_left(events, GROUPS[0])
     changes = list(channels.changes_to(GROUPS[1], left, orders, times_ns, records))
     assert [(change.left, change.time_ms) for change in changes] == [
         (GROUPS[0], 30),

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mcastlab.backends.description import describe_machine
-from mcastlab.backends.hosts.inventory import Place
+from mcastlab.backends.hosts.inventory import HostedNode
 from mcastlab.backends.network import Blueprint
 from mcastlab.backends.selection import substitute_notice
 from mcastlab.errors import InputError, LabError
@@ -39,7 +39,7 @@ class Assignment(Model):
     copies: dict[str, str]
     substitute: Substitute | None
     impairer: str
-    places: dict[str, Place]
+    places: dict[str, HostedNode]
     machines: dict[str, Environment]
 
     @cached_property
@@ -85,7 +85,7 @@ def _why_it_does_not_start(program: str, host: str, reason: str, *, is_a_copy: b
 
 
 def _forwarder_lacks(
-    plan: Plan, forwarder: Forwarder, places: Mapping[str, Place], facts: Mapping[str, Facts]
+    plan: Plan, forwarder: Forwarder, places: Mapping[str, HostedNode], facts: Mapping[str, Facts]
 ) -> list[str]:
     hosts = [
         places[name].host for name, node in plan.nodes.items() if forwarder.service(plan, node)
@@ -123,7 +123,10 @@ def _host_faults(host: str, facts: Facts) -> list[str]:
 
 
 def _other_faults(
-    blueprint: Blueprint, impairer: str, places: Mapping[str, Place], facts: Mapping[str, Facts]
+    blueprint: Blueprint,
+    impairer: str,
+    places: Mapping[str, HostedNode],
+    facts: Mapping[str, Facts],
 ) -> Iterator[str]:
     plan, hosts = blueprint.plan, list(dict.fromkeys(place.host for place in places.values()))
     for host in hosts:
@@ -159,7 +162,7 @@ def _describe_host(host: str, facts: Facts, controller: Environment) -> Environm
 
 
 def assign(
-    blueprint: Blueprint, impairer: str, places: dict[str, Place], facts: Mapping[str, Facts]
+    blueprint: Blueprint, impairer: str, places: dict[str, HostedNode], facts: Mapping[str, Facts]
 ) -> Assignment:
     """Raises with everything that keeps these hosts from building the blueprint."""
     plan, asked = blueprint.plan, blueprint.forwarder

@@ -12,7 +12,7 @@ from mcastlab.spec.model import Model
 GROUP, VARIABLE = "mcastlab", "mcastlab_nodes"
 
 
-class Place(Model):
+class HostedNode(Model):
     host: str
     # By the node at the cable's other end.
     nics: dict[str, str]
@@ -31,7 +31,7 @@ def _check_nics(plan: Plan, name: str, nics: Any) -> dict[str, str]:
     return {peer: str(nics[peer]) for peer in peers}
 
 
-def place_nodes(plan: Plan, hosts: Mapping[str, Any]) -> dict[str, Place]:
+def place_nodes(plan: Plan, hosts: Mapping[str, Any]) -> dict[str, HostedNode]:
     """Reads each node's place from the hosts' `mcastlab_nodes`. Raises with all that is wrong."""
     problems, places, players = Problems(), {}, dict[str, str]()
     for host, nodes in hosts.items():
@@ -42,7 +42,7 @@ def place_nodes(plan: Plan, hosts: Mapping[str, Any]) -> dict[str, Place]:
             if players.setdefault(name, host) != host:
                 problems.add(f"both {players[name]} and {host} play {name}.")
             with problems.catching(host):
-                places[name] = Place(host=host, nics=_check_nics(plan, name, nics))
+                places[name] = HostedNode(host=host, nics=_check_nics(plan, name, nics))
     if idle := [name for name in plan.nodes if name not in players]:
         problems.add(f"no host in the group {GROUP} plays {', '.join(idle)}.")
     uses = Counter((place.host, nic) for place in places.values() for nic in place.nics.values())

@@ -1,7 +1,7 @@
 """Times one receiver's join and leave, by the frames that reach its own interface.
 
 It runs on the node as a bare script, in any Python from 3.8 on, with the arguments DEVICE GROUP
-[SOURCE]. Each line of its input is a JSON list of a method of `Listener` and its arguments, and is
+[SOURCE]. Each line of its input is a JSON list of a method of `GroupListener` and its arguments, and is
 answered by one line.
 """
 
@@ -55,7 +55,7 @@ def _watching_socket(device: str, group: str) -> socket.socket:
     return watcher
 
 
-class Listener:
+class GroupListener:
     def __init__(self, device: str, group: str, source: str | None = None) -> None:
         self._watcher = _watching_socket(device, group)
         family = socket.AF_INET6 if ":" in group else socket.AF_INET
@@ -106,7 +106,7 @@ class Listener:
 
 
 if __name__ == "__main__":
-    listener = Listener(*sys.argv[1:])
+    listener = GroupListener(*sys.argv[1:])
     for line in sys.stdin:
         method, *arguments = json.loads(line)
         print(json.dumps(getattr(listener, method)(*arguments)), flush=True)

@@ -24,6 +24,7 @@ from mcastlab.measure.stream.feeds import compare_feeds
 from mcastlab.measure.stream.testers import Testers, has_result
 from mcastlab.measure.stream.trial_stream import TrialStream
 from mcastlab.plan.events import channels as named_groups
+from mcastlab.plan.events import groups_left
 from mcastlab.results import CpuLoad, Trial
 from mcastlab.spec import limits
 from mcastlab.spec.traffic import Traffic
@@ -209,7 +210,7 @@ class Attempt:
         if has_records and self._feeds:
             compare_feeds(trials, [stream.deliveries() for stream in self._streams])
         elif has_records and len(trials) > 1:
-            left = channels.groups_left(self._context.draws.events, trials[0].group)
+            left = groups_left(self._context.draws.events, trials[0].group)
             changes = (
                 change for stream in self._streams for change in stream.channel_changes(left)
             )

@@ -6,24 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
 from mcastlab.measure.stream.records import PacketRecord
+from mcastlab.plan.events import Join
 from mcastlab.results import ChannelChange, ChannelChanges, Spread
-from mcastlab.spec.event import ON_MEMBERS, TimedEvent
-
-# A join, by its receiver, its time and its group.
-Join = tuple[str, float, str | None]
-
-
-def groups_left(events: Iterable[TimedEvent], main_group: str) -> dict[Join, str]:
-    """Returns the group that was left, for each join that follows or comes with such a leave."""
-    memberships = (event for event in events if event.action in ON_MEMBERS)
-    left, found = dict[str, str](), dict[Join, str]()
-    for event in sorted(memberships, key=lambda event: (event.at_s, event.action == "join")):
-        name, group = event.nodes[0], event.group or main_group
-        if event.action == "leave":
-            left[name] = group
-        elif (before := left.pop(name, group)) != group:
-            found[name, event.at_s, event.group] = before
-    return found
+from mcastlab.spec.event import TimedEvent
 
 
 def changes_to(

@@ -28,6 +28,7 @@ from mcastlab.measure.stream.records import (
 )
 from mcastlab.measure.stream.testers import Testers
 from mcastlab.measure.stream.unwanted import UnwantedCount
+from mcastlab.plan.events import Join
 from mcastlab.results import ChannelChange, Event, Receiver, Trial
 from mcastlab.results.parts import ReceiverStats
 from mcastlab.spec.event import ON_MEMBERS
@@ -180,7 +181,7 @@ class TrialStream(TrackedStream):
             for name, stats in self._receiver_stats.items()
         }
 
-    def channel_changes(self, left: dict[channels.Join, str]) -> Iterator[ChannelChange]:
+    def channel_changes(self, left: dict[Join, str]) -> Iterator[ChannelChange]:
         """Yields the changes to this channel. Call it after `trial`, with records."""
         for name, orders in self.audience.orders.items():
             if not self._receiver_stats[name].clock_was_set:
