@@ -34,7 +34,7 @@ class MachineLoad(Model):
     clock_step_s: float
 
 
-class Watch(Protocol):
+class LoadWatch(Protocol):
     def sample(self) -> None:
         """Call it a few times a second."""
 
@@ -93,7 +93,7 @@ class Network(ABC):
         return can_tell
 
     @abstractmethod
-    def watch(self) -> Watch:
+    def watch(self) -> LoadWatch:
         """Begins to watch the CPUs and clocks of the machines that the nodes share."""
 
     def compare_clocks(self, reference: str) -> Callable[[], Mapping[str, Clock]]:

@@ -1,6 +1,7 @@
 """mcastlab bench"""
 
 import argparse
+from copy import copy
 from typing import Any
 
 from mcastlab.cli import network_options
@@ -14,7 +15,6 @@ from mcastlab.measure.rfc3918.groups import consecutive
 from mcastlab.measure.rfc3918.suite import KINDS
 from mcastlab.spec import limits, units
 from mcastlab.spec.benchmark import BenchmarkSettings
-from mcastlab.spec.topology import plain_copy
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -84,7 +84,7 @@ def execute(arguments: argparse.Namespace) -> int:
     if settings.thresholds and any(plan.has_events for plan in network.plans):
         problems.add("timed events do not run during a benchmark, so no threshold could see them.")
     problems.raise_if_any()
-    topology = arguments.topology = plain_copy(network.topology)
+    topology = arguments.topology = copy(network.topology)
     topology.events = []
     if "groups" in kinds:
         if len({plan.groups[0] for plan in network.plans}) > 1:

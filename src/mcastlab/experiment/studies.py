@@ -42,7 +42,7 @@ from mcastlab.spec.pair_test import PairTest
 from mcastlab.spec.profiles import load_profile
 from mcastlab.spec.random_schedules import draw_name
 from mcastlab.spec.study import Study
-from mcastlab.spec.topology import Topology, plain_copy
+from mcastlab.spec.topology import Topology
 from mcastlab.spec.traffic import Traffic
 from mcastlab.spec.variant import LAB_OPTIONS, RESERVED_NAMES, Variant, check_distinct
 
@@ -109,8 +109,8 @@ def _topologies(study: Study, allow_python: bool, problems: Problems) -> Iterato
 
 
 def _with_events_of(study: Study, source: Topology) -> Topology:
-    topology = plain_copy(source)
-    topology.events += study.events
+    topology = copy(source)
+    topology.events = [*source.events, *study.events]
     places = [
         owner.origin.of("events", index)
         for owner in (source, study)

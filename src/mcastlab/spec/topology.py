@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from copy import copy
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Literal
@@ -222,11 +221,3 @@ class Topology(Scheduling):
             "capabilities": capabilities,
             "overlay": overlay,
         }
-
-
-def plain_copy(topology: Topology) -> Topology:
-    """Returns a copy of the base class, since a user's subclass may not be importable elsewhere."""
-    plain = Topology("", tree=topology.tree)
-    copied = vars(plain).keys() - {"tree"}
-    vars(plain).update({name: copy(getattr(topology, name)) for name in copied})
-    return plain

@@ -24,7 +24,7 @@ from mcastlab.backends.emulator.mininet_parts import (
 )
 from mcastlab.backends.emulator.node import LiveNode
 from mcastlab.backends.impairers import detour
-from mcastlab.backends.network import MachineLoad, Network, Pin, Watch
+from mcastlab.backends.network import LoadWatch, MachineLoad, Network, Pin
 from mcastlab.backends.node import NodeHandle, Process
 from mcastlab.errors import LabError
 from mcastlab.forwarders.base import KEY_FILE, Forwarder, ServiceDaemon
@@ -165,7 +165,7 @@ class EmulatedNetwork(Network):
         if isinstance(node := self.nodes[name], ContainerNode):
             node.restart_command()
 
-    def watch(self) -> Watch:
+    def watch(self) -> LoadWatch:
         return _LocalWatch(self.nodes.values())
 
     @contextmanager

@@ -12,7 +12,7 @@ from mcastlab.backends.hosts.host_config import node_config
 from mcastlab.backends.hosts.load import HostsWatch, shared_hosts
 from mcastlab.backends.hosts.node import HostNode
 from mcastlab.backends.impairers import detour
-from mcastlab.backends.network import BuildContext, Network, Watch
+from mcastlab.backends.network import BuildContext, LoadWatch, Network
 from mcastlab.errors import LabError
 from mcastlab.results import Clock
 from mcastlab.spec import limits
@@ -84,7 +84,7 @@ class HostsNetwork(Network):
         self._ask_all("stop_daemons")
         self.on_each_node(start)
 
-    def watch(self) -> Watch:
+    def watch(self) -> LoadWatch:
         kernels = {host: identity["kernel"] for host, identity in self._identities.items()}
         return HostsWatch(list(self.nodes.values()), shared_hosts(self._assignment, kernels))
 
