@@ -53,7 +53,9 @@ def _link_axis(setting: str, name: str, title: str, factor: float, unset: float 
 
 
 def _tree(_: AnyTrial, plan: Plan) -> Value:
-    return (plan.overlay.tree_function or plan.overlay.tree) if plan.overlay else None
+    if plan.overlay is None or not plan.tunnels.follow_the_plan:
+        return None
+    return plan.overlay.tree_function or plan.overlay.tree
 
 
 def _fanout(_: AnyTrial, plan: Plan) -> Value:
