@@ -184,3 +184,10 @@ def test_igmpproxy_cascades_without_a_second_copy_and_only_towards_members():
     assert trial.receivers[0].path == ["tx", "studio", "top", "left", "home", "tv"]
     assert trial.unwanted() == {"idle": 0, "tv": 0}
     assert proxies.results.environment.versions["igmpproxy"].startswith("0.")
+
+
+def test_the_link_stress_of_tinc_counts_the_peers_that_it_floods():
+    with Lab(sites(IPV4), "overlay", forwarder="tinc") as tinc:
+        with frames_on_links(tinc) as frames:
+            trial = tinc.measure(payload=700, pps=PPS, count=COUNT)
+        assert_stress_and_paths(tinc, trial, frames)

@@ -7,6 +7,8 @@ from mcastlab.plan.model import MTU, Node, Plan, Tunnels
 
 # What tinc adds to a frame.
 _NUMBER, _TAG = 4, 16
+# Finds an established connection to another peer's port 655.
+_HAS_CONNECTION = ["grep", "-q", ":028F 01 ", "/proc/net/tcp"]
 
 
 def _tinc_name(plan: Plan, node: str) -> str:
