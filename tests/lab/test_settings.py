@@ -112,7 +112,7 @@ def buffers_of_tinc(node):
 def past_the_limit(monkeypatch):
     """Has tinc ask for more than this machine allows, as 4 MiB is by Linux's defaults."""
     limits = [int(Path(f"/proc/sys/net/core/{way}mem_max").read_text()) for way in "rw"]
-    monkeypatch.setattr(tinc, "_SOCKET_BYTES", size := max(limits) + (1 << 20))
+    monkeypatch.setattr(tinc, "SOCKET_BYTES", size := max(limits) + (1 << 20))
     return size, limits
 
 

@@ -56,6 +56,7 @@ def _setup(plan: Plan, node: Node) -> Service | None:
         # tincd does not start without a key, although these peers do not check each other's.
         commands=[[*tincd, "--generate-keys=1024"]],
         daemons=[ServiceDaemon(daemon, socket_bytes=SOCKET_BYTES)],
+        connected=_HAS_CONNECTION if relay.parent else None,
     )
 
 
