@@ -2,7 +2,6 @@
 
 import json
 import shlex
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -34,6 +33,7 @@ from mcastlab.results.recorder import Recorder
 from mcastlab.spec.job_settings import JobSettings
 from mcastlab.spec.variant import Variant
 from mcastlab.system import environment
+from mcastlab.system.own_process import command_calling
 
 
 def _find_earlier(job: Job, folder: Path) -> Results | None:
@@ -197,7 +197,7 @@ def _in_guest(job: Job, folder: Path, terminal: Terminal) -> int:
 
     out = folder.resolve()
     with machine.boot(out, terminal.notice) as guest:
-        argv = [sys.executable, "-P", "-c", f"from {__name__} import serve_host; serve_host()"]
+        argv = command_calling(serve_host)
         status = guest.run(argv, job=job.dump(), env=terminal.variables(), stdin=job.settings.shell)
     if results := job.stored():
         draw_report(results, out)

@@ -22,6 +22,7 @@ from mcastlab.remote.channel import Channel, Disconnected
 from mcastlab.report.text.routing import describe_routing
 from mcastlab.results.folder import RunFolder, check_unused, new_folder
 from mcastlab.spec.modes import MODES
+from mcastlab.system.own_process import command_calling
 
 _LOG_NAME = "lab.log"
 
@@ -59,7 +60,7 @@ def _start(job: Job, name: str, terminal: Terminal) -> None:
     ours, theirs = socket.socketpair()
     with theirs, RunFolder(job.held_folder).open(_LOG_NAME) as log:
         process = subprocess.Popen(
-            [*keeper.command(keeper.on_host), name, str(theirs.fileno())],
+            [*command_calling(keeper.on_host), name, str(theirs.fileno())],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,

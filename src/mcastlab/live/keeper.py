@@ -20,12 +20,9 @@ from mcastlab.remote.channel import Channel, Connection, Disconnected, in_backgr
 from mcastlab.remote.values import raising_their_errors
 from mcastlab.report.recording import draw_report, open_recorder
 from mcastlab.results.folder import RunFolder
+from mcastlab.system.own_process import command_calling
 
 _CHECK_EVERY_S, _NO_DESCRIPTOR_S = 1.0, 0.1
-
-
-def command(entry: Callable[[], None]) -> list[str]:
-    return [sys.executable, "-P", "-c", f"import {__name__} as keeper; keeper.{entry.__name__}()"]
 
 
 def start(channel: Channel, job: Job, **listeners: Callable[[str], object]) -> None:
@@ -139,7 +136,7 @@ def _keep_guest(job: Job, listener: Listener) -> None:
     try:
         with (
             machine.boot(job.folder, partial(listener.tell, "notice")) as guest,
-            guest.running(command(in_guest), (PIPE, PIPE, sys.stderr.fileno())) as keeper,
+            guest.running(command_calling(in_guest), (PIPE, PIPE, sys.stderr.fileno())) as keeper,
         ):
             channel = Channel.over_pipes(keeper)
             listener.answer = lambda client: client.forward(channel.connect())
