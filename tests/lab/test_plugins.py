@@ -31,11 +31,13 @@ def installed(site, monkeypatch):
 
 def test_a_package_a_file_and_a_command_each_carry_the_stream():
     plugins.check_all_kinds(cli)
-    _, by_file, _, by_command = Results.read("run").trials
+    by_package, by_file, _, by_command = Results.read("run").trials
     assert 100 <= by_file.counters["frames"] < 120
-    # The lab is not told where that daemon sends, which is three times over the one link.
-    assert (by_command.link_stress, by_command.receivers[0].link_stress) == ([], None)
-    assert by_command.receivers[0].expected.loss is None
+    assert by_file.receivers[0].link_stress == 1
+    # The lab is not told that these two put several copies on the one link.
+    for trial in (by_package, by_command):
+        (receiver,) = trial.receivers
+        assert (trial.link_stress, receiver.link_stress, receiver.expected.loss) == ([], None, None)
 
 
 def test_a_packages_option_is_swept_its_counter_is_plotted_and_its_study_is_resumed(site):

@@ -53,7 +53,7 @@ def _link_axis(setting: str, name: str, title: str, factor: float, unset: float 
 
 
 def _tree(_: AnyTrial, plan: Plan) -> Value:
-    if plan.overlay is None or not plan.tunnels.follow_the_plan:
+    if plan.overlay is None or (plan.is_mesh and not plan.tunnels.follow_the_plan):
         return None
     return plan.overlay.tree_function or plan.overlay.tree
 

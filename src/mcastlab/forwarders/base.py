@@ -247,7 +247,8 @@ class Forwarder:
 
     # An overlay's only shape. Without one, it takes the tree that the lab plans.
     tree: Shape | None = None
-    tunnels: Callable[[Plan], Tunnels] = lambda plan: Tunnels()
+    # An overlay that does not declare its tunnels may send anywhere, and any number of copies.
+    tunnels: Callable[[Plan], Tunnels] = lambda plan: Tunnels(follow_the_plan=not plan.overlay)
     # The lengths of the Ethernet frames in which a tunnel carries an IP packet of some length.
     tunnel_frames: Callable[[Plan, int], list[int]] | None = None
     # Where tunnels resend: the share of packets that a receiver still loses.

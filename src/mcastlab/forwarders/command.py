@@ -9,7 +9,7 @@ from pathlib import Path
 from mcastlab.errors import InputError
 from mcastlab.forwarders.base import Forwarder, Setup
 from mcastlab.forwarders.files import is_input
-from mcastlab.plan.model import Node, Plan, Tunnels
+from mcastlab.plan.model import Node, Plan
 from mcastlab.spec.options import Option
 
 # In place of a forwarder's name: the plan's options have the command.
@@ -93,7 +93,6 @@ def command_forwarder(command: str, options: Mapping[str, object]) -> Forwarder:
         refuses=refuses,
         options=[Option(name, _kind(options.get(name))) for name in own],
         tree=None if takes_a_tree else "mesh",
-        tunnels=lambda plan: Tunnels(follow_the_plan=takes_a_tree and "peers" not in names),
         follows_joins=True,
         converges_within_s=60.0,
         source=FROM_COMMAND,

@@ -111,7 +111,7 @@ class Tunnels(Model):
     # For how long a tunnel resends what it lost, and how long it may take to notice a loss.
     resends_for_s: float | None = None
     notices_loss_within_s: float = 0.0
-    # False if the daemons choose ways of their own, which the plan's paths only guess.
+    # Whether each packet is known to cross each tunnel of the plan's paths once, and no other.
     follow_the_plan: bool = True
     # The devices besides the TAP in whose queues packets wait for a daemon.
     queues: tuple[str, ...] = ()

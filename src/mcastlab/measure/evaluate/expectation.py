@@ -78,7 +78,7 @@ class Predictor:
     def expect(self, path: Path, relays: Mapping[str, RelayState] = {}) -> Expected:
         tunnels = self._plan.tunnels
         if path.relays and not tunnels.follow_the_plan:
-            return _unknown("This overlay chooses its own ways, which the lab does not know.")
+            return _unknown("The lab does not know where this overlay sends, and how many copies.")
         if any(self._links[ends].down for ends in path.links() if ends in self._links):
             return Expected(delay_us=None, loss=1.0, note="A link on the path is down.")
         for (near, far), tunnel in zip(path.links(), path.tunnels(), strict=True):
