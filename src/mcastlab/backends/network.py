@@ -85,8 +85,8 @@ class Network(ABC):
     def await_connections(self, timeout_s: float) -> bool:
         """Waits until each service says that it is connected. Returns whether any can say so."""
         can_tell = False
-        for name, planned in self.plan.nodes.items():
-            if (service := self.forwarder.service(self.plan, planned)) and service.connected:
+        for name, service in self.forwarder.services(self.plan).items():
+            if service.connected:
                 complaint = f"{self.forwarder.name} is not connected"
                 self.nodes[name].wait_until(service.connected, timeout_s, complaint)
                 can_tell = True

@@ -79,7 +79,7 @@ def _forwarder_parts(blueprint: Blueprint) -> Iterator[tuple[str, Path]]:
 
 
 def make_bundle(
-    python: str, architecture: str, path: Path, blueprints: Iterable[Blueprint] = ()
+    python: str, architecture: str, path: Path, blueprints: Iterable[Blueprint]
 ) -> None:
     """Packs the lab for a machine with that version of Python."""
     version = tuple(map(int, python.split(".")[:2]))

@@ -43,13 +43,14 @@ def _mounted_files(container: Container) -> Iterator[Path]:
 def _digest(uses: list[tuple[Forwarder, Plan]]) -> ForwarderDigests:
     setups, files, containers = list[str](), dict[str, Path](), list[Container]()
     for forwarder, plan in uses:
-        files |= files_used(forwarder, plan)
-        for name, node in plan.nodes.items():
+        services = forwarder.services(plan)
+        files |= files_used(forwarder, services.values())
+        for name, service in services.items():
+            given = [name, service.all_commands(), service.files]
+            setups.append(_hash(json.dumps(given, sort_keys=True)))
+        for node in plan.nodes.values():
             if node.container and node.container.overlay and plan.has_own_overlay:
                 containers.append(node.container)
-            if service := forwarder.service(plan, node):
-                given = [name, service.all_commands(), service.files]
-                setups.append(_hash(json.dumps(given, sort_keys=True)))
     mounted = (path for container in containers for path in _mounted_files(container))
     contents = file_digests(files | {str(path): path for path in mounted if is_input(path)})
     for image in {container.image for container in containers} if programs.find("docker") else ():

@@ -355,6 +355,11 @@ class Forwarder:
             if name in self.counters and math.isfinite(count)
         }
 
+    def services(self, plan: Plan) -> dict[str, Service]:
+        """Returns the service of each node that has one, by the node's name."""
+        declared = {name: self.service(plan, node) for name, node in plan.nodes.items()}
+        return {name: service for name, service in declared.items() if service}
+
     def service(self, plan: Plan, node: Node) -> Service | None:
         with running_users_code(f"the forwarder {self.name}"):
             declared = self.setup(plan, node)

@@ -16,7 +16,7 @@ from mcastlab.forwarders.base import Forwarder, Service, ServiceDaemon, is_in_ow
 from mcastlab.plan.model import Plan
 from mcastlab.system import programs
 
-# Beside this package in the bundle for another machine. It has /home/me/meshd as home/me/meshd.
+# Beside this package in the bundle for another machine. Each copy lies at its whole path below it.
 BUNDLED_COPIES = Path(__file__).parents[2] / "mcastlab-copies"
 # Every machine has its own.
 _OF_THE_SYSTEM = (
@@ -106,16 +106,15 @@ def file_digests(files: dict[str, Path]) -> dict[str, str]:
     return digests
 
 
-def files_used(forwarder: Forwarder, plan: Plan) -> dict[str, Path]:
+def files_used(forwarder: Forwarder, services: Iterable[Service]) -> dict[str, Path]:
     """Returns the files that a forwarder's commands and configuration name, by those names."""
     commands: set[tuple[str, ...]] = {(program,) for program in forwarder.programs}
     paths = {forwarder.source or ""}
-    for node in plan.nodes.values():
-        if service := forwarder.service(plan, node):
-            commands.update(map(tuple, service.all_commands()))
-            paths.update(_WHOLE_PATH.findall(" ".join(service.files.values())))
-            for test in (service.connected, *(daemon.ready for daemon in service.daemons)):
-                paths.update(word for argument in test or () for word in file_words(argument))
+    for service in services:
+        commands.update(map(tuple, service.all_commands()))
+        paths.update(_WHOLE_PATH.findall(" ".join(service.files.values())))
+        for test in (service.connected, *(daemon.ready for daemon in service.daemons)):
+            paths.update(word for argument in test or () for word in file_words(argument))
     whole = {path: Path(path) for path in paths if path.startswith("/") and is_input(Path(path))}
     return _named_files(commands) | whole
 
@@ -126,7 +125,7 @@ def files_to_copy(forwarder: Forwarder, plan: Plan) -> dict[str, str]:
         return {}
     own = {
         name: path
-        for name, path in files_used(forwarder, plan).items()
+        for name, path in files_used(forwarder, forwarder.services(plan).values()).items()
         if name.startswith("/") and not str(path.resolve()).startswith(_OF_THE_SYSTEM)
     }
     return file_digests(own)

@@ -163,8 +163,7 @@ def _plan_network(variant: Variant, topology: Topology, forwarder: Forwarder | N
 
 def _try_plugin(forwarder: Forwarder, plan: Plan) -> None:
     """Calls a plug-in's pure functions, so that a fault shows before its network is built."""
-    for node in plan.nodes.values():
-        forwarder.service(plan, node)
+    forwarder.services(plan)
     with running_users_code(f"the forwarder {forwarder.name}"):
         registry.check_needs(forwarder, forwarder.needs_for(plan))
         if forwarder.tunnel_frames:

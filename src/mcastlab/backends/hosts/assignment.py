@@ -87,9 +87,7 @@ def _why_it_does_not_start(program: str, host: str, reason: str, *, is_a_copy: b
 def _forwarder_lacks(
     plan: Plan, forwarder: Forwarder, places: Mapping[str, HostedNode], facts: Mapping[str, Facts]
 ) -> list[str]:
-    hosts = [
-        places[name].host for name, node in plan.nodes.items() if forwarder.service(plan, node)
-    ]
+    hosts = [places[name].host for name in forwarder.services(plan)]
     needs = forwarder.kernel_needs(plan)
     lacks = [
         f"{forwarder.name} needs {lack}." for need in needs for lack in _lacks(need, hosts, facts)
