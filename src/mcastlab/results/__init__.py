@@ -3,6 +3,9 @@
 from mcastlab.results.benchmarks import BenchmarkMetric as BenchmarkMetric
 from mcastlab.results.benchmarks import BenchmarkTrial as BenchmarkTrial
 from mcastlab.results.checks import Check as Check
+from mcastlab.results.links import HopLatency as HopLatency
+from mcastlab.results.links import LinkStress as LinkStress
+from mcastlab.results.links import LinkUse as LinkUse
 from mcastlab.results.multicast import OUTAGE_PACKETS as OUTAGE_PACKETS
 from mcastlab.results.multicast import Bystander as Bystander
 from mcastlab.results.multicast import ChannelChange as ChannelChange
@@ -10,7 +13,6 @@ from mcastlab.results.multicast import ChannelChanges as ChannelChanges
 from mcastlab.results.multicast import Draw as Draw
 from mcastlab.results.multicast import Expected as Expected
 from mcastlab.results.multicast import Finding as Finding
-from mcastlab.results.multicast import LinkStress as LinkStress
 from mcastlab.results.multicast import Outage as Outage
 from mcastlab.results.multicast import OverlayUse as OverlayUse
 from mcastlab.results.multicast import Receiver as Receiver

@@ -6,6 +6,7 @@ from typing import Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
+from mcastlab.results.links import HopLatency, LinkStress, LinkUse
 from mcastlab.results.parts import AnyTrial, Figures, PacingError, Reception, Spread
 from mcastlab.spec.model import Model
 from mcastlab.spec.modes import Routing
@@ -34,10 +35,15 @@ class Outage(Model):
 
 class Receiver(Reception):
     # The most copies of a packet on any link of its path, and that path's delay over the direct one's.
-    # Both are `None` for an overlay that chooses its own ways.
-    link_stress: int | None
+    link_stress: int | float | None
     delay_stretch: float | None
-    path: list[str]
+    # The way that its packets were seen to take.
+    path: list[str] | None
+    hops: int | None  # type: ignore[assignment]
+    # Why `path` is `None`, and with it the three figures that rest on it.
+    path_note: str | None = None
+    # With `--per-hop`: one for each link of `path`.
+    hop_latency_us: list[HopLatency] | None = None
     expected: Expected | None = None
     records: str | None = None
     # With or without events. `None` if it was owed nothing.
@@ -110,12 +116,6 @@ class ChannelChanges(Model):
     changes: list[ChannelChange]
 
 
-class LinkStress(Model):
-    source: str
-    target: str
-    copies: int
-
-
 class Recovery(Model):
     """Datagrams in all tunnels together. A packet counts once in each tunnel that lost it."""
 
@@ -137,9 +137,9 @@ class OverlayUse(Model):
 
     model_config = ConfigDict(extra="allow")
 
-    # Each peer's parent at the end.
-    tree: dict[str, str | None]
-    tree_changed: bool
+    # Each peer's parent at the end. Both are `None` for an overlay whose peers cannot be asked.
+    tree: dict[str, str | None] | None
+    tree_changed: bool | None
     packets_per_datagram: float | None
     data_bytes: int | None
     control_bytes: int | None
@@ -191,7 +191,13 @@ class Trial(AnyTrial):
     # The kind of benchmark that ran it, if one did.
     step_of: str | None = None
     diagnosis: list[Finding] = []
-    link_stress: list[LinkStress] = []
+    # Both are `None` where they could not be seen, and `links_note` then says why.
+    links: list[LinkUse] | None = None
+    link_stress: list[LinkStress] | None = None
+    links_note: str | None = None
+    # With `--per-hop`: the files of each packet's times, and of each lost packet's last place.
+    hop_records: str | None = None
+    loss_records: str | None = None
     overlay: OverlayUse | None = None
     # The forwarder's own, as they moved on all nodes together. `None` where a node's is not known.
     counters: dict[str, int | float | None] = {}
@@ -257,6 +263,8 @@ class Trial(AnyTrial):
         return {receiver.name: receiver for receiver in self.receivers}[str(name)]
 
     def rename_files(self, rename: Callable[[str], str]) -> None:
+        self.hop_records = self.hop_records and rename(self.hop_records)
+        self.loss_records = self.loss_records and rename(self.loss_records)
         for receiver in self.receivers:
             receiver.records = receiver.records and rename(receiver.records)
 
