@@ -55,7 +55,7 @@ def wheel(dist):
 def test_the_manuals_commands_lead_from_the_wheel_to_a_report(bare_debian):
     manual = (ROOT / "docs/install.md").read_text()
     *installing, running = re.search(r"```sh\n(.*?)\n```", manual, re.DOTALL)[1].splitlines()
-    assert bare_debian("type -p python3 cargo gcc ip || true") == ""
+    assert bare_debian("type -p python3 cargo gcc clang ip || true") == ""
     bare_debian("\n".join(installing), online=True)
 
     bare_debian(f"{running} {' '.join(SHORT)} --delay 1ms --out run")
