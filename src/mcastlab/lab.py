@@ -105,6 +105,7 @@ class Lab(PairCalls):
         variant: str | None = None,
         seed: int | None = None,
         capture: bool = False,
+        per_hop: bool = False,
         retries: int = 0,
         inventory: str | PathLike[str] | None = None,
         tools: Mapping[str, Iterable[str]] = {},
@@ -151,7 +152,7 @@ class Lab(PairCalls):
         self._blueprint = blueprint.with_captures() if capture else blueprint
         self._retries = check_retries(units.plain(retries))
         self._seed = new_seed() if seed is None else units.plain(seed)
-        self._capture, self._out = capture, out
+        self._capture, self._per_hop, self._out = capture, per_hop, out
         self._progress, self._announce = progress, announce
         self._recorder: Recorder | None = None
         self._live: LiveNetwork | None = None
@@ -216,6 +217,7 @@ class Lab(PairCalls):
             progress=self._progress,
             announce=self._announce,
             capture=self._capture,
+            per_hop=self._per_hop,
             retries=self._retries,
         )
         if isinstance(live.network, EmulatedNetwork):

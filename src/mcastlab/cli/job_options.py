@@ -27,6 +27,14 @@ def add_storing_arguments(group: argparse._ArgumentGroup) -> None:
     )
 
 
+def add_per_hop_argument(group: argparse._ActionsContainer) -> None:
+    group.add_argument(
+        "--per-hop",
+        action="store_true",
+        help="time each packet at each port, to show where latency arises",
+    )
+
+
 def add_job_arguments(
     parser: argparse.ArgumentParser,
     inventory_help: str = "run on the physical hosts of this Ansible inventory",

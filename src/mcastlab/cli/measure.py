@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from mcastlab.cli.console import Terminal
-from mcastlab.cli.job_options import add_threshold_arguments, read_thresholds
+from mcastlab.cli.job_options import add_per_hop_argument, add_threshold_arguments, read_thresholds
 from mcastlab.cli.lab_name import add_lab_name
 from mcastlab.cli.outcome import tell_outcome, writing_junit
 from mcastlab.cli.work_options import add_work_arguments, read_work
@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="a run folder with a report of just these trials. The lab's own folder has them anyway",
     )
+    add_per_hop_argument(parser)
     add_work_arguments(parser)
     add_threshold_arguments(parser)
     parser.set_defaults(shell=False, inventory=None)
@@ -91,7 +92,9 @@ def execute(arguments: argparse.Namespace) -> int:
         results = recorder.results
         try:
             pieces = values.dump(list[Work], work)
-            with client.asking("perform", work=pieces, folder=working_folder()) as connection:
+            with client.asking(
+                "perform", work=pieces, folder=working_folder(), per_hop=arguments.per_hop
+            ) as connection:
                 connection.outcome(progress=terminal.status, notice=terminal.notice, trial=show)
         finally:
             _take_over(ids, source, recorder)

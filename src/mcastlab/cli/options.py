@@ -3,7 +3,7 @@
 import argparse
 from dataclasses import dataclass
 
-from mcastlab.cli.job_options import add_job_arguments, read_job_settings
+from mcastlab.cli.job_options import add_job_arguments, add_per_hop_argument, read_job_settings
 from mcastlab.cli.network_options import (
     PlannedVariants,
     add_forwarder_arguments,
@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser, names_topology: bool = True) 
     add_job_arguments(parser)
     group = parser.add_argument_group("looking closer")
     group.add_argument("--capture", action="store_true", help="write a pcap per link")
+    add_per_hop_argument(group)
     group.add_argument(
         "--shell",
         action="store_true",
@@ -74,5 +75,5 @@ def make_request(arguments: argparse.Namespace) -> Request:
         workload.tests,
         workload.programs,
         settings,
-        experiment,
+        experiment.timing_each_hop() if arguments.per_hop else experiment,
     )

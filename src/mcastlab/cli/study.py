@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from mcastlab.cli import network_options
 from mcastlab.cli.job import carry_out
-from mcastlab.cli.job_options import add_job_arguments, read_job_settings
+from mcastlab.cli.job_options import add_job_arguments, add_per_hop_argument, read_job_settings
 from mcastlab.errors import Problems
 from mcastlab.experiment.checkable import check_thresholds_fit
 from mcastlab.experiment.studies import expand
@@ -36,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=units.whole_number,
         help="for the order of trials, and mcastwire's random choices",
     )
+    add_per_hop_argument(parser)
     add_job_arguments(parser, "spread it over the machines of this Ansible inventory")
     network_options.add_machine_arguments(parser)
 
@@ -45,6 +46,7 @@ def execute(arguments: argparse.Namespace) -> int:
     settings = read_job_settings(arguments, problems)
     problems.raise_if_any()
     study.repeats = arguments.repeats or study.repeats
+    study.per_hop = arguments.per_hop or study.per_hop
     if arguments.variant:
         study.modes, study.routers = Study.modes, Study.routers
         study.variants = {

@@ -7,7 +7,7 @@ import subprocess
 
 from mcastlab.cli.console import Terminal
 from mcastlab.cli.job import prepare
-from mcastlab.cli.job_options import add_storing_arguments, read_job_settings
+from mcastlab.cli.job_options import add_per_hop_argument, add_storing_arguments, read_job_settings
 from mcastlab.cli.network_options import (
     add_forwarder_arguments,
     add_network_arguments,
@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--name", help="by which other commands know it (default: the topology's)")
     add_storing_arguments(group)
     group.add_argument("--capture", action="store_true", help="write a pcap per link, until down")
+    add_per_hop_argument(group)
     add_network_arguments(parser, mode_help=f"one of {', '.join(MODES)} (default: native)")
     add_forwarder_arguments(parser)
     parser.set_defaults(inventory=None, repeats=None, resume=None, junit=None)
@@ -53,7 +54,8 @@ def _job(arguments: argparse.Namespace) -> Job:
             check_unused(settings.out)
     problems.raise_if_any()
     topology = network.topology
-    return Job(on_one_network(topology.name, topology, network.planned, [], 1), settings)
+    experiment = on_one_network(topology.name, topology, network.planned, [], 1)
+    return Job(experiment.timing_each_hop() if arguments.per_hop else experiment, settings)
 
 
 def _start(job: Job, name: str, terminal: Terminal) -> None:

@@ -106,6 +106,7 @@ class Job:
             out=recorder,
             backend=self.backend,
             capture=self.settings.capture,
+            per_hop=self.experiment.per_hop,
             retries=self.settings.retries,
             **listeners,
         )

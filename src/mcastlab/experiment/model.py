@@ -111,10 +111,16 @@ class Experiment:
     is_study: bool = False
     # The topology's own programs, for a lab that stays up.
     apps: tuple[App, ...] = ()
+    # Whether each packet is timed at each port.
+    per_hop: bool = False
 
     @property
     def cells(self) -> list[Cell]:
         return [cell for batch in self.batches for cell in batch.cells]
+
+    def timing_each_hop(self) -> Self:
+        """Returns the experiment with `--per-hop`, whose trials are not mixed with those without."""
+        return replace(self, per_hop=True, digest=per_hop_digest(self.digest))
 
     def only(self, batch: Batch) -> Self:
         """Returns the part that one machine needs for one batch."""
@@ -149,6 +155,11 @@ def _shuffled(batches: list[Batch], seed: int) -> list[Batch]:
         )
         for batch in sorted(mixed(batches), key=lambda batch: batch.repeat)
     ]
+
+
+def per_hop_digest(digest: str | None) -> str:
+    """Returns the digest that an experiment has once `--per-hop` is added."""
+    return hashlib.sha256(f"{digest} per hop".encode()).hexdigest()
 
 
 def digest_of(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mcastlab.errors import InputError
 from mcastlab.experiment.forwarder_digests import forwarder_digests
-from mcastlab.experiment.model import Batch, Experiment
+from mcastlab.experiment.model import Batch, Experiment, per_hop_digest
 from mcastlab.forwarders import forwarders
 from mcastlab.forwarders.base import Forwarder
 from mcastlab.results import FILE_NAME, Environment, Results, StudyFacts
@@ -40,6 +40,9 @@ def earlier_run(folder: Path, experiment: Experiment, *, has_inventory: bool) ->
     digest = earlier.study.digest if earlier.study else earlier.digest
     if digest is None:
         check_unused(folder)
+    if digest == per_hop_digest(experiment.digest) or experiment.digest == per_hop_digest(digest):
+        how = "without" if experiment.per_hop else "with"
+        raise InputError(f"{folder} was measured {how} --per-hop. Resume it the same way.")
     if digest != experiment.digest:
         kind = "study" if earlier.study else "run"
         raise InputError(

@@ -130,9 +130,9 @@ def _check_repeats(study: Study) -> None:
         raise InputError(f"repeats must be a whole number from 1 up, not {study.repeats!r}.")
 
 
-def _check_together(study: Study) -> None:
-    if not isinstance(study.together, bool):
-        raise InputError(f"together must be True or False, not {study.together!r}.")
+def _check_switch(study: Study, name: str) -> None:
+    if not isinstance(value := getattr(study, name), bool):
+        raise InputError(f"{name} must be True or False, not {value!r}.")
 
 
 def _check_words(study: Study, what: str, known: Sequence[str]) -> None:
@@ -176,7 +176,8 @@ _CHECKS: dict[str, Callable[[Study], object]] = {
     "name": _check_name,
     "topologies": lambda study: _listed(study, "topologies"),
     "repeats": _check_repeats,
-    "together": _check_together,
+    "together": lambda study: _check_switch(study, "together"),
+    "per_hop": lambda study: _check_switch(study, "per_hop"),
     "modes": lambda study: _check_words(study, "modes", MODES),
     "routers": lambda study: _check_words(study, "routers", routers()),
     "impairments": _check_impairments,
@@ -346,9 +347,10 @@ def expand(study: Study, *, allow_python: bool = False) -> Experiment:
         blueprints,
         named,
     )
-    return Experiment(
+    experiment = Experiment(
         study.name, batches, batches_if_emulated, blueprints, named, digest, is_study=True
     )
+    return experiment.timing_each_hop() if study.per_hop else experiment
 
 
 def _cells(

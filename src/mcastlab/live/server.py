@@ -212,9 +212,13 @@ class Server:
             block.__exit__(*((None, None) if is_wanted else (Abandoned, Abandoned())), None)
         return getattr(entered, "trials", []), getattr(entered, "notices", [])
 
-    def _perform(self, client: Connection, work: object, folder: str) -> None:
+    def _perform(
+        self, client: Connection, work: object, folder: str, per_hop: bool = False
+    ) -> None:
         # A client that is suspended must not keep its turn.
-        with ThreadPoolExecutor(1) as sender, self._measuring(client, folder):
+        with ThreadPoolExecutor(1) as sender, self._measuring(client, folder), ExitStack() as scope:
+            if per_hop:
+                scope.enter_context(self.lab.context.timing_each_hop())
             for piece in values.parse(list[Work], work):
                 for trial in perform(piece, self.lab):
                     sender.submit(client.send, "trial", values.plain(trial))

@@ -33,6 +33,8 @@ class Study(Scheduling):
     variants: Mapping[str, Mapping[str, Any]] | None = None
     # Whether all senders of a topology send at once.
     together: bool = False
+    # Whether each packet is timed at each port.
+    per_hop: bool = False
     # Such as {"max_loss": "0.1%"}. The flag of the same name overrides each.
     thresholds: Mapping[str, object] = field(default_factory=dict)
     # They are added to every topology.

@@ -18,7 +18,7 @@ _ONLY_IN_MODE = {"router": "native", "rendezvous": "native"} | dict.fromkeys(
 # Any other option of a variant is its forwarder's.
 LAB_OPTIONS = ("forwarder", "group", *ROUTING_OPTIONS, *_ONLY_IN_MODE, *SETTINGS)
 # A run stores one machine for all of its trials.
-OF_THE_RUN = ("runtime", "kernel", "impairer", "seed", "capture", "out")
+OF_THE_RUN = ("runtime", "kernel", "impairer", "seed", "capture", "per_hop", "out")
 # All the keywords of `Lab` that are no option of a forwarder.
 RESERVED_NAMES = (
     *(*LAB_OPTIONS, *OF_THE_RUN, "topology", "mode", "variant", "retries", "inventory"),
@@ -68,7 +68,8 @@ class Variant:
         mode = choose(f"the mode of {name}", options.pop("mode"), MODES)
         for option in options:
             if option in OF_THE_RUN:
-                problems.add(f"{name}: {option} is the same for all variants. Use --{option}.")
+                flag = option.replace("_", "-")
+                problems.add(f"{name}: {option} is the same for all variants. Use --{flag}.")
             elif _ONLY_IN_MODE.get(option, mode) != mode:
                 problems.add(f"{name}: {option} is for {_ONLY_IN_MODE[option]} mode, not {mode}.")
         named = [key for key in ("router", "forwarder", "command") if options.get(key)]

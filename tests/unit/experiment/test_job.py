@@ -45,7 +45,14 @@ def a_study():
     }
     impairments = [{}, {"delay": "2ms", "rate": "1mbit"}]
     return expand(
-        Study("s", topologies=[net], variants=variants, impairments=impairments, repeats=2)
+        Study(
+            "s",
+            topologies=[net],
+            variants=variants,
+            impairments=impairments,
+            repeats=2,
+            per_hop=True,
+        )
     )
 
 
@@ -74,7 +81,7 @@ def test_a_machine_gets_the_plans_of_its_batch_and_no_others():
     assert len(study.blueprints) == 6
     for batch in study.batches:
         part = travelled(Job(study.only(batch), SETTINGS)).experiment
-        assert (part.cells, len(part.blueprints)) == (batch.cells, 3)
+        assert (part.cells, len(part.blueprints), part.per_hop) == (batch.cells, 3, True)
         assert [part.blueprints[run.blueprint] for run in part.batches[0].variant_runs] == [
             study.blueprints[run.blueprint] for run in batch.variant_runs
         ]

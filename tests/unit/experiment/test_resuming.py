@@ -74,6 +74,18 @@ def test_other_commands_or_files_are_refused(before, after):
         resume(study_of(*after))
 
 
+@pytest.mark.parametrize(("per_hop", "how"), [(True, "with"), (False, "without")])
+def test_trials_with_and_without_per_hop_are_not_mixed(per_hop, how):
+    same, other = (
+        expand(Study("s", topologies=["chain_a"], per_hop=asked))
+        for asked in (per_hop, not per_hop)
+    )
+    store(same, "nftables")
+    assert len(resume(same).trials) == 1
+    with pytest.raises(InputError, match=f"measured {how} --per-hop"):
+        resume(other)
+
+
 @pytest.mark.parametrize(
     ("daemon", "changed"),
     [

@@ -34,6 +34,7 @@ class LiveNetwork:
         progress: Callable[[str], None],
         announce: Callable[[str], None],
         capture: bool,
+        per_hop: bool,
         retries: int,
     ) -> None:
         plan = blueprint.plan
@@ -64,6 +65,7 @@ class LiveNetwork:
             announce=announce,
             is_capturing=capture,
             retries=retries,
+            per_hop=per_hop,
         )
         self._impairer_substitute = built.impairer_substitute
         self._announce_once(built.forwarder_substitute)

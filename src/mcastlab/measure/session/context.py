@@ -28,7 +28,7 @@ class Abandoned(Exception):
     """Nobody waits for the measurement any more. It stores nothing, and the network goes on."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class LabContext:
     """A live network, and where its trials go."""
 
@@ -42,6 +42,8 @@ class LabContext:
     is_capturing: bool
     # How often a trial that the machine has spoiled is tried again.
     retries: int
+    # Whether each packet is timed at each port. It may change between trials.
+    per_hop: bool = False
     draws: Draws = field(default_factory=Draws)
     # What runs beside the trials at the moment.
     background: list[str] = field(default_factory=list)
@@ -73,6 +75,15 @@ class LabContext:
             yield
         finally:
             self.captures_ended_s[capture] = time.monotonic()
+
+    @contextmanager
+    def timing_each_hop(self) -> Iterator[None]:
+        """Sets `per_hop` for the trials of the block."""
+        before, self.per_hop = self.per_hop, True
+        try:
+            yield
+        finally:
+            self.per_hop = before
 
     def has_captured_since(self, start_s: float) -> bool:
         return self.is_capturing or max(self.captures_ended_s.values(), default=0) > start_s

@@ -33,7 +33,9 @@ from mcastlab.spec.yaml_files.values import (
 
 _Mode = Annotated[str, one_of(MODES)]
 _Command = Annotated[str, Takes("a command", type="string")]
-_USE_FLAG = {name: f"It is for the whole run: use --{name}." for name in OF_THE_RUN}
+_USE_FLAG = {
+    name: f"It is for the whole run: use --{name.replace('_', '-')}." for name in OF_THE_RUN
+}
 # The keys of forwarders' options and of thresholds are declared in higher layers, which parse the
 # text as they do on the command line.
 _TextAsTyped = OrNull[Annotated[str, text("a single value")]]
@@ -97,7 +99,7 @@ _Traffic = Annotated[
 
 
 class StudyKeys(ScheduleKeys):
-    advice = _USE_FLAG
+    advice = {name: words for name, words in _USE_FLAG.items() if name != "per_hop"}
 
     name: AnyText = optional("What reports call it (default: the file's name)")
     topologies: OneOrMore[_Topology] = required(
@@ -119,5 +121,6 @@ class StudyKeys(ScheduleKeys):
     )
     repeats: Integer = optional("From 2 on, means have confidence intervals", 1)
     together: Switch = optional("Whether all senders of a topology send at once")
+    per_hop: Switch = optional("Whether each packet is timed at each port")
     overlay: OverlayKeys = optional("Options for overlay mode")
     thresholds: ThresholdKeys = optional("The study exits with 1 if one is missed")
