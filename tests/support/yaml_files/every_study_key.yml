@@ -15,6 +15,7 @@ traffic:
 background: [null, iperf3 SENDER FARTHEST --udp --bitrate 1M]
 repeats: 2
 together: true
+per_hop: true
 overlay: {tunnel: udp}
 thresholds: {max_loss: 1%, max_p99: 5ms, max_outage: 1s, max_unwanted: 0, max_channel_change: 2s}
 events: [[1s, link_down, colo_a, site_a]]

@@ -173,6 +173,7 @@ def test_a_study_with_every_key_is_the_same_as_in_python():
         background=[None, "iperf3 SENDER FARTHEST --udp --bitrate 1M"],
         repeats=2,
         together=True,
+        per_hop=True,
         overlay={"tunnel": "udp"},
         thresholds={"max_loss": "1%", "max_p99": "5ms", "max_outage": "1s", "max_unwanted": "0"}
         | {"max_channel_change": "2s"},
