@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 from mcastlab.analysis.cases import (
     Case,
@@ -25,6 +25,7 @@ from mcastlab.report.text.phrases import TOO_FEW, and_list, covered_range, range
 from mcastlab.report.text.set_aside import latency_words, loss_words
 from mcastlab.results import Results, Trial
 from mcastlab.results.metrics import LOSS, MEDIAN, Metric
+from mcastlab.spec.catalog import load
 from mcastlab.spec.profiles import thesis_rows
 from mcastlab.spec.units import show_share
 
@@ -319,15 +320,21 @@ def _least_us(trial: Trial) -> float:
     return trial.receivers[0].latency_us.min or 0
 
 
+@cache
+def _length(chain: str) -> int:
+    """Returns the routers of a built-in chain: what was set, and so known in every trial."""
+    return sum(node.role == "router" for node in load(chain).nodes)
+
+
 def _slope_us(chains: Repeat, latency_us: Callable[[Trial], float]) -> float:
     near, _, far = chains
-    routers = far.receivers[0].hops - near.receivers[0].hops
+    routers = _length(far.topology) - _length(near.topology)
     return (latency_us(far) - latency_us(near)) / routers
 
 
 def _is_straight(chains: Repeat, latency_us: Callable[[Trial], float]) -> bool:
     least, between, most = map(latency_us, chains)
-    routers = chains[1].receivers[0].hops - chains[0].receivers[0].hops
+    routers = _length(chains[1].topology) - _length(chains[0].topology)
     on_line = least + _slope_us(chains, latency_us) * routers
     return least < between < most and abs(on_line - between) < between / 4
 

@@ -1,6 +1,7 @@
 """Trials that are copies of the frozen run's, with figures planted."""
 
 import io
+from itertools import pairwise
 from pathlib import Path
 
 import pandas
@@ -8,7 +9,7 @@ from helpers import FROZEN
 
 from mcastlab import Results
 from mcastlab.report.export.summary_csv import SummaryTable
-from mcastlab.results import Notice, StudyFacts
+from mcastlab.results import HopLatency, LinkUse, Notice, Spread, StudyFacts
 
 TEMPLATE = Results.read(FROZEN)
 
@@ -37,6 +38,60 @@ def made_up(
         receiver.latency_us.p50 = receiver.latency_us.trimmed_mean = latency
         receiver.bins.mean_latency_us = [latency] * len(receiver.bins.sent)
         receiver.expected.loss = 0
+    return trial
+
+
+def with_links(trial, lost=None, share=1):
+    """Gives a trial `links`. `share` of the packets enter each, and `lost` is by direction."""
+    trial.sent = 10_000
+    for link in trial.link_stress:
+        link.copies *= share
+    trial.links = [
+        LinkUse(
+            source=link.source,
+            target=link.target,
+            packets=round(link.copies * trial.sent),
+            bytes=round(link.copies * trial.sent) * 100,
+            lost=(lost or {}).get((link.source, link.target), 0),
+        )
+        for link in trial.link_stress
+    ]
+    for receiver in trial.receivers:
+        receiver.link_stress *= share
+    return trial
+
+
+def without_paths(trial, note, names=None):
+    """Takes the paths of the named receivers away, or of all together with the links."""
+    for receiver in trial.receivers:
+        if names is None or receiver.name in names:
+            receiver.path = receiver.hops = receiver.link_stress = receiver.delay_stretch = None
+            receiver.path_note, receiver.expected = note, None
+    if names is None:
+        trial.links, trial.link_stress, trial.links_note = None, None, note
+        if trial.overlay:
+            trial.overlay.tree = trial.overlay.tree_changed = None
+    return trial
+
+
+def with_hop_times(trial, in_node_us, on_link_us):
+    """Gives every hop these medians, and twice as much at p99. Latency is their sum."""
+
+    def spread(median):
+        return Spread.of([median] * 9 + [2 * median])
+
+    for receiver in trial.receivers:
+        receiver.hop_latency_us = [
+            HopLatency(
+                source=source,
+                target=target,
+                in_node_us=spread(in_node_us) if number > 1 else None,
+                on_link_us=spread(on_link_us),
+                so_far_us=spread(number * (in_node_us + on_link_us) - in_node_us),
+            )
+            for number, (source, target) in enumerate(pairwise(receiver.path), 1)
+        ]
+        receiver.latency_us.p50 = receiver.hop_latency_us[-1].so_far_us.p50
     return trial
 
 

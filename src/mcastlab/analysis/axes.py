@@ -66,6 +66,22 @@ def _reroute_ms(_: AnyTrial, plan: Plan) -> Value:
     return None if plan.reroute_s is None else _scaled(plan.reroute_s, 1e3)
 
 
+def is_chain(plan: Plan) -> bool:
+    return all(len(node.interfaces) <= 2 for node in plan.nodes.values())
+
+
+def _most_hops(trial: AnyTrial, plan: Plan) -> Value:
+    """Returns a chain's length as it was set, and elsewhere the longest path if all were seen."""
+    if not isinstance(trial, Trial):
+        return None
+    seen = {receiver.name: receiver.hops for receiver in trial.receivers}
+    if is_chain(plan):
+        paths = plan.paths_from(trial.sender)
+        seen |= {path.receiver: path.hops for path in paths if path.receiver in seen}
+    known = [hops for hops in seen.values() if hops is not None]
+    return max(known) if len(known) == len(seen) else None
+
+
 def _words(name: str, title: str, part: Part, read: Callable[[AnyTrial, Plan], Value]) -> Axis:
     return Axis(name, title, part, read, is_numeric=False)
 
@@ -75,12 +91,7 @@ SENDER = _words("sender", "Sender", "network", _of_streams(lambda trial: trial.s
 GROUP_SIZE = Axis(
     "group_size", "Receivers", "network", _of_streams(lambda trial: len(trial.receivers))
 )
-HOPS = Axis(
-    "most_hops",
-    "Routers on the longest path",
-    "network",
-    _of_streams(lambda trial: max(receiver.hops for receiver in trial.receivers)),
-)
+HOPS = Axis("most_hops", "Routers on the longest path", "network", _most_hops)
 # By the impairment's name.
 LINK_AXES = {
     setting: _link_axis(setting, *rest)

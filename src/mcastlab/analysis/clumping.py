@@ -26,7 +26,11 @@ _SLICES_BY_CHANCE = 1.5
 Direction = tuple[str, str]
 
 
-def _directions(receiver: Receiver) -> set[Direction]:
+def _directions(trial: Trial, receiver: Receiver) -> set[Direction]:
+    """Returns the links on a receiver's way. If that is unknown, any impaired link may be."""
+    if receiver.path is None:
+        changed = {event.link for event in trial.events if event.link}
+        return changed | {(link.source, link.target) for link in trial.impairments}
     return {ends for path in (receiver.path, *receiver.later_paths) for ends in pairwise(path)}
 
 
@@ -36,7 +40,9 @@ def links_with(
     """Returns the links that ever had one of the settings, on the way to one receiver or to any."""
     if not (trial.impairments or trial.events):
         return []
-    crossed = set[Direction]().union(*map(_directions, chosen_receivers(trial, name)))
+    crossed = set[Direction]().union(
+        *(_directions(trial, receiver) for receiver in chosen_receivers(trial, name))
+    )
     found = [
         (ends, link.impairment)
         for link in trial.impairments
@@ -63,7 +69,9 @@ def _relay_downtime_packets(trial: Trial, name: str | None) -> float:
     """Returns the packets sent during the mean absence of a relaying peer that crashes at random."""
     if not (trial.draw and (downtimes_s := trial.draw.mean_downtime_s)):
         return 1
-    passed = (node for receiver in chosen_receivers(trial, name) for node in receiver.path[1:-1])
+    paths = (receiver.path for receiver in chosen_receivers(trial, name))
+    # Any peer may be on a path that is not known.
+    passed = (node for path in paths for node in (path[1:-1] if path else downtimes_s))
     return trial.intended_pps * max((downtimes_s.get(node, 0) for node in passed), default=0)
 
 
@@ -152,7 +160,7 @@ def _widest_reach(trial: Trial) -> float:
         return 1
     lossy, behind = dict(links_with(LOSING, trial, None)), Counter[Direction]()
     for receiver in trial.receivers:
-        crossed = _directions(receiver) & lossy.keys()
+        crossed = _directions(trial, receiver) & lossy.keys()
         if receiver.lost and not crossed:
             return 1
         behind.update(crossed)

@@ -14,7 +14,16 @@ from mcastlab.analysis.counting import independent_packets
 from mcastlab.analysis.estimates import Estimate, estimate_of, student_t
 from mcastlab.analysis.scenarios import Scenario, StreamSection, TrialEntry
 from mcastlab.results import Results, Trial
-from mcastlab.results.metrics import CONTROL, CPU, LOSS, STRESS, STRETCH, TRIMMED, Metric
+from mcastlab.results.metrics import (
+    CONTROL,
+    CPU,
+    LOSS,
+    STRESS,
+    STRETCH,
+    TRIMMED,
+    Metric,
+    is_above_one,
+)
 from mcastlab.results.variants import traits
 
 CONFIDENCE = 0.99
@@ -45,8 +54,10 @@ class Difference:
 
     @property
     def can_differ(self) -> bool:
-        """False for a stress or stretch of 1 in both runs, which follows from the topology."""
-        return self.metric not in (STRESS, STRETCH) or self.means != (1, 1)
+        """False where neither run has a second copy or a detour, as follows from the topology."""
+        if self.metric is STRESS:
+            return any(map(is_above_one, self.means))
+        return self.metric is not STRETCH or self.means != (1, 1)
 
     @property
     def is_flagged(self) -> bool:
@@ -69,6 +80,20 @@ def _latency_error(trials: Sequence[Trial], receiver: str, mean: float) -> float
     slices = sorted(mean_us for means_us in by_trial for mean_us in means_us if mean_us is not None)
     kept = slices[: math.ceil(0.95 * len(slices))]
     return max(stdev(kept) if len(kept) > 1 else 0, min(_DRIFT_SHARE * mean, _DRIFT_MOST_US) / 2)
+
+
+def _stress_error(trials: Sequence[Trial], receiver: str, mean: float) -> float:
+    """Returns the standard error of a stress that losses or resends have made a fraction."""
+    if all(float(stress).is_integer() for stress in STRESS.values(trials, receiver)):
+        return 0.0
+    # At worst, all copies of a packet go missing together.
+    copies = math.ceil(mean)
+    missing = max(
+        abs(mean - round(mean)) / copies, *(loss / 100 for loss in LOSS.values(trials, receiver)), 0
+    )
+    share = min(missing, 0.5)
+    packets = independent_packets(trials, receiver, Clumping.of(trials, receiver))
+    return copies * math.sqrt(share * (1 - share) / max(1, packets))
 
 
 def _control_error(trials: Sequence[Trial], receiver: str, mean: float) -> float:
@@ -97,7 +122,7 @@ def _noise(
     def by_error(error: Callable[[Sequence[Trial], str, float], float]) -> float:
         return certain * math.hypot(*(error(side, receiver, mean) for side, mean in means))
 
-    counted = {LOSS: _loss_error, CONTROL: _control_error}.get(metric)
+    counted = {LOSS: _loss_error, STRESS: _stress_error, CONTROL: _control_error}.get(metric)
     counting = by_error(counted) if counted else 0.0
     if all(estimate.error is not None for estimate in estimates):
         return max(counting, _welch(estimates))

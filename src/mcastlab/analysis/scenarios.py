@@ -12,6 +12,7 @@ from mcastlab.plan.model import Plan
 from mcastlab.results import AnyTrial, PairTrial, Receiver, Results, Trial, WatchedTrial
 from mcastlab.results.conditions import UNIMPAIRED, Conditions, conditions_of, name_conditions
 from mcastlab.results.labels import traffic_of
+from mcastlab.results.metrics import MOST_STRESS, is_above_one
 from mcastlab.results.variants import variant_names
 from mcastlab.spec.modes import MODES
 
@@ -37,6 +38,25 @@ class TrialEntry(Generic[T]):
 
 def by_rank(entries: Iterable[TrialEntry[T]]) -> list[TrialEntry[T]]:
     return sorted(entries, key=attrgetter("rank"))
+
+
+def _last_known(pairs: Iterable[tuple[str, int | None]]) -> dict[str, int | None]:
+    found: dict[str, int | None] = {}
+    for name, hops in pairs:
+        found[name] = found.get(name) if hops is None else hops
+    return found
+
+
+def seen_hops(trials: Iterable[Trial]) -> dict[str, int | None]:
+    """Returns each receiver's hops in the last of the trials that saw its path."""
+    return _last_known((found.name, found.hops) for trial in trials for found in trial.receivers)
+
+
+def _has_detour(receiver: Receiver) -> bool:
+    if receiver.delay_stretch is None:
+        # A known path lacks a stretch only if it is not the direct one.
+        return receiver.link_stress is not None
+    return receiver.delay_stretch != 1 or is_above_one(receiver.link_stress)
 
 
 @dataclass
@@ -80,13 +100,9 @@ class StreamSection(Section[Trial]):
         return self.pps * self.payload_bytes * 8e-6
 
     @cached_property
-    def receivers(self) -> dict[str, int]:
-        """Each receiver's hops, by its name."""
-        return {
-            receiver.name: receiver.hops
-            for entry in reversed(self.entries)
-            for receiver in entry.trial.receivers
-        }
+    def receivers(self) -> dict[str, int | None]:
+        """Each receiver's hops, by its name, from the first trial that saw its path."""
+        return seen_hops(entry.trial for entry in reversed(self.entries))
 
     @property
     def is_watched(self) -> bool:
@@ -109,8 +125,8 @@ class StreamSection(Section[Trial]):
     @property
     def has_detours(self) -> bool:
         """Whether any link is known to carry a packet twice, or any path to be indirect."""
-        costs = {(receiver.link_stress, receiver.delay_stretch) for receiver in self.receptions}
-        return not costs <= {(1, 1), (None, None)}
+        stresses = (MOST_STRESS.value(entry.trial) for entry in self.entries)
+        return any(map(_has_detour, self.receptions)) or any(map(is_above_one, stresses))
 
 
 @dataclass(eq=False)
@@ -146,8 +162,8 @@ class Scenario:
         return collect((entry.variant, entry.trial) for entry in by_rank(self.entries))
 
     @property
-    def receivers(self) -> dict[str, int]:
-        return {name: hops for section in self.sections for name, hops in section.receivers.items()}
+    def receivers(self) -> dict[str, int | None]:
+        return _last_known(pair for section in self.sections for pair in section.receivers.items())
 
     @property
     def has_repeats(self) -> bool:

@@ -73,7 +73,7 @@ def _family(plan: Plan, topology: str, axis: Axis) -> str:
     """Names what the topologies along an axis have in common."""
     if axis is axes.GROUP_SIZE:
         return plan.backbone or topology.partition(":")[0]
-    if axis is axes.HOPS and all(len(node.interfaces) <= 2 for node in plan.nodes.values()):
+    if axis is axes.HOPS and axes.is_chain(plan):
         return "chains"
     return topology
 

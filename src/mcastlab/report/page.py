@@ -25,6 +25,7 @@ from mcastlab.report.text.conclusions import answer
 from mcastlab.report.text.numbers import show_estimate, show_value
 from mcastlab.report.text.set_aside import set_aside_rows
 from mcastlab.report.text.trial_words import pair_details, service_words
+from mcastlab.report.text.unseen import unseen_words
 from mcastlab.results import Results
 from mcastlab.results.folder import REPORT_NAME, make_folders, write_atomically
 from mcastlab.results.labels import MOST_EVENTS, listing
@@ -59,7 +60,7 @@ _FILTERS: tuple[Callable[..., object], ...] = (
     *(settings.conditions_grid, settings.routing_sentences, settings.variants_grid),
     *(trials.content_grid, trials.pair_grid, trials.receiver_grid, trials.trial_grid),
     *(answer, faults, verdict_line, pair_details, service_words, repeating_command),
-    *(listing, set_aside_rows, show_estimate, show_value),
+    *(listing, set_aside_rows, show_estimate, show_value, unseen_words),
 )
 
 

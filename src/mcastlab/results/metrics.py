@@ -142,7 +142,12 @@ def _combined(combine: Callable[[list[float]], float], values: Iterable[Any]) ->
 def _over(combine: Callable[[list[float]], float], path: str) -> Callable[[Trial], float | None]:
     """Returns a function that combines a field of a trial's list, such as "receivers.lost"."""
     parts, field = path.split(".")
-    return lambda trial: _combined(combine, map(field_reader(field), getattr(trial, parts)))
+    return lambda trial: _combined(combine, map(field_reader(field), getattr(trial, parts) or ()))
+
+
+def is_above_one(cost: float | None) -> bool:
+    """Whether a stress or a stretch exceeds 1 in the digits that are shown."""
+    return cost is not None and round(cost, 2) > 1
 
 
 def divided_reader(path: str, divisor: float) -> Callable[[Any], float | None]:

@@ -51,7 +51,7 @@ _LAYOUT = (
     *("tree", "fanout", "auth", "timers", "rendezvous"),
     *(axis.name for axis in axes.forwarder_axes([], "s")),
     *("packets_per_datagram", "control_bps", "resent", "recovered", "unrecovered"),
-    *("cpu_mean", "cpu_peak", "cpu_per_packet_us", "warnings"),
+    *("cpu_mean", "cpu_peak", "cpu_per_packet_us", "warnings", "links_note", "path_note"),
 )
 
 
@@ -62,13 +62,15 @@ def _readers(*paths: str, **renamed: str) -> dict[str, Callable[[object], object
 
 
 _FROM_TRIAL = _readers(
-    *(*_OF_TRIAL, *_OF_TRAFFIC, "cpu.mean", "cpu.peak"),
+    *(*_OF_TRIAL, *_OF_TRAFFIC, "cpu.mean", "cpu.peak", "links_note"),
     trial="id",
     test="title",
     routing="routing.method",
     reroute_s="routing.reroute_s",
 )
-_FROM_RECEIVER = _readers(*_OF_RECEIVER, *_OF_CONTENT, "expected.delay_us", "expected.loss")
+_FROM_RECEIVER = _readers(
+    *_OF_RECEIVER, *_OF_CONTENT, "expected.delay_us", "expected.loss", "path_note"
+)
 
 
 def _codes(notices: Iterable[Notice]) -> str:

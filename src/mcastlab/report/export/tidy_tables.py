@@ -8,11 +8,11 @@ from mcastlab.analysis.counters import metrics_of
 from mcastlab.analysis.differences import WHOLE, Difference
 from mcastlab.analysis.estimates import estimate_of
 from mcastlab.analysis.grouping import collect
-from mcastlab.analysis.scenarios import Scenario, TrialEntry, entries_of, sections_of
+from mcastlab.analysis.scenarios import Scenario, TrialEntry, entries_of, sections_of, seen_hops
 from mcastlab.report.export.csv_text import csv_text
 from mcastlab.report.export.summary_csv import SummaryTable
 from mcastlab.report.study_findings import StudyFindings
-from mcastlab.results import AnyTrial, BenchmarkTrial, Results, Trial
+from mcastlab.results import AnyTrial, BenchmarkTrial, Results, Spread, Trial
 from mcastlab.results.metrics import MEANS, USUAL, Metric
 
 CsvRow = dict[str, object]
@@ -56,8 +56,9 @@ def _means_of(
         if metric in USUAL or any(metric.value(trial) is not None for trial in trials)
     ]
     at_receivers = [metric for metric in known if not metric.of_trial]
+    hops = seen_hops(trials)
     for receiver in entry.trial.receivers:
-        own = common | {"receiver": receiver.name, "hops": receiver.hops}
+        own = common | {"receiver": receiver.name, "hops": hops[receiver.name]}
         yield from (own | _estimated(metric, trials, receiver.name) for metric in at_receivers)
     common["receiver"] = WHOLE
     # Under names of their own, so that one metric's rows never count a receiver twice.
@@ -119,6 +120,27 @@ def _changes(trial: Trial) -> Iterator[CsvRow]:
     return map(dict, trial.channel_changes.changes if trial.channel_changes else ())
 
 
+def _link_use(trial: Trial) -> Iterator[CsvRow]:
+    copies = {(link.source, link.target): link.copies for link in trial.link_stress or ()}
+    for link in trial.links or ():
+        loss = link.lost / link.packets if link.packets else None
+        yield dict(link) | {"loss": loss, "copies": copies.get((link.source, link.target))}
+
+
+def _hop_latencies(trial: Trial) -> Iterator[CsvRow]:
+    for receiver in trial.receivers:
+        for number, hop in enumerate(receiver.hop_latency_us or (), 1):
+            place = {"receiver": receiver.name, "hop": number}
+            place |= {"source": hop.source, "target": hop.target}
+            for part in ("in_node", "on_link", "so_far"):
+                spread = getattr(hop, f"{part}_us")
+                figures = {
+                    name if name == "count" else f"{name}_us": getattr(spread, name, None)
+                    for name in Spread.model_fields
+                }
+                yield place | {"part": part} | figures
+
+
 def _of_trials(
     runs: Mapping[str, Results], rows_of: Callable[[Trial], Iterable[CsvRow]], *fields: str
 ) -> Iterator[CsvRow]:
@@ -152,6 +174,8 @@ def csv_tables(
         "means": mean_rows(scenarios),
         "conditions": condition_rows(runs),
         "links": link_rows(runs),
+        "link_use": _of_trials(runs, _link_use, "valid", "sender", "group", "sent"),
+        "hop_latency": _of_trials(runs, _hop_latencies, "valid", "timing_valid"),
         "benchmarks": benchmark_rows(runs),
         "outages": _of_trials(runs, _outages, "mode", "valid"),
         "bystanders": _of_trials(runs, _bystanders, "valid", "timing_valid", "group"),

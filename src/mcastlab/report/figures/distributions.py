@@ -12,6 +12,7 @@ from mcastlab.report.figures.charts import Look, Looks, Panel, Plot, Scale, Seri
 from mcastlab.report.figures.marks import PERCENTILES, legend_for
 from mcastlab.report.text.phrases import sentences
 from mcastlab.results import Trial
+from mcastlab.results.metrics import MOST_STRESS, is_above_one
 
 
 def cumulative(samples: Sequence[Sequence[float]], look: Look) -> Series:
@@ -35,7 +36,7 @@ def _stretches(trial: Trial) -> list[float]:
 
 
 def _stresses(trial: Trial) -> list[float]:
-    return [link.copies for link in trial.link_stress]
+    return [link.copies for link in trial.link_stress or ()]
 
 
 def _cost_panel(
@@ -95,18 +96,24 @@ def _spread_panel(alike: Sequence[Scenario], looks: Looks) -> tuple[list[Panel],
 
 def distribution_figure(name: str, alike: Sequence[Scenario], looks: Looks) -> Iterator[Plot]:
     """Pools scenarios that differ only in their sender, or in their sample of receivers."""
-    costs = [
-        *_cost_panel(alike, looks, _stretches, ("Delay stretch", "Receivers (%)")),
-        *_cost_panel(alike, looks, _stresses, ("Link stress", "Links in use (%)")),
+    stresses = list(_cost_panel(alike, looks, _stresses, ("Link stress", "Links in use (%)")))
+    costs = [*_cost_panel(alike, looks, _stretches, ("Delay stretch", "Receivers (%)")), *stresses]
+    trials = [trial for scenario in alike for trial in scenario.trials]
+    has_copies = any(map(is_above_one, MOST_STRESS.values(trials)))
+    # A panel in which every value is 1, or a stress that only loss has lowered, is told in words.
+    plain = [
+        panel
+        for panel in costs
+        if panel.x.limits == (1, 1) or (panel in stresses and not has_copies)
     ]
-    # A panel in which every value is 1 is told in words.
-    plain = [panel for panel in costs if panel.x.limits == (1, 1)]
     costs = [panel for panel in costs if panel not in plain]
     spreads, spread_words = _spread_panel(alike, looks)
     if not (panels := costs + spreads):
         return
-    trials = [trial for scenario in alike for trial in scenario.trials]
-    where = "throughout" if all(trial.link_stress for trial in trials) else "where it is known"
+    is_known = all(
+        trial.link_stress and all(found.path for found in trial.receivers) for trial in trials
+    )
+    where = "throughout" if is_known else "where it is known"
     caption = sentences(
         f"Cumulative distributions on {name}, with {len(alike[0].receivers)} receivers"
         f"{f' and {alike[0].conditions}' if alike[0].conditions else ''}.",
@@ -117,7 +124,10 @@ def distribution_figure(name: str, alike: Sequence[Scenario], looks: Looks) -> I
         f"{len(trials)}."
         if costs
         else "",
-        *(f"{panel.x.label} is 1 {where}." for panel in plain),
+        *(
+            f"{panel.x.label} is {'' if panel.x.limits == (1, 1) else 'at most '}1 {where}."
+            for panel in plain
+        ),
         spread_words,
     )
     yield Plot(f"{name} distributions", caption, legend_for(looks, panels), [panels])

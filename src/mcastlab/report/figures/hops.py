@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
+from operator import itemgetter
 from statistics import median
 
 from mcastlab.analysis.grouping import collect
@@ -17,6 +18,8 @@ from mcastlab.results.metrics import MEDIAN, TAIL, Metric
 
 # With more, a line from the least to the most stands for the marks at each distance.
 _MOST_MARKS = 200
+# A receiver, after the number of routers on its path.
+_Placed = tuple[int, Receiver]
 
 
 def _best_timed(scenarios: list[Scenario]) -> str | None:
@@ -31,10 +34,10 @@ def _best_timed(scenarios: list[Scenario]) -> str | None:
 
 
 def _marks(
-    receivers: list[Receiver], metric: Metric, look: Look, *, is_joined: bool, as_ranges: bool
+    receivers: list[_Placed], metric: Metric, look: Look, *, is_joined: bool, as_ranges: bool
 ) -> Iterator[Series | Spans]:
-    nearest_first = sorted(receivers, key=lambda receiver: receiver.hops)
-    by_hops = collect((receiver.hops, metric.read(receiver) or 0) for receiver in nearest_first)
+    nearest_first = sorted(receivers, key=itemgetter(0))
+    by_hops = collect((hops, metric.read(receiver) or 0) for hops, receiver in nearest_first)
     places, groups = list(by_hops), by_hops.values()
     # A lone receiver's mark would lie on the line.
     apart = [hops for hops in places if len(by_hops[hops]) > 1 or not is_joined]
@@ -56,17 +59,21 @@ def hops_figure(scenarios: list[Scenario], looks: Looks) -> Iterator[Plot]:
     sound = [entry for entry in entries if MEDIAN.is_valid_in(entry.trial)]
     chains = [entry.trial for entry in sound if len(entry.trial.receivers) == 1]
     # In a tree a packet also waits for other branches, so a line through both kinds would mislead.
-    by_chains = len({trial.receivers[0].hops for trial in chains}) > 1
+    by_chains = len({trial.receivers[0].hops for trial in chains} - {None}) > 1
     # By variant, and by whether a line joins them.
     groups = collect(
-        ((entry.variant, not by_chains or len(entry.trial.receivers) == 1), receiver)
+        (
+            (entry.variant, not by_chains or len(entry.trial.receivers) == 1),
+            (receiver.hops, receiver),
+        )
         for entry in sound
         for receiver in entry.trial.receivers
-        if receiver.latency_us.p50 is not None
+        if receiver.latency_us.p50 is not None and receiver.hops is not None
     )
-    timed = [receiver for receivers in groups.values() for receiver in receivers]
-    if len(hops := {receiver.hops for receiver in timed}) < 2:
+    timed = [placed for receivers in groups.values() for placed in receivers]
+    if len(hops := {distance for distance, _ in timed}) < 2:
         return
+    has_unplaced = any(found.hops is None for entry in sound for found in entry.trial.receivers)
     x, panels = replace(scales.for_values("Routers on the path", hops), is_whole=True), []
     as_ranges = len(timed) > _MOST_MARKS
     for metric in (MEDIAN, TAIL):
@@ -74,7 +81,7 @@ def hops_figure(scenarios: list[Scenario], looks: Looks) -> Iterator[Plot]:
         for variant, is_joined in product(looks, (False, True)):
             own = groups.get((variant, is_joined), [])
             marks += _marks(own, metric, looks[variant], is_joined=is_joined, as_ranges=as_ranges)
-        values = heights(marks) + [metric.read(receiver) or 0 for receiver in timed]
+        values = heights(marks) + [metric.read(receiver) or 0 for _, receiver in timed]
         panels.append(Panel(x, scales.for_values(metric.title, values, may_be_log=True), marks))
     caption = sentences(
         f"Latency against hops with {traffic}{f' and {plainest}' if plainest else ''},",
@@ -83,5 +90,6 @@ def hops_figure(scenarios: list[Scenario], looks: Looks) -> Iterator[Plot]:
         "Upright lines span all receivers of all topologies."
         if as_ranges
         else "A pale mark is one receiver in one trial.",
+        "Receivers whose path is not known are left out." if has_unplaced else "",
     )
     yield Plot("latency against hops", caption, legend_for(looks, panels), [panels])

@@ -57,11 +57,9 @@ def _against_load(
     for row in rows[:-1]:
         row[:] = [replace(panel, x=replace(panel.x, label="")) for panel in row]
     topic = " and ".join(topics)
-    caption = sentences(
-        f"{topic.capitalize()} against load at {receiver}, "
-        f"{scenario.receivers[receiver]} routers from the sender.",
-        *left_out,
-    )
+    hops = scenario.receivers[receiver]
+    distance = "" if hops is None else f", {hops} routers from the sender"
+    caption = sentences(f"{topic.capitalize()} against load at {receiver}{distance}.", *left_out)
     keys = legend_for(looks, chain(*rows))
     asked = " and ".join(_TOPICS[metric] for metric in shown_metrics)
     yield Plot(f"{scenario.title} {receiver} {asked}", caption, keys, rows, panel_height=96)
@@ -73,7 +71,8 @@ def load_figures(scenario: Scenario, looks: Looks, *, every_receiver: bool) -> I
     payloads = group_by(paced, lambda section: section.payload_bytes)
     if all(len({section.pps for section in sections}) == 1 for sections in payloads):
         return
-    farthest = max(scenario.receivers, key=scenario.receivers.__getitem__)
+    hops = scenario.receivers
+    farthest = max(hops, key=lambda name: hops[name] or 0)
     for start in range(0, len(payloads), _MOST_PANELS):
         chunk = payloads[start : start + _MOST_PANELS]
         for receiver in scenario.receivers if every_receiver else [farthest]:

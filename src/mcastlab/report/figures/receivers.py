@@ -44,8 +44,9 @@ def receiver_figure(scenario: str, section: StreamSection, looks: Looks) -> Plot
             delays_us = known(model.delay_us if model else None for model in expected)
             losses.append(Series(_EXPECTED, places, shares, "points"))
             latencies.append(Series(_EXPECTED, places, delays_us, "points"))
-    labels = [name if len(names) > 6 else f"{name} ({hops[name]})" for name in names]
-    title = "" if len(names) > 6 else "Receiver (routers on its path)"
+    with_hops = [name for name in names if len(names) <= 6 and hops[name] is not None]
+    labels = [f"{name} ({hops[name]})" if name in with_hops else name for name in names]
+    title = "Receiver (routers on its path)" if with_hops else ""
     x = scales.of_names(title, labels, every=math.ceil(len(names) / _MOST_LABELS))
     has_loss, values, panels = any(heights(losses)), heights(latencies), []
     if has_loss or not values:

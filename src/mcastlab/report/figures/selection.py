@@ -8,6 +8,7 @@ from mcastlab.analysis.grouping import group_by
 from mcastlab.analysis.scenarios import Scenario, sections_of
 from mcastlab.analysis.sweeps import CONDITIONS, Sweep, sweeps_along
 from mcastlab.report.figures.against_axis import axis_figure
+from mcastlab.report.figures.along_path import path_figure
 from mcastlab.report.figures.charts import Chart, Looks
 from mcastlab.report.figures.distributions import channel_figure, distribution_figure
 from mcastlab.report.figures.hops import hops_figure
@@ -122,6 +123,7 @@ def chapter_charts(scenarios: list[Scenario], looks: Looks, *, everything: bool)
             *load_figures(scenario, looks, every_receiver=everything),
             *outage_timeline(scenario, looks),
             *close_look(scenario, looks),
+            *path_figure(scenario),
             *channel_figure(scenario, looks),
         ]
         sections = scenario.sections if has_sections else []

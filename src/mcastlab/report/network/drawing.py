@@ -10,7 +10,7 @@ from mcastlab.plan.model import Plan
 from mcastlab.report.figures.charts import Point
 from mcastlab.report.network.layout import lay_out
 
-BOX_HEIGHT, CHARACTER = 26, 7.6
+BOX_HEIGHT, CHARACTER, USUAL_GAP = 26, 7.6, 46
 _MARGIN = 52
 _BENDS = (0, 24, -24, 44, -44, 70, -70, 100, -100, 140, -140)
 _TUNNEL_BEND = 26
@@ -108,7 +108,7 @@ def _cables(plan: Plan, boxes: dict[str, Box], size: Point) -> list[Curve]:
     return [cable(boxes[link.a], boxes[link.b]) for link in plan.links]
 
 
-def draw(plan: Plan, gap: float = 46) -> Drawing:
+def draw(plan: Plan, gap: float = USUAL_GAP) -> Drawing:
     """Lays a plan out. `gap` is the room for a link between two boxes that lie side by side."""
     widths = {name: max(44.0, 18 + CHARACTER * len(name)) for name in plan.nodes}
     layout = lay_out(plan, widths, gap)

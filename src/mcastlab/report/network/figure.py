@@ -1,4 +1,4 @@
-"""The topology, with the overlay's tree, link stress and loss on it.
+"""The topology, with the links that carried the flow, their copies and loss, and the overlay's tree.
 
 Nodes are boxes where their names stay legible on a page, and else dots on a map.
 """
@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from mcastlab.analysis.estimates import Estimate, estimate_of
+from mcastlab.analysis.grouping import collect
+from mcastlab.analysis.link_use import Carried, Ends, carried_by, predates_links
 from mcastlab.analysis.scenarios import Scenario
 from mcastlab.plan.model import Plan
 from mcastlab.plan.paths import along_tree
@@ -26,7 +28,7 @@ from mcastlab.report.figures.charts import (
     Sketch,
     Strokes,
 )
-from mcastlab.report.network.drawing import BOX_HEIGHT, Curve, draw
+from mcastlab.report.network.drawing import BOX_HEIGHT, USUAL_GAP, Curve, draw
 from mcastlab.report.network.layout import is_large_mesh
 from mcastlab.report.network.map_layout import (
     FONT_SIZE,
@@ -35,9 +37,10 @@ from mcastlab.report.network.map_layout import (
     place_labels,
     points_on,
 )
-from mcastlab.report.text.numbers import show_estimate
+from mcastlab.report.text.numbers import show_estimate, show_value
 from mcastlab.report.text.phrases import and_list, sentences
-from mcastlab.results.metrics import LOSS
+from mcastlab.results.metrics import LOSS, is_above_one
+from mcastlab.spec.units import show_share
 
 # In pixels, as the drawing is. It has at least `_LEAST_SCALE` points for each.
 _FONT, _LINE, _SPARE_MARGIN = 14, 14, 22
@@ -48,12 +51,14 @@ _LINK_BENDS, _TUNNEL_BENDS = (0, 0.06, -0.06, 0.12, -0.12), (0.2, -0.2, 0.3, -0.
 _FILLS = {"sender": "#333333", "receiver": "#c4dff2", "lan": "#f0f0f0"}
 _TUNNEL, _STOP = Look("#D55E00", dashes=DASHES[1]), Look("black", "X")
 _CABLE, _IDLE = Look("#555555"), Look("#b0b0b0")
+_IDLE_CABLE = Look("#909090", dashes=DASHES[2])
 _DOTS = {
     "sender": LegendEntry("sender", Look("black", "*"), has_line=False),
     "receiver": LegendEntry("receiver", Look("#0072B2", "o"), has_line=False),
     "other": LegendEntry("other node", Look("#555555", "o"), has_line=False, is_hollow=True),
 }
-Ends = frozenset[str]
+# On a map, more labels of loss would hide the network.
+_MOST_LOSSES = 12
 
 
 @dataclass(frozen=True)
@@ -66,13 +71,22 @@ class _MeasuredNetwork:
         plan = max(self.scenario.plans, key=lambda plan: plan.mode == "overlay")
         for variant, trials in reversed(self.scenario.variants.items()):
             for trial in reversed(trials):
-                if trial.overlay and (formed := along_tree(plan, trial.overlay.tree)):
+                tree = trial.overlay and trial.overlay.tree
+                if tree and (formed := along_tree(plan, tree)):
                     return formed, variant
         return plan, None
 
     @cached_property
+    def is_observed(self) -> bool:
+        """False without trials, and for those of a release that took the links from its plan."""
+        return not all(map(predates_links, self.scenario.trials))
+
+    @cached_property
     def tunnels(self) -> list[tuple[str, str]]:
-        return [(parent, child) for child, parent in self.shown[0].parents().items() if parent]
+        plan, owner = self.shown
+        if self.is_observed and not owner:
+            return []
+        return [(parent, child) for child, parent in plan.parents().items() if parent]
 
     @cached_property
     def stops(self) -> list[tuple[str, str]]:
@@ -82,13 +96,32 @@ class _MeasuredNetwork:
         ends = {(finding.node, finding.towards or finding.node) for finding in findings}
         return sorted(stop for stop in ends if {*stop} <= self.shown[0].nodes.keys())
 
-    def copies(self, variant: str) -> dict[Ends, int]:
-        """Returns the copies on each link in a variant's last trial, in the busier direction."""
-        found: dict[Ends, int] = {}
-        for link in self.scenario.variants[variant][-1].link_stress:
-            ends = Ends((link.source, link.target))
-            found[ends] = max(found.get(ends, 0), link.copies)
-        return found
+    @cached_property
+    def carried(self) -> dict[str, dict[Ends, Carried]]:
+        """The links that carried the flow, for each variant of which they are known."""
+        found = {
+            name: carried_by(name, self.scenario)
+            for name, trials in self.scenario.variants.items()
+            # What came from a plan is not drawn beside what was seen.
+            if not (self.is_observed and predates_links(trials[-1]))
+        }
+        return {variant: links for variant, links in found.items() if links is not None}
+
+    def link_labels(self, variant: str) -> dict[Ends, str]:
+        """Labels the links that did anything but carry one copy with every variant, and lose none."""
+        labels = {}
+        for ends, link in self.carried[variant].items():
+            is_shared = all(ends in links for links in self.carried.values())
+            is_usual = round(link.copies, 1) == 1 and (is_shared or not self.is_observed)
+            if words := _link_words(link, has_copies=not is_usual, has_loss=bool(link.loss)):
+                labels[ends] = words
+        return labels
+
+    def pooling_words(self) -> str:
+        if not self.is_observed or len(self.scenario.trials) == len(self.scenario.variants):
+            return ""
+        at = ", at the traffic at which a link lost most" if len(self.scenario.sections) > 1 else ""
+        return f"The links' figures are over the valid trials{at}."
 
     def losses(self) -> dict[str, list[str]]:
         """Returns each variant's worst loss in words, for each receiver that lost packets."""
@@ -109,6 +142,12 @@ class _MeasuredNetwork:
         return found
 
 
+def _link_words(link: Carried, *, has_copies: bool, has_loss: bool) -> str:
+    copies = [f"×{link.copies:,.{3 if link.copies < 1000 else 7}g}"]
+    loss = [f"{show_share(link.loss)} lost"]
+    return ", ".join(copies * has_copies + loss * has_loss)
+
+
 def _dots(look: Look, points: Sequence[Point], *, is_hollow: bool = False) -> Series:
     return Series(look, [x for x, _ in points], [y for _, y in points], "points", is_hollow)
 
@@ -117,11 +156,29 @@ def _dashed(tunnels: Sequence[Bezier], width: float) -> list[Strokes]:
     return [Strokes(_TUNNEL, width, [curve], f"tunnel-{at}") for at, curve in enumerate(tunnels)]
 
 
-def _as_boxes(title: str, network: _MeasuredNetwork, looks: Looks) -> Iterator[Sketch]:
+def _seen_links_words(
+    network: _MeasuredNetwork, *, has_idle: bool, has_labels: bool
+) -> Iterator[str]:
+    if not network.carried:
+        return
+    some = len(network.carried) < len(network.scenario.variants)
+    scope = f" with {and_list(list(network.carried))}" if some else ""
+    if has_idle:
+        yield f"Dotted links did not carry the flow{scope}."
+    links = "The other links" if has_idle else f"The links{scope}"
+    unless = ", unless they show their copies (×) or their measured loss" if has_labels else ""
+    yield f"{links} were seen to carry about one copy of each packet and to lose none{unless}."
+    links_used = [set(links) for links in network.carried.values()]
+    if any(used != links_used[0] for used in links_used):
+        yield "A link that only some variants used shows the copies of each of those."
+    yield network.pooling_words()
+
+
+def _as_boxes(title: str, network: _MeasuredNetwork, looks: Looks, gap: float) -> Iterator[Sketch]:
     """Draws nodes as boxes, unless their names would be too small to read."""
     scenario = network.scenario
     plan, owner = network.shown
-    drawing, losses = draw(plan), network.losses()
+    drawing, losses = draw(plan, gap), network.losses()
     letters = max((len(text) for lines in losses.values() for text in lines), default=0)
     width = drawing.width - 2 * _SPARE_MARGIN + LETTER_WIDTH * _FONT * letters
     spare_above = 0 if losses and not drawing.is_layered else _SPARE_MARGIN
@@ -138,10 +195,17 @@ def _as_boxes(title: str, network: _MeasuredNetwork, looks: Looks) -> Iterator[S
 
     cables = {Ends((cable.one.name, cable.other.name)): cable for cable in drawing.cables}
     impaired = {Ends((link.a, link.b)) for link in plan.links if link.forward or link.backward}
-    thin = [path(cable) for ends, cable in cables.items() if ends not in impaired]
-    thick = [path(cable) for ends, cable in cables.items() if ends in impaired]
+    is_seen = network.is_observed and bool(network.carried)
+    idle = set(cables).difference(*network.carried.values()) if is_seen else set()
+    by_style = collect(
+        ((_IDLE_CABLE if ends in idle else _CABLE, 2 if ends in impaired else 0.7), path(cable))
+        for ends, cable in cables.items()
+    )
     tunnels = [path(drawing.tunnel(*ends)) for ends in network.tunnels]
-    strokes = [Strokes(_CABLE, 0.7, thin), Strokes(_CABLE, 2, thick), *_dashed(tunnels, 0.9)]
+    strokes = [
+        *(Strokes(*style, curves) for style, curves in by_style.items()),
+        *_dashed(tunnels, 0.9),
+    ]
     frames, labels, dots, keys = [], [], [], []
     for box in drawing.boxes.values():
         edge = (_TUNNEL.colour, 1.5) if plan.nodes[box.name].relay else ("#444444", 0.5)
@@ -156,29 +220,33 @@ def _as_boxes(title: str, network: _MeasuredNetwork, looks: Looks) -> Iterator[S
                 x = box.x - box.width / 2
                 y += box.caption_side * (BOX_HEIGHT + len(lines) * _LINE + 6) / 2
             labels.append(Label(text, at(x, y), align="left", is_backed=True))
-    lines_at = dict.fromkeys(cables, 0)
-    for variant in scenario.variants:
+    lines_at, topic = dict.fromkeys(cables, 0), "on a link" if is_seen else "copies"
+    for variant in network.carried:
         spots = []
-        for ends, copies in network.copies(variant).items():
-            if copies > 1 and ends in cables:
+        for ends, words in network.link_labels(variant).items():
+            if ends in cables:
                 lines_at[ends] += 1
                 x, y = cables[ends].at(0.5)
+                # The marker and the words together are centred below the link.
+                x -= max(0, LETTER_WIDTH * _FONT * len(words) / 2 - 10)
                 y += lines_at[ends] * _LINE
                 spots.append(at(x - 11, y))
-                labels.append(Label(f"×{copies}", at(x - 5, y), align="left", is_backed=True))
+                labels.append(Label(words, at(x - 5, y), align="left", is_backed=True))
         if spots:
             dots.append(_dots(looks[variant], spots))
-            keys.append(LegendEntry(f"copies with {variant}", looks[variant], has_line=False))
+            keys.append(LegendEntry(f"{topic} with {variant}", looks[variant], has_line=False))
     stops = []
     for node, towards in network.stops:
         box, cable = drawing.boxes[node], cables.get(Ends((node, towards)))
         corner = box.x + box.width / 2 - 3, box.y - BOX_HEIGHT / 2
         stops.append(at(*(cable.at(0.5) if cable else corner)))
-    unknown = [variant for variant in scenario.variants if not network.copies(variant)]
+    unknown = [variant for variant in scenario.variants if variant not in network.carried]
     overlays = sum(trials[0].mode == "overlay" for trials in scenario.variants.values())
     caption = sentences(
         "Senders are dark, receivers shaded, routers round.",
-        "Overlay peers have a thick border, and their tunnels are dashed." if tunnels else "",
+        f"Overlay peers have a thick border{', and their tunnels are dashed' if tunnels else ''}."
+        if plan.parents()
+        else "",
         f"They are those of {owner}." if tunnels and owner and overlays > 1 else "",
         "Thick links are impaired." if impaired else "",
         "A receiver that lost packets has its mean loss"
@@ -187,8 +255,14 @@ def _as_boxes(title: str, network: _MeasuredNetwork, looks: Looks) -> Iterator[S
         if losses
         else "",
         "A cross marks where packets stopped." if stops else "",
-        "A link carries one copy of each packet, unless it shows more." if keys else "",
-        f"The copies with {and_list(unknown)} are not known." if keys and unknown else "",
+        *(
+            _seen_links_words(network, has_idle=bool(idle), has_labels=bool(keys))
+            if network.is_observed
+            else ["A link carries one copy of each packet, unless it shows more."] * bool(keys)
+        ),
+        f"The copies with {and_list(unknown)} are not known."
+        if unknown and (keys or network.is_observed)
+        else "",
     )
     dots.append(_dots(_STOP, stops))
     size = width * scale, height * scale
@@ -205,8 +279,8 @@ def _as_map(title: str, network: _MeasuredNetwork) -> Sketch:
         x, y = points_on([curve], 3)[1]
         return float(x), float(y)
 
-    variant = owner or next(reversed(scenario.variants), None)
-    copies = network.copies(variant) if variant else {}
+    variant = owner if owner in network.carried else next(reversed(network.carried), None)
+    copies = network.carried[variant] if variant else {}
     links = {
         Ends((link.a, link.b)): layout.curve(link.a, link.b, _LINK_BENDS)
         for link in plan.links
@@ -238,12 +312,21 @@ def _as_map(title: str, network: _MeasuredNetwork) -> Sketch:
     ]:
         dots.append(_dots(_STOP, stops))
         keys.append(LegendEntry("packets stopped", _STOP, has_line=False))
+    lossy = [ends for ends in links if ends in copies and copies[ends].loss]
+    lossiest = sorted(lossy, key=lambda ends: -(copies[ends].loss or 0))[:_MOST_LOSSES]
     counts = [
-        Label(f"×{count}", middle(links[ends]), is_backed=True)
-        for ends, count in copies.items()
-        if count > 1 and ends in links
+        Label(words, middle(links[ends]), is_backed=True)
+        for ends, link in copies.items()
+        if ends in links
+        and (
+            words := _link_words(
+                link, has_copies=is_above_one(link.copies), has_loss=ends in lossiest
+            )
+        )
     ]
-    most_hidden = max((count for ends, count in copies.items() if ends not in links), default=0)
+    hidden = [link for ends, link in copies.items() if ends not in links]
+    most_hidden = max((link.copies for link in hidden), default=0)
+    hidden_loss = max((link.loss or 0 for link in hidden), default=0)
     by_rank = sorted(spots, key=lambda name: list(_DOTS).index(kinds[name]))
     dark = used if copies else idle
     names = place_labels(layout, by_rank, [*dark, *tunnels], [label.at for label in counts])
@@ -252,8 +335,20 @@ def _as_map(title: str, network: _MeasuredNetwork) -> Sketch:
         f"{plan.backbone or plan.topology}: {len(plan.named('router'))} routers"
         f"{how if layout.is_geographic else ''}.",
         "A router with one host stands for both." if len(spots) < len(homes) else "",
-        f"Numbers are the copies of each packet on a link with {variant}." if counts else "",
-        f"A host's own link has up to {most_hidden} copies." if most_hidden > 1 else "",
+        f"Numbers are the copies of each packet on a link{', and its measured loss,' if lossy else ''} with {variant}."
+        if counts
+        else "",
+        f"Of {len(lossy)} links that lost packets, the worst {len(lossiest)} show it."
+        if len(lossiest) < len(lossy)
+        else "",
+        f"A host's own link has up to {show_value(most_hidden)} copies."
+        if is_above_one(most_hidden)
+        else "",
+        f"A host's own link lost up to {show_share(hidden_loss)}." if hidden_loss else "",
+        network.pooling_words() if copies else "",
+        f"The tunnels are those of {owner}."
+        if tunnels and owner and variant and owner != variant
+        else "",
         f"{len(spots) - len(names)} names had no room." if len(names) < len(spots) else "",
     )
     return Sketch(title, caption, keys, layout.size, FONT_SIZE, strokes, [], dots, counts + names)
@@ -263,5 +358,11 @@ def network_figure(scenario: Scenario, looks: Looks) -> Sketch:
     network, title = _MeasuredNetwork(scenario), f"{scenario.title} topology"
     plan = network.shown[0]
     may_fit = len(plan.nodes) <= _MOST_BOXES and not is_large_mesh(plan)
-    boxes = next(_as_boxes(title, network, looks), None) if may_fit else None
-    return boxes or _as_map(title, network)
+    labels = (
+        words for variant in network.carried for words in network.link_labels(variant).values()
+    )
+    roomy = LETTER_WIDTH * _FONT * max(map(len, labels), default=0) + 2 * _LINE
+    # Links get room for their labels if the page has it.
+    gaps = dict.fromkeys((max(roomy, USUAL_GAP), USUAL_GAP) if may_fit else ())
+    fitting = (sketch for gap in gaps for sketch in _as_boxes(title, network, looks, gap))
+    return next(fitting, None) or _as_map(title, network)

@@ -93,7 +93,7 @@ def _repair(row: _Subject) -> TableCell:
 def _stretch(row: _Subject) -> TableCell:
     stretch = row.figures.delay_stretch
     return TableCell(
-        show_value(stretch), note="" if stretch is None else " ".join(row.figures.path)
+        show_value(stretch), note="" if stretch is None else " ".join(row.figures.path or ())
     )
 
 
@@ -115,7 +115,7 @@ _VARIANT = _Column("Variant", lambda row: row.entry.variant, is_text=True)
 _GOODPUT = _metric(metrics.GOODPUT, "Goodput (Mbit/s)")
 _PACKETS = [_metric(_count(field), group="Packets") for field in ("received", "lost")]
 _DETOURS = [
-    _Column("Link stress", lambda row: show_value(row.figures.link_stress), metric="link_stress"),
+    _metric(metrics.STRESS),
     _Column("Delay stretch", _stretch, metric="delay_stretch"),
 ]
 _OUTAGES = [_metric("outage_s", "Outage (s)"), _Column("Repair (s)", _repair, metric="repair_s")]

@@ -19,6 +19,7 @@ from mcastlab.results.metrics import (
     MOST_STRESS,
     WORST_OUTAGE,
     Metric,
+    is_above_one,
 )
 from mcastlab.spec.units import show_share
 
@@ -139,10 +140,12 @@ def table_columns(run: VariantTrials) -> dict[str, dict[str, TableCell]]:
     if _has_other_than(run, WORST_OUTAGE, 0):
         columns["Longest outage"] = column(WORST_OUTAGE)
     # Where stress and stretch are 1 for all, that follows from the topology, and is no finding.
-    for metric, usual in ((CHANNEL_CHANGE, None), (MOST_STRESS, 1), (MEAN_STRETCH, 1)):
-        if _has_other_than(run, metric, usual):
-            columns[metric.label] = column(metric)
-    return columns
+    is_shown = {
+        CHANNEL_CHANGE: _has_other_than(run, CHANNEL_CHANGE, None),
+        MOST_STRESS: any(is_above_one(MOST_STRESS.value(trial)) for trial in run.all_trials),
+        MEAN_STRETCH: _has_other_than(run, MEAN_STRETCH, 1),
+    }
+    return columns | {metric.label: column(metric) for metric in is_shown if is_shown[metric]}
 
 
 def table_caption(run: VariantTrials, columns: dict[str, dict[str, TableCell]]) -> str:

@@ -23,6 +23,7 @@ from mcastlab.results.metrics import (
     MOST_STRESS,
     MOST_STRETCH,
     WORST_OUTAGE,
+    is_above_one,
 )
 from mcastlab.results.multicast import OUTAGE_PACKETS
 from mcastlab.spec import units
@@ -184,8 +185,12 @@ def _longest_outage(variant: str, coverage: Coverage) -> Iterator[str]:
 def _detours(variant: str, coverage: Coverage) -> Iterator[str]:
     stress = max(MOST_STRESS.values(coverage.kept_trials), default=1)
     stretch = max(MOST_STRETCH.values(coverage.kept_trials), default=1)
-    parts = [f"put up to {show_value(stress)} copies of a packet on a link"] if stress > 1 else []
-    if round(stretch, 2) > 1:
+    parts = (
+        [f"put up to {show_value(stress)} copies of a packet on a link"]
+        if is_above_one(stress)
+        else []
+    )
+    if is_above_one(stretch):
         parts.append(f"stretched a receiver's delay up to {show_value(stretch, 'times')}")
     if parts:
         yield f"{with_variant(variant)}, the paths {' and '.join(parts)}{_in_valid(coverage)}."

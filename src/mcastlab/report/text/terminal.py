@@ -8,9 +8,11 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from mcastlab.analysis.scenarios import StreamSection, pair_sections, scenarios
+from mcastlab.analysis.hop_times import slowest_receiver
+from mcastlab.analysis.scenarios import Scenario, StreamSection, pair_sections, scenarios
 from mcastlab.report.tables.benchmarks import benchmark_tables
 from mcastlab.report.tables.grid import Grid
+from mcastlab.report.tables.hop_times import MOST_HOPS, hop_grid
 from mcastlab.report.tables.means import brief_grid
 from mcastlab.report.tables.trials import brief_receiver_grid, pair_grid
 from mcastlab.report.text.conclusions import conclusions
@@ -21,6 +23,7 @@ from mcastlab.report.text.trial_words import (
     pair_details,
     service_words,
 )
+from mcastlab.report.text.unseen import unseen_words
 from mcastlab.results import BenchmarkTrial, PairTrial, Results, Trial, WatchedTrial
 from mcastlab.results.labels import endpoint_of
 
@@ -86,8 +89,16 @@ def _table(title: str, grid: Grid) -> Iterator[RenderableType]:
     yield table
 
 
-def _stream_grids(results: Results) -> Iterator[tuple[str, Grid]]:
-    found = scenarios({"": results})
+def _hop_grids(found: list[Scenario]) -> Iterator[tuple[str, Grid]]:
+    for scenario in found:
+        if receiver := slowest_receiver(scenario):
+            title = f"Each hop to {receiver.name}, the slowest receiver, with {receiver.traffic}"
+            if any(len(path.hops) > MOST_HOPS for path in receiver.paths):
+                title += f" (the {MOST_HOPS} slowest hops)"
+            yield f"{scenario.title}: {title}" if len(found) > 1 else title, hop_grid(receiver)
+
+
+def _stream_grids(results: Results, found: list[Scenario]) -> Iterator[tuple[str, Grid]]:
     sections = [(scenario, section) for scenario in found for section in scenario.sections]
     if len(sections) > _MOST_TABLES or results.study:
         return
@@ -99,11 +110,13 @@ def _stream_grids(results: Results) -> Iterator[tuple[str, Grid]]:
             yield title + (f", at all {count} receivers" if count > 1 else ""), brief_grid(section)
             title = f"The worst {len(names)} receivers" if is_cut else "Each trial"
         yield title, brief_receiver_grid(section, names)
+    yield from _hop_grids(found)
 
 
 def summary(results: Results) -> Iterator[RenderableType]:
     runs = {"": results}
-    grids = list(_stream_grids(results))
+    found = scenarios(runs)
+    grids = list(_stream_grids(results, found))
     grids += [(pairs.title, pair_grid(pairs, is_brief=True)) for pairs in pair_sections(runs)]
     for title, grid in grids:
         yield from _table(title, grid)
@@ -113,4 +126,4 @@ def summary(results: Results) -> Iterator[RenderableType]:
         yield from (Text(f" {note}", "dim") for note in notes)
     if any(cell.is_void for _, grid in grids for row in grid.rows for cell in row.cells):
         yield Text(" * not valid", "yellow")
-    yield Text("\n" + "\n".join(conclusions(results)))
+    yield Text("\n" + "\n".join([*conclusions(results), *unseen_words(*found)]))
