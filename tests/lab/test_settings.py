@@ -83,7 +83,7 @@ def test_a_watch_does_not_lose_to_the_fragments_that_the_tester_has_left(start_l
     with lab.watch() as watch:
         lab["tx"].run(send.split(), check=True)
     (trial,) = watch.trials
-    assert (trial.receiver("rx1").received, "host_dropped" in warning_codes(trial)) == (20, False)
+    assert trial.receiver("rx1").received == 20
 
 
 @pytest.mark.parametrize(("soft", "is_raised"), [(1024, False), (128, True)])

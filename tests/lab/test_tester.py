@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -55,6 +56,57 @@ def send_argv(count, pps=1000, payload=100):
 
 def send(lab, *arguments, **options):
     return json.loads(lab["tx"].run(send_argv(*arguments, **options), check=True).stdout)
+
+
+def test_recv_and_watch_name_what_their_own_host_drops(lab):
+    def watch(*before):
+        argv = [*before, "mcastperf", "watch", GROUP, "--json"]
+        return lab["rx2"].popen(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+    with (
+        planted(lab["p2"], f"{SEQ} 7 drop"),
+        planted(lab["rx2"], f"{SEQ} {{ 1, 2, 50 }} drop", hook="input"),
+        watch() as exact,
+        watch("setpriv", "--bounding-set=-net_raw") as by_counters,
+    ):
+        try:
+            wait_for(lambda: "030201E0     2" in lab["rx2"].read_net("igmp"))
+            # They start to count just after they have joined.
+            time.sleep(0.5)
+            send(lab, 100)
+        finally:
+            exact.terminate()
+            by_counters.terminate()
+        seen, counted = (result(each)["host_drops"] for each in (exact, by_counters))
+    assert (seen["at_port"] - 96, counted["at_port"]) == (seen["firewall"], None)
+    assert (seen["firewall"], counted["firewall"], seen["rp_filter"]) == (3, 3, 0)
+
+
+def test_what_comes_only_on_another_interface_or_fails_rp_filter_is_named(lab):
+    def complaint(*command):
+        with lab["tx"].popen(send_argv(20_000)) as sender:
+            try:
+                wait_for(lambda: arrived() > before + 5)
+                done = lab["rx2"].run(["mcastperf", *command])
+            finally:
+                sender.kill()
+        assert done.returncode == 3
+        return done.stderr
+
+    def arrived():
+        return int(lab["rx2"].path("/sys/class/net/rx2-eth0/statistics/rx_packets").read_text())
+
+    before = arrived()
+    assert "that came on rx2-eth0" in complaint("watch", GROUP, "--duration=1s", "--interface=lo")
+    unreachable = ["blackhole", lab.plan.address("tx", like="224.1.2.3")]
+    lab["rx2"].run(["ip", "route", "add", *unreachable], check=True)
+    lab["rx2"].set_sysctls({"net/ipv4/conf/all/rp_filter": "1"})
+    try:
+        before = arrived()
+        assert "by rp_filter" in complaint("recv", GROUP, "--timeout=1s")
+    finally:
+        lab["rx2"].set_sysctls({"net/ipv4/conf/all/rp_filter": "0"})
+        lab["rx2"].run(["ip", "route", "del", *unreachable], check=True)
 
 
 def test_recv_ends_by_itself_without_the_first_and_last_packets(lab):

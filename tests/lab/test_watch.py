@@ -240,12 +240,6 @@ def test_a_slow_program_on_a_peer_is_not_taken_for_its_relay():
     assert [causes(trial) for trial in watch.trials] == [{("configured_loss", "tx", "p1")}] * 2
 
 
-def test_a_receivers_own_firewall_voids_the_trial(native):
-    with planted(native["rx2"], EVERY_TENTH, hook="input"):
-        trial, got = watched(native)
-    assert (len(got), trial.valid, "host_dropped" in warning_codes(trial)) == (180, False, True)
-
-
 def test_a_timed_leave_that_a_program_defeats_voids_the_trial():
     with Lab(with_events("chain_a", ("100ms", "leave", "rx2"))) as lab:
         trial, _ = watched(lab, "224.1.2.3", pps=200)

@@ -24,6 +24,8 @@ parser.add_argument("--pps", type=float, default=500)
 parser.add_argument("--same", type=int, default=1, help="only every nth payload has a number")
 parser.add_argument("--deaf", type=float, default=0, help="seconds before it reads")
 parser.add_argument("--stay", type=float, default=60, help="seconds in each group")
+parser.add_argument("--stays_open", type=int, default=0, help="it reads on after its last leave")
+parser.add_argument("--bound", default="", help="the address that it listens on")
 given = parser.parse_args()
 is_ipv6 = ":" in given.groups[0]
 family = socket.AF_INET6 if is_ipv6 else socket.AF_INET
@@ -53,7 +55,8 @@ def play():
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     if given.deaf:
         udp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
-    udp.bind(("", given.port))
+    udp.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    udp.bind((given.bound, given.port))
     join, leave = (
         (socket.IPV6_JOIN_GROUP, socket.IPV6_LEAVE_GROUP)
         if is_ipv6
@@ -73,6 +76,9 @@ def play():
                 except TimeoutError:
                     break
             udp.setsockopt(level, leave, request)
+        udp.settimeout(None)
+        while given.stays_open:
+            got.append(struct.unpack_from("!I", udp.recv(65536))[0])
     finally:
         print(json.dumps(got))
 

@@ -21,7 +21,7 @@ mod tunnel;
 pub use config::{Config, KeyLife, Placement, Querying, RECOVERY_TIMES, Recovery, TIMEOUTS};
 pub use keys::{KEY_BYTES, Key, Keys, MAX_KEYS};
 pub use lan::Wiring;
-pub use membership::{Filter, Report, Verb, packets};
+pub use membership::{Filter, Proxy, Query, Report, Speaker, Verb, packets};
 pub use outbox::{Class, Outbox, Path, Reason, Sending, Volume};
 pub use peer::{KernelPort, KernelTunnel, MAX_CHILDREN, MAX_MESSAGE_BYTES, Message, Peer};
 pub use policy::{Direction, Limit, Policy};

@@ -114,6 +114,49 @@ pub fn bind_to_link(socket: impl AsFd, interface: u32, protocol: u16) -> io::Res
     check(unsafe { libc::bind(fd, (&raw const address).cast(), length) })
 }
 
+/// Opens a packet socket for the frames that pass a filter, on one interface or with 0 on all.
+pub fn packet_socket(
+    kind: socket2::Type,
+    interface: u32,
+    filter: &[Vec<crate::socket_filter::Test>],
+) -> io::Result<socket2::Socket> {
+    let socket = socket2::Socket::new(socket2::Domain::PACKET, kind.nonblocking(), None)?;
+    crate::socket_filter::attach(&socket, filter)?;
+    bind_to_link(&socket, interface, libc::ETH_P_ALL as u16)?;
+    Ok(socket)
+}
+
+/// Spares the kernel a copy of each frame that leaves. It needs Linux 4.20.
+pub fn ignore_outgoing(socket: impl AsFd) -> io::Result<()> {
+    set_option(socket, libc::SOL_PACKET, libc::PACKET_IGNORE_OUTGOING, &1)
+}
+
+/// Returns how many frames have passed a packet socket's filter since the last call.
+///
+/// Those that found no room count too.
+pub fn take_frame_count(socket: impl AsFd) -> io::Result<u32> {
+    let mut counts = libc::tpacket_stats { tp_packets: 0, tp_drops: 0 };
+    let mut length = size_of_val(&counts) as libc::socklen_t;
+    let (fd, buffer) = (socket.as_fd().as_raw_fd(), (&raw mut counts).cast());
+    // SAFETY: the kernel writes at most `length` bytes, which is the size of `counts`.
+    check(unsafe {
+        libc::getsockopt(fd, libc::SOL_PACKET, libc::PACKET_STATISTICS, buffer, &mut length)
+    })?;
+    Ok(counts.tp_packets)
+}
+
+/// Has a network card pass on a multicast address's frames, for as long as a packet socket is open.
+pub fn accept_link_address(socket: impl AsFd, interface: u32, address: [u8; 6]) -> io::Result<()> {
+    let mut request = libc::packet_mreq {
+        mr_ifindex: interface as i32,
+        mr_type: libc::PACKET_MR_MULTICAST as u16,
+        mr_alen: address.len() as u16,
+        mr_address: [0; 8],
+    };
+    request.mr_address[..address.len()].copy_from_slice(&address);
+    set_option(socket, libc::SOL_PACKET, libc::PACKET_ADD_MEMBERSHIP, &request)
+}
+
 /// Lets a narrower path carry a socket's packets as fragments, or has it drop them.
 ///
 /// Where fragments are not allowed, what the kernel believes of the path is ignored too.

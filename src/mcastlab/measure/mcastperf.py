@@ -63,7 +63,7 @@ class Tally(Model):
 
 
 class MembershipChange(Model):
-    """One part of an IGMP or MLD report."""
+    """One part of a join or a leave. What a host had joined before its tap started has the time 0."""
 
     at_ns: int
     group: str
@@ -85,7 +85,11 @@ class TapReport(Model):
     """The output of `mcastperf tap`. Its device 0 is the host's output, and the rest are inputs."""
 
     flows: list[Tally]
+    # The joins and leaves of the host's own IP stack, and those that the lab made for the host.
     changes: list[MembershipChange]
+    held: list[MembershipChange]
+    # The groups of which the host's stack has sent a report.
+    reported: list[str]
     unicast: dict[str, UnicastTally]
     multicast_samples: int
     has_dds: bool
@@ -98,11 +102,20 @@ class TapReport(Model):
     clock: int
 
 
+class SeqRun(Model):
+    """Packets with consecutive numbers. `end` is the first that is not among them."""
+
+    start: int
+    end: int
+
+
 class MatchedStats(ReceiverStats):
     """A watched receiver's figures, with the packets whose match is in doubt."""
 
     ambiguous_seqs: list[int] = Field(validation_alias="uncertain")
     uncountable_seqs: list[int] = Field(validation_alias="uncountable")
+    # What the host accepted, and none of its sockets wanted.
+    runs_without_socket: list[SeqRun] = Field(validation_alias="without_socket")
 
 
 class MatchedFlow(Model):

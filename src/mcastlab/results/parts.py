@@ -20,7 +20,7 @@ REMARKS = (
     *("tree_changed", "tree_differs", "slow_route", "routes_changed", "reroute_model"),
     *("unrouted_group", "capture", "no_relay_on_path"),
     *("slow_program", "low_ttl", "ambiguous", "no_member", "other_source", "unwatched"),
-    *("unicast", "source_silent", *UNMEASURED),
+    *("unicast", "source_silent", "no_socket", *UNMEASURED),
     "no_second_cpu",
     "unequal_buffers",
 )

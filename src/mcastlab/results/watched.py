@@ -73,6 +73,8 @@ class WatchedReceiver(Receiver, Content):
     ambiguous: int
     # Packets of which it is not even known whether they came. They are not among `sent`.
     uncountable: int
+    # Received packets for which the host had no socket. `None` in what an older release stored.
+    no_socket: int | None = None
 
 
 class WatchedTrial(Trial, Content):

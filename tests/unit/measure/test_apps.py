@@ -2,13 +2,12 @@
 
 import json
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from helpers import cli
 
 from mcastlab.measure.mcastperf import FlowKey, MembershipChange
-from mcastlab.measure.watching.memberships import Memberships, read_filter
+from mcastlab.measure.watching.memberships import Memberships
 from mcastlab.measure.watching.sockets import SocketDrops
 from mcastlab.results import Event
 from mcastlab.spec.app import App
@@ -80,15 +79,15 @@ def report(at_s, joins, source=None):
     return MembershipChange(at_ns=at_s * 10**9, group=KEY.group, source=source, joins=joins)
 
 
-def changes(at_first, *reports, happened=()):
-    was_member, events = Memberships("rx", {KEY.group: at_first}, reports, 0).changes(KEY, happened)
+def changes(*history, happened=()):
+    was_member, events = Memberships("rx", history, 0).changes(KEY, happened)
     return was_member, [(event.at_s, event.kind) for event in events]
 
 
 def test_reports_that_repeat_or_are_for_other_sources_change_nothing():
     reports = [report(-1, False), report(1, True), report(2, True), report(3, False, "10.0.0.2")]
     only_ours = [report(4, False), report(4, True, KEY.source), report(5, False, KEY.source)]
-    assert changes({None: True}, *reports, *only_ours) == (False, [(1, "join"), (5, "leave")])
+    assert changes(report(-9, True), *reports, *only_ours) == (False, [(1, "join"), (5, "leave")])
 
 
 def test_a_member_that_crashed_joins_again_with_its_restart():
@@ -96,14 +95,14 @@ def test_a_member_that_crashed_joins_again_with_its_restart():
         Event(at_s=at_s, kind=kind, node="rx", message="")
         for at_s, kind in ((1, "crash"), (2, "restart"))
     ]
-    assert changes({None: True}, happened=happened) == (True, [(2, "join")])
-    assert changes({None: False}, happened=happened) == (False, [])
+    assert changes(report(-9, True), happened=happened) == (True, [(2, "join")])
+    assert changes(happened=happened) == (False, [])
 
 
-def test_a_source_specific_member_wants_only_its_sources():
-    table = "Idx Device MCA SRC INC EXC\n2 rx-eth 0xe8010101 0x0a000001 1 0\n"
-    node = SimpleNamespace(is_member=lambda group: True, read_net=lambda name: table)
-    assert read_filter(node, "232.1.1.1") == {"10.0.0.1": True, None: False}
+def test_only_spells_that_end_during_the_watch_can_have_outlasted_a_switch():
+    spells = [(-90, True), (-1, False), (1, True), (6, False), (7, True)]
+    host = Memberships("rx", [report(*change) for change in spells], 0)
+    assert (host.longest_spell_s(KEY), host.is_still_member(KEY)) == (5, True)
 
 
 class Host:

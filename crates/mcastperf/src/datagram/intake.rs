@@ -7,7 +7,7 @@ use anyhow::Context;
 use mcastrelay::Reason;
 use mcastrelay::client::{Client, Reply, Request};
 use mcastsys::events::readable;
-use mcastsys::{raw, refuse, sockets};
+use mcastsys::{proc_net, raw, refuse, sockets};
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::socket::{
@@ -65,6 +65,7 @@ pub struct SocketIntake {
     is_ipv4: bool,
     gro: bool,
     pub buffer_bytes: usize,
+    taken: u64,
 }
 
 fn headers() -> MultiHeaders<SockaddrStorage> {
@@ -85,6 +86,7 @@ impl SocketIntake {
             counters_at_start: UdpErrors::read(is_ipv4),
             is_ipv4,
             gro: false,
+            taken: 0,
         })
     }
 
@@ -191,6 +193,7 @@ impl SocketIntake {
         if needs_room {
             self.headers = headers();
         }
+        self.taken += taken as u64;
         Ok(taken < BATCH)
     }
 
@@ -256,6 +259,11 @@ impl Intake {
         Ok(false)
     }
 
+    /// Returns how many datagrams, or batches of GRO, have been read from its socket.
+    pub fn taken(&self) -> u64 {
+        if let Self::Socket(intake) = self { intake.taken } else { 0 }
+    }
+
     pub fn discards(&self) -> anyhow::Result<Discards> {
         match self {
             Self::Socket(intake) => intake.discards(),
@@ -285,21 +293,8 @@ struct UdpErrors {
 
 impl UdpErrors {
     fn read(ipv4: bool) -> Option<Self> {
-        let text = std::fs::read_to_string(if ipv4 { "/proc/net/snmp" } else { "/proc/net/snmp6" })
-            .ok()?;
-        let counter = |name: &str| -> Option<u64> {
-            if ipv4 {
-                let mut rows =
-                    text.lines().filter(|row| row.starts_with("Udp:")).map(str::split_whitespace);
-                rows.next()?.zip(rows.next()?).find(|(heading, _)| *heading == name)?.1.parse().ok()
-            } else {
-                text.lines()
-                    .find_map(|row| row.strip_prefix("Udp6")?.strip_prefix(name))?
-                    .trim()
-                    .parse()
-                    .ok()
-            }
-        };
+        let (counters, udp) = (proc_net::counters().ok()?, if ipv4 { "Udp" } else { "Udp6" });
+        let counter = |name: &str| counters.get(&format!("{udp}{name}")).copied();
         let overflows = counter("RcvbufErrors")? + counter("MemErrors").unwrap_or(0);
         Some(Self { overflows, checksums: counter("InCsumErrors")? })
     }

@@ -2,9 +2,11 @@
 
 pub mod acks;
 pub mod endpoint;
+pub mod host_drops;
 pub mod intake;
 pub mod outlet;
 pub mod packet;
+mod port_count;
 pub mod reception;
 pub mod records;
 pub mod recv;

@@ -2,6 +2,7 @@
 
 use super::acks::Acknowledger;
 use super::endpoint::{Endpoint, MAX_GROUPS};
+use super::host_drops::{HostWatch, why_nothing_came};
 use super::intake::{BUFFER_BYTES, Intake, Listening};
 use super::packet::MAX_COUNT;
 use super::reception::{End, EndTimeouts, Reception, Strays, Wanted};
@@ -167,6 +168,8 @@ pub fn run(options: &Options, printer: &Printer) -> anyhow::Result<()> {
     };
     let analysis = Analysis { reading: options.reading, groups: options.groups };
     let (joined, mut intake) = (Instant::now(), Intake::open(&listening)?);
+    // The program that drives it has better means, and wants no packet slowed.
+    let mut host = (!options.control).then(|| HostWatch::start(&listening)).flatten();
     let acknowledger =
         options.acks.then(|| Acknowledger::new(&mut intake, &options.address, None)).transpose()?;
     let mut reception =
@@ -177,9 +180,10 @@ pub fn run(options: &Options, printer: &Printer) -> anyhow::Result<()> {
     });
 
     let mut concluded = 0;
-    let mut conclude = |reception: &mut Reception, stream, end| {
-        let (receiver, mut spool) =
+    let mut conclude = |reception: &mut Reception, stream, end, host_drops| {
+        let (mut receiver, mut spool) =
             reception.conclude(stream, end, options.clock_offset.map(Offset::given))?;
+        receiver.host_drops = host_drops;
         concluded += 1;
         let table = if concluded == 1 { next_table.take() } else { table(Some(concluded))? };
         table
@@ -187,8 +191,11 @@ pub fn run(options: &Options, printer: &Printer) -> anyhow::Result<()> {
         printer.print(&receiver)
     };
     if let Some((stream, end)) = controlled.transpose()? {
-        return conclude(&mut reception, stream, end);
+        return conclude(&mut reception, stream, end, None);
     }
+    let mut host_drops = |reception: &mut Reception| {
+        host.as_mut().map(|host| host.drops(&mut reception.intake, |_| Ok(false))).transpose()
+    };
     let give_up_at = (!options.monitor).then(|| Instant::now() + options.timeout);
     loop {
         let next = reception
@@ -204,17 +211,16 @@ pub fn run(options: &Options, printer: &Printer) -> anyhow::Result<()> {
         {
             let Strays { foreign, corrupt, .. } = reception.strays;
             bail!(
-                "no stream arrived on {} ({foreign} foreign and {corrupt} corrupt packets did)",
-                options.address
+                "no stream arrived on {} ({foreign} foreign and {corrupt} corrupt packets did). {}",
+                options.address,
+                why_nothing_came(host_drops(&mut reception)?.as_ref())
             );
         }
         for stream in streams {
             if is_stopped || reception.has_passed(reception.deadline(stream, End::Over)) {
-                conclude(
-                    &mut reception,
-                    stream,
-                    if is_stopped { End::Interrupted } else { End::Over },
-                )?;
+                let end = if is_stopped { End::Interrupted } else { End::Over };
+                let drops = host_drops(&mut reception)?;
+                conclude(&mut reception, stream, end, drops)?;
                 if !options.monitor {
                     return Ok(());
                 }

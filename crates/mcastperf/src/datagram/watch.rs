@@ -1,14 +1,17 @@
 //! `mcastperf watch`: the figures of whatever is being sent to a group.
 
 use super::endpoint::Endpoint;
+use super::host_drops::{HostDrops, HostWatch, why_nothing_came};
 use super::intake::{BUFFER_BYTES, Intake, Listening};
 use crate::clock::StepWatch;
 use crate::output::{Printer, Warning};
-use crate::payload::{FlowId, Flows, Hints, Payload, Place};
+use crate::payload::{FlowId, Flows, Hints, Payload, Place, Report};
 use anyhow::bail;
 use clap::value_parser;
 use mcastsys::events::{Stop, readable};
 use mcastsys::{sockets, units};
+use serde::Serialize;
+use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
@@ -37,6 +40,21 @@ pub struct Options {
     hints: Hints,
 }
 
+#[derive(Serialize)]
+struct Watched {
+    #[serde(flatten)]
+    report: Report,
+    host_drops: Option<HostDrops>,
+}
+
+impl fmt::Display for Watched {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.report.fmt(f)?;
+        let drops = self.host_drops.as_ref().filter(|drops| !drops.is_empty());
+        drops.map_or(Ok(()), |drops| writeln!(f, "this host   {drops}"))
+    }
+}
+
 /// Takes a batch of what is waiting, and says whether that was all.
 fn take_batch(intake: &mut Intake, flows: &mut Flows, to: SocketAddr) -> anyhow::Result<bool> {
     intake.drain(|arrival| {
@@ -49,14 +67,16 @@ fn take_batch(intake: &mut Intake, flows: &mut Flows, to: SocketAddr) -> anyhow:
 
 pub fn run(options: &Options, printer: &Printer) -> anyhow::Result<()> {
     let (stop, address) = (Stop::catch()?, options.address);
-    let mut intake = Intake::open(&Listening {
+    let listening = Listening {
         at: Endpoint::Ip(address),
         groups: 1,
         source: options.source,
         interface: options.interface.as_deref().map_or(Ok(0), sockets::interface_index)?,
         buffer: options.buffer,
         gro: false,
-    })?;
+    };
+    let mut intake = Intake::open(&listening)?;
+    let host = HostWatch::start(&listening);
     let (mut flows, mut clock) = (Flows::new(options.hints), StepWatch::start());
     let end = options.duration.map(|duration| Instant::now() + duration);
     let until = if end.is_some() { "" } else { " until Ctrl-C" };
@@ -75,6 +95,8 @@ pub fn run(options: &Options, printer: &Printer) -> anyhow::Result<()> {
             break;
         }
     }
+    let take_more = |intake: &mut Intake| take_batch(intake, &mut flows, address).map(|_| true);
+    let host_drops = host.map(|mut host| host.drops(&mut intake, take_more)).transpose()?;
     let drops = intake.discards()?.overflows;
     let message = format!(
         "Its own socket dropped {drops} packets, which count as lost though the network did not lose them."
@@ -82,9 +104,7 @@ pub fn run(options: &Options, printer: &Printer) -> anyhow::Result<()> {
     let report = flows
         .report((drops > 0).then(|| Warning::new("receiver_drops", message)).into_iter().collect());
     if report.flows.is_empty() {
-        bail!(
-            "nothing arrived on {address}. Is the sender's TTL high enough, and the --interface right?"
-        );
+        bail!("nothing arrived on {address}. {}", why_nothing_came(host_drops.as_ref()));
     }
-    printer.print(&report)
+    printer.print(&Watched { report, host_drops })
 }

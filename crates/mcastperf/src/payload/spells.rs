@@ -2,12 +2,12 @@
 //! another channel is neither lost nor delayed.
 
 use super::{Flow, FlowFigures, FlowId, Hints, Payload};
-use serde::{Deserialize, Serialize};
-use std::collections::{BTreeSet, VecDeque};
+use serde::Serialize;
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 /// A join or a leave. Without a source it is about all.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Debug, PartialEq)]
 pub struct Change {
     pub at_ns: i64,
     pub group: IpAddr,
@@ -18,13 +18,10 @@ pub struct Change {
 /// What a host has wanted, and when. Each list is in the order of time.
 #[derive(Default)]
 pub struct Memberships {
-    /// What its programs had joined before the watch, and their IGMP and MLD reports.
-    pub at_first: Vec<Change>,
-    pub reported: Vec<Change>,
-    /// Reports come by a ring of their own, and may be read after later packets.
-    pub reports_known_until_ns: i64,
+    /// The joins and leaves of its own IP stack. What it had joined at first has the time 0.
+    pub own: Vec<Change>,
     /// The lab's own joins and leaves. For their groups, nothing else counts.
-    held: Vec<Change>,
+    pub held: Vec<Change>,
     held_groups: BTreeSet<IpAddr>,
     /// A crash ends every spell, and sends no report.
     pub crashes_ns: Vec<i64>,
@@ -46,40 +43,17 @@ pub struct Viewer {
     changes: usize,
     crashes: usize,
     is_member: bool,
-    /// Payloads that came after the last report that is known, with their times.
-    waiting: VecDeque<(i64, Vec<u8>)>,
 }
 
 impl Viewer {
     pub fn new(id: FlowId, host: &Memberships) -> Self {
         let is_held = host.held_groups.contains(&id.destination.ip());
-        let (flow, waiting) = (None, VecDeque::new());
-        let mut viewer =
-            Self { id, flow, is_held, changes: 0, crashes: 0, is_member: true, waiting };
-        host.at_first.iter().for_each(|change| viewer.apply(change));
-        viewer
+        Self { id, flow: None, is_held, changes: 0, crashes: 0, is_member: false }
     }
 
     /// Takes a packet whatever the host has joined, as one that it sends.
     pub fn take_anyway(&mut self, payload: Payload) {
         self.flow.get_or_insert_with(|| Flow::new(&payload, Hints::default())).take(payload);
-    }
-
-    pub fn take(&mut self, payload: Payload, host: &Memberships) {
-        if self.waiting.is_empty() && (self.is_held || payload.at_ns <= host.reports_known_until_ns)
-        {
-            self.take_if_member(payload, host);
-        } else {
-            self.waiting.push_back((payload.at_ns, payload.bytes.to_vec()));
-        }
-    }
-
-    /// Takes the waiting packets up to that time.
-    pub fn catch_up(&mut self, until_ns: i64, host: &Memberships) {
-        let ready = self.waiting.iter().take_while(|(at_ns, _)| *at_ns <= until_ns).count();
-        for (at_ns, bytes) in self.waiting.drain(..ready).collect::<Vec<_>>() {
-            self.take_if_member(Payload { at_ns, bytes: &bytes, length: bytes.len() }, host);
-        }
     }
 
     fn apply(&mut self, change: &Change) {
@@ -89,8 +63,9 @@ impl Viewer {
         }
     }
 
-    fn take_if_member(&mut self, payload: Payload, host: &Memberships) {
-        let changes = &if self.is_held { &host.held } else { &host.reported }[self.changes..];
+    /// Takes a packet that has arrived. All changes up to its time must be known.
+    pub fn take_if_member(&mut self, payload: Payload, host: &Memberships) {
+        let changes = &if self.is_held { &host.held } else { &host.own }[self.changes..];
         let due = changes.iter().take_while(|change| change.at_ns <= payload.at_ns).count();
         self.changes += due;
         let mut has_left = false;
@@ -112,8 +87,7 @@ impl Viewer {
     }
 
     /// Returns `None` if nothing came while the host was a member.
-    pub fn figures(mut self, host: &Memberships, has_true_times: bool) -> Option<FlowFigures> {
-        self.catch_up(i64::MAX, host);
+    pub fn figures(self, has_true_times: bool) -> Option<FlowFigures> {
         Some(self.flow?.figures(self.id, has_true_times))
     }
 }
@@ -135,20 +109,20 @@ mod tests {
         Change { at_ns: at_ms * MS, group: id().destination.ip(), source, joins }
     }
 
-    /// Hands over MPEG-TS in RTP, a packet each millisecond, before any report is known. Returns the
-    /// packets that count, RTP's loss, the continuity errors and the delay factor.
-    fn watch(came: impl Iterator<Item = i64>, mut host: Memberships) -> Value {
-        let (reported, mut viewer) = (std::mem::take(&mut host.reported), Viewer::new(id(), &host));
+    /// Hands over MPEG-TS in RTP, a packet each millisecond. Returns the packets that count,
+    /// RTP's loss, the continuity errors and the delay factor.
+    fn watch(came: impl Iterator<Item = i64>, host: Memberships) -> Value {
+        let mut viewer = Viewer::new(id(), &host);
         for number in came {
             let mut bytes = vec![0x80, 33];
             bytes.extend((number as u16).to_be_bytes());
             bytes.extend((90 * number as u32).to_be_bytes());
             bytes.extend([0, 0, 0, 1, 0x47, 1, 0, 0x10 | (number % 16) as u8]);
             bytes.resize(200, number as u8);
-            viewer.take(Payload { at_ns: number * MS, bytes: &bytes, length: 200 }, &host);
+            viewer
+                .take_if_member(Payload { at_ns: number * MS, bytes: &bytes, length: 200 }, &host);
         }
-        host.reported = reported;
-        let found = json!(viewer.figures(&host, true));
+        let found = json!(viewer.figures(true));
         let (rtp, ts) = (&found["rtp"], &found["ts"]);
         json!([found["packets"], rtp["lost"], ts["continuity_errors"], ts["delay_factor_ms"]])
     }
@@ -157,14 +131,16 @@ mod tests {
     fn only_what_is_lost_within_a_spell_counts() {
         // Packets go on for a while after the leave, and some of those are lost.
         let came = || (1..1600).filter(|n| ![1400, 1550].contains(n)).chain(4007..5500);
-        let zaps = |source| vec![change(1500, source, false), change(4000, source, true)];
+        let zaps = |source| {
+            vec![change(0, None, true), change(1500, source, false), change(4000, source, true)]
+        };
         let mut by_the_lab = Memberships::default();
         [(0, true), (1500, false), (4000, true)]
             .into_iter()
             .for_each(|(at_ms, joins)| by_the_lab.hold(at_ms * MS, id().destination.ip(), joins));
-        let by_reports = [None, Some(id().source.ip())]
-            .map(|source| Memberships { reported: zaps(source), ..Memberships::default() });
-        for host in by_reports.into_iter().chain([by_the_lab]) {
+        let by_programs = [None, Some(id().source.ip())]
+            .map(|source| Memberships { own: zaps(source), ..Memberships::default() });
+        for host in by_programs.into_iter().chain([by_the_lab]) {
             assert_eq!(watch(came(), host), json!([1498 + 1493, 1, 1, 1.0]));
         }
     }
@@ -172,19 +148,26 @@ mod tests {
     #[test]
     fn an_outage_is_loss_though_the_host_reports_again_or_leaves_another_source() {
         let (own, other) = (Some(id().source.ip()), "10.0.0.9".parse().ok());
-        let reported =
-            vec![change(20, None, false), change(20, own, true), change(30, other, false)];
+        let changes = vec![
+            change(0, None, true),
+            change(20, None, false),
+            change(20, own, true),
+            change(30, other, false),
+        ];
         let found =
-            watch((1..10).chain(50..60), Memberships { reported, ..Memberships::default() });
+            watch((1..10).chain(50..60), Memberships { own: changes, ..Memberships::default() });
         assert_eq!(found, json!([19, 40, 1, null]));
     }
 
     #[test]
     fn a_crash_ends_a_spell_and_a_flood_begins_none() {
-        let crashed = Memberships { crashes_ns: vec![20 * MS], ..Memberships::default() };
+        let crashed = Memberships {
+            own: vec![change(0, None, true)],
+            crashes_ns: vec![20 * MS],
+            ..Memberships::default()
+        };
         assert_eq!(watch((1..10).chain(50..60), crashed), json!([19, 0, 0, null]));
-        let outside =
-            Memberships { at_first: vec![change(0, None, false)], ..Memberships::default() };
+        let outside = Memberships { own: vec![change(0, None, false)], ..Memberships::default() };
         assert_eq!(watch(1..60, outside), json!([null, null, null, null]));
     }
 }

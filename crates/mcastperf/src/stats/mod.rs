@@ -12,6 +12,7 @@ pub use latency::{Histogram, Latency};
 pub use sequence::SeqSet;
 
 use crate::clock::{self, Offset};
+use crate::datagram::host_drops::HostDrops;
 use crate::datagram::records::{Record, Spool};
 use crate::output::Warning;
 use anyhow::{Context, ensure};
@@ -63,6 +64,9 @@ pub struct Receiver {
     pub foreign: Option<u64>,
     pub receiver_drops: Option<u64>,
     pub checksum_errors: Option<u64>,
+    /// Only `recv` has it, and not with `--control`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host_drops: Option<HostDrops>,
     pub loss_periods: u32,
     pub longest_loss_period: u32,
     pub loss_period_distance: Option<f64>,

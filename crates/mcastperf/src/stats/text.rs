@@ -26,6 +26,9 @@ impl fmt::Display for Receiver {
             f,
             "lost        {lost} in {loss_periods} periods (late {late}, dropped by own socket {drops})"
         )?;
+        if let Some(drops) = self.host_drops.as_ref().filter(|drops| !drops.is_empty()) {
+            writeln!(f, "this host   {drops}")?;
+        }
         if let Some(most) = self.lost_per_group.iter().max().filter(|most| **most > 0) {
             let hit = self.lost_per_group.iter().filter(|lost| **lost > 0).count();
             writeln!(

@@ -1,5 +1,6 @@
 //! `mcastperf match`: each receiver's records and figures for the flows of one sender.
 
+use super::delivery::Fate;
 use super::pairing::{Bounds, Departures};
 use super::sightings::Sighting;
 use crate::clock::Offset;
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use zerocopy::{FromZeros, IntoBytes};
@@ -21,7 +23,7 @@ const ANY_NS: i64 = i64::MAX / 4;
 /// A flow's number in one tap's file, unless that tap never saw it, and the file for its records.
 #[derive(Deserialize)]
 struct FlowAt {
-    number: Option<u32>,
+    number: Option<u16>,
     records: PathBuf,
 }
 
@@ -42,6 +44,8 @@ struct ReceivingEnd {
     wait_s: f64,
     keeps_order: bool,
     duplicates: bool,
+    /// Nobody has asked for packets at this port, so they count whatever the host did with them.
+    is_stray: bool,
 }
 
 #[derive(Deserialize)]
@@ -57,6 +61,8 @@ struct Heard {
     /// The numbers of the packets whose match is only the likeliest, and of those that have none.
     uncertain: Vec<u32>,
     uncountable: Vec<u32>,
+    /// The numbers of those that the host accepted and no socket wanted, in runs.
+    without_socket: Vec<Range<u32>>,
 }
 
 #[derive(Serialize)]
@@ -71,7 +77,7 @@ struct Matched {
     receivers: Vec<Heard>,
 }
 
-fn read_flows(path: &Path) -> anyhow::Result<HashMap<u32, Vec<Sighting>>> {
+fn read_flows(path: &Path) -> anyhow::Result<HashMap<u16, Vec<Sighting>>> {
     let mut file = BufReader::new(File::open(path).with_context(|| path.display().to_string())?);
     let (mut flows, mut sighting) = (HashMap::<_, Vec<_>>::new(), Sighting::new_zeroed());
     while !file.fill_buf()?.is_empty() {
@@ -117,8 +123,18 @@ impl ReceivingEnd {
         arrivals.iter_mut().for_each(|each| each.at_ns -= offset_ns.unwrap_or(0));
         let pairing = departures.pair(&arrivals, self.bounds());
         let (mut spool, mut uncertain, mut marked) = (Spool::new()?, Vec::new(), SeqSet::default());
+        let mut without_socket = Vec::<Range<u32>>::new();
         for pair in &pairing.pairs {
             let (departure, seq) = (sent[pair.departure as usize], pair.departure - first);
+            let fate = arrivals[pair.arrival].fate;
+            if fate == Fate::Dropped as u16 && !self.is_stray {
+                continue;
+            } else if fate == Fate::NoSocket as u16 {
+                match without_socket.last_mut().filter(|run| run.end == seq) {
+                    Some(run) => run.end += 1,
+                    None => without_socket.push(seq..seq + 1),
+                }
+            }
             let received_ns = arrivals[pair.arrival].at_ns + offset_ns.unwrap_or(0);
             let (sent_ns, bytes) = (departure.at_ns, departure.bytes.into());
             spool.push(&Record { sent_ns, received_ns, seq, bytes })?;
@@ -134,7 +150,7 @@ impl ReceivingEnd {
         figures.foreign = Some(pairing.strangers);
         spool.write_marking(Table::create(records)?, offset_ns, &marked)?;
         let uncountable = pairing.uncountable.iter().map(|number| number - first).collect();
-        Ok(Heard { figures, uncertain, uncountable })
+        Ok(Heard { figures, uncertain, uncountable, without_socket })
     }
 }
 

@@ -1,10 +1,18 @@
 //! The lab's watcher: `tap` notes the multicast at one node's ports, and `match` pairs what left
 //! one node with what reached another. Both are for the lab alone, which gives its orders as JSON.
 
+mod copies;
+mod delivery;
+#[cfg(test)]
+mod delivery_tests;
+mod history;
+mod holder;
+mod host;
 mod matching;
 mod pairing;
 mod rtps;
 mod sightings;
+mod stand_in;
 #[cfg(test)]
 mod tests;
 mod unmeasured;
@@ -14,14 +22,14 @@ pub use matching::run as run_match;
 use crate::clock::{self, StepWatch};
 use crate::output::line;
 use anyhow::{Context, bail};
-use mcastsys::raw::set_membership;
+use copies::Copies;
+use host::Host;
 use mcastsys::ring::{Ring, Traffic};
 use mcastsys::sockets;
 use serde::Deserialize;
 use sightings::Sightings;
-use socket2::Socket;
 use std::collections::HashMap;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
@@ -50,21 +58,12 @@ struct Order {
     ports: Vec<Port>,
     /// The groups whose packets are recorded, each with what "join" is to join.
     groups: HashMap<IpAddr, Vec<Membership>>,
+    /// The UDP ports of the lab's own programs.
+    lab_ports: Vec<u16>,
     file: PathBuf,
     most_packets: u64,
     #[serde(default)]
     unicast: UnicastOrder,
-}
-
-fn join(group: IpAddr, memberships: &[Membership]) -> anyhow::Result<Vec<Socket>> {
-    let join_one = |wanted: &Membership| {
-        let socket = sockets::udp(SocketAddr::new(group, 0))?;
-        let interface = sockets::interface_index(&wanted.device)?;
-        set_membership(&socket, true, group, wanted.source, interface)
-            .with_context(|| format!("cannot join {group}"))?;
-        Ok(socket)
-    };
-    memberships.iter().map(join_one).collect()
 }
 
 /// One port's frames.
@@ -72,6 +71,8 @@ struct Feed {
     port: usize,
     ring: Ring,
     last_ns: i64,
+    /// All frames up to this time have been taken.
+    known_until_ns: i64,
     /// Frames up to this time have come by the ring before.
     taken_until_ns: Option<i64>,
 }
@@ -86,12 +87,13 @@ impl Feed {
         let traffic =
             if how.outgoing { Traffic::LeavingMulticast } else { Traffic::ArrivingMulticast };
         let ring = open_ring(device, traffic, how.ring_bytes)?;
-        Ok(Self { port, ring, last_ns: 0, taken_until_ns: None })
+        Ok(Self { port, ring, last_ns: 0, known_until_ns: 0, taken_until_ns: None })
     }
 }
 
 fn drain(feeds: &mut [Feed], sightings: &mut Sightings) -> anyhow::Result<()> {
-    for Feed { port, ring, last_ns, taken_until_ns } in feeds {
+    for Feed { port, ring, last_ns, known_until_ns, taken_until_ns } in feeds {
+        let now_ns = clock::wall_ns();
         ring.drain(|frame| {
             if taken_until_ns.is_some_and(|until_ns| frame.at_ns <= until_ns) {
                 return Ok(());
@@ -99,17 +101,10 @@ fn drain(feeds: &mut [Feed], sightings: &mut Sightings) -> anyhow::Result<()> {
             (*last_ns, *taken_until_ns) = (frame.at_ns, None);
             sightings.take(*port, frame)
         })?;
+        let is_all = ring.waiting_and_dropped()?.0 == 0;
+        *known_until_ns =
+            if is_all { now_ns } else { clock::of_kernel(*last_ns).max(*known_until_ns) };
     }
-    Ok(())
-}
-
-/// Drains the first port, whose reports say which of the other ports' packets were wanted.
-fn drain_output(first: &mut [Feed], sightings: &mut Sightings) -> anyhow::Result<()> {
-    let now_ns = clock::wall_ns();
-    drain(first, sightings)?;
-    let is_all = first[0].ring.waiting_and_dropped()?.0 == 0;
-    let until_ns = if is_all { now_ns } else { clock::of_kernel(first[0].last_ns) };
-    sightings.know_reports_until(until_ns, is_all);
     Ok(())
 }
 
@@ -138,10 +133,10 @@ fn finish(feeds: &mut [Feed], sightings: &mut Sightings) -> anyhow::Result<u64> 
     }
 }
 
-/// After the order come "join GROUP", "leave GROUP", "members JSON" (what programs have joined so
-/// far) and "crashed", which have no answer, and "wait", "begin", "end" and "move DEVICE", whose
-/// answer is the time. "move" is for the first port, whose frames that device gets just before it.
-/// The answer to "stop" is all that has been seen.
+/// After the order come "join GROUP", "leave GROUP" and "crashed", which have no answer, and
+/// "wait", "begin", "end", "release" and "move DEVICE", whose answer is the time. "release" leaves
+/// all groups. "move" is for the first port, whose frames that device gets just before it.
+/// The answer to "stop" is all that has been seen, and only "release" may follow.
 pub fn run() -> anyhow::Result<()> {
     let (sender, lines) = mpsc::channel();
     std::thread::spawn(move || {
@@ -150,17 +145,20 @@ pub fn run() -> anyhow::Result<()> {
     let order: Order = serde_json::from_str(&lines.recv().context("no order came")?)?;
     sockets::raise_descriptor_limit(1 << 14);
     let (mut sightings, mut clock) = (Sightings::new(&order)?, StepWatch::start());
+    // Before the rings, so that no frame lacks its copy.
+    let (copies, mut host) = (Copies::open(&order)?, Host::open(&order)?);
     let ports = order.ports.iter().enumerate();
     let feeds = ports.map(|(port, how)| Feed::open(port, how, &how.name));
     let mut feeds = feeds.collect::<anyhow::Result<Vec<_>>>()?;
     let unicast = order.unicast.devices.iter();
     let unicast = unicast.map(|name| open_ring(name, Traffic::LeavingUnicast, UNICAST_RING_BYTES));
     let mut unicast = unicast.collect::<anyhow::Result<Vec<_>>>()?;
-    let (mut joined, mut dropped) = (HashMap::new(), 0);
+    let mut dropped = 0;
     line(&clock::wall_ns().to_string())?;
     loop {
-        drain_output(&mut feeds[..1], &mut sightings)?;
-        drain(&mut feeds[1..], &mut sightings)?;
+        drain(&mut feeds, &mut sightings)?;
+        let known_until_ns = feeds.iter().map(|feed| feed.known_until_ns).min().unwrap_or(0);
+        sightings.settle(host.snapshot()?, copies.take()?, known_until_ns)?;
         drain_unicast(&mut unicast, &mut sightings)?;
         clock.has_stepped();
         let said = match lines.recv_timeout(DRAINING_EVERY) {
@@ -169,19 +167,14 @@ pub fn run() -> anyhow::Result<()> {
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
         };
         match said.split_once(' ').unwrap_or((&said, "")) {
-            ("join", group) => {
-                let group = group.parse()?;
-                let memberships = order.groups.get(&group).context("no such group")?;
-                sightings.memberships().hold(clock::wall_ns(), group, true);
-                joined.insert(group, join(group, memberships)?);
+            (verb @ ("join" | "leave"), group) => {
+                let (group, joins) = (group.parse()?, verb == "join");
+                sightings.memberships().hold(clock::wall_ns(), group, joins);
+                host.hold(group, joins)?;
             }
-            ("leave", group) => {
-                let group = group.parse()?;
-                sightings.memberships().hold(clock::wall_ns(), group, false);
-                joined.remove(&group);
-            }
-            ("members", changes) => {
-                sightings.memberships().at_first = serde_json::from_str(changes)?
+            ("release", _) => {
+                host.release();
+                line(&clock::wall_ns().to_string())?;
             }
             ("crashed", _) => sightings.memberships().crashes_ns.push(clock::wall_ns()),
             ("begin" | "end", _) => line(&sightings.next_phase(clock::wall_ns()).to_string())?,
@@ -199,5 +192,10 @@ pub fn run() -> anyhow::Result<()> {
         }
     }
     dropped += finish(&mut feeds, &mut sightings)?;
-    line(&serde_json::to_string(&sightings.report(dropped, clock.has_stepped())?)?)
+    sightings.settle(host.snapshot()?, copies.take()?, i64::MAX)?;
+    line(&serde_json::to_string(&sightings.report(dropped, clock.has_stepped())?)?)?;
+    // The groups are held until the lab has read the switches' tables.
+    let _ = lines.recv();
+    host.release();
+    line(&clock::wall_ns().to_string())
 }

@@ -1,6 +1,10 @@
-//! What a tap makes of frames: a file of datagrams, and a table of flows and membership reports.
+//! What a tap makes of frames: a file of datagrams, and a table of flows and memberships.
 
 use super::Order;
+use super::copies::Accepted;
+use super::delivery::{Datagram, Delivery, Fate};
+use super::holder;
+use super::host::Snapshot;
 use super::unmeasured::{self, Unmeasured};
 use crate::capture::{self, Headers, Unpacker};
 use crate::clock;
@@ -8,7 +12,6 @@ use crate::payload::spells::{Change, Memberships, Viewer};
 use crate::payload::{FlowFigures, FlowId, Payload};
 use anyhow::Context;
 use etherparse::{Ipv4HeaderSlice, UdpHeader};
-use mcastrelay::Verb;
 use mcastrelay::packets::ETHERNET_BYTES;
 use mcastsys::ring::Frame;
 use pcap_parser::Linktype;
@@ -21,7 +24,6 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 const MAX_FLOWS: usize = 4096;
-const MAX_CHANGES: usize = 100_000;
 const IPV4: [u8; 2] = [0x08, 0x00];
 /// A sighting's phase is 0 before the watch, and 2 after it.
 pub const DURING: u8 = 1;
@@ -33,7 +35,9 @@ pub struct Sighting {
     pub at_ns: i64,
     /// A hash of what no router changes: the payload, the source's port and IP's number.
     pub identity: u64,
-    pub flow: u32,
+    pub flow: u16,
+    /// A [`Fate`].
+    pub fate: u16,
     pub bytes: u16,
     pub phase: u8,
     pub ttl: u8,
@@ -53,7 +57,7 @@ struct Key {
 struct Tally {
     #[serde(flatten)]
     key: Key,
-    number: u32,
+    number: u16,
     packets: u64,
     checksum_errors: u64,
     /// Whether it also ran before or after the watch.
@@ -67,6 +71,9 @@ struct Tally {
 pub struct Report {
     flows: Vec<Tally>,
     changes: Vec<Change>,
+    held: Vec<Change>,
+    /// The groups of which the host has sent a report.
+    reported: BTreeSet<IpAddr>,
     #[serde(flatten)]
     unmeasured: unmeasured::Report,
     dropped: u64,
@@ -81,7 +88,6 @@ struct Log {
     room: u64,
     over_limit: u64,
     tallies: BTreeMap<Key, Tally>,
-    memberships: Memberships,
 }
 
 struct Port {
@@ -95,6 +101,7 @@ pub struct Sightings {
     ports: Vec<Port>,
     phases_ns: Vec<i64>,
     log: Log,
+    delivery: Delivery,
     unmeasured: Unmeasured,
 }
 
@@ -125,13 +132,9 @@ fn has_damaged_header(frame: &[u8]) -> bool {
 }
 
 impl Log {
-    fn take(
-        &mut self,
-        (device, phase, outgoing, is_trusted): (usize, u8, bool, bool),
-        id: FlowId,
-        payload: Payload,
-        headers: Headers,
-    ) -> anyhow::Result<()> {
+    /// Returns the tally of a datagram's flow, unless a limit has been reached.
+    fn tally(&mut self, datagram: &Datagram) -> Option<&mut Tally> {
+        let Datagram { device, id, phase, .. } = *datagram;
         let (group, port) = (id.destination.ip(), id.destination.port());
         let key = Key { device, source: id.source.ip(), group, port };
         let (number, is_watched) = (self.tallies.len(), self.groups.contains(&group));
@@ -139,11 +142,11 @@ impl Log {
         let is_full = number >= MAX_FLOWS / if is_watched { 1 } else { 2 };
         if (is_full && !self.tallies.contains_key(&key)) || (is_watched && self.room == 0) {
             self.over_limit += u64::from(is_watched);
-            return Ok(());
+            return None;
         }
         let tally = self.tallies.entry(key).or_insert_with(|| Tally {
             key,
-            number: number as u32,
+            number: number as u16,
             packets: 0,
             checksum_errors: 0,
             is_clipped: false,
@@ -151,31 +154,37 @@ impl Log {
             viewer: None,
         });
         tally.is_clipped |= phase != DURING;
-        if !(outgoing || is_trusted || has_right_checksum(&id, headers.checksum, payload.bytes)) {
-            tally.checksum_errors += u64::from(phase == DURING);
-            return Ok(());
-        }
+        Some(tally)
+    }
+
+    /// Records an intact datagram of a watched group.
+    fn record(
+        &mut self,
+        datagram: &Datagram,
+        bytes: &[u8],
+        fate: Fate,
+        host: &Memberships,
+    ) -> anyhow::Result<()> {
+        let Datagram { id, at_ns, phase, length, number, ttl, .. } = *datagram;
+        let Some(tally) = self.tally(datagram) else { return Ok(()) };
         tally.packets += u64::from(phase == DURING);
-        if !is_watched {
-            return Ok(());
-        }
-        if phase == DURING {
-            let viewer =
-                tally.viewer.get_or_insert_with(|| Box::new(Viewer::new(id, &self.memberships)));
-            if outgoing {
-                viewer.take_anyway(payload)
-            } else {
-                viewer.take(payload, &self.memberships)
+        if phase == DURING && fate != Fate::Dropped {
+            let viewer = tally.viewer.get_or_insert_with(|| Box::new(Viewer::new(id, host)));
+            let payload = Payload { at_ns, bytes, length };
+            match fate {
+                Fate::Sent => viewer.take_anyway(payload),
+                _ => viewer.take_if_member(payload, host),
             }
         }
-        let seed = u64::from(headers.number) << 16 | u64::from(id.source.port());
+        let seed = u64::from(number) << 16 | u64::from(id.source.port());
         let sighting = Sighting {
-            at_ns: payload.at_ns,
-            identity: xxh3_64_with_seed(payload.bytes, seed),
+            at_ns,
+            identity: xxh3_64_with_seed(bytes, seed),
             flow: tally.number,
-            bytes: payload.length as u16,
+            fate: fate as u16,
+            bytes: length as u16,
             phase,
-            ttl: headers.way.ttl,
+            ttl,
         };
         self.room -= 1;
         self.file.write_all(sighting.as_bytes()).context("cannot write the watcher's records")
@@ -195,8 +204,8 @@ impl Sightings {
                 room: order.most_packets,
                 over_limit: 0,
                 tallies: BTreeMap::new(),
-                memberships: Memberships::default(),
             },
+            delivery: Delivery::default(),
             unmeasured: Unmeasured::new(order.unicast.clone()),
         })
     }
@@ -208,36 +217,23 @@ impl Sightings {
     }
 
     pub fn memberships(&mut self) -> &mut Memberships {
-        &mut self.log.memberships
+        &mut self.delivery.history.memberships
     }
 
-    /// Notes that every report up to that time has been taken. With `is_all`, none is left to read.
-    pub fn know_reports_until(&mut self, until_ns: i64, is_all: bool) {
-        self.log.memberships.reports_known_until_ns = until_ns;
-        for viewer in self.log.tallies.values_mut().filter_map(|tally| tally.viewer.as_mut()) {
-            viewer.catch_up(if is_all { i64::MAX } else { until_ns }, &self.log.memberships);
-        }
-    }
-
-    fn note_reports(&mut self, at_ns: i64, frame: &[u8]) {
-        let reports = mcastrelay::Report::of_hosts_in(frame);
-        for report in reports.iter().filter(|report| self.log.groups.contains(&report.group)) {
-            // The sources that it lists are the ones that it wants, or those that it does not.
-            let (all, listed) = match report.verb {
-                Verb::IsExclude | Verb::ToExclude => (Some(true), false),
-                Verb::ToInclude => (Some(false), true),
-                Verb::Allow => (None, true),
-                Verb::Block => (None, false),
-            };
-            let change = |source, joins| Change { at_ns, group: report.group, source, joins };
-            let changes = &mut self.log.memberships.reported;
-            if changes.len() >= MAX_CHANGES {
-                self.log.over_limit += 1;
-                return;
-            }
-            changes.extend(all.map(|joins| change(None, joins)));
-            changes.extend(report.sources.iter().map(|source| change(Some(*source), listed)));
-        }
+    /// Records the arrivals whose fate is known by now.
+    ///
+    /// Frames and copies up to `known_until_ns` have all been handed over.
+    pub fn settle(
+        &mut self,
+        snapshot: Snapshot,
+        (copies, overflows): (Vec<Accepted>, u64),
+        known_until_ns: i64,
+    ) -> anyhow::Result<()> {
+        self.delivery.take_copies(copies, overflows, snapshot.at_ns);
+        self.delivery.history.take_snapshot(snapshot);
+        self.delivery.settle(known_until_ns, |datagram, bytes, fate, host| {
+            self.log.record(datagram, bytes, fate, host)
+        })
     }
 
     pub fn take(&mut self, device: usize, frame: Frame) -> anyhow::Result<()> {
@@ -248,7 +244,7 @@ impl Sightings {
         if !port.outgoing && has_damaged_header(frame.bytes) {
             return Ok(());
         }
-        let circumstances = (device, port.phase as u8, port.outgoing, frame.is_trusted);
+        let (phase, outgoing) = (port.phase as u8, port.outgoing);
         let is_departure = port.outgoing && port.phase == usize::from(DURING);
         let (bytes, mut is_udp) = (frame.bytes, false);
         let whole = capture::Frame {
@@ -263,13 +259,31 @@ impl Sightings {
             if !id.destination.ip().is_multicast() {
                 return Ok(());
             }
-            if is_departure && self.log.groups.contains(&id.destination.ip()) {
+            let (length, Headers { number, checksum, way, .. }) = (payload.length, headers);
+            let datagram = Datagram { device, id, at_ns, phase, length, number, ttl: way.ttl };
+            let is_watched = self.log.groups.contains(&id.destination.ip());
+            let is_intact =
+                outgoing || frame.is_trusted || has_right_checksum(&id, checksum, payload.bytes);
+            if !(is_watched && is_intact) {
+                if let Some(tally) = self.log.tally(&datagram).filter(|_| phase == DURING) {
+                    *if is_intact { &mut tally.packets } else { &mut tally.checksum_errors } += 1;
+                }
+                return Ok(());
+            }
+            if !outgoing {
+                self.delivery.take_arrival(datagram, payload.bytes);
+                return Ok(());
+            }
+            if is_departure {
                 self.unmeasured.take_watched(payload.bytes);
             }
-            self.log.take(circumstances, id, payload, headers)
+            let host = &self.delivery.history.memberships;
+            self.log.record(&datagram, payload.bytes, Fate::Sent, host)
         })?;
-        if port.outgoing && !is_udp {
-            self.note_reports(at_ns, bytes);
+        if outgoing && !is_udp && !holder::has_sent(bytes) {
+            let mut reports = mcastrelay::Report::of_hosts_in(bytes);
+            reports.retain(|report| self.log.groups.contains(&report.group));
+            self.delivery.history.take_reports(at_ns, reports);
         }
         if is_departure && !is_udp {
             self.unmeasured.take_other_multicast(bytes);
@@ -289,14 +303,19 @@ impl Sightings {
         self.log.file.flush().context("cannot write the watcher's records")?;
         let mut flows: Vec<_> = self.log.tallies.into_values().collect();
         for tally in &mut flows {
-            tally.content = tally
-                .viewer
-                .take()
-                .and_then(|viewer| viewer.figures(&self.log.memberships, !clock_was_set));
+            tally.content = tally.viewer.take().and_then(|viewer| viewer.figures(!clock_was_set));
         }
-        let (changes, over_limit, clock) =
-            (self.log.memberships.reported, self.log.over_limit, clock::identity());
-        let unmeasured = self.unmeasured.report();
-        Ok(Report { flows, changes, unmeasured, dropped, over_limit, clock_was_set, clock })
+        let history = self.delivery.history;
+        Ok(Report {
+            flows,
+            changes: history.memberships.own,
+            held: history.memberships.held,
+            reported: history.reported,
+            unmeasured: self.unmeasured.report(),
+            dropped: dropped + self.delivery.overflows,
+            over_limit: self.log.over_limit + history.over_limit,
+            clock_was_set,
+            clock: clock::identity(),
+        })
     }
 }

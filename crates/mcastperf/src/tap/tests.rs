@@ -13,7 +13,7 @@ const ORDERLY: Bounds = Bounds {
 };
 
 fn sighting(at_ns: i64, identity: u64) -> Sighting {
-    Sighting { at_ns, identity, flow: 0, bytes: 100, phase: DURING, ttl: 9 }
+    Sighting { at_ns, identity, flow: 0, fate: 0, bytes: 100, phase: DURING, ttl: 9 }
 }
 
 fn stream(gap_ns: i64, identities: impl IntoIterator<Item = u64>) -> Vec<Sighting> {

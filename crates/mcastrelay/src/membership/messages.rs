@@ -33,10 +33,8 @@ pub struct Report {
 impl Report {
     /// Returns the reports in a frame, unless a relay has sent them for members at other sites.
     pub fn of_hosts_in(frame: &[u8]) -> Vec<Self> {
-        let packet = frame.get(ETHERNET_BYTES..).and_then(|bytes| Packet::parse(bytes).ok());
-        let packet = packet.filter(|packet| packet.is_membership() && !is_from_relay(frame));
-        match packet.map(|packet| Message::parse(&packet)) {
-            Some(Ok(Message::Reports(reports))) => reports,
+        match Message::in_frame(frame) {
+            Some(Message::Reports(reports)) if !is_from_relay(frame) => reports,
             _ => Vec::new(),
         }
     }
@@ -61,6 +59,10 @@ pub struct Query {
 }
 
 impl Query {
+    pub fn in_frame(frame: &[u8]) -> Option<Self> {
+        if let Message::Query(query) = Message::in_frame(frame)? { Some(query) } else { None }
+    }
+
     pub fn is_general(&self) -> bool {
         self.group.is_unspecified()
     }
@@ -74,6 +76,11 @@ pub enum Message {
 }
 
 impl Message {
+    fn in_frame(frame: &[u8]) -> Option<Self> {
+        let packet = Packet::parse(frame.get(ETHERNET_BYTES..)?).ok();
+        Self::parse(&packet.filter(Packet::is_membership)?).ok()
+    }
+
     /// Reads a packet that [`Packet::is_membership`].
     pub fn parse(packet: &Packet) -> Result<Self, Reason> {
         let &Packet { source, group, payload, .. } = packet;

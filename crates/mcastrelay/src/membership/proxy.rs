@@ -68,6 +68,11 @@ impl Proxy {
         speaker.send_reports(version, &leaves, out);
     }
 
+    /// Returns when there may next be reports to send.
+    pub fn due(&self) -> Time {
+        self.due.max(self.rested_at)
+    }
+
     /// Sends the reports that are due, and returns when there are more.
     ///
     /// `wanted` gives what the other sites want of a group now.
@@ -79,8 +84,8 @@ impl Proxy {
         now: Time,
         out: &mut Outbox,
     ) -> Time {
-        if now < self.due.max(self.rested_at) {
-            return self.due.max(self.rested_at);
+        if now < self.due() {
+            return self.due();
         }
         let mut records = Vec::new();
         self.due = Time::MAX;
@@ -103,6 +108,6 @@ impl Proxy {
         if records.len() == GROUPS_AT_ONCE {
             self.rested_at = now + BATCH_GAP;
         }
-        self.due.max(self.rested_at)
+        self.due()
     }
 }

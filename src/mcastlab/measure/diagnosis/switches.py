@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterator, Mapping
+from math import inf
 
 from mcastlab.backends.impairers.links import Direction
 from mcastlab.backends.network import Network
@@ -20,6 +21,20 @@ def nobody_queries(network: Network, lan: Node, dead: Collection[str] = ()) -> b
     serving = (port for port in ports if plan.mode == "native" or port.bridge)
     routers = {node.name for node in map(plan.owner, serving) if node.role == "router"}
     return not (network.forwarder.follows_joins and routers - set(dead))
+
+
+def forgets_after_s(network: Network, host: str, dead: Collection[str]) -> float:
+    """Returns how long the switches of a host's LANs keep a membership that nobody asks about."""
+    plan = network.plan
+    lans = (plan.nodes[port.peer] for port in plan.nodes[host].interfaces)
+    return min(
+        (
+            lan.snooping.expiry_s
+            for lan in lans
+            if lan.snooping and nobody_queries(network, lan, dead)
+        ),
+        default=inf,
+    )
 
 
 def forgotten_ports(network: Network, group: str, dead: Collection[str]) -> dict[Direction, str]:

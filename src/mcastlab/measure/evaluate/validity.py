@@ -44,7 +44,7 @@ _VOIDING = (
     "ack_drops",
     "cut_short",
     *("watcher_drops", "watch_limit", "uncountable", "unmatched", "sender_link_down"),
-    *("host_dropped", "still_member"),
+    "still_member",
 )
 # Another attempt would get these too.
 _RECURRING = ("emulated_cpu", "second_cpu", "clock_error")
@@ -52,7 +52,7 @@ _RECURRING = ("emulated_cpu", "second_cpu", "clock_error")
 _OF_THE_NETWORK = (
     *("configured_loss", "configured_corruption", "queue_overflow", "link_down", "event"),
     *("ttl", "mtu", "rp_filter", "bad_checksum", "corrupt", "membership_expired", "no_querier"),
-    "unrecovered",
+    *("unrecovered", "firewall", "no_socket"),
 )
 
 

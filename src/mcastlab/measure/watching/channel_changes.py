@@ -40,7 +40,7 @@ class _Viewer:
         """Returns, by the time of each change, the group that was left and when the stay ended."""
         found = {}
         for key in {files.key.source: files.key for _, files in self.flows}.values():
-            steps, memberships = self._steps(key), self.watch.memberships[self.name]
+            steps, memberships = self._steps(key), self.watch.owed_by(self.name)
             for step, then in zip(steps, [*steps[1:], None], strict=False):
                 if step.kind == "join" and (left := memberships.left_for(key, step.at_s)):
                     found[step.at_s] = left, then.at_s if then else inf

@@ -49,13 +49,19 @@ class WatchEvidence:
 
     taps: Mapping[str, Tap]
     sockets: Mapping[str, SocketDrops]
+    # Those of each host's own IP stack, and those that the lab held, if it held any.
     memberships: Mapping[str, Memberships]
+    held: Mapping[str, Memberships]
     # By group: the receivers that the lab kept out of it at first. `None` if programs do the joining.
     absent: Mapping[str, frozenset[str]] | None
     main_group: str
     duration_s: float
     draw: Draw | None
     observed: Observed
+
+    def owed_by(self, name: str) -> Memberships:
+        """Returns the memberships that decide what a receiver is owed."""
+        return (self.held or self.memberships)[name]
 
     def is_for(self, event: Event, key: FlowKey) -> bool:
         """Whether a join or a leave is of this flow's group."""
@@ -152,6 +158,14 @@ class FlowTrial:
         spans = zip(pairwise(bounds), states, strict=True)
         return sum(end - start for (start, end), is_member in spans if not is_member)
 
+    def _without_socket(self, name: str, stats: MatchedStats) -> int:
+        """Returns how many of the packets that a receiver was owed found no socket on its host."""
+        if not stats.runs_without_socket:
+            return 0
+        owed = self._analysis.owed(name, stats)
+        seqs = {seq for run in stats.runs_without_socket for seq in range(run.start, run.end)}
+        return sum(owed[seq] for seq in seqs)
+
     def _receiver(self, name: str, stats: MatchedStats) -> WatchedReceiver:
         path = self._files.paths[name]
         tally = self._watch.taps[name].arrivals(self._key).get(self._stream.device(name))
@@ -167,6 +181,7 @@ class FlowTrial:
             **_content_fields(tally),
             ambiguous=len(stats.ambiguous_seqs),
             uncountable=len(stats.uncountable_seqs),
+            no_socket=self._without_socket(name, stats),
         )
         unwanted: int | None = 0
         has_outage = stats.longest_loss_period >= OUTAGE_PACKETS
@@ -204,13 +219,6 @@ class FlowTrial:
             kind == "leave" and self._watch.memberships[name].overlaps(self._key, start_s, end_s)
             for (start_s, kind), (end_s, _) in pairwise(steps)
         )
-
-    def _dropped_by_host(self, receiver: WatchedReceiver) -> int:
-        """Returns how many packets, at least, reached a receiver's port and no transport protocol."""
-        delivered = self._stream.counter_delta.counters[receiver.name]["IpInDelivers"]
-        # Around a join or a leave, a few are in doubt.
-        in_doubt = receiver.received / 2 if self._analysis.membership_events(receiver.name) else 0
-        return missing if (missing := receiver.received - delivered) > in_doubt else 0
 
     def _counters(self) -> CounterReading:
         """Returns how the counters moved, without what cannot be this flow's."""
@@ -252,10 +260,7 @@ class FlowTrial:
                 down,
             ),
             *notices.of_the_receivers(receivers),
-            *notices.of_the_hosts(
-                {receiver.name: self._dropped_by_host(receiver) for receiver in receivers},
-                list(filter(self._has_another_member, drops)),
-            ),
+            *notices.of_the_hosts(list(filter(self._has_another_member, drops))),
             *notices.of_the_sockets(drops, on_port),
             *silence_notices(self._sender, self._matched.sent, self._silences),
         ]

@@ -84,7 +84,7 @@ def match(
                 stray=port.stray,
             )
             | vars(port.reach)
-            | {"clock": clock_of(port.tap)}
+            | {"clock": clock_of(port.tap), "is_stray": port.stray}
             | {"clock_was_set": port.tap.report.clock_was_set or sender.report.clock_was_set}
             for port in ports
         ],

@@ -1,54 +1,37 @@
-"""When programs joined and left a group, as their host's IGMP and MLD reports tell."""
+"""When a host joined and left a group, as its tap has seen."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from ipaddress import ip_address
+from itertools import pairwise
+from math import inf
 
-from mcastlab.backends.node import NodeHandle
 from mcastlab.measure.mcastperf import FlowKey, MembershipChange
-from mcastlab.measure.observe import proc_net
-from mcastlab.plan.model import is_ipv6, is_source_specific
 from mcastlab.results import Event
 
 # A player may join its next channel this long before it leaves the last.
 _TOGETHER_S = 0.25
-# Whether each source is wanted. `None` stands for all others.
-Filter = dict[str | None, bool]
-
-
-def read_filter(node: NodeHandle, group: str) -> Filter:
-    if not (node.is_member(group) and is_source_specific(group)):
-        return {None: node.is_member(group)}
-    rows = proc_net.rows(node, "mcfilter6" if is_ipv6(group) else "mcfilter")
-    listed = (
-        row[3] for row in rows if ip_address(int(row[2], 16)) == ip_address(group) and int(row[4])
-    )
-    wanted: Filter = {str(ip_address(int(source, 16))): True for source in listed}
-    return wanted | {None: not wanted}
 
 
 @dataclass(frozen=True)
 class Memberships:
-    """One host's memberships during a watch."""
+    """One host's memberships during a watch: those of its programs, or those that the lab held."""
 
     name: str
-    # By group, from when its watcher had started.
-    at_first: Mapping[str, Filter]
-    reports: Sequence[MembershipChange]
+    history: Sequence[MembershipChange]
     # When the watch began, on the host's clock.
     began_ns: int
 
     def _states(self, key: FlowKey) -> Iterator[tuple[float, bool]]:
-        wanted = dict(self.at_first[key.group])
-        yield -1, wanted.get(key.source, wanted[None])
-        own = [report for report in self.reports if report.group == key.group]
-        for report, after in zip(own, [*own[1:], None], strict=False):
-            if report.source is None:
+        # Whether each source is wanted. `None` stands for all others.
+        wanted: dict[str | None, bool] = {None: False}
+        own = [part for part in self.history if part.group == key.group]
+        for part, after in zip(own, [*own[1:], None], strict=False):
+            if part.source is None:
                 wanted.clear()
-            wanted[report.source] = report.joins
-            # One message may have several parts.
-            if after is None or after.at_ns != report.at_ns:
-                yield (report.at_ns - self.began_ns) / 1e9, wanted.get(key.source, wanted[None])
+            wanted[part.source] = part.joins
+            # One change may have several parts.
+            if after is None or after.at_ns != part.at_ns:
+                yield (part.at_ns - self.began_ns) / 1e9, wanted.get(key.source, wanted[None])
 
     def changes(self, key: FlowKey, happened: Iterable[Event] = ()) -> tuple[bool, list[Event]]:
         """Returns whether the host wanted a flow at the start, and its later joins and leaves."""
@@ -82,6 +65,20 @@ class Memberships:
         was_member, events = self.changes(key)
         return was_member or bool(events)
 
+    def is_still_member(self, key: FlowKey) -> bool:
+        states = [is_member for _, is_member in self._states(key)]
+        return bool(states) and states[-1]
+
+    def longest_spell_s(self, key: FlowKey) -> float:
+        """Returns the longest time for which the host was a member, of those that have ended."""
+        joined_s, longest_s = inf, 0.0
+        for (_, was_member), (at_s, is_member) in pairwise([(0, False), *self._states(key)]):
+            if is_member and not was_member:
+                joined_s = at_s
+            elif was_member and not is_member and at_s > 0:
+                longest_s = max(longest_s, at_s - joined_s)
+        return longest_s
+
     def overlaps(self, key: FlowKey, start_s: float, end_s: float) -> bool:
         """Whether the host was a member between two times, give or take the delay of a report."""
         is_member, events = self.changes(key)
@@ -95,9 +92,8 @@ class Memberships:
 
     def left_for(self, key: FlowKey, joined_s: float) -> str | None:
         """Returns the group that the host had left last, if its join was a change of channel."""
-        events = (
-            event for group in self.at_first for event in self.changes(key._replace(group=group))[1]
-        )
+        groups = dict.fromkeys(part.group for part in self.history)
+        events = (event for group in groups for event in self.changes(key._replace(group=group))[1])
         leaves = (
             event
             for event in events

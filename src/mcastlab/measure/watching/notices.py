@@ -8,7 +8,7 @@ from mcastlab.measure.mcastperf import FlowKey
 from mcastlab.measure.watching.taps import Tap
 from mcastlab.plan.groups import check_group
 from mcastlab.plan.model import Path, Plan
-from mcastlab.results import Event, Notice, WatchedReceiver
+from mcastlab.results import Event, Finding, Notice, WatchedReceiver, WatchedTrial
 from mcastlab.results.labels import listing
 from mcastlab.spec import limits
 
@@ -105,18 +105,31 @@ def of_the_receivers(receivers: Sequence[WatchedReceiver]) -> Iterator[Notice]:
         "Packets came that are like none that was sent, and may be those that count as lost",
         {receiver.name: receiver.foreign for receiver in receivers if receiver.lost},
     )
+    yield from _notice_of_counts(
+        "no_socket",
+        "Packets count as received that no program got, because no socket was bound to their port",
+        {receiver.name: receiver.no_socket for receiver in receivers},
+    )
     if not any(receiver.sent or receiver.uncountable for receiver in receivers):
         yield Notice(
             code="no_member", message="No program on a receiver had joined while it was sent."
         )
 
 
-def of_the_hosts(dropped: Mapping[str, int], still_members: Sequence[str]) -> Iterator[Notice]:
-    words = (
-        "Packets reached the port and no socket, as behind a firewall or rp_filter, or where "
-        "fragments found no room (net.ipv4.ipfrag_high_thresh). At least"
-    )
-    yield from _notice_of_counts("host_dropped", words, dropped)
+def findings_without_socket(trial: WatchedTrial) -> Iterator[Finding]:
+    """Names each host that accepted packets which no socket wanted. They are not lost."""
+    for receiver in trial.receivers:
+        if packets := receiver.no_socket:
+            yield Finding(
+                cause="no_socket",
+                node=receiver.name,
+                packets=packets,
+                message=f"{receiver.name}: the host had joined {trial.group}, but no socket was "
+                f"bound to port {trial.port} ({packets:,} packet{'' if packets == 1 else 's'}).",
+            )
+
+
+def of_the_hosts(still_members: Sequence[str]) -> Iterator[Notice]:
     if still_members:
         yield Notice(
             code="still_member",

@@ -2,12 +2,13 @@
 
 import json
 import subprocess
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 
 from mcastlab.backends.network import Network
 from mcastlab.backends.pipes import Conversation
+from mcastlab.errors import LabError
 from mcastlab.measure.mcastperf import FlowKey, Tally, TapReport, parse
 from mcastlab.measure.stream.commands import Flow, Stream
 from mcastlab.measure.watching.egress import Egress
@@ -38,6 +39,7 @@ class Tap:
         self.departures: dict[FlowKey, Tally] = {}
         self.arrived: set[FlowKey] = set()
         self._arrivals: dict[FlowKey, dict[str, Tally]] = {}
+        self._is_holding = False
 
     def _memberships(self, plan: Plan, group: str) -> list[dict[str, str | None]]:
         if plan.nodes[self.name].role != "receiver":
@@ -51,7 +53,7 @@ class Tap:
         }
         return [{"device": device, "source": source} for device, source in wanted]
 
-    def _unicast(self, plan: Plan, tunnel_ports: Iterable[int]) -> dict[str, object]:
+    def _unicast(self, plan: Plan, lab_ports: list[int]) -> dict[str, object]:
         """Returns the order to count what a sender's programs send to other hosts."""
         own = plan.nodes[self.name]
         if own.role != "sender":
@@ -66,7 +68,7 @@ class Tap:
         return {
             "devices": [port.name for port in own.interfaces],
             "hosts": hosts,
-            "ignored_ports": [*_LAB_PORTS, *tunnel_ports],
+            "ignored_ports": lab_ports,
         }
 
     def start(
@@ -81,6 +83,7 @@ class Tap:
             else _SMALL_RING
         )
         incoming = min(_LARGE_RING, _ALL_RINGS // hosts)
+        lab_ports = [*_LAB_PORTS, *tunnel_ports]
         order = {
             "ports": [
                 {"name": self._egress.watched, "outgoing": True, "ring_bytes": outgoing},
@@ -90,7 +93,8 @@ class Tap:
                 ),
             ],
             "groups": {group: self._memberships(plan, group) for group in groups},
-            "unicast": self._unicast(plan, tunnel_ports),
+            "unicast": self._unicast(plan, lab_ports),
+            "lab_ports": lab_ports,
             "file": str(self._node.outlet(self.file)),
             "most_packets": min(
                 limits.MAX_RECORDS_WITH_EVENTS, limits.MAX_SCRATCH_RECORDS // hosts
@@ -101,6 +105,7 @@ class Tap:
         )
         self.scope.callback(self.file.unlink, missing_ok=True)
         self._talk = self.scope.enter_context(closing(Conversation(self._node, process)))
+        self.scope.callback(self.release)
         ask_all([self], json.dumps(order))
 
     def look_ahead_of_impairments(self) -> None:
@@ -108,15 +113,17 @@ class Tap:
             self._egress.mirror()
             ask_all([self], f"move {self._egress.watched}")
 
-    def note_memberships(self, filters: Mapping[str, Mapping[str | None, bool]]) -> None:
-        """Tells the tap which sources of each group are wanted now. Payloads count only for a member."""
-        changes = [
-            {"at_ns": 0, "group": group, "source": source, "joins": wanted[source]}
-            for group, wanted in filters.items()
-            # `None` stands for all other sources, so it goes first.
-            for source in sorted(wanted, key=bool)
-        ]
-        self.tell(f"members {json.dumps(changes)}")
+    def release(self) -> None:
+        """Has the tap leave its groups. The kernel would not do that for a tap that is killed."""
+        if self._is_holding:
+            self._is_holding = False
+            with suppress(LabError, OSError):
+                ask_all([self], "release")
+
+    def hold(self, verb: str, group: str) -> None:
+        """Has the tap "join" or "leave" a group for its host."""
+        self._is_holding = True
+        self.tell(f"{verb} {group}")
 
     def tell(self, line: str) -> None:
         self._talk.say(line)
@@ -162,7 +169,7 @@ class HeldMembership:
     group: str
 
     def say(self, line: str) -> None:
-        self.tap.tell(f"{line} {self.group}")
+        self.tap.hold(line, self.group)
 
 
 def ask_all(taps: Sequence[Tap], line: str) -> None:

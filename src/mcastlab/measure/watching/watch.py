@@ -26,7 +26,7 @@ from mcastlab.measure.watching import notices, unmeasured
 from mcastlab.measure.watching.channel_changes import MeasuredFlow, note_channel_changes
 from mcastlab.measure.watching.flow_trial import FlowTrial, WatchEvidence
 from mcastlab.measure.watching.matching import FlowFiles, match
-from mcastlab.measure.watching.memberships import Memberships, read_filter
+from mcastlab.measure.watching.memberships import Memberships
 from mcastlab.measure.watching.sockets import SocketDrops
 from mcastlab.measure.watching.taps import HeldMembership, Tap, ask_all
 from mcastlab.measure.watching.watched_stream import WatchedStream
@@ -177,12 +177,6 @@ class Watch:
         context, nodes = self._context, self._network.nodes
         self._clocks = {tap.name: self._network.compare_clocks(tap.name) for tap in self._senders}
         self._streams = {flow: WatchedStream(self._runner.state, flow) for flow in self._flows}
-        self._filters = {
-            name: {group: read_filter(nodes[name], group) for group in self.groups}
-            for name in self._taps
-        }
-        for tap in self._others:
-            tap.note_memberships(self._filters[tap.name])
         # So that all which arrives during the watch has been seen to leave.
         time.sleep(self._hold_s(has_changed=False))
         context.links.reseed(
@@ -242,18 +236,22 @@ class Watch:
         context.links.before_impairing.clear()
         ask_all(self._senders, "end")
         duration_s, cpu = time.monotonic() - observation.start, observation.load()
-        members = {
-            group: {name for name in self._sockets if self._network.nodes[name].is_member(group)}
-            for group in self.groups
-        }
         context.progress("waiting for the last packets")
         self._stop_taps()
         measured, reroutes = self._measured(), observation.reroutes()
         dead = set(filter(self._network.is_killed, self._plan.nodes))
-        for flow in {Flow(sender, key.group) for sender, key in measured}:
+        memberships, held = self._memberships()
+        for flow, key in {Flow(sender, key.group): key for sender, key in measured}.items():
             self._streams[flow].paths.finish(reroutes)
-            self._streams[flow].find_forgotten_ports(members[flow.group], dead)
+            members = {
+                name
+                for name in self._sockets
+                if self._may_be_forgotten((held or memberships)[name], key, dead)
+            }
+            self._streams[flow].find_forgotten_ports(members, dead)
             self._streams[flow].read_counters(may_have_lost=True)
+        for tap in self._others:
+            tap.release()
         # The notices say more than this would, and it is said only once.
         self._runner.state.newly_unrouted()
         observed = observation.finish(cpu)
@@ -262,12 +260,8 @@ class Watch:
         evidence = WatchEvidence(
             taps=self._taps,
             sockets=self._sockets,
-            memberships={
-                name: Memberships(
-                    name, self._filters[name], tap.report.changes, self._began_ns[name]
-                )
-                for name, tap in self._taps.items()
-            },
+            memberships=memberships,
+            held=held,
             absent=absent if self._join else None,
             main_group=self._main_group,
             duration_s=duration_s,
@@ -282,10 +276,29 @@ class Watch:
             trial.warnings += self.notices
             trial.together = [other.id for other in self.trials if other is not trial]
             trial.diagnosis += switches.floods(self._network, trial.unwanted(), dead)
+            trial.diagnosis += notices.findings_without_socket(trial)
             context.recorder.add_trial(trial)
         if not self._on_cue:
             for notice in self.notices:
                 context.announce(notice.message)
+
+    def _memberships(self) -> tuple[dict[str, Memberships], dict[str, Memberships]]:
+        """Returns each host's own memberships, and those that the lab held, if it held any."""
+        own, held = {}, {}
+        for name, tap in self._taps.items():
+            own[name] = Memberships(name, tap.report.changes, self._began_ns[name])
+            if self._join:
+                held[name] = Memberships(name, tap.report.held, self._began_ns[name])
+        return own, held
+
+    def _may_be_forgotten(self, host: Memberships, key: FlowKey, dead: Collection[str]) -> bool:
+        """Whether a switch that lacks a host's membership now also lacked it while it was wanted."""
+        is_unreported = not self._join and key.group not in self._taps[host.name].report.reported
+        return (
+            host.is_still_member(key)
+            or host.longest_spell_s(key) > switches.forgets_after_s(self._network, host.name, dead)
+            or (is_unreported and host.ever(key) and key not in self._taps[host.name].arrived)
+        )
 
     def _measured(self) -> list[tuple[str, FlowKey]]:
         """Returns the flows that get a trial: the largest, in the order of the groups."""
