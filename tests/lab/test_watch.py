@@ -237,7 +237,8 @@ def test_a_slow_program_on_a_peer_is_not_taken_for_its_relay():
         lab.watch(GROUP) as watch,
     ):
         send(lab, GROUP, ports=2)
-    assert [causes(trial) for trial in watch.trials] == [{("configured_loss", "tx", "p1")}] * 2
+    loss = {("configured_loss", "tx", "p1")}
+    assert [causes(trial) for trial in watch.trials] == [loss | {("no_socket", "rx", None)}, loss]
 
 
 def test_a_timed_leave_that_a_program_defeats_voids_the_trial():

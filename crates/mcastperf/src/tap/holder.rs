@@ -184,22 +184,51 @@ impl Holder {
             raw::accept_link_address(&self.socket, self.interface, [a, b, c, d, e, f])?;
         }
         match filter {
-            Some(filter) => state.held.insert(group, filter),
-            None => state.held.remove(&group),
-        };
+            Some(filter) => _ = state.held.insert(group, filter),
+            None => self.give_up(&mut state, group),
+        }
         state.report(group, self.start.elapsed());
         self.send_what_is_due(&mut state);
         Ok(())
     }
 
+    /// Forgets a group, and blocks its sources by name: pimd heeds no other leave of those.
+    fn give_up(&self, state: &mut State, group: IpAddr) {
+        let Some(filter) = state.held.remove(&group).filter(|filter| !filter.excludes) else {
+            return;
+        };
+        let is_wanted = read_filters(&[group]).is_ok_and(|of_programs| !of_programs.is_empty());
+        if is_wanted || self.version(group.is_ipv4(), state.old_mld_query_at) < NEWEST_VERSION {
+            return;
+        }
+        let mut out = Outbox::default();
+        for voice in state.voices.iter().filter(|voice| voice.source.is_ipv4() == group.is_ipv4()) {
+            Speaker { id: PeerId(0), source: voice.source }.send_block(group, &filter, &mut out);
+        }
+        self.send(&out, &mut state.link);
+    }
+
+    fn send(&self, out: &Outbox, link: &mut Link) {
+        for ((), frame) in out.frames.iter() {
+            let frame = [&frame[..6], &link.mac, &frame[12..], TRAILER].concat();
+            // A link may lose any report, and one that is down takes none.
+            if self.socket.send(&frame).is_err_and(|error| is_down(&error)) {
+                link.is_running = false;
+            }
+        }
+    }
+
     pub fn leave_all(&self) {
         let mut state = self.state();
-        for group in std::mem::take(&mut state.held).into_keys() {
-            state.report(group, self.start.elapsed());
-        }
-        // It sends in batches, with a rest after a full one.
-        while self.send_what_is_due(&mut state) < LONGEST_SLEEP {
-            std::thread::sleep(WHILE_DOWN_EVERY);
+        let groups = Vec::from_iter(state.held.keys().copied());
+        groups.iter().for_each(|group| self.give_up(&mut state, *group));
+        // The program is about to end, so it cannot wait to repeat its leaves.
+        for _ in 0..2 {
+            groups.iter().for_each(|group| state.report(*group, self.start.elapsed()));
+            // It sends in batches, with a rest after a full one.
+            while self.send_what_is_due(&mut state) < LONGEST_SLEEP {
+                std::thread::sleep(WHILE_DOWN_EVERY);
+            }
         }
     }
 
@@ -242,13 +271,7 @@ impl Holder {
             }
             next = next.min(proxy.due());
         }
-        for ((), frame) in out.frames.iter() {
-            let frame = [&frame[..6], &link.mac, &frame[12..], TRAILER].concat();
-            // A link may lose any report, and one that is down takes none.
-            if self.socket.send(&frame).is_err_and(|error| is_down(&error)) {
-                link.is_running = false;
-            }
-        }
+        self.send(&out, link);
         next.saturating_sub(now)
     }
 

@@ -101,7 +101,7 @@ impl<'a> Host<'a> {
         for device in BTreeSet::from_iter(memberships.iter().map(|wanted| &*wanted.device)) {
             let on_device = memberships.iter().filter(|wanted| wanted.device == device);
             let sources: BTreeSet<_> = on_device.filter_map(|wanted| wanted.source).collect();
-            let filter = joins.then(|| Filter { excludes: sources.is_empty(), sources });
+            let filter = joins.then_some(Filter { excludes: sources.is_empty(), sources });
             if !self.holders.contains_key(device) {
                 self.holders.insert(device, Holder::start(device)?);
             }

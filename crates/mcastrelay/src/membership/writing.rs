@@ -17,6 +17,16 @@ enum RecordKind {
     IsExclude = 2,
     ToInclude = 3,
     ToExclude = 4,
+    Block = 6,
+}
+
+fn encode_record(kind: RecordKind, group: IpAddr, filter: Option<&Filter>) -> Vec<u8> {
+    // A neighbour may send any filter.
+    let sources = filter.iter().flat_map(|filter| &filter.sources);
+    let sources: Vec<_> = sources.filter(|it| it.is_ipv4() == group.is_ipv4()).collect();
+    let mut bytes = [[kind as u8, 0], (sources.len() as u16).to_be_bytes()].concat();
+    bytes.extend([&group].into_iter().chain(sources).copied().flat_map(octets));
+    bytes
 }
 
 /// What a report says of one group: its filter, or `None` for a leave.
@@ -36,12 +46,7 @@ impl Record {
             (true, false) => RecordKind::ToInclude,
             (true, true) => RecordKind::ToExclude,
         };
-        // A neighbour may send any filter.
-        let sources = self.filter.iter().flat_map(|filter| &filter.sources);
-        let sources: Vec<_> = sources.filter(|it| it.is_ipv4() == self.group.is_ipv4()).collect();
-        let mut bytes = [[kind as u8, 0], (sources.len() as u16).to_be_bytes()].concat();
-        bytes.extend([&self.group].into_iter().chain(sources).copied().flat_map(octets));
-        bytes
+        encode_record(kind, self.group, self.filter.as_ref())
     }
 }
 
@@ -175,10 +180,19 @@ impl Speaker {
                 count += 1;
                 bytes.extend(next);
             }
-            let kind = if self.source.is_ipv4() { 0x22 } else { 143 };
-            let message = [&[kind, 0, 0, 0, 0, 0][..], &count.to_be_bytes(), &bytes].concat();
-            self.send(self.link_group(22, 0x16), message, out);
+            self.send_records(count, &bytes, out);
         }
+    }
+
+    /// Gives up the sources that a filter has included, as a host of version 3 does.
+    pub fn send_block(&self, group: IpAddr, filter: &Filter, out: &mut Outbox) {
+        self.send_records(1, &encode_record(RecordKind::Block, group, Some(filter)), out);
+    }
+
+    fn send_records(&self, count: u16, records: &[u8], out: &mut Outbox) {
+        let kind = if self.source.is_ipv4() { 0x22 } else { 143 };
+        let message = [&[kind, 0, 0, 0, 0, 0][..], &count.to_be_bytes(), records].concat();
+        self.send(self.link_group(22, 0x16), message, out);
     }
 }
 
