@@ -59,7 +59,9 @@ enum Command {
     Watch(datagram::watch::Options),
     /// The same for each UDP flow in a pcap or pcapng file
     Inspect(capture::Options),
-    // These three serve the lab.
+    // These four serve the lab.
+    #[command(hide = true)]
+    Observe,
     #[command(hide = true)]
     Tap,
     #[command(hide = true)]
@@ -84,6 +86,7 @@ fn main() -> ExitCode {
         Command::Recv(options) => datagram::recv::run(&options, printer),
         Command::Watch(options) => datagram::watch::run(&options, printer),
         Command::Inspect(options) => capture::run(&options).and_then(|found| printer.print(&found)),
+        Command::Observe => mcastobserve::run(datagram::packet::number_of, clock::of_kernel(0)),
         Command::Tap => tap::run(),
         Command::Match => tap::run_match(),
         Command::Spread(files) => analyze::spread::run(&files),

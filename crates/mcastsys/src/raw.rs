@@ -197,6 +197,12 @@ pub fn use_built_in_resolvers() {
     }
 }
 
+/// Keeps this thread, and those that it starts, from taking the CPU from another when they wake.
+pub fn yield_to_others() {
+    // SAFETY: `sched_param` is plain data, for which all zeroes is valid, and the kernel only reads it.
+    unsafe { libc::sched_setscheduler(0, libc::SCHED_BATCH, &zeroed()) };
+}
+
 /// Has glibc give each large block back to the kernel when it is freed.
 ///
 /// After the first such block it would otherwise keep them in its heap, which then only grows.

@@ -13,12 +13,20 @@ const BLOCK_BYTES: usize = 1 << 17;
 /// A block is handed over after this time, even if it is not full.
 const BLOCK_MS: u32 = 50;
 const UNICAST_BYTES: u32 = 512;
+const ADDRESS_OFFSET: usize =
+    size_of::<libc::tpacket3_hdr>().next_multiple_of(libc::TPACKET_ALIGNMENT);
 
 pub struct Frame<'a> {
     pub at_ns: i64,
     pub bytes: &'a [u8],
     /// Whether the kernel takes its UDP checksum on trust: it is checked already, or not yet made.
     pub is_trusted: bool,
+    pub interface: u32,
+    pub is_outgoing: bool,
+    /// Where in `bytes` the header after the link's own begins.
+    pub network_offset: usize,
+    /// The payload of each segment, if it is a batch and the ring tells of those. Or else 0.
+    pub segment_bytes: u16,
 }
 
 /// The frames of an interface that a ring takes.
@@ -39,9 +47,11 @@ pub struct Ring {
     stored: u64,
     taken: u64,
     dropped: u64,
+    tells_of_batches: bool,
 }
 
-fn instruction(code: u32, if_true: u8, if_false: u8, value: u32) -> SockFilter {
+/// Makes one step of a filter in classic BPF.
+pub fn instruction(code: u32, if_true: u8, if_false: u8, value: u32) -> SockFilter {
     SockFilter::new(code as u16, if_true, if_false, value)
 }
 
@@ -67,6 +77,23 @@ impl Ring {
             // It only saves a copy of each frame, so kernels before 4.20 can do without.
             let _ = set_option(&socket, libc::SOL_PACKET, libc::PACKET_IGNORE_OUTGOING, &1);
         }
+        Self::map(socket, interface, bytes, false)
+    }
+
+    /// Opens a ring for all interfaces of this namespace. It takes no frame until it gets a filter.
+    pub fn on_all_interfaces(bytes: usize) -> io::Result<Self> {
+        let socket = Socket::new(Domain::PACKET, Type::RAW, None)?;
+        socket.attach_filter(&[instruction(libc::BPF_RET | libc::BPF_K, 0, 0, 0)])?;
+        set_option(&socket, libc::SOL_PACKET, libc::PACKET_VNET_HDR, &1)?;
+        Self::map(socket, 0, bytes, true)
+    }
+
+    fn map(
+        socket: Socket,
+        interface: u32,
+        bytes: usize,
+        tells_of_batches: bool,
+    ) -> io::Result<Self> {
         let blocks = bytes.div_ceil(BLOCK_BYTES).max(2);
         let request = libc::tpacket_req3 {
             tp_block_size: BLOCK_BYTES as u32,
@@ -94,7 +121,16 @@ impl Ring {
         };
         let memory = NonNull::new(mapped.cast()).filter(|_| mapped != libc::MAP_FAILED);
         let memory = memory.ok_or_else(io::Error::last_os_error)?;
-        let ring = Self { socket, memory, blocks, next: 0, stored: 0, taken: 0, dropped: 0 };
+        let ring = Self {
+            socket,
+            memory,
+            blocks,
+            next: 0,
+            stored: 0,
+            taken: 0,
+            dropped: 0,
+            tells_of_batches,
+        };
         bind_to_link(&ring.socket, interface, libc::ETH_P_ALL as u16)?;
         Ok(ring)
     }
@@ -125,7 +161,19 @@ impl Ring {
                 // SAFETY: those bytes are within the block, and any are a valid header.
                 let frame: libc::tpacket3_hdr = unsafe { std::ptr::read_unaligned(start.cast()) };
                 let trusted = libc::TP_STATUS_CSUMNOTREADY | libc::TP_STATUS_CSUM_VALID;
+                let start = rest[ADDRESS_OFFSET..][..size_of::<libc::sockaddr_ll>()].as_ptr();
+                // SAFETY: those bytes are within the block, and any are a valid address.
+                let link: libc::sockaddr_ll = unsafe { std::ptr::read_unaligned(start.cast()) };
+                let segment_bytes = match &rest[..frame.tp_mac.into()] {
+                    // The end of a virtio_net_hdr.
+                    [.., one, other, _, _, _, _] if self.tells_of_batches => [*one, *other],
+                    _ => [0, 0],
+                };
                 take(Frame {
+                    interface: link.sll_ifindex as u32,
+                    is_outgoing: link.sll_pkttype == libc::PACKET_OUTGOING,
+                    network_offset: frame.tp_net.saturating_sub(frame.tp_mac).into(),
+                    segment_bytes: u16::from_ne_bytes(segment_bytes),
                     at_ns: i64::from(frame.tp_sec) * 1_000_000_000 + i64::from(frame.tp_nsec),
                     bytes: &rest[frame.tp_mac.into()..][..frame.tp_snaplen as usize],
                     is_trusted: frame.tp_status & trusted != 0,
@@ -139,9 +187,13 @@ impl Ring {
         Ok(())
     }
 
+    pub fn set_filter(&self, filter: &[SockFilter]) -> io::Result<()> {
+        self.socket.attach_filter(filter)
+    }
+
     /// Lets no more frames in.
     pub fn shut(&self) -> io::Result<()> {
-        self.socket.attach_filter(&[instruction(libc::BPF_RET | libc::BPF_K, 0, 0, 0)])
+        self.set_filter(&[instruction(libc::BPF_RET | libc::BPF_K, 0, 0, 0)])
     }
 
     /// Returns how many frames are still to be handed over, and how many have found no room.
@@ -158,6 +210,9 @@ impl Ring {
         Ok((self.stored.saturating_sub(self.taken), self.dropped))
     }
 }
+
+// SAFETY: the mapping belongs to the ring alone, and to no thread.
+unsafe impl Send for Ring {}
 
 impl Drop for Ring {
     fn drop(&mut self) {

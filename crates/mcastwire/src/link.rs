@@ -133,7 +133,8 @@ impl Link {
         self.is_losing
     }
 
-    pub fn offer(&mut self, frame: &[u8], now: Duration) {
+    /// Takes a frame, and says whether it was lost on a link that can overflow or corrupt too.
+    pub fn offer(&mut self, frame: &[u8], now: Duration) -> bool {
         let first = || Rng::with_seed(self.seed ^ frame.len() as u64).fork();
         let random = &mut self.randoms.entry(frame.len()).or_insert_with(first).fork();
         // As in netem: a loss cancels a duplication, and a copy runs the risk of loss again.
@@ -146,6 +147,7 @@ impl Link {
         for _ in 0..copies {
             self.delay(frame.to_vec(), now, random);
         }
+        copies == 0 && (self.settings.rate_bps.is_some() || self.settings.corrupt > 0.0)
     }
 
     fn delay(&mut self, mut frame: Vec<u8>, now: Duration, random: &mut Rng) {
@@ -249,10 +251,10 @@ mod tests {
         let fates = |seed, before: usize, between: usize| {
             let mut link = Link::new(before as u64);
             link.configure(serde_json::from_str(r#"{"loss": 0.3}"#).unwrap()).unwrap();
-            (0..before).for_each(|_| link.offer(&[0; 100], Duration::ZERO));
+            (0..before).for_each(|_| _ = link.offer(&[0; 100], Duration::ZERO));
             link.reseed(seed);
             Vec::from_iter((0..200).map(|_| {
-                (0..between).for_each(|_| link.offer(&[0; 60], Duration::ZERO));
+                (0..between).for_each(|_| _ = link.offer(&[0; 60], Duration::ZERO));
                 let lost = link.counters.lost;
                 link.offer(&[0; 100], Duration::ZERO);
                 link.counters.lost > lost

@@ -18,6 +18,7 @@ use std::time::{Duration, Instant};
 /// What the kernel takes our frames for until they have left, so that the filter which sends all
 /// others to the TAP can let them pass. The frames themselves are not changed.
 const PASSED_PROTOCOL: u16 = 0x88b5;
+const HANDED_BACK_BYTES: usize = 128;
 const BATCH: usize = 64;
 const MAX_REQUEST_BYTES: usize = 4096;
 
@@ -95,6 +96,17 @@ fn send(out: &Socket, frame: &[u8], counters: &mut Counters) {
     }
 }
 
+/// Lets the lab's observer tell a lost frame from others that vanish: it sees this one come back.
+///
+/// The frame is then for no host, so the kernel drops it at once.
+fn hand_back(tap: &mut File, frame: &mut [u8]) {
+    let length = frame.len().min(HANDED_BACK_BYTES);
+    if let Some(destination) = frame.first_chunk_mut::<6>() {
+        destination.fill(0);
+        let _ = tap.write(&frame[..length]);
+    }
+}
+
 fn run(options: &Options) -> anyhow::Result<()> {
     let stop = Stop::catch()?;
     sharpen_timers();
@@ -118,7 +130,11 @@ fn run(options: &Options) -> anyhow::Result<()> {
         }
         for _ in 0..if has_frames { BATCH } else { 0 } {
             match tap.read(&mut frame) {
-                Ok(length) => link.offer(&frame[..length], start.elapsed()),
+                Ok(length) => {
+                    if link.offer(&frame[..length], start.elapsed()) {
+                        hand_back(&mut tap, &mut frame[..length]);
+                    }
+                }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                 Err(error) => return Err(error).context("cannot read the TAP"),
             }

@@ -57,8 +57,6 @@ class Network(ABC):
 
     # Whether `share_forwarding` can do anything.
     has_second_cpu = False
-    # Whether all of its counters began at 0 when it was built.
-    is_new = True
     # Of packets times receivers, in one trial.
     most_records = limits.MAX_RECORDS
 
@@ -95,6 +93,10 @@ class Network(ABC):
     @abstractmethod
     def watch(self) -> LoadWatch:
         """Begins to watch the CPUs and clocks of the machines that the nodes share."""
+
+    def clock_of(self, name: str) -> object:
+        """Returns something that is equal for nodes that read the same clock."""
+        return None
 
     def compare_clocks(self, reference: str) -> Callable[[], Mapping[str, Clock]]:
         """Begins to compare clocks before a stream, and returns the function to call after it.

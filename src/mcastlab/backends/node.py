@@ -169,6 +169,10 @@ class NodeHandle(ABC):
     def signal_app(self, process: Process, which: int) -> None:
         """Signals what `start_app` started, and all that it has started in turn."""
 
+    def network_inode(self) -> int | None:
+        """The inode of the node's network namespace, if that is on this machine."""
+        return None
+
     @property
     def outside(self) -> "NodeHandle":
         """The node's network with the machine's own files and programs, even for a container."""

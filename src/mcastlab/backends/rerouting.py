@@ -37,7 +37,7 @@ class Rerouter:
         self._network, self._lock, self._down = network, lock, down
         self.graph = Graph.of(network.plan)
         # On the monotonic clock.
-        self.history: list[tuple[Reroute, Graph]] = []
+        self.history: list[Reroute] = []
         self._worker = ThreadPoolExecutor(1, "reroute")
         self._pending: list[Future[None]] = []
         self._is_closing = threading.Event()
@@ -62,7 +62,7 @@ class Rerouter:
                     self._network.nodes[name].must(["ip", "-batch", "-"], script)
 
             self._network.on_each_node(apply)
-            self.history.append((Reroute(at_s=start_s, took_s=time.monotonic() - start_s), graph))
+            self.history.append(Reroute(at_s=start_s, took_s=time.monotonic() - start_s))
 
     def wait(self) -> None:
         """Returns when the routes fit the links. Raises if any could not be set."""

@@ -167,13 +167,9 @@ class Router(Protocol):
 
 @dataclass(frozen=True)
 class RouteState:
-    """What a router does with one stream. Counters run from its start, if it keeps them."""
+    """What a router does with one stream."""
 
     outgoing: frozenset[str] = frozenset()
-    expired: int | None = None
-    # Packets that came in by the right interface, and how many left by each.
-    matched: int | None = None
-    forwarded: dict[str, int] = field(default_factory=dict)
     incoming: str | None = None
     # Sources and groups that have arrived, and that the router is not set up to forward.
     unrouted: frozenset[tuple[str, str]] = frozenset()

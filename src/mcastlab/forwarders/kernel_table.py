@@ -27,16 +27,14 @@ def read_route(router: Router, source: str, group: str) -> RouteState:
         for table in ("vif", "cache")
     )
     names = {vif[0]: vif[1] for vif in vifs}
-    forwarded = {vif[1]: int(vif[5]) for vif in vifs}
     # An entry without a way out is all that the kernel knows of a stream that nothing routes.
     ending = frozenset((_as_written(row[1]), _as_written(row[0])) for row in routes if not row[6:])
-    state = RouteState(matched=0, forwarded=forwarded, unrouted=ending)
-    for route_group, origin, incoming, packets, _, wrong_interface, *outgoing in routes:
+    state = RouteState(unrouted=ending)
+    for route_group, origin, incoming, _, _, _, *outgoing in routes:
         if (route_group, origin) == (_as_printed(group), _as_printed(source)):
             return replace(
                 state,
                 outgoing=frozenset(names.get(entry.partition(":")[0], "") for entry in outgoing),
-                matched=int(packets) - int(wrong_interface),
                 incoming=names.get(incoming),
             )
     return state

@@ -18,7 +18,7 @@ _MOST_UNROUTED = 64
 
 def _table(family: str, groups: list[str], node: Node) -> str:
     ttl = "ip ttl" if family == "ip" else "ip6 hoplimit"
-    rules = [f"{ttl} <= 1 counter name expired accept"]
+    rules = [f"{ttl} <= 1 accept"]
     for route in node.multicast_routes:
         source = f"{family} saddr {route.source.like(groups[0])} " if route.source else ""
         copies = "".join(f'dup to {family} daddr device "{name}" ' for name in route.outgoing)
@@ -31,7 +31,6 @@ def _table(family: str, groups: list[str], node: Node) -> str:
         # Loaded again, it replaces its rules in one step.
         f"table {family} {TABLE}\nflush table {family} {TABLE}\n"
         f"table {family} {TABLE} {{\n"
-        "  counter expired {\n  }\n"
         f"  set unrouted {{\n    type {address} . {address}; size {_MOST_UNROUTED}; flags dynamic\n  }}\n"
         f"  chain routes {{\n{body}  }}\n"
         "  chain prerouting {\n"
@@ -61,12 +60,10 @@ def _read_route(router: Router, source: str, group: str) -> RouteState:
     table = re.search(rf"^table {family} {TABLE} {{$.*?^}}", ruleset, re.MULTILINE | re.DOTALL)
     text = table[0] if table else ""
     rule = re.search(rf"saddr {re.escape(source)} iifname .*", text)
-    expired = re.search(r"counter expired {\s*packets (\d+)", text)
     unrouted = re.search(r"set unrouted {[^}]*elements = {([^}]*)}", text)
     return RouteState(
         unrouted=frozenset(re.findall(r"([\w.:]+) \. ([\w.:]+)", unrouted[1] if unrouted else "")),
         outgoing=frozenset(re.findall(r'device "([^"]+)"', rule[0] if rule else "")),
-        expired=int(expired[1]) if expired else None,
     )
 
 

@@ -122,9 +122,7 @@ FORWARDER = Forwarder(
     version_flags={"openssl": "version"},
     options=(TUNNEL,),
     tree="star",
-    tunnels=lambda plan: Tunnels(
-        over_tcp=plan.options["tunnel"] == "tcp", floods=True, passes_duplicates=False
-    ),
+    tunnels=lambda plan: Tunnels(over_tcp=plan.options["tunnel"] == "tcp", passes_duplicates=False),
     tunnel_frames=_tunnel_frames,
     repairs_itself=True,
     converges_within_s=30.0,

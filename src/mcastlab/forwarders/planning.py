@@ -18,9 +18,7 @@ from mcastlab.forwarders.choice import (
 )
 from mcastlab.forwarders.command import with_whole_paths
 from mcastlab.plan import Plan, make_plan
-from mcastlab.plan.graph import Graph
 from mcastlab.plan.model import MTU, Tunnels
-from mcastlab.plan.paths import flood_paths
 from mcastlab.spec.impairment import SETTINGS
 from mcastlab.spec.modes import ROUTING_OPTIONS, TREE_OPTIONS, TREES_WITH_FANOUT
 from mcastlab.spec.options import OptionLabel, OptionValue
@@ -189,8 +187,6 @@ def plan_variant(variant: Variant, topology: Topology) -> Plan:
         plan.tunnels = forwarder.tunnels(plan)
     if not isinstance(plan.tunnels, Tunnels):
         raise InputError(f"the tunnels of {forwarder.name} must return a Tunnels.")
-    if plan.tunnels.floods:
-        plan.flood_paths = flood_paths(plan, Graph.of(plan))
     wanted = wanted_forwarder(plan, asked)
     if wanted.source:
         _try_plugin(wanted, plan)

@@ -82,9 +82,7 @@ FORWARDER = Forwarder(
     needs=("tap",),
     packages={"tincd": "tinc"},
     options=(TUNNEL, AUTH),
-    tunnels=lambda plan: Tunnels(
-        over_tcp=plan.options["tunnel"] == "tcp", floods=True, passes_duplicates=False
-    ),
+    tunnels=lambda plan: Tunnels(over_tcp=plan.options["tunnel"] == "tcp", passes_duplicates=False),
     refuses=_refuses,
     tunnel_frames=_tunnel_frames,
     repairs_itself=True,

@@ -86,6 +86,6 @@ FORWARDER = Forwarder(
     setup=lambda plan, node: flooding_service(plan, node, plan.address),
     needs=("tap", "vxlan"),
     tree="mesh",
-    tunnels=lambda plan: Tunnels(in_kernel=True, floods=True, passes_duplicates=True),
+    tunnels=lambda plan: Tunnels(in_kernel=True, passes_duplicates=True),
     tunnel_frames=_tunnel_frames,
 )

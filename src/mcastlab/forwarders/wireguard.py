@@ -162,7 +162,7 @@ _KERNEL = Forwarder(
     packages={"wg": "wireguard-tools", "wireguard-go": "wireguard-go"},
     options=(_IMPLEMENTATION,),
     tree="mesh",
-    tunnels=lambda plan: Tunnels(floods=True, passes_duplicates=False, queues=(_DEVICE,)),
+    tunnels=lambda plan: Tunnels(passes_duplicates=False, queues=(_DEVICE,)),
     tunnel_frames=_tunnel_frames,
     repairs_itself=True,
     uses_kernel_threads=True,

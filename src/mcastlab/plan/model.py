@@ -104,8 +104,6 @@ class Tunnels(Model):
     over_tcp: bool = False
     # Whether the kernel copies the packets, within the sender's system call.
     in_kernel: bool = False
-    # Whether peers without a member below them get the stream too.
-    floods: bool = False
     # Whether a packet that a link has duplicated leaves a tunnel twice. `None` if not known.
     passes_duplicates: bool | None = None
     # For how long a tunnel resends what it lost, and how long it may take to notice a loss.
@@ -267,8 +265,6 @@ class Plan(Model):
     option_labels: dict[str, OptionLabel] = unless_set({})
     counter_titles: dict[str, str] = unless_set({})
     tunnels: Tunnels = unless_set(Tunnels())
-    # Where tunnels flood: the way from each sender to each peer.
-    flood_paths: list[Path] = unless_set([])
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -378,11 +374,11 @@ class Plan(Model):
         return self.nodes[path.receiver].towards(path.nodes[-2])
 
     def link_stress(self, sender: str) -> Counter[tuple[str, str]]:
-        """How many copies of each packet cross each link, towards receivers and flooded peers."""
+        """How many copies of each packet are to cross each link, on the paths to receivers."""
         # Native multicast crosses a link once, an overlay once per tunnel, unicast once per receiver.
         streams = dict.fromkeys(
             (ends, path.receiver if self.mode == "unicast" else tunnel)
-            for path in (*self.paths, *self.flood_paths)
+            for path in self.paths
             if path.sender == sender
             for ends, tunnel in zip(path.links(), path.tunnels(), strict=True)
         )

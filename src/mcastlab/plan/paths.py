@@ -31,21 +31,7 @@ def over_routes(plan: Plan, graph: Graph) -> Plan:
         stream_path(graph, plan.mode, parents, plan.entries, path.sender, path.receiver) or path
         for path in plan.paths
     ]
-    return plan.model_copy(update={"paths": paths, "flood_paths": flood_paths(plan, graph)})
-
-
-def flood_paths(plan: Plan, graph: Graph) -> list[Path]:
-    """Returns the way from each sender to each peer but its own, if the plan's tunnels flood."""
-    if not plan.tunnels.floods:
-        return []
-    parents = None if plan.is_mesh else plan.parents()
-    paths = (
-        overlay_path(graph, parents, plan.entries, sender, peer)
-        for sender in plan.named("sender")
-        for peer in plan.parents()
-        if peer != plan.entries[sender]
-    )
-    return [path for path in paths if path]
+    return plan.model_copy(update={"paths": paths})
 
 
 def along_tree(

@@ -26,7 +26,6 @@ _OF_THE_FORWARDER = {
     "option_labels",
     "counter_titles",
     "tunnels",
-    "flood_paths",
 }
 
 

@@ -1,9 +1,10 @@
 //! The test packet: a 32-byte header, filler, and a signature over both.
 
 use crate::clock;
+use std::mem::offset_of;
 use xxhash_rust::xxh3::xxh3_64;
 use zerocopy::network_endian::{I64, U16, U32};
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
 pub const HEADER_BYTES: usize = size_of::<Header>();
 /// The largest UDP payload over IPv4.
@@ -118,6 +119,16 @@ pub fn sign(packet: &mut [u8], stamp: &Stamp) {
 
 fn signature(packet: &[u8]) -> u32 {
     xxh3_64(&packet[SIGNATURE_BYTES..]) as u32
+}
+
+/// Returns the stream and the number of a test packet, of which only the start is there.
+pub fn number_of(start: &[u8]) -> Option<(u32, u32)> {
+    let mut header = Header::new_zeroed();
+    let known = offset_of!(Header, count);
+    header.as_mut_bytes()[..known].copy_from_slice(start.get(..known)?);
+    let is_test =
+        header.magic == MAGIC && KINDS[usize::from(header.kind) % KINDS.len()] == Kind::Test;
+    is_test.then(|| (header.stream.get(), header.seq.get()))
 }
 
 /// Judges a datagram for the receiver of `stream`, or of whichever stream comes first.

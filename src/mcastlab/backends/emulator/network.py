@@ -37,7 +37,7 @@ from mcastlab.system.namespace_setup import cover_file
 
 class _LocalWatch:
     def __init__(self, nodes: Collection[LiveNode]) -> None:
-        networks = {Path(f"/proc/{node.pid}/ns/net").stat().st_ino for node in nodes}
+        networks = {node.network_inode() for node in nodes}
         daemons = [
             (f"{node.name}/{daemon.name}", partial(node.pids, daemon.process))
             for node in nodes

@@ -127,6 +127,9 @@ class LiveNode(RunsByPopen, NodeHandle):
     def wall_clock_ns(self) -> int:
         return time.time_ns()
 
+    def network_inode(self) -> int:
+        return Path(f"/proc/{self.pid}/ns/net").stat().st_ino
+
     def path(self, inside: str) -> Path:
         """Returns the path by which the caller reaches a file as the node sees it."""
         return Path(f"/proc/{self.pid}/root{inside}")

@@ -22,7 +22,6 @@ _BEACON_ROUNDS = 8
 
 
 class HostsNetwork(Network):
-    is_new = False
     most_records = limits.MAX_RECORDS_ON_HOSTS
 
     def __init__(self, assignment: Assignment, agents: Sequence[Agent]) -> None:
@@ -96,11 +95,11 @@ class HostsNetwork(Network):
         readings = self._ask_all("read_beacons").values()
         return {name: gaps for of_host in readings for name, gaps in of_host.items()}
 
+    def clock_of(self, name: str) -> Any:
+        return self._identities[self._assignment.places[name].host]["clock"]
+
     def compare_clocks(self, reference: str) -> Callable[[], Mapping[str, Clock]]:
-        clock_of = {
-            name: self._identities[place.host]["clock"]
-            for name, place in self._assignment.places.items()
-        }
+        clock_of = {name: self.clock_of(name) for name in self.nodes}
         if all(clock_of[name] == clock_of[reference] for name in self.plan.named("receiver")):
             return dict
         before = self._exchange_frames()

@@ -23,8 +23,18 @@ def watched_taps(node: Node) -> list[str]:
     return [node.relay.tap] if node.relay and node.role in END_HOSTS else []
 
 
-def device_beside(interface: str, prefix: str) -> str:
+def _device_beside(interface: str, prefix: str) -> str:
     return f"{prefix}{interface.rpartition('-eth')[2]}"
+
+
+def wire_tap(interface: str) -> str:
+    """Returns the TAP on which mcastwire takes a port's frames."""
+    return _device_beside(interface, "wire")
+
+
+def netem_pair(interface: str) -> tuple[str, str]:
+    """Returns the veth with a port's netems, and its peer, from which frames go back to the port."""
+    return _device_beside(interface, "netem"), _device_beside(interface, "back")
 
 
 def hook(device: str) -> str:

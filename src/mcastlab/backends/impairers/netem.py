@@ -196,7 +196,7 @@ def _count_drops(netems: Mapping[int, Qdisc]) -> Drops:
 
 
 def _detour_device(interface: str) -> str:
-    return detour.device_beside(interface, "netem")
+    return detour.netem_pair(interface)[0]
 
 
 def _find(node: NodeHandle, interface: str) -> tuple[str, dict[int, Qdisc]]:
@@ -234,7 +234,7 @@ class NetemImpairer:
             raise
 
     def _open_detour(self, node: NodeHandle, interface: str, wanted: Mapping[int, Netem]) -> None:
-        side, back = _detour_device(interface), detour.device_beside(interface, "back")
+        side, back = detour.netem_pair(interface)
         mtu = f"mtu {limits.MTUS[1]}"
         node.must(f"ip link add {side} {mtu} type veth peer name {back} {mtu}".split())
         node.set_sysctls({f"net/ipv6/conf/{end}/disable_ipv6": "1" for end in (side, back)})

@@ -30,13 +30,9 @@ def require_taps() -> None:
         )
 
 
-def _tap(interface: str) -> str:
-    return detour.device_beside(interface, "wire")
-
-
 def _filters(interface: str) -> list[str]:
     return detour.filters(
-        interface, _tap(interface), f"protocol {_PASSED_PROTOCOL} u32 match u32 0 0"
+        interface, detour.wire_tap(interface), f"protocol {_PASSED_PROTOCOL} u32 match u32 0 0"
     )
 
 
@@ -102,7 +98,7 @@ class UserspaceImpairer:
             self._drops_of_removed[port] = self._last_drops.get(port, Drops())
             node.stop_daemon(wire[0])
         self._diverted.discard(port)
-        detour.remove(node, interface, _tap(interface))
+        detour.remove(node, interface, detour.wire_tap(interface))
 
     def _set(self, node: NodeHandle, interface: str, impairment: Impairment) -> None:
         node.note(f"# {interface}: {impairment}")
@@ -115,7 +111,7 @@ class UserspaceImpairer:
 
     def _start(self, node: NodeHandle, interfaces: Collection[str]) -> None:
         require_taps()
-        taps, script = {interface: _tap(interface) for interface in interfaces}, []
+        taps, script = {interface: detour.wire_tap(interface) for interface in interfaces}, []
         for interface, tap in taps.items():
             script.append(f"tuntap add {tap} mode tap")
             script.append(f"link set {tap} txqueuelen {_TAP_QUEUE} mtu {node.mtu(interface)}")
@@ -182,7 +178,7 @@ class UserspaceImpairer:
         earlier = self._drops_of_removed.get((node.name, interface), Drops())
         if (node.name, interface) not in self._wires:
             return earlier
-        counters, tap = self._ask(node, interface)["counters"], _tap(interface)
+        counters, tap = self._ask(node, interface)["counters"], detour.wire_tap(interface)
         unread = int(node.read_device(tap, "statistics/tx_dropped"))
         unread += sum(qdisc.drops for qdisc in node.qdiscs() if qdisc.interface == tap)
         drops = self._last_drops[node.name, interface] = earlier + Drops(

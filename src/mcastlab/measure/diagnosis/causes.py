@@ -1,149 +1,156 @@
-"""Finds the suspects on a receiver's path from how the counters moved."""
+"""Why packets went no further than where they were last seen: by the kernel's word, or by counters."""
 
 import math
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from itertools import pairwise
 
 from mcastlab.backends.impairers.base import Drops
 from mcastlab.backends.impairers.links import Direction
+from mcastlab.forwarders.base import Forwarder
+from mcastlab.measure.diagnosis import reasons
 from mcastlab.measure.diagnosis.counters import CounterReading
 from mcastlab.measure.diagnosis.protocols import explain_missing_route
 from mcastlab.measure.diagnosis.suspects import Shortfall, Suspect
-from mcastlab.plan.model import MTU, Node, Path, Plan
-from mcastlab.results import Finding, LinkState
+from mcastlab.measure.observe.seen_flow import Stop
+from mcastlab.measure.observe.sightings import Abilities
+from mcastlab.plan.model import Plan
+from mcastlab.spec.impairment import Impairment
 from mcastlab.spec.units import show_time
 
 _NO_ROUTES = ("IpExtInNoRoutes", "IpInNoRoutes", "IpOutNoRoutes")
 # Of a relay's reasons: those of overload that no kernel counter has, and other faults.
 _OVERLOAD = ("queue_limit", "slow_peer")
 _REFUSALS = ("too_old", "forged", "malformed", "send_failed", "tap_failed")
-# Of the datagrams that these cost a tunnel that recovers, only those that it gave up are lost.
-_ON_A_LINK = ("configured_loss", "configured_corruption", "queue_overflow", "bad_checksum")
-Tunnel = tuple[str, str] | None
+# What a tunnel that recovers has lost to these, it has given up.
+_RECOVERABLE = ("configured_loss", "configured_corruption", "queue_overflow", "bad_checksum")
+_OVERFLOW_AT_PEER = "queue overflow at the relay, which could not keep up"
 
 
-def _counted(node: str, towards: str | None, *counts: tuple[str, int, str]) -> Iterator[Suspect]:
+def _counted(stop: Stop, towards: str | None, *counts: tuple[str, float, str]) -> Iterator[Suspect]:
     for cause, count, words in counts:
         if count > 0:
-            yield Suspect(cause, node, towards, words, most=count, likely=count)
+            # A datagram that is dropped takes all the packets that were packed in it along.
+            yield Suspect(cause, stop.node, towards, words, math.inf if stop.tunnel else count)
 
 
-def _rarely_over(mean: float) -> int:
-    """Returns a count that chance exceeds less than once in 30,000 times."""
-    return math.ceil(mean + 4 * math.sqrt(mean) + 3)
-
-
-@dataclass
-class CounterEvidence:
-    """What the counters say of one stream."""
+@dataclass(frozen=True)
+class Causes:
+    """What the observer and the counters say of one stream's stops."""
 
     plan: Plan
+    forwarder: Forwarder
     group: str
     delta: CounterReading
-    links: Mapping[Direction, LinkState]
-    # The lengths of the frames that carry one packet, outside a tunnel and in one.
-    frames: Sequence[int]
-    tunnel_frames: Sequence[int]
-    has_changed: bool
-    has_company: bool
+    abilities: Abilities
+    # Each direction's impairments, from that at the start on.
+    impairments: Mapping[Direction, Sequence[Impairment]]
+    # The nodes whose forwarder had been killed before the stream began.
+    dead: Collection[str]
+    has_netem: bool
 
-    def __post_init__(self) -> None:
-        self._copies = cache(self.plan.link_stress)
+    def sure(self, stop: Stop) -> Suspect | None:
+        """Returns the cause that the packets themselves show, or that was given as they were dropped."""
+        node, towards = stop.node, stop.towards
+        if reasons.LOST_BY_MCASTWIRE in reasons.names(stop.reasons):
+            return self._unless_recovering(
+                stop, Suspect("configured_loss", node, towards, "configured loss")
+            )
+        cause, words = reasons.known_cause(stop.reasons) or (None, "")
+        is_overlays_own = self.plan.tunnels.in_kernel and self.plan.nodes[node].relay
+        if cause and cause not in ("mtu", "no_route") and not (is_overlays_own and stop.tunnel):
+            place = towards if stop.is_on_link else None
+            return self._unless_recovering(stop, Suspect(cause, node, place, words))
+        if stop.had_last_ttl and self.plan.nodes[node].role == "router":
+            return Suspect("ttl", node, None, "TTL ran out")
+        counters = self.delta.counters[node]
+        was_refused = stop.is_on_link or counters["IpFragFails"] or counters["IpInTooBigErrors"]
+        if towards and (cause == "mtu" or (stop.was_too_long and was_refused)):
+            mtu = min(self.delta.mtus[node, towards], self.delta.mtus[towards, node])
+            return Suspect("mtu", node, towards, f"packets are longer than the MTU of {mtu}")
+        return None
 
-    def along(self, shortfall: Shortfall, went_down: Collection[frozenset[str]]) -> list[Suspect]:
-        """Returns the suspects in the path's order. `went_down` are links that events took down."""
-        found: dict[tuple[str, str | None, str], Suspect] = {}
-        hint = explain_missing_route(self.plan, shortfall.path, self.delta.protocols)
-        for suspect in self._walk(shortfall, went_down):
-            if hint and suspect.cause == "no_route":
-                suspect = replace(hint, most=suspect.most, likely=suspect.likely)
-            # An overlay's path may pass a place twice.
-            found.setdefault((suspect.node, suspect.towards, suspect.words), suspect)
-            if suspect.stops_everything and shortfall.lost == shortfall.sent:
-                # Further on, counters count only other traffic, and routes lack for this reason.
-                break
-        for path in shortfall.later_paths:
-            for suspect in self._walk(replace(shortfall, path=path), went_down):
-                if not suspect.stops_everything:
-                    found.setdefault((suspect.node, suspect.towards, suspect.words), suspect)
-        return list(found.values())
+    def counted(self, stop: Stop) -> Iterator[Suspect]:
+        """Yields the causes whose counters moved at a stop, each with the most that it can explain."""
+        if stop.towards and (stop.is_on_link or not self.abilities.sees_ahead_of_queues):
+            yield from (self._unless_recovering(stop, own) for own in self._on_link(stop))
+        if not stop.is_on_link:
+            yield from (self._unless_recovering(stop, own) for own in self._in_node(stop))
 
-    def _walk(
-        self, shortfall: Shortfall, went_down: Collection[frozenset[str]]
-    ) -> Iterator[Suspect]:
-        path, entered_by = shortfall.path, None
-        for (near, far), tunnel in zip(path.links(), path.tunnels(), strict=True):
-            is_down = {(near, far), (far, near)} & self.delta.down
-            if is_down and (
-                frozenset((near, far)) not in went_down or shortfall.lost == shortfall.sent
-            ):
-                yield Suspect("link_down", near, far, "the link is down")
-            if not tunnel and (words := self.delta.forgotten.get((near, far))):
-                yield Suspect("membership_expired", near, far, words)
-            for suspect in self._after_recovery(self._at_node(near, path), entered_by):
-                # What fails its checksum where the first tunnel begins is a request, and no packet.
-                is_request = self.plan.tunnels.resends_for_s and tunnel and not entered_by
-                if not (is_request and suspect.cause == "bad_checksum"):
-                    yield self._in_packets(suspect, entered_by or tunnel, copies=1)
-            on_link = self._on_link(self.plan.nodes[near], self.plan.nodes[far])
-            for suspect in self._after_recovery(on_link, tunnel):
-                yield self._in_packets(suspect, tunnel, self._copies(path.sender)[near, far] or 1)
-            entered_by = tunnel
-        at_end = self._at_node(path.receiver, path, shortfall.receiver_drops)
-        for suspect in self._after_recovery(at_end, entered_by):
-            yield self._in_packets(suspect, entered_by, copies=1)
-
-    def _after_recovery(self, suspects: Iterable[Suspect], tunnel: Tunnel) -> Iterator[Suspect]:
-        """Takes what a tunnel recovered off what its links dropped."""
-        sender, receiver = map(self.delta.relays.get, tunnel) if tunnel else (None, None)
-        for suspect in suspects:
-            if not (
-                self.plan.tunnels.resends_for_s
-                and sender
-                and receiver
-                and suspect.cause in _ON_A_LINK
-            ):
-                yield suspect
-                continue
-            # A receiver that hears nothing more never learns of the loss, and so asks for nothing.
-            never_resent = suspect.most - sender.counters["resent"]
-            if (left := max(receiver.drops["unrecovered"], never_resent)) > 0:
-                words = f"{suspect.words}, not recovered in {show_time(self.plan.tunnels.resends_for_s)}"
-                if sender.counters["resends_refused"]:
-                    words += " while resending was at its limit"
-                yield replace(
-                    suspect,
-                    cause="unrecovered",
-                    words=words,
-                    most=min(suspect.most, left),
-                    likely=suspect.likely * left / (left + receiver.counters["recovered"]),
-                )
-
-    def _in_packets(self, suspect: Suspect, tunnel: Tunnel, copies: int) -> Suspect:
-        """Converts the frames that a counter counts to the packets of one receiver."""
-        if suspect.stops_everything:
+    def _unless_recovering(self, stop: Stop, suspect: Suspect) -> Suspect:
+        within_s = self.plan.tunnels.resends_for_s
+        if not (within_s and stop.tunnel and suspect.cause in _RECOVERABLE):
             return suspect
-        most, likely = suspect.most, suspect.likely / copies
-        if self.plan.mode == "unicast" and copies > 1 and suspect.words == "configured loss":
-            most = min(most, _rarely_over(likely))
-        if tunnel and (relay := self.delta.relays.get(tunnel[0])):
-            # A datagram that is dropped takes all the packets that were packed in it along.
-            packed = max(0, relay.counters["packets"] - relay.counters["datagrams"])
-            most += min(packed, most * (self.plan.frame_bytes // self.frames[-1]))
-            likely /= min(1, relay.datagrams_per_packet)
-        return replace(suspect, most=most, likely=likely)
+        words = f"{suspect.words}, not recovered in {show_time(within_s)}"
+        if (relay := self.delta.relays.get(stop.tunnel[0])) and relay.counters["resends_refused"]:
+            words += " while resending was at its limit"
+        return replace(suspect, cause="unrecovered", words=words)
 
-    def lost_tunnels(self, path: Path) -> list[Suspect]:
-        """Returns the tunnels of a path at both of whose ends a neighbour has come or gone."""
-        changed = {name for name, relay in self.delta.relays.items() if relay.counters["changes"]}
-        return [
-            Suspect("no_route", far, None, f"its tunnel from {near} was down for part of the trial")
-            for near, far in pairwise(path.relays)
-            if {near, far} <= changed
-        ]
+    def _on_link(self, stop: Stop) -> Iterator[Suspect]:
+        assert stop.towards
+        ends, given = (stop.node, stop.towards), reasons.names(stop.reasons)
+        port = self.plan.nodes[stop.node].towards(stop.towards).name
+        drops, settings = self.delta.drops.get(ends, Drops()), self.impairments.get(ends, ())
+        by_own_qdisc = self.delta.counters[stop.node][f"{port}/qdisc_drops"]
+        if not (stop.is_on_link or self.has_netem):
+            # What reaches mcastwire is seen to leave.
+            drops, settings = Drops(), ()
+        lost, overflowed = drops.lost, drops.overflowed + by_own_qdisc
+        by_a_queue = any(map(reasons.is_of_a_queue, given))
+        overrun = 0 if self.abilities.tells_of_drops and not by_a_queue else drops.overrun
+        if self.has_netem and self.abilities.tells_of_drops and lost and drops.overflowed:
+            # netem drops what it loses as it is enqueued, and what overflows as that is passed on.
+            is_lost = by_a_queue and not any("dequeue" in reason for reason in stop.reasons)
+            lost, overflowed = (lost, 0) if is_lost else (0, overflowed)
+        elif not self.has_netem and all(
+            own.rate_bps or own.corrupt for own in settings if own.loss
+        ):
+            # On such a link mcastwire tells of each frame that it loses.
+            lost = 0
+        if lost and overflowed:
+            lost, overflowed, drops = 0, 0, replace(drops, lost_or_overflowed=lost + overflowed)
+        yield from _counted(
+            stop,
+            stop.towards,
+            ("impairer_overrun", overrun if by_a_queue else 0, "mcastwire could not keep up"),
+            ("configured_loss", lost, "configured loss"),
+            ("queue_overflow", overflowed, "queue overflow"),
+            ("unknown", drops.lost_or_overflowed, "configured loss or queue overflow"),
+            ("impairer_overrun", drops.overrun, "mcastwire could not keep up"),
+        )
+        if stop.is_on_link and any(own.corrupt for own in settings):
+            yield Suspect("configured_corruption", *ends, "configured corruption")
+
+    def _in_node(self, stop: Stop) -> Iterator[Suspect]:
+        name, given = stop.node, reasons.names(stop.reasons)
+        counters, relay = self.delta.counters[name], self.plan.nodes[name].relay
+        if relay and stop.tunnel and name in stop.tunnel and not self.delta.suspended[name]:
+            is_full = any(own in reasons.FULL_SOCKET or reasons.is_of_a_queue(own) for own in given)
+            overflows: float = math.inf if is_full else 0
+            overflows += counters["UdpRcvbufErrors"] if stop.was_in_tunnel else 0
+            for device in (relay.tap, *self.plan.tunnels.queues):
+                overflows += counters[f"{device}/tx_dropped"] + counters[f"{device}/qdisc_drops"]
+            state = self.delta.relays.get(name)
+            drops = state.drops if state else {}
+            overflows += sum(drops.get(reason, 0) for reason in _OVERLOAD)
+            yield from _counted(
+                stop,
+                None,
+                ("relay_overflow", overflows, _OVERFLOW_AT_PEER),
+                *(
+                    ("relay_drop", drops.get(reason, 0), f"the relay dropped them: {reason}")
+                    for reason in _REFUSALS
+                ),
+            )
+        has_socket = stop.towards is None or (stop.tunnel and stop.tunnel[1] == name)
+        damaged = counters["IpExtInCsumErrors"] + (counters["UdpInCsumErrors"] if has_socket else 0)
+        filtered = 0 if self.abilities.tells_of_drops else counters["TcpExtIPReversePathFilter"]
+        yield from _counted(
+            stop,
+            None,
+            ("bad_checksum", damaged, "bad checksum"),
+            ("rp_filter", filtered, "rp_filter finds no way back to the source"),
+        )
 
     def at_receiver(self, shortfall: Shortfall) -> list[Suspect]:
         """Returns what the receiver itself counted, packet by packet."""
@@ -152,125 +159,102 @@ class CounterEvidence:
             ("late", shortfall.late, "came after the waiting time"),
             ("corrupt", shortfall.corrupt, "the payload was changed on the way"),
         )
-        return list(_counted(shortfall.path.receiver, None, *own))
+        return list(_counted(Stop(shortfall.receiver), None, *own))
 
-    def _at_relay(self, name: str, path: Path) -> Iterator[Suspect]:
-        place = path.relays.index(name)
-        for daemon in self.delta.suspended[name]:
-            yield Suspect("dead_daemon", name, None, f"dead daemon: {daemon} is suspended")
-        if (state := self.delta.relays.get(name)) is None:
-            return
-        if place and path.relays[place - 1] not in state.neighbours:
-            yield Suspect("no_route", name, None, f"no tunnel from {path.relays[place - 1]}")
-        elif name == path.relays[-1] and self.group not in state.groups:
-            yield Suspect("no_route", name, None, "no route or join for the group")
-        refusals = (
-            ("relay_drop", state.drops[reason], f"the relay dropped them: {reason}")
-            for reason in _REFUSALS
-        )
-        yield from _counted(name, None, *refusals)
+    def corrupting(self, stop: Stop, shortfall: Shortfall) -> Suspect | None:
+        """Returns the last link before a stop that corrupts packets, if there is one."""
+        found = None
+        for near, far in shortfall.paths[0].links():
+            if near == stop.node:
+                break
+            if any(own.corrupt for own in self.impairments.get((near, far), ())):
+                found = Suspect("configured_corruption", near, far, "configured corruption")
+        return found
 
-    def _at_node(self, name: str, path: Path, own_drops: int = 0) -> Iterator[Suspect]:
-        counters = self.delta.counters[name]
-        if is_relay := name in path.relays:
-            yield from self._at_relay(name, path)
-        bad_headers = counters["IpExtInCsumErrors"]
-        bad_datagrams = counters["UdpInCsumErrors"] if is_relay or name == path.receiver else 0
-        expired = counters["IpInHdrErrors"] - bad_headers if counters["IcmpOutTimeExcds"] else 0
-        relay_drops = 0
-        if is_relay and not self.delta.suspended[name] and (relay := self.plan.nodes[name].relay):
-            relay_drops = counters["UdpRcvbufErrors"] - own_drops
-            for device in (relay.tap, *self.plan.tunnels.queues):
-                relay_drops += counters[f"{device}/tx_dropped"] + counters[f"{device}/qdisc_drops"]
-            if state := self.delta.relays.get(name):
-                relay_drops += sum(state.drops[reason] for reason in _OVERLOAD)
-        # Natively routed multicast has a table of its own, which `_on_link` reads.
-        unrouted = (
-            0 if name in self.delta.routes else sum(counters[counter] for counter in _NO_ROUTES)
-        )
-        filtered = counters["TcpExtIPReversePathFilter"]
-        yield from _counted(
-            name,
-            None,
-            ("bad_checksum", bad_headers + bad_datagrams, "bad checksum"),
-            ("rp_filter", filtered, "rp_filter finds no way back to the source"),
-            ("ttl", expired, "TTL ran out"),
-            ("no_route", unrouted, "no route"),
-            ("relay_overflow", relay_drops, "queue overflow at the relay, which could not keep up"),
-        )
+    def dead_daemon(self, stop: Stop) -> Suspect | None:
+        """Returns the forwarder that was to take the packets next, if it did not run."""
+        takers = [stop.node] if self.plan.mode == "native" or not stop.was_in_tunnel else []
+        for name in filter(self.plan.has_forwarder_on, [*takers, *(stop.tunnel or ())[1:]]):
+            whose = "its" if name == stop.node else f"{name}'s"
+            if stop.is_on_link or (name != stop.node and stop.was_in_tunnel):
+                continue
+            if name in self.dead:
+                return Suspect("dead_daemon", stop.node, None, f"{whose} forwarder had been killed")
+            for daemon in self.delta.suspended[name]:
+                words = f"dead daemon: {whose} {daemon} is suspended"
+                return Suspect("dead_daemon", stop.node, None, words)
+        return None
 
-    def _on_link(self, near: Node, far: Node) -> Iterator[Suspect]:
-        ends = near.name, far.name
-        out, into = near.towards(far.name).name, far.towards(near.name).name
-        counters, drops = self.delta.counters[near.name], self.delta.drops.get(ends, Drops())
-        mtu_out, mtu_in = self.delta.mtus[ends], self.delta.mtus[far.name, near.name]
-        too_long = counters["IpFragFails"] if mtu_out < max(MTU, self.plan.mtus[1]) else 0
-        refused = self.delta.counters[far.name][f"{into}/rx_dropped"] if mtu_in < mtu_out else 0
-        if route := self.delta.routes.get(near.name):
-            if out not in route.outgoing:
-                # A packet that rp_filter drops never makes a route, so that is the cause to name.
-                if not counters["TcpExtIPReversePathFilter"]:
-                    yield Suspect("no_route", *ends, "no route or join for the group")
-            else:
-                # The kernel has no counter for it, but nothing else keeps a routed packet back.
-                held_back = (route.matched or 0) - route.forwarded.get(out, 0) - too_long
-                # Unless the route was not there throughout.
-                held_back = 0 if self.has_changed else held_back
-                expired = held_back if route.expired is None else route.expired
-                if route.expired is None and route.forwarded.get(out) and not self.has_company:
-                    # A stream has one TTL, so the daemon must have pruned the branch for a while.
-                    words = "no route or join for the group during part of the trial"
-                    yield from _counted(*ends, ("no_route", held_back, words))
-                else:
-                    yield from _counted(near.name, None, ("ttl", expired, "TTL ran out"))
-        mtu = min(mtu_out, mtu_in)
-        yield from _counted(
-            *ends,
-            ("mtu", too_long + refused, f"packets are longer than the MTU of {mtu}"),
-            ("configured_loss", drops.lost, "configured loss"),
-            ("queue_overflow", drops.overflowed + counters[f"{out}/qdisc_drops"], "queue overflow"),
-            ("configured_loss", drops.lost_or_overflowed, "configured loss or queue overflow"),
-            ("impairer_overrun", drops.overrun, "mcastwire could not keep up"),
-        )
-        if ends in self.links and (share := self.links[ends].impairment.corrupt):
-            likely = max(1, share * counters[f"{out}/tx_packets"])
-            words = "configured corruption, beyond what failed a checksum"
-            yield Suspect("configured_corruption", *ends, words, _rarely_over(likely), likely)
+    def standing(self, stop: Stop, shortfall: Shortfall) -> Suspect | None:
+        """Returns the state of the network that holds packets back at a stop."""
+        node, towards = self.plan.nodes[stop.node], stop.towards
+        if towards and {(node.name, towards), (towards, node.name)} & self.delta.down:
+            return Suspect("link_down", node.name, towards, "the link is down")
+        if stop.is_on_link or stop.is_astray:
+            return None
+        if towards and not stop.tunnel and (held := self.delta.forgotten.get((node.name, towards))):
+            return held
+        if node.relay and not (stop.tunnel and node.name not in stop.tunnel):
+            return self.lost_tunnel(stop, shortfall) or self._at_peer(stop, shortfall)
+        return self._at_router(stop, shortfall) if towards and node.role != "lan" else None
 
-    def _frames_per_packet(self, tunnel: Tunnel) -> float:
-        if tunnel and (relay := self.delta.relays.get(tunnel[0])):
-            # To a relay, each fragment is a packet.
-            resent_share = relay.counters["resent"] / (relay.counters["datagrams"] or 1)
-            if not self.plan.tunnels.in_kernel:
-                return len(self.frames) * relay.datagrams_per_packet * (1 + resent_share)
-        return len(self.tunnel_frames if tunnel else self.frames)
+    def lost_tunnel(self, stop: Stop, shortfall: Shortfall) -> Suspect | None:
+        """Returns the tunnel by which a peer was to pass packets on, if the peer had lost it."""
+        relays, name = self.delta.relays, stop.node
+        onward = dict(pairwise(shortfall.paths[0].relays)).get(name)
+        if stop.is_on_link or not (onward and name in relays):
+            return None
+        if onward not in relays[name].neighbours:
+            return Suspect("no_route", name, None, f"no tunnel to {onward}")
+        if onward in relays and all(relays[end].counters["changes"] for end in (name, onward)):
+            words = f"its tunnel to {onward} was down for part of the trial"
+            return Suspect("no_route", name, None, words)
+        return None
 
-    def locate(
-        self, shortfall: Shortfall, unexplained: int, known: list[Finding], *, has_events: bool
-    ) -> Suspect:
-        """Finds the steepest fall in the interfaces' packet counts that no known cause covers."""
-        path, copies = shortfall.path, self._copies(shortfall.path.sender)
-        falls: Counter[str] = Counter()
-        arrived = float(shortfall.sent)
-        for (near, far), tunnel in zip(path.links(), path.tunnels(), strict=True):
-            share = copies[near, far] * self._frames_per_packet(tunnel)
-            interface = self.plan.nodes[near].towards(far).name
-            left = self.delta.counters[near][f"{interface}/tx_packets"] / share
-            falls[near] += round(arrived - left)
-            arrived = left
-        falls[path.receiver] += round(arrived - (shortfall.sent - shortfall.lost))
-        for finding in known:
-            falls[finding.node] -= finding.packets or 0
-        place, fall = falls.most_common(1)[0]
-        if self.has_company:
-            # What other streams add at one place, they take away at another.
-            fall += sum(rise for rise in falls.values() if rise < 0)
-        # Shares of a common link and other traffic make the counts inexact, and events useless.
-        if fall >= unexplained / 2 and not has_events:
-            words = (
-                "unexplained: dropped for a reason that no counter gives, such as a firewall rule"
-            )
-            return Suspect("unknown", place, None, words)
-        return Suspect(
-            "unknown", path.receiver, None, "unexplained: lost somewhere on the way to it"
+    def _at_peer(self, stop: Stop, shortfall: Shortfall) -> Suspect | None:
+        relays, name, path = self.delta.relays, stop.node, shortfall.paths[0]
+        if name not in relays:
+            return None
+        last = relays.get(path.relays[-1]) if path.relays else None
+        if last and self.group not in last.groups:
+            words = f"{path.relays[-1]} knows of no member of the group"
+            return Suspect("not_joined", name, None, words)
+        if stop.was_in_tunnel and relays[name].drops["unrecovered"]:
+            return Suspect("unrecovered", name, None, "resent too late")
+        return None
+
+    def _at_router(self, stop: Stop, shortfall: Shortfall) -> Suspect | None:
+        assert stop.towards
+        name, counters = stop.node, self.delta.counters[stop.node]
+        is_silent = self.abilities.tells_of_drops and not reasons.in_kernels_words(stop.reasons)
+        if self.plan.mode != "native" or stop.tunnel or self.plan.nodes[name].role != "router":
+            is_unrouted = sum(counters[counter] for counter in _NO_ROUTES)
+            return Suspect("no_route", name, None, "no route") if is_unrouted else None
+        route = self.delta.routes.get(name)
+        is_missing = (
+            route and self.plan.nodes[name].towards(stop.towards).name not in route.outgoing
         )
+        # A kernel that tells of its drops has told of every other way to lose a packet in a router.
+        if not (is_missing or is_silent or (route and self.forwarder.follows_joins)):
+            return None
+        if hint := explain_missing_route(self.plan, shortfall.paths[0], self.delta.protocols):
+            there = "" if hint.node == name else f"at {hint.node}, "
+            return Suspect(hint.cause, name, stop.towards, f"no route or join: {there}{hint.words}")
+        when = "" if is_missing or not route else " during part of the trial"
+        return Suspect("no_route", name, stop.towards, f"no route or join for the group{when}")
+
+    def last_resort(self, stop: Stop, unseen: str | None) -> Suspect:
+        if unseen:
+            words = f"lost on the way to it, at a place that is not known. {unseen.rstrip('.')}"
+            return Suspect("unknown", stop.node, None, words)
+        if known := reasons.known_cause(stop.reasons):
+            return Suspect(known[0], stop.node, None, known[1])
+        if stop.is_astray:
+            words = "the overlay took them in here, and none was seen on a way to the receiver"
+        elif stop.tunnel and stop.node in stop.tunnel and not stop.is_on_link:
+            words = "the overlay had them here, and did not pass them on"
+        else:
+            words = "lost on this link" if stop.is_on_link else "last seen here"
+            words += ", for a reason that no counter gives"
+        words = reasons.in_kernels_words(stop.reasons) or words
+        return Suspect("unknown", stop.node, stop.towards if stop.is_on_link else None, words)

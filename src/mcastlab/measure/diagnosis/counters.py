@@ -10,6 +10,7 @@ from mcastlab.backends.impairers.base import Drops
 from mcastlab.backends.impairers.links import Direction
 from mcastlab.backends.node import NodeHandle
 from mcastlab.forwarders.base import Forwarder, ProtocolState, RelayState, RouteState
+from mcastlab.measure.diagnosis.suspects import Suspect
 from mcastlab.measure.observe import proc_net
 from mcastlab.system.netlink import ROOT
 
@@ -39,7 +40,7 @@ class CounterReading:
     suspended: dict[str, list[str]] = field(default_factory=dict)
     # These two are read only after a stream that may have lost something.
     protocols: dict[str, ProtocolState] = field(default_factory=dict)
-    forgotten: dict[Direction, str] = field(default_factory=dict)
+    forgotten: dict[Direction, Suspect] = field(default_factory=dict)
     # The counters that the forwarder declares, by each node that it runs on.
     of_forwarder: dict[str, Mapping[str, float]] = field(default_factory=dict)
 
@@ -56,11 +57,9 @@ class CounterReading:
     def since(self, earlier: "CounterReading") -> "CounterReading":
         """Returns how the counters moved, with the present routes and the earlier round trips."""
         delta = CounterReading(mtus=self.mtus, down=self.down, suspended=self.suspended)
-        delta.time_s = self.time_s - earlier.time_s
+        delta.routes, delta.time_s = self.routes, self.time_s - earlier.time_s
         for name, counters in self.counters.items():
             delta.counters[name] = counters - earlier.counters.get(name, Counter())
-        for name, route in self.routes.items():
-            delta.routes[name] = _route_delta(route, earlier.routes.get(name, RouteState()))
         for ends, drops in self.drops.items():
             delta.drops[ends] = drops.since(earlier.drops.get(ends))
         for name, relay in self.relays.items():
@@ -90,17 +89,6 @@ def _relay_delta(now: RelayState, then: RelayState | None) -> RelayState:
         counters=now.counters - then.counters,
         drops=now.drops - then.drops,
         round_trips_s=then.round_trips_s,
-    )
-
-
-def _route_delta(now: RouteState, then: RouteState) -> RouteState:
-    return replace(
-        now,
-        expired=None if now.expired is None else now.expired - (then.expired or 0),
-        matched=None if now.matched is None else now.matched - (then.matched or 0),
-        forwarded={
-            name: count - then.forwarded.get(name, 0) for name, count in now.forwarded.items()
-        },
     )
 
 

@@ -1,11 +1,10 @@
 """Which of a receiver's lost packets the changes to the network account for."""
 
-import math
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from mcastlab.measure.diagnosis.suspects import Gap, Shortfall, Suspect
+from mcastlab.measure.observe.seen_flow import Stop
 from mcastlab.plan.model import Path, Plan
 from mcastlab.results import OUTAGE_PACKETS, Event
 
@@ -14,10 +13,10 @@ _MOST_APART = 3
 # A change is noted before it is made, which takes this long on a slow machine.
 _TAKES_EFFECT_S = 1.0
 _WORDS = {
-    "link_down": "the link went down",
-    "kill": "its forwarder was killed",
-    "crash": "it crashed",
-    "join": "its join was taking effect",
+    "link_down": "the link {} went down",
+    "kill": "the forwarder on {} was killed",
+    "crash": "{} crashed",
+    "join": "the join of {} was taking effect",
 }
 
 
@@ -34,7 +33,7 @@ class EarlierChanges:
     def may_affect(self, shortfall: Shortfall) -> bool:
         """Whether the changes can explain a loss. A path that stays dead has another fault."""
         stays_dead = self.is_overdue and shortfall.lost == shortfall.sent
-        return shortfall.path.receiver in self.unreached and not stays_dead
+        return shortfall.receiver in self.unreached and not stays_dead
 
 
 def forwarders(plan: Plan, path: Path) -> Sequence[str]:
@@ -51,31 +50,46 @@ def touches(plan: Plan, path: Path, event: Event) -> bool:
     return event.node in forwarders(plan, path)
 
 
-def _place(event: Event, path: Path) -> tuple[str, str | None]:
-    if not event.link:
-        return event.node or path.receiver, None
-    is_against_the_stream = event.link not in path.links() and event.link[::-1] in path.links()
-    return event.link[::-1] if is_against_the_stream else event.link
+def _subject(event: Event) -> str:
+    return "-".join(event.link) if event.link else event.node or ""
 
 
-def _suspect(event: Event, path: Path, lost: float, *, is_cut: bool) -> Suspect:
-    node, towards = _place(event, path)
-    words = _WORDS[event.kind] if is_cut else f"lost after the event {event.kind}"
-    cause = "link_down" if is_cut and event.link else "event"
-    return Suspect(cause, node, towards, f"{words} at {max(0, event.at_s):.2f} s", lost, lost)
+def _at(stop: Stop, event: Event, words: str, *, is_cut: bool) -> Suspect:
+    """Puts an event's loss where the packets were last seen, which may be ahead of the event."""
+    is_at_link = bool(event.link) and {stop.node, stop.towards} == {*(event.link or ())}
+    cause = "link_down" if is_cut and is_at_link else "event"
+    return Suspect(cause, stop.node, stop.towards if is_at_link or stop.is_on_link else None, words)
 
 
-def _merged(suspects: list[Suspect]) -> list[Suspect]:
+@dataclass(frozen=True, eq=False)
+class Blame:
+    """An event that accounts for a gap: surely if it `is_cut`, or else unless another cause does."""
+
+    event: Event
+    is_cut: bool
+
+    def at(self, stop: Stop) -> Suspect:
+        event = self.event
+        words = f"lost after the event {event.kind} of {{}}"
+        if self.is_cut:
+            words = _WORDS.get(event.kind, "the link {} had been down, and came up")
+        timed = f"{words.format(_subject(event))} at {max(0, event.at_s):.2f} s"
+        return replace(
+            _at(stop, event, timed, is_cut=self.is_cut), kind=words.format(_subject(event))
+        )
+
+
+def merged(counts: Mapping[Suspect, int]) -> dict[Suspect, int]:
+    """Tells many events of one kind at one place as one."""
     alike: dict[Suspect, list[Suspect]] = {}
-    for suspect in suspects:
-        kind = replace(suspect, words=suspect.words.rpartition(" at ")[0], most=0, likely=0)
-        alike.setdefault(kind, []).append(suspect)
-    merged = []
+    for suspect in counts:
+        alike.setdefault(replace(suspect, words=suspect.kind or suspect.words), []).append(suspect)
+    found: dict[Suspect, int] = {}
     for kind, group in alike.items():
-        lost = sum(suspect.most for suspect in group)
-        as_one = replace(kind, words=f"{kind.words}, {len(group):,} times", most=lost, likely=lost)
-        merged += group if len(group) <= _MOST_APART else [as_one]
-    return merged
+        as_one = replace(kind, words=f"{kind.words}, {len(group):,} times")
+        apart = {suspect: counts[suspect] for suspect in group}
+        found |= apart if len(group) <= _MOST_APART else {as_one: sum(apart.values())}
+    return found
 
 
 def _is_at_onset(gap: Gap, event: Event) -> bool:
@@ -97,22 +111,22 @@ def _may_reach(plan: Plan, event: Event) -> bool:
 
 
 def blame_earlier(
-    plan: Plan, shortfall: Shortfall, earlier: EarlierChanges | None, *, has_lost_a_tunnel: bool
-) -> list[Suspect]:
+    plan: Plan,
+    shortfall: Shortfall,
+    earlier: EarlierChanges | None,
+    stop: Stop,
+    *,
+    has_lost_a_tunnel: bool,
+) -> Suspect | None:
     """Returns the change before the stream that the receiver's path had not got over, if any."""
     if earlier is None or not (has_lost_a_tunnel or earlier.may_affect(shortfall)):
-        return []
-    path = shortfall.path
-    on_path = [event for event in earlier.events if touches(plan, path, event)]
-    possible = on_path or [event for event in earlier.events if _may_reach(plan, event)]
-    return [
-        Suspect(
-            "event",
-            *_place(event, path),
-            f"forwarding had not recovered from the event {event.kind} before the trial",
-        )
-        for event in possible[-1:]
-    ]
+        return None
+    on_path = [event for event in earlier.events if touches(plan, shortfall.paths[0], event)]
+    for event in reversed(on_path or [own for own in earlier.events if _may_reach(plan, own)]):
+        what = f"the event {event.kind} of {_subject(event)}"
+        words = f"forwarding had not recovered from {what} before the trial"
+        return _at(stop, event, words, is_cut=False)
+    return None
 
 
 def _first_ups(events: Sequence[Event]) -> list[Event]:
@@ -124,35 +138,30 @@ def _first_ups(events: Sequence[Event]) -> list[Event]:
     return [event for event in first.values() if event.kind == "link_up"]
 
 
-def blame(
-    plan: Plan, shortfall: Shortfall, events: Sequence[Event]
-) -> tuple[list[Suspect], list[Suspect]]:
-    """Returns the events that surely cut the stream, and those to blame for unexplained loss."""
-    path = shortfall.path
+def blame(plan: Plan, shortfall: Shortfall, events: Sequence[Event]) -> dict[Gap | None, Blame]:
+    """Returns the event for each gap that has one, or for all loss where gaps are not known."""
     # It is owed nothing from its own crash on.
-    events = [event for event in events if (event.kind, event.node) != ("crash", path.receiver)]
-    paths = (path, *shortfall.later_paths)
+    events = [own for own in events if (own.kind, own.node) != ("crash", shortfall.receiver)]
+    paths = shortfall.paths
     on_path = [event for event in events if any(touches(plan, taken, event) for taken in paths)]
     touching = set(map(id, on_path))
     possible = [event for event in events if id(event) in touching or _may_reach(plan, event)]
     if shortfall.gaps is None:
         first = [event for event in on_path if event.kind in _WORDS] or possible
-        return [], [
-            _suspect(event, path, math.inf, is_cut=event.kind in _WORDS) for event in first[:1]
-        ]
+        return {None: Blame(first[0], is_cut=False)} if first else {}
 
-    gaps, cuts = set(shortfall.gaps), []
-    joins = [event for event in on_path if event.kind == "join"]
-    for gap in sorted(
-        (gap for gap in gaps if gap.is_at_join and joins), key=lambda gap: gap.start_s
-    ):
+    gaps, blames = set(shortfall.gaps), dict[Gap | None, Blame]()
+
+    def cut(gap: Gap, event: Event) -> None:
         gaps.remove(gap)
-        cuts.append(_suspect(_nearest(joins, gap), path, gap.lost, is_cut=True))
+        blames[gap] = Blame(event, is_cut=True)
+
+    joins = [event for event in on_path if event.kind == "join"]
+    for gap in [gap for gap in gaps if gap.is_at_join and joins]:
+        cut(gap, _nearest(joins, gap))
     for event in _first_ups(on_path):
         if began := [gap for gap in gaps if gap.start_s < event.at_s]:
-            gaps.remove(cut := max(began, key=lambda gap: gap.lost))
-            words = f"the link had been down, and came up at {max(0, event.at_s):.2f} s"
-            cuts.append(Suspect("link_down", *_place(event, path), words, cut.lost, cut.lost))
+            cut(max(began, key=lambda gap: gap.lost), event)
     cutting = [event for event in on_path if event.kind in _WORDS and event.kind != "join"]
     for event in cutting:
         near = [gap for gap in gaps if _is_at_onset(gap, event)]
@@ -160,20 +169,16 @@ def blame(
             # A short failure may have been recovered from, and must not take the next one's gap.
             near = [gap for gap in near if _nearest(cutting, gap).at_s == event.at_s]
         if near:
-            gaps.remove(cut := max(near, key=lambda gap: (gap.lost, -gap.start_s)))
-            cuts.append(_suspect(event, path, cut.lost, is_cut=True))
-    aftermath: Counter[int] = Counter()
+            cut(max(near, key=lambda gap: (gap.lost, -gap.start_s)), event)
+    aftermath = [Blame(event, is_cut=False) for event in possible]
     for gap in gaps:
         earlier = [
-            index
-            for index, event in enumerate(possible)
-            if event.at_s <= gap.end_s and (gap.lost >= OUTAGE_PACKETS or _is_at_onset(gap, event))
+            own
+            for own in aftermath
+            if own.event.at_s <= gap.end_s
+            and (gap.lost >= OUTAGE_PACKETS or _is_at_onset(gap, own.event))
         ]
         if earlier:
-            begun = [index for index in earlier if possible[index].at_s <= gap.start_s]
-            aftermath[begun[-1] if begun else earlier[0]] += gap.lost
-    after = [
-        _suspect(possible[index], path, lost, is_cut=False)
-        for index, lost in sorted(aftermath.items())
-    ]
-    return _merged(cuts), _merged(after)
+            begun = [own for own in earlier if own.event.at_s <= gap.start_s]
+            blames[gap] = begun[-1] if begun else earlier[0]
+    return blames

@@ -7,9 +7,7 @@ from mcastlab.measure.diagnosis.suspects import Suspect
 from mcastlab.plan.model import Path, Plan
 
 
-def _faults(
-    plan: Plan, path: Path, states: Mapping[str, ProtocolState]
-) -> Iterator[tuple[str, str | None, str]]:
+def _faults(plan: Plan, path: Path, states: Mapping[str, ProtocolState]) -> Iterator[Suspect]:
     """Yields the protocols' faults from the receiver backwards, as joins travel."""
     routers = [name for name in path.nodes if name in states]
     for place in reversed(range(1, len(path.nodes) - 1)):
@@ -17,21 +15,21 @@ def _faults(
             continue
         before, after = path.nodes[place - 1], path.nodes[place + 1]
         for daemon in state.silent:
-            yield name, None, f"FRR's {daemon} does not answer"
+            yield Suspect("no_route", name, None, f"FRR's {daemon} does not answer")
         outwards, is_last = plan.nodes[name].towards(after).name, name == routers[-1]
         if is_last and state.members is not None and outwards not in state.members:
-            yield name, after, "FRR knows of no member of the group there"
+            yield Suspect("not_joined", name, after, "FRR knows of no member of the group there")
         for towards in (before, after):
             for protocol, other in state.absent.get(plan.nodes[name].towards(towards).name, ()):
                 if other in routers:
-                    yield name, towards, f"FRR has no {protocol} neighbour {other}"
+                    yield Suspect(
+                        "no_route", name, towards, f"FRR has no {protocol} neighbour {other}"
+                    )
         if is_last and state.designated is not None and outwards not in state.designated:
-            yield name, after, "FRR is not the designated router there"
+            yield Suspect("no_route", name, after, "FRR is not the designated router there")
 
 
 def explain_missing_route(
     plan: Plan, path: Path, states: Mapping[str, ProtocolState]
 ) -> Suspect | None:
-    for node, towards, words in _faults(plan, path, states):
-        return Suspect("no_route", node, towards, f"no route or join: {words}")
-    return None
+    return next(_faults(plan, path, states), None)

@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Collection, Iterator, Mapping
-from math import inf
 
 from mcastlab.backends.impairers.links import Direction
 from mcastlab.backends.network import Network
+from mcastlab.measure.diagnosis.suspects import Suspect
 from mcastlab.plan.model import Node
 from mcastlab.plan.switches import querier_on
 from mcastlab.results import Finding
@@ -23,22 +23,19 @@ def nobody_queries(network: Network, lan: Node, dead: Collection[str] = ()) -> b
     return not (network.forwarder.follows_joins and routers - set(dead))
 
 
-def forgets_after_s(network: Network, host: str, dead: Collection[str]) -> float:
-    """Returns how long the switches of a host's LANs keep a membership that nobody asks about."""
-    plan = network.plan
-    lans = (plan.nodes[port.peer] for port in plan.nodes[host].interfaces)
-    return min(
-        (
-            lan.snooping.expiry_s
-            for lan in lans
-            if lan.snooping and nobody_queries(network, lan, dead)
-        ),
-        default=inf,
-    )
+def _member_ports(network: Network, lan: Node, group: str) -> set[str]:
+    listing = network.nodes[lan.name].must(["bridge", "-json", "mdb", "show"], logged=False)
+    entries = (entry for table in json.loads(listing or "[]") for entry in table.get("mdb", ()))
+    return {entry["port"] for entry in entries if entry["grp"] == group}
 
 
-def forgotten_ports(network: Network, group: str, dead: Collection[str]) -> dict[Direction, str]:
-    """Returns the ports on which filtering switches hold a group back, each with the reason."""
+def forgotten_ports(
+    network: Network, group: str, dead: Collection[str], *, sees_other_drops: bool
+) -> dict[Direction, Suspect]:
+    """Returns the ports at which a packet that goes no further was held back by its switch.
+
+    Where the kernel tells of other drops, that is every port that filters.
+    """
     plan, found = network.plan, {}
     for lan in plan.nodes.values():
         if lan.snooping is None or plan.mode == "unicast":
@@ -46,16 +43,14 @@ def forgotten_ports(network: Network, group: str, dead: Collection[str]) -> dict
         is_unasked = nobody_queries(network, lan, dead)
         if is_unasked and lan.snooping.flood:
             continue
-        listing = network.nodes[lan.name].must(["bridge", "-json", "mdb", "show"], logged=False)
-        entries = (entry for table in json.loads(listing or "[]") for entry in table.get("mdb", ()))
-        members = {entry["port"] for entry in entries if entry["grp"] == group}
-        words = "the switch has no membership for the group: no report has reached it"
+        members = set() if sees_other_drops else _member_ports(network, lan, group)
+        cause, words = "not_joined", "the switch had no membership for the group there"
         if is_unasked:
-            expiry = show_time(lan.snooping.expiry_s)
+            expiry, cause = show_time(lan.snooping.expiry_s), "membership_expired"
             words = f"the membership expired after {expiry}, because nobody queries on this LAN"
         for port in lan.interfaces:
             if port.name not in members and not plan.routers_on(lan, port):
-                found[lan.name, port.peer] = words
+                found[lan.name, port.peer] = Suspect(cause, lan.name, port.peer, words)
     return found
 
 

@@ -1,28 +1,21 @@
 """The conditions under which a stream runs, and what follows from them."""
 
 import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 from mcastlab.backends.impairers.links import Direction
-from mcastlab.errors import LabError
 from mcastlab.forwarders.base import Forwarder, RelayState
-from mcastlab.measure.diagnosis.causes import CounterEvidence
-from mcastlab.measure.diagnosis.counters import CounterReading
 from mcastlab.measure.diagnosis.events import EarlierChanges
-from mcastlab.measure.diagnosis.findings import Diagnosis
-from mcastlab.measure.diagnosis.suspects import Shortfall
 from mcastlab.measure.evaluate.expectation import Predictor
 from mcastlab.measure.evaluate.waiting import LINGER_S, WAIT_S, Waiting, longest_hold_s
+from mcastlab.measure.observe.seen_flow import SeenPath
 from mcastlab.measure.stream.commands import Flow
 from mcastlab.plan.model import MTU, Path, Plan
 from mcastlab.results import (
-    Event,
     Expected,
-    Finding,
     LinkState,
 )
 from mcastlab.spec import limits
@@ -71,12 +64,6 @@ class StreamConditions:
         return {path.receiver: path for path in self.plan.paths_from(self.flow.sender)}
 
     @cached_property
-    def link_stress(self) -> Counter[Direction] | None:
-        """The copies of each packet on each link, unless the overlay chooses its own ways."""
-        is_known = self.plan.tunnels.follow_the_plan
-        return self.plan.link_stress(self.flow.sender) if is_known else None
-
-    @cached_property
     def predictor(self) -> Predictor:
         return Predictor(self.plan, self.forwarder, self.flow, self.links, self.traffic)
 
@@ -116,7 +103,8 @@ class StreamConditions:
         path, slack_s = self.paths[receiver], WAIT_S * self.timeout_scale
         impairments = {ends: state.impairment for ends, state in self.links.items()}
         links = path.links()
-        if self.has_changed and (self.plan.has_measured_tree or self.plan.routes_can_change):
+        may_have_moved = self.plan.has_measured_tree or self.plan.routes_can_change
+        if (self.has_changed and may_have_moved) or not self.plan.tunnels.follow_the_plan:
             # Any link may be on the path that it has now.
             links += [ends for ends in impairments if ends not in links]
         crossed = [impairments[ends] for ends in links if ends in impairments]
@@ -142,46 +130,16 @@ class StreamConditions:
         }
         return replace(self, links=links, has_changed=has_changed)
 
-    def explain(
+    def expect(
         self,
-        counter_delta: CounterReading,
-        shortfalls: list[Shortfall],
-        events: Sequence[Event] = (),
-    ) -> list[Finding]:
-        """Returns where and why the receivers lost packets."""
-        counters = CounterEvidence(
-            self.plan,
-            self.flow.group,
-            counter_delta,
-            self.links,
-            frames=self.predictor.frames(is_in_tunnel=False),
-            tunnel_frames=self.predictor.frames(is_in_tunnel=True),
-            has_changed=bool(events) or any(shortfall.later_paths for shortfall in shortfalls),
-            has_company=self.has_company,
-        )
-        return Diagnosis(self.plan, counters, events, self.killed, self.earlier_changes).of(
-            shortfalls
-        )
-
-    def expect(self, path: Path, relays: Mapping[str, RelayState]) -> Expected:
-        states = (self.links.get(ends) for ends in path.links())
+        seen: SeenPath | None,
+        copies: Mapping[Direction, float],
+        relays: Mapping[str, RelayState],
+    ) -> Expected:
+        """Returns what the impairments predict on the path that a receiver was seen to have."""
+        if seen is None or not copies:
+            return Expected(delay_us=None, loss=None, note="Its path was not seen.")
+        states = (self.links.get(ends) for ends in seen.path.links())
         if self.has_company and any(state and state.impairment.rate_bps for state in states):
             return Expected(delay_us=None, loss=None, note="Other streams may share a link's rate.")
-        return self.predictor.expect(path, relays)
-
-    def probe_failure(self, unreached: list[str], counter_delta: CounterReading) -> LabError:
-        sent = self.traffic.count - 1
-        findings = self.explain(
-            counter_delta, [Shortfall(self.paths[name], sent, sent) for name in unreached]
-        )
-        # Their number is only roughly known, so a small rest means nothing.
-        findings = [
-            finding
-            for finding in findings
-            if finding.cause != "unknown" or 2 * (finding.packets or 0) > sent
-        ]
-        return LabError(
-            f"no probe from {self.flow.sender} to {self.flow.group} reached {', '.join(unreached)} "
-            f"in {self.traffic.duration_s:.0f} s."
-            + "".join(f"\n  {finding.message}" for finding in findings)
-        )
+        return self.predictor.expect(seen.path, relays, seen.steps, copies)

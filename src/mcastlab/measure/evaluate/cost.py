@@ -6,11 +6,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 
-from mcastlab.forwarders.base import RelayState
+from mcastlab.measure.diagnosis.counters import CounterReading
+from mcastlab.measure.observe.sightings import TunnelTraffic
 from mcastlab.plan.graph import Graph
 from mcastlab.plan.model import Path, Plan
-from mcastlab.results import LinkState, OverlayUse, Recovery
+from mcastlab.results import LinkState, LinkUse, OverlayUse, Recovery
 from mcastlab.spec.topology import END_HOSTS
+from mcastlab.spec.units import plain
 
 Links = Mapping[tuple[str, str], LinkState]
 _SAME_S = 1e-9
@@ -69,30 +71,57 @@ def slow_routes(
     return tuple(sorted(slow, key=lambda route: route.quickest_s - route.routed_s))
 
 
+def copies_on_links(links: Iterable[LinkUse], sent: int) -> dict[tuple[str, str], float]:
+    """Returns how many packets entered each link for each one that was sent."""
+    return {
+        (link.source, link.target): plain(round(link.packets / sent, 4)) for link in links if sent
+    }
+
+
+def _sums(
+    delta: CounterReading, seen: tuple[TunnelTraffic, float] | None, *, can_ask: bool
+) -> dict[str, float | None]:
+    """Returns what peers sent: by their own counters if they `can_ask`, and else as it was seen."""
+    names = ("data_bytes", "control_bytes", "control_datagrams")
+    if can_ask:
+        total = sum((relay.counters for relay in delta.relays.values()), Counter[str]())
+        sums, seconds = {name: total[name] for name in names}, delta.time_s
+        packets, datagrams = float(total["packets"]), total["datagrams"]
+    elif seen:
+        traffic, seconds = seen
+        sums = traffic.model_dump(include=set(names))
+        packets, datagrams = traffic.carried, traffic.data_datagrams
+    else:
+        return dict.fromkeys([*names, "packets_per_datagram", "control_bps"])
+    return {
+        **sums,
+        "packets_per_datagram": round(packets / datagrams, 3) if datagrams else None,
+        "control_bps": round(8 * sums["control_bytes"] / seconds, 1),
+    }
+
+
 def overlay_use(
-    plan: Plan, counter_delta: Mapping[str, RelayState], seconds: float, has_counters: bool
+    plan: Plan, delta: CounterReading, seen: tuple[TunnelTraffic, float] | None, has_counters: bool
 ) -> OverlayUse | None:
-    """Sums the relays' counters. Without `has_counters`, a relay has died and taken its own along."""
-    if plan.overlay is None or not counter_delta:
+    """Describes an overlay's work. Without `has_counters`, a relay has died and taken its own along."""
+    if plan.overlay is None:
         return None
-    total = sum((relay.counters for relay in counter_delta.values()), Counter[str]())
-    sums = {name: total[name] for name in ("data_bytes", "control_bytes", "control_datagrams")}
-    packing = round(total["packets"] / total["datagrams"], 3) if total["datagrams"] else None
-    control_bps = round(8 * total["control_bytes"] / seconds, 1)
-    figures = {**sums, "packets_per_datagram": packing, "control_bps": control_bps}
+    relays = delta.relays
+    total = sum((relay.counters for relay in relays.values()), Counter[str]())
     recovery = Recovery(
         resent=total["resent"],
         resent_bytes=total["resent_bytes"],
         recovered=total["recovered"],
-        unrecovered=sum(relay.drops["unrecovered"] for relay in counter_delta.values()),
+        unrecovered=sum(relay.drops["unrecovered"] for relay in relays.values()),
         refused=total["resends_refused"],
     )
+    can_ask = bool(relays) and has_counters
     fields = {
-        "tree": {name: relay.parent for name, relay in counter_delta.items()},
-        "tree_changed": total["changes"] > 0 or not has_counters,
-        **(figures if has_counters else dict.fromkeys(figures)),
-        "drops": {name: dict(relay.drops) for name, relay in counter_delta.items() if relay.drops},
+        "tree": {name: relay.parent for name, relay in relays.items()} or None,
+        "tree_changed": (total["changes"] > 0 or not has_counters) if relays else None,
+        **_sums(delta, seen, can_ask=can_ask),
+        "drops": {name: dict(relay.drops) for name, relay in relays.items() if relay.drops},
         "recover_s": plan.tunnels.resends_for_s,
-        "recovery": recovery if plan.tunnels.resends_for_s and has_counters else None,
+        "recovery": recovery if plan.tunnels.resends_for_s and can_ask else None,
     }
     return OverlayUse.model_validate({**plan.stored_options(), **fields})

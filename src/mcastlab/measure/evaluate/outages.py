@@ -54,7 +54,7 @@ def latest_departures_s(
     return list(accumulate(reversed(times_s), min))[::-1]
 
 
-def _lost_runs(owed: list[bool], arrivals: Mapping[int, int]) -> Iterator[range]:
+def lost_runs(owed: list[bool], arrivals: Collection[int]) -> Iterator[range]:
     end = 0
     for is_lost, run in groupby(
         is_owed and seq not in arrivals for seq, is_owed in enumerate(owed)
@@ -200,7 +200,7 @@ class OutageAnalysis:
         }
         if not all(owed):
             _keep_only_owed(receiver, records, owed, arrivals)
-        runs, causes_s = list(_lost_runs(owed, arrivals)), sorted(self._times_of_causes(name))
+        runs, causes_s = list(lost_runs(owed, arrivals)), sorted(self._times_of_causes(name))
         changes = self.membership_events(name)
         joins = {self._first_after(event) for event in changes if event.kind == "join"}
         long_runs = [run for run in runs if len(run) >= OUTAGE_PACKETS]
@@ -218,10 +218,7 @@ class OutageAnalysis:
             receiver.join_lost = sum(len(run) for run in runs if run.start in joins)
         return [
             Gap(
-                self._time_s(run.start),
-                self._time_s(run.stop) + longest_s,
-                len(run),
-                run.start in joins,
+                run, self._time_s(run.start), self._time_s(run.stop) + longest_s, run.start in joins
             )
             for run in runs
         ]

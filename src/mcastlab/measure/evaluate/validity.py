@@ -315,8 +315,8 @@ def _remarks(trial: AnyTrial, evidence: ValidityEvidence) -> Iterator[tuple[str,
     ):
         yield (
             "routes_changed",
-            f"With no event, the way to {listing(moved)} changed during the trial. "
-            "Hops, stress and stretch are those at its start.",
+            f"With no event, packets took more than one way to {listing(moved)}. "
+            "Hops and stretch are those of the way that most took.",
         )
     if isinstance(trial, Trial) and trial.routing and trial.routing.reroutes:
         took = units.show_time(round(max(reroute.took_s for reroute in trial.routing.reroutes), 4))

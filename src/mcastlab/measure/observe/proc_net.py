@@ -35,6 +35,11 @@ def endpoint(printed: str) -> tuple[IPv4Address | IPv6Address, int]:
     return address(host), int(port, 16)
 
 
+def bound_ports(node: NodeHandle) -> set[int]:
+    """Returns the local ports of a node's UDP and TCP sockets."""
+    return {endpoint(row[1])[1] for row in rows(node, "udp", "udp6", "tcp", "tcp6")}
+
+
 def device_counters(node: NodeHandle) -> Counter[str]:
     """Returns each device's counters, with names such as "p1-eth0/rx_packets"."""
     counters: Counter[str] = Counter()

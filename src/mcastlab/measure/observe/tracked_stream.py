@@ -7,13 +7,12 @@ from typing import TypeVar
 from mcastlab.backends.impairers.links import Direction
 from mcastlab.measure.diagnosis import switches
 from mcastlab.measure.diagnosis.counters import CounterReading
-from mcastlab.measure.evaluate import cost
+from mcastlab.measure.diagnosis.suspects import Suspect
 from mcastlab.measure.observe.network_state import NetworkState
-from mcastlab.measure.observe.path_history import PathHistory
 from mcastlab.measure.session import routes
 from mcastlab.measure.stream.commands import Flow
 from mcastlab.plan.paths import for_receivers
-from mcastlab.results import Receiver
+from mcastlab.results import Receiver, Reroute, RoutingUse
 from mcastlab.results.parts import ReceiverStats
 from mcastlab.spec.limits import MAX_TTL
 from mcastlab.spec.traffic import Traffic
@@ -22,7 +21,7 @@ R = TypeVar("R", bound=Receiver)
 
 
 class TrackedStream:
-    """A stream's conditions, the paths that it takes, and how the counters move meanwhile."""
+    """A stream's conditions, the routes that it begins with, and how the counters move meanwhile."""
 
     def __init__(
         self,
@@ -34,43 +33,44 @@ class TrackedStream:
         only: Sequence[str] | None = None,
         has_company: bool,
     ) -> None:
-        """Reads the counters and the paths. The stream goes `only` to some receivers, or to all."""
-        self._state, self._context, self.flow = state, state.context, flow
-        self._before = state.read(flow)
-        graph = state.follow(flow, self._before)
+        """Reads the counters and the routes. The stream goes `only` to some receivers, or to all."""
+        self._state, self.context, self.flow = state, state.context, flow
+        self.counters_before = state.read(flow)
+        self.graph = state.follow(flow, self.counters_before)
         plan = state.plan if only is None else for_receivers(state.plan, only)
         conditions = state.conditions(flow, traffic, ttl)
         self.conditions = replace(conditions, plan=plan, has_company=has_company)
-        self.paths = PathHistory(self._context, plan, flow, graph)
         self.counter_delta = CounterReading()
-        self._forgotten: dict[Direction, str] = {}
+        self._forgotten: dict[Direction, Suspect] = {}
 
-    def find_forgotten_ports(self, members: Collection[str], dead: Collection[str]) -> None:
-        """Notes the switch ports that hold the stream back from receivers that still want it."""
-        paths = (self.conditions.paths[name] for name in members if name not in dead)
-        crossed = {ends for path in paths for ends in path.links()}
-        forgotten = switches.forgotten_ports(self._context.network, self.flow.group, dead)
-        self._forgotten = {ends: words for ends, words in forgotten.items() if ends in crossed}
+    def find_forgotten_ports(self, dead: Collection[str], *, sees_other_drops: bool) -> None:
+        """Notes the switch ports that hold the stream back. Call it while its receivers are members."""
+        self._forgotten = switches.forgotten_ports(
+            self.context.network, self.flow.group, dead, sees_other_drops=sees_other_drops
+        )
 
     def read_counters(self, *, may_have_lost: bool) -> None:
-        self.counter_delta = self._state.read(self.flow).since(self._before)
+        self.counter_delta = self._state.read(self.flow).since(self.counters_before)
         self.counter_delta.forgotten = self._forgotten
         if may_have_lost:
-            self.counter_delta.protocols = routes.read_protocols(self._context, self.flow)
+            self.counter_delta.protocols = routes.read_protocols(self.context, self.flow)
+
+    def routing(self, reroutes: Sequence[Reroute], start_s: float) -> RoutingUse:
+        """Returns how the stream was routed, with times that count from `start_s`."""
+        plan, sender = self.conditions.plan, self.flow.sender
+        chosen = {name: self.graph.routed(sender, name) for name in self.conditions.paths}
+        return RoutingUse(
+            method=plan.routing,
+            reroute_s=plan.reroute_s,
+            reroutes=[
+                Reroute(at_s=round(reroute.at_s - start_s, 6), took_s=round(reroute.took_s, 6))
+                for reroute in reroutes
+            ],
+            chosen=chosen if plan.routing == "ospf" else None,
+        )
 
     def receiver(self, model: type[R], name: str, stats: ReceiverStats, **fields: object) -> R:
-        """Joins what a receiver measured with what is known of its path."""
-        conditions, path = self.conditions, self.conditions.paths[name]
-        of_path: dict[str, object] = {
-            "name": name,
-            "label": conditions.plan.nodes[name].label,
-            "hops": path.hops,
-            "path": path.nodes,
-            "later_paths": [later.nodes for later in self.paths.later(name)],
-            "link_stress": None,
-            "delay_stretch": None,
-        }
-        if stress := conditions.link_stress:
-            of_path["link_stress"] = max(stress[ends] for ends in path.links())
-            of_path["delay_stretch"] = cost.delay_stretch(self.paths.graph, path, conditions.links)
-        return model.model_validate(dict(stats) | of_path | fields)
+        """Makes a receiver of what it measured. `assemble` adds what was seen of its path."""
+        of_path = dict.fromkeys(("path", "hops", "link_stress", "delay_stretch"))
+        own = {"name": name, "label": self.conditions.plan.nodes[name].label}
+        return model.model_validate(dict(stats) | of_path | own | fields)

@@ -1,20 +1,19 @@
 """Takes a blueprint to a converged network, with all that measures on it."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 
 from mcastlab.backends.capture import capturing
 from mcastlab.backends.impairers.links import Links
 from mcastlab.backends.network import Backend, Blueprint, BuildContext
+from mcastlab.measure.observe.flow_observer import FlowObserver
 from mcastlab.measure.observe.observer import Observer
 from mcastlab.measure.rfc3918.suite import Suite
 from mcastlab.measure.session.context import LabContext
 from mcastlab.measure.session.runner import Runner
 from mcastlab.measure.stream.commands import Flow
-from mcastlab.measure.watching.sockets import bound_ports
 from mcastlab.plan import linux
-from mcastlab.results import Substitute
 from mcastlab.results.recorder import Recorder
 from mcastlab.spec.variant import Variant
 
@@ -55,9 +54,11 @@ class LiveNetwork:
         built = backend.build(blueprint, build_context)
         self.network, self.links = built.network, Links(built.network, built.impairer)
         resources.callback(self.links.rerouter.close)
+        flow_observer = resources.enter_context(closing(FlowObserver(self.network)))
         self.context = LabContext(
             network=self.network,
             links=self.links,
+            flow_observer=flow_observer,
             variant=variant.label,
             recorder=recorder,
             plan_name=plan_name,
@@ -68,7 +69,7 @@ class LiveNetwork:
             per_hop=per_hop,
         )
         self._impairer_substitute = built.impairer_substitute
-        self._announce_once(built.forwarder_substitute)
+        self.context.announce_once(built.forwarder_substitute)
         self.runner = Runner(self.context)
         resources.callback(self.runner.close)
         if capture and recorder.folder:
@@ -78,19 +79,10 @@ class LiveNetwork:
         if plan.tunnels.resends_for_s and not plan.has_measured_tree:
             # Relays time their requests by the least round trip that they have seen for a while.
             self.links.apply_planned_delays()
+        flow_observer.start()
         self.runner.converge()
-        for name in plan.named("sender"):
-            if plan.nodes[name].relay:
-                # Now, before a user's program can have opened any.
-                self.context.tunnel_ports.update(bound_ports(self.network.nodes[name]))
         self.suite, self.observer = Suite(self.runner, main_flow), Observer(self.context)
 
     def announce_impairer(self) -> None:
         """Announces a substitute for netem, which matters only once a link is impaired."""
-        self._announce_once(self._impairer_substitute)
-
-    def _announce_once(self, substitute: Substitute | None) -> None:
-        known = self.context.recorder.results.environment.substitutes
-        if substitute and substitute not in known:
-            known.append(substitute)
-            self.context.announce(substitute.message)
+        self.context.announce_once(self._impairer_substitute)

@@ -15,9 +15,9 @@ from mcastlab.errors import InputError
 from mcastlab.forwarders.base import Forwarder
 from mcastlab.measure.evaluate.validity import ValidityEvidence
 from mcastlab.measure.observe.cpu import trial_load
+from mcastlab.measure.observe.flow_observer import FlowObserver
 from mcastlab.measure.session.draws import Draws
-from mcastlab.plan.graph import Graph
-from mcastlab.results import AnyTrial, CpuLoad, Event, Reroute
+from mcastlab.results import AnyTrial, CpuLoad, Event, Reroute, Substitute
 from mcastlab.results.recorder import Recorder, timestamp
 
 T = TypeVar("T")
@@ -34,6 +34,7 @@ class LabContext:
 
     network: Network
     links: Links
+    flow_observer: FlowObserver
     variant: str
     recorder: Recorder
     plan_name: str
@@ -49,7 +50,7 @@ class LabContext:
     background: list[str] = field(default_factory=list)
     # The groups that are being watched.
     watched: list[str] = field(default_factory=list)
-    # Those of the overlay's tunnels, where a sender is a peer.
+    # Those of the sockets of an overlay's peers.
     tunnel_ports: set[int] = field(default_factory=set)
     # Another thread sets it to give up the measurement under way.
     abandoned: threading.Event = field(default_factory=threading.Event)
@@ -59,6 +60,12 @@ class LabContext:
     @property
     def forwarder(self) -> Forwarder:
         return self.network.forwarder
+
+    def announce_once(self, substitute: Substitute | None) -> None:
+        known = self.recorder.results.environment.substitutes
+        if substitute and substitute not in known:
+            known.append(substitute)
+            self.announce(substitute.message)
 
     def show_waiting(self, message: str) -> None:
         """Shows progress, at a point where the measurement can be given up cleanly."""
@@ -144,6 +151,8 @@ class Observed:
     cpu: CpuLoad
     events: list[Event]
     interventions: list[str]
+    # Each time that static routes were replaced.
+    reroutes: list[Reroute]
     evidence: ValidityEvidence
     # The other fields that trials of all kinds have: where and when it ran.
     setting: dict[str, object]
@@ -184,11 +193,10 @@ class Observation:
         now_ns = self._context.network.nodes[name].wall_clock_ns()
         return now_ns - round((time.monotonic() - self.start) * 1e9)
 
-    def reroutes(self) -> list[tuple[Reroute, Graph]]:
-        """Returns each time that static routes were replaced meanwhile, with the new routes."""
+    def _reroutes(self) -> list[Reroute]:
         return [
-            (reroute.model_copy(update={"at_s": reroute.at_s - self.start}), graph)
-            for reroute, graph in self._context.links.rerouter.history
+            reroute.model_copy(update={"at_s": reroute.at_s - self.start})
+            for reroute in self._context.links.rerouter.history
             if reroute.at_s >= self.start
         ]
 
@@ -200,6 +208,7 @@ class Observation:
             cpu=cpu,
             events=self.events(),
             interventions=[event.message for event in changes],
+            reroutes=self._reroutes(),
             evidence=self._evidence(),
             setting={
                 "topology": plan.topology,

@@ -9,10 +9,12 @@ from mcastlab.measure.diagnosis import switches
 from mcastlab.measure.diagnosis.counters import CounterReading, read_relays
 from mcastlab.measure.diagnosis.events import EarlierChanges
 from mcastlab.measure.evaluate.conditions import StreamConditions
+from mcastlab.measure.observe import proc_net
 from mcastlab.measure.observe.network_state import NetworkState
 from mcastlab.measure.polling import polling
 from mcastlab.measure.session import routes, settling, tree
 from mcastlab.measure.session.context import Abandoned, LabContext
+from mcastlab.measure.session.failed_probe import probe_failure
 from mcastlab.measure.session.schedule import PRUNING_S
 from mcastlab.measure.stream.attempt import Attempt
 from mcastlab.measure.stream.commands import PROBE_PORT, Flow, Stream
@@ -72,10 +74,12 @@ class Runner:
             if self._forwarder.follows_joins and impairments and not is_harmless:
                 # A protocol first converges on clean links: one lost join can cost it a minute.
                 for flow in self._first_flows:
-                    self._first_probe(flow)
+                    self.probe(flow)
             self._links.apply_planned()
         for flow in self._first_flows:
-            self._first_probe(flow)
+            self.probe(flow)
+        # Now, before a user's program can have opened any.
+        self._note_tunnel_ports()
         if self._network.follows_joins and plan.has_snooping:
             # A switch floods until hosts have had time to answer the first query that it heard.
             waits_s = [node.snooping.response_s for node in plan.nodes.values() if node.snooping]
@@ -83,8 +87,10 @@ class Runner:
                 waits_s.append(self._forwarder.query_response_s(plan))
             time.sleep(_TIMER_SLACK * max(waits_s))
 
-    def _first_probe(self, flow: Flow) -> None:
-        self.probe(flow, is_fresh=self._network.is_new and not self.convergence_s)
+    def _note_tunnel_ports(self) -> None:
+        for name in self._network.plan.parents():
+            ports = proc_net.bound_ports(self._network.nodes[name]) - {PROBE_PORT}
+            self.context.tunnel_ports.update(ports)
 
     def settle(self) -> None:
         """Waits until packets again reach each receiver that nothing cuts off, or raises."""
@@ -185,7 +191,6 @@ class Runner:
         flow: Flow,
         timeout_s: float | None = None,
         *,
-        is_fresh: bool = False,
         only: Collection[str] | None = None,
     ) -> None:
         """Sends until every receiver has had a packet, or raises with the hop and the cause."""
@@ -194,7 +199,6 @@ class Runner:
         plan = plan if only is None else for_receivers(plan, only)
         conditions = StreamConditions(plan, self._forwarder, flow, links, self.timeout_scale)
         conditions = conditions.for_probe(timeout_s)
-        before = CounterReading() if is_fresh else self.state.read(flow)
         timeout_s = conditions.traffic.duration_s
         with ExitStack() as scope:
             testers = scope.enter_context(Testers(self._network, Stream(plan, flow, PROBE_PORT)))
@@ -217,10 +221,9 @@ class Runner:
             if earlier := self.state.earlier_changes.get(flow):
                 earlier.unreached -= conditions.paths.keys() - unreached
             if unreached:
-                counter_delta = self.state.read(flow).since(before)
-                counter_delta.protocols = routes.read_protocols(self.context, flow)
-                counter_delta.forgotten = switches.forgotten_ports(self._network, flow.group, ())
-                raise conditions.probe_failure(unreached, counter_delta)
+                if not self.convergence_s:
+                    self._note_tunnel_ports()
+                raise probe_failure(self.state, conditions, testers, unreached)
             # Where routes follow joins, these receivers stay, or each trial would wait for its join.
             if is_for_all and self._network.follows_joins and flow not in self._members:
                 self._members[flow] = testers

@@ -13,8 +13,7 @@ from mcastlab.measure.evaluate.idle_events import events_without_traffic, kills_
 from mcastlab.measure.mcastperf import SenderStats
 from mcastlab.measure.observe.cpu import BEHIND_AN_IMPAIRER, IN_KERNEL_THREADS
 from mcastlab.measure.observe.network_state import NetworkState
-from mcastlab.measure.observe.path_history import PATHS_EVERY_S
-from mcastlab.measure.polling import throttled
+from mcastlab.measure.observe.sight import Sight
 from mcastlab.measure.session.context import Observation
 from mcastlab.measure.session.reassembly import reassembling_stream
 from mcastlab.measure.session.schedule import Schedule
@@ -92,9 +91,8 @@ class Attempt:
             sender.say(str(round(start_s * 1e9) + ahead_ns[sender.node]))
         return senders, start_s
 
-    def _send(self, observation: Observation, pin: Pin | None) -> CpuLoad:
-        (senders, start), first, plan = self._start_senders(pin), self._streams[0], self._state.plan
-        note_paths = throttled(PATHS_EVERY_S, *(stream.paths.note for stream in self._streams))
+    def _send(self, observation: Observation, sight: Sight, pin: Pin | None) -> CpuLoad:
+        (senders, start), first = self._start_senders(pin), self._streams[0]
 
         def tick() -> None:
             observation.watch.sample()
@@ -102,8 +100,7 @@ class Attempt:
             self._context.show_waiting(
                 f"{self._traffic}: {passed_s:.0f} of {self._traffic.duration_s:.0f} s"
             )
-            if plan.has_events and plan.routing == "ospf":
-                note_paths()
+            sight.keep_up()
 
         for event in self._context.draws.events:
             left_s = start + event.at_s - time.monotonic()
@@ -132,6 +129,23 @@ class Attempt:
         self, convergence_s: Mapping[Flow, float], beside: Callable[[], object], *, is_step: bool
     ) -> list[Trial]:
         """Returns a trial for each stream. `beside` is called just before the senders start."""
+        streams = self._streams
+        with Sight(
+            self._context,
+            [stream.conditions for stream in streams],
+            streams[0].counters_before.mtus,
+            testers=[stream.testers.stream for stream in streams],
+        ) as sight:
+            return self._run(sight, convergence_s, beside, is_step=is_step)
+
+    def _run(
+        self,
+        sight: Sight,
+        convergence_s: Mapping[Flow, float],
+        beside: Callable[[], object],
+        *,
+        is_step: bool,
+    ) -> list[Trial]:
         context, streams, schedule = self._context, self._streams, self._schedule
         records = self._traffic.count * sum(len(stream.conditions.paths) for stream in streams)
         # The delivery spread needs records, which are kept in memory if the run has no folder.
@@ -153,8 +167,8 @@ class Attempt:
             beside()
             observation = Observation(context)
             observed_ns = [observation.start_ns(stream.flow.sender) for stream in streams]
-            cpu = self._send(observation, pin)
-            self.ended_at_s, reroutes = time.monotonic(), observation.reroutes()
+            cpu = self._send(observation, sight, pin)
+            self.ended_at_s = time.monotonic()
             # Whether the packets are to be gone through one by one, and fit in memory.
             has_records = (
                 bool(self._feeds or observation.events() or context.draws.current)
@@ -162,12 +176,13 @@ class Attempt:
             )
             dead = schedule.killed | schedule.crashed | set(context.network.killed)
             for stream in streams:
-                stream.paths.finish(reroutes)
+                stream.find_forgotten_ports(dead, sees_other_drops=sight.abilities.tells_of_drops)
                 if has_records or has_spread:
                     stream.files.request_scratch_records(stream.testers.receivers)
-                stream.end_receivers(dead, has_changed=bool(observation.events()))
+                stream.end_receivers(has_changed=bool(observation.events()))
             for stream in streams:
                 stream.wait_for_receivers()
+            sight.stop()
         for stream in streams:
             stream.collect()
         observed = observation.finish(cpu)
@@ -177,8 +192,10 @@ class Attempt:
         if self._state.plan.has_events:
             # Clocks are compared over links that work.
             schedule.undo()
+        sight.add_up(streams[0].clocks)
         trials = [
             stream.trial(
+                sight,
                 observed,
                 start_ns,
                 dead,

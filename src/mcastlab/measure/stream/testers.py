@@ -24,7 +24,7 @@ class Testers:
     def __init__(self, network: Network, stream: Stream) -> None:
         self.receivers: dict[str, Conversation] = {}
         self._network = network
-        self._stream = stream
+        self.stream = stream
         self._running = ExitStack()
 
     def __enter__(self) -> Self:
@@ -44,10 +44,8 @@ class Testers:
 
     def start_receivers(self, arguments: Callable[[str], Sequence[str]] = lambda name: ()) -> None:
         """Starts the receivers, and returns once all have joined."""
-        for name in self._stream.paths:
-            self.receivers[name] = self.start(
-                name, [*self._stream.receiver(name), *arguments(name)]
-            )
+        for name in self.stream.paths:
+            self.receivers[name] = self.start(name, [*self.stream.receiver(name), *arguments(name)])
         self.wait_until_ready(list(self.receivers.values()))
 
     def wait_until_ready(self, programs: list[Conversation]) -> None:
@@ -59,8 +57,8 @@ class Testers:
         self, traffic: Traffic, ttl: int, time_limit_s: float, *, on_cue: bool = False
     ) -> Conversation:
         """Starts a sender. With `on_cue` it says that it is ready, and waits to be told a time."""
-        argv = self._stream.sender(traffic, ttl, time_limit_s)
-        return self.start(self._stream.flow.sender, [*argv, "--control"] if on_cue else argv)
+        argv = self.stream.sender(traffic, ttl, time_limit_s)
+        return self.start(self.stream.flow.sender, [*argv, "--control"] if on_cue else argv)
 
     def membership_times_ns(self, name: str) -> list[int]:
         """Returns when a finished receiver made each leave and join, on its own clock."""
@@ -69,7 +67,7 @@ class Testers:
 
     def tell_sent(self, sender_stats: SenderStats) -> None:
         """Tells the receivers how many packets were sent, after which they end."""
-        for name, count in self._stream.owed(sender_stats.sent_per_target).items():
+        for name, count in self.stream.owed(sender_stats.sent_per_target).items():
             self.receivers[name].say(str(count))
 
     def receiver_stats(self, extra_s: float) -> dict[str, ReceiverStats]:

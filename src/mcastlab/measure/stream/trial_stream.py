@@ -1,11 +1,12 @@
 """One of the streams of an attempt, from its receivers' start to its trial."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import cached_property
 
 from mcastlab.measure.diagnosis import switches
-from mcastlab.measure.evaluate.assembly import assemble
+from mcastlab.measure.evaluate.assembly import StreamEvidence, assemble
 from mcastlab.measure.evaluate.outages import (
     OutageAnalysis,
     first_departure_ns,
@@ -13,6 +14,7 @@ from mcastlab.measure.evaluate.outages import (
 )
 from mcastlab.measure.mcastperf import SenderStats
 from mcastlab.measure.observe.network_state import NetworkState
+from mcastlab.measure.observe.sight import Sight
 from mcastlab.measure.observe.tracked_stream import TrackedStream
 from mcastlab.measure.session.context import Observed, events_from
 from mcastlab.measure.session.schedule import Audience
@@ -29,7 +31,7 @@ from mcastlab.measure.stream.records import (
 from mcastlab.measure.stream.testers import Testers
 from mcastlab.measure.stream.unwanted import UnwantedCount
 from mcastlab.plan.events import Join
-from mcastlab.results import ChannelChange, Event, Receiver, Trial
+from mcastlab.results import ChannelChange, Clock, Event, Receiver, Trial
 from mcastlab.results.parts import ReceiverStats
 from mcastlab.spec.event import ON_MEMBERS
 from mcastlab.spec.traffic import Traffic
@@ -72,12 +74,11 @@ class TrialStream(TrackedStream):
 
     def start_receivers(self, scope: ExitStack) -> None:
         scope.enter_context(self.testers).start_receivers(self.files.arguments)
-        scope.enter_context(closing(self._unwanted)).start(self._context.draws.changing_members())
+        scope.enter_context(closing(self._unwanted)).start(self.context.draws.changing_members())
 
-    def end_receivers(self, dead: set[str], *, has_changed: bool) -> None:
+    def end_receivers(self, *, has_changed: bool) -> None:
         """Tells the receivers what was sent, and how long the links as they were can hold it."""
-        links, conditions = self._context.links, self.conditions
-        self.find_forgotten_ports(conditions.paths.keys() - self.audience.absent, dead)
+        links, conditions = self.context.links, self.conditions
         worst = conditions.at_worst(links.worst(), has_changed=has_changed)
         backlogs, longest_s = links.backlogs(), 0.0
         for name, receiver in self.testers.receivers.items():
@@ -97,8 +98,13 @@ class TrialStream(TrackedStream):
         self.files.collect()
         self.read_counters(may_have_lost=any(stats.lost for stats in self._receiver_stats.values()))
 
+    @cached_property
+    def clocks(self) -> Mapping[str, Clock]:
+        """The clocks that differ from the sender's. Read it once the links work again."""
+        return self._compare_clocks()
+
     def _correct_clocks(self) -> None:
-        for name, clock in self._compare_clocks().items():
+        for name, clock in self.clocks.items():
             if stats := self._receiver_stats.get(name):
                 self._receiver_stats[name] = on_senders_clock(stats, clock, self.files.paths[name])
                 self._offsets_ns[name] = round(clock.offset_us * 1e3)
@@ -118,6 +124,7 @@ class TrialStream(TrackedStream):
 
     def trial(
         self,
+        sight: Sight,
         observed: Observed,
         observed_ns: int,
         dead: set[str],
@@ -154,24 +161,21 @@ class TrialStream(TrackedStream):
                 receiver.name, taken, may_lack_fragments=has_fragments and receiver.lost > 0
             )
         unrouted = self._state.newly_unrouted(self.counter_delta)
+        validity = replace(observed.evidence, unrouted=unrouted)
+        observed = replace(observed, events=events, evidence=validity)
+        seen = sight.flow(self.flow.sender, lambda flow: flow.port == self.testers.stream.port)
         trial = assemble(
             Trial,
-            conditions,
-            self.paths,
-            self.counter_delta,
-            replace(
-                observed, events=events, evidence=replace(observed.evidence, unrouted=unrouted)
-            ),
+            StreamEvidence(self, conditions, self.counter_delta, sight, seen, observed, gaps),
             receivers,
-            gaps,
             **dict(self.sender_stats) | fields,
             id=self.id,
             delivery_spread_us=spread,
-            routing=self.paths.routing(start_s),
+            routing=self.routing(observed.reroutes, start_s),
             bystanders=self._unwanted.bystanders(),
             is_channel=not self.audience.is_main,
         )
-        trial.diagnosis += switches.floods(self._context.network, trial.unwanted(), dead)
+        trial.diagnosis += switches.floods(self.context.network, trial.unwanted(), dead)
         return trial
 
     def deliveries(self) -> dict[str, Delivery]:

@@ -8,10 +8,12 @@ from itertools import accumulate, pairwise
 
 from mcastlab.measure.diagnosis.counters import CounterReading
 from mcastlab.measure.diagnosis.suspects import Gap
-from mcastlab.measure.evaluate.assembly import assemble
+from mcastlab.measure.evaluate.assembly import StreamEvidence, assemble
 from mcastlab.measure.evaluate.conditions import StreamConditions
 from mcastlab.measure.evaluate.outages import UnpacedAnalysis
 from mcastlab.measure.mcastperf import FlowKey, MatchedFlow, MatchedStats, Tally
+from mcastlab.measure.observe.seen_flow import SeenFlow
+from mcastlab.measure.observe.sight import Sight
 from mcastlab.measure.session.context import Observed, events_from
 from mcastlab.measure.stream.records import PacketRecord, delivery_spread, read_records
 from mcastlab.measure.watching import notices
@@ -41,6 +43,8 @@ from mcastlab.spec.event import ON_MEMBERS
 from mcastlab.spec.traffic import Traffic
 
 _SIDE_FLOW_FACTOR = 10
+# The observer and a tap see one packet within this time.
+_SAME_PACKET_S = 20e-6
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,7 @@ class WatchEvidence:
     duration_s: float
     draw: Draw | None
     observed: Observed
+    sight: Sight
 
     def owed_by(self, name: str) -> Memberships:
         """Returns the memberships that decide what a receiver is owed."""
@@ -188,7 +193,7 @@ class FlowTrial:
         if self._lists_outages or has_outage or name in self._absent or stats.uncountable_seqs:
             records = read_records(path)
             gaps = self._analysis.account(receiver, records, lists_outages=self._lists_outages)
-            if self._lists_outages:
+            if self._lists_outages or name in self._absent or stats.uncountable_seqs:
                 self._gaps[name] = gaps
             unwanted = self._came_unwanted(name, stats, records)
         if stats.ambiguous_seqs and receiver.received:
@@ -226,12 +231,18 @@ class FlowTrial:
         for name in paths:
             own = self._watch.sockets[name].in_all(self._watch.taps[name].arrived)
             delta.counters[name]["UdpRcvbufErrors"] -= own
-        later = (path for name in paths for path in self._stream.paths.later(name))
-        if self._matched.ttl > max(path.hops for path in (*paths.values(), *later)):
-            delta.routes = {name: replace(route, expired=0) for name, route in delta.routes.items()}
-            for counters in delta.counters.values():
-                counters["IcmpOutTimeExcds"] = 0
         return delta
+
+    def _seen(self) -> SeenFlow:
+        """Returns what the observer saw, in the tap's numbers. One may have begun a packet earlier."""
+        seen = self._stream.seen[self._key]
+        for flow in seen.counts:
+            after_s = (flow.first_ns - self._matched.first_ns) / 1e9
+            first_s = self._departures_s[:2]
+            half_gap_s = (first_s[-1] or _SAME_PACKET_S) / 2
+            if after_s > max(half_gap_s, _SAME_PACKET_S):
+                seen.first_number = bisect_right(self._departures_s, after_s - half_gap_s)
+        return seen
 
     def _bystanders(self) -> list[Bystander]:
         memberships, strays = self._watch.memberships, self._strays
@@ -289,14 +300,13 @@ class FlowTrial:
         drops = {name: self._socket_drops(name) for name in all_stats}
         traffic = Traffic(matched.most_bytes, self._pps, matched.sent)
         conditions = replace(stream.conditions, traffic=traffic, ttl=matched.ttl)
+        observed, delta = replace(watch.observed, events=self._events), self._counters()
         trial = assemble(
             WatchedTrial,
-            conditions,
-            stream.paths,
-            self._counters(),
-            replace(watch.observed, events=self._events),
+            StreamEvidence(
+                stream, conditions, delta, watch.sight, self._seen(), observed, self._gaps
+            ),
             receivers,
-            self._gaps,
             **_content_fields(self._departed),
             id=self._files.trial_id,
             source=self._key.source,
@@ -313,7 +323,7 @@ class FlowTrial:
             bin_times_s=self._bin_times_s(),
             draw=watch.draw,
             convergence_s=convergence_s,
-            routing=stream.paths.routing(self._began_s),
+            routing=stream.routing(observed.reroutes, self._began_s),
             bystanders=self._bystanders(),
             delivery_spread_us=spread,
             silences=self._silences,

@@ -32,12 +32,6 @@ def udp_sockets(node: NodeHandle) -> dict[str, _Socket]:
     return {row[9]: _Socket(*proc_net.endpoint(row[1]), 0, int(row[-1])) for row in rows}
 
 
-def bound_ports(node: NodeHandle) -> set[int]:
-    """Returns the local ports of a node's UDP and TCP sockets."""
-    rows = proc_net.rows(node, "udp", "udp6", "tcp", "tcp6")
-    return {proc_net.endpoint(row[1])[1] for row in rows}
-
-
 class SocketDrops:
     """Samples each socket's drops, which go with the socket, and holds them against the node's sum."""
 

@@ -172,9 +172,8 @@ class HeldMembership:
         self.tap.hold(line, self.group)
 
 
-def ask_all(taps: Sequence[Tap], line: str) -> None:
-    """Gives all taps an order, and waits until each has carried it out."""
+def ask_all(taps: Sequence[Tap], line: str) -> list[str]:
+    """Gives all taps an order, and returns their answers once each has carried it out."""
     for tap in taps:
         tap.tell(line)
-    for tap in taps:
-        tap.answer()
+    return [tap.answer() for tap in taps]

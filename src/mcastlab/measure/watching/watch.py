@@ -5,6 +5,7 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, nullcontext, suppress
+from functools import cache
 from itertools import product
 from pathlib import PurePath
 from typing import Self
@@ -14,7 +15,7 @@ from mcastlab.measure.diagnosis import switches
 from mcastlab.measure.evaluate.idle_events import kills_without_effect
 from mcastlab.measure.evaluate.waiting import WAIT_S
 from mcastlab.measure.mcastperf import FlowKey
-from mcastlab.measure.observe.path_history import PATHS_EVERY_S
+from mcastlab.measure.observe.sight import Sight
 from mcastlab.measure.polling import throttled
 from mcastlab.measure.session.context import Observation
 from mcastlab.measure.session.reassembly import wait_for_room
@@ -175,8 +176,16 @@ class Watch:
 
     def _begin(self, scope: ExitStack) -> None:
         context, nodes = self._context, self._network.nodes
-        self._clocks = {tap.name: self._network.compare_clocks(tap.name) for tap in self._senders}
+        self._clocks = {
+            tap.name: cache(self._network.compare_clocks(tap.name)) for tap in self._senders
+        }
         self._streams = {flow: WatchedStream(self._runner.state, flow) for flow in self._flows}
+        streams = list(self._streams.values())
+        self._sight = scope.enter_context(
+            Sight(
+                context, [stream.conditions for stream in streams], streams[0].counters_before.mtus
+            )
+        )
         # So that all which arrives during the watch has been seen to leave.
         time.sleep(self._hold_s(has_changed=False))
         context.links.reseed(
@@ -186,7 +195,11 @@ class Watch:
         self._observation = Observation(context)
         self._began_ns = {name: self._observation.start_ns(name) for name in self._taps}
         ask_all(self._others, "begin")
-        ask_all(self._senders, "begin")
+        self._first_ns = dict(
+            zip(self._senders, map(int, ask_all(self._senders, "begin")), strict=True)
+        )
+        for tap, first_ns in self._first_ns.items():
+            self._sight.count(tap.name, first_ns)
         if not self._on_cue:
             self.start_events(())
         thread = scope.enter_context(ThreadPoolExecutor(1, "watch"))
@@ -200,12 +213,14 @@ class Watch:
     def _keep_time(self) -> None:
         """Makes the events happen, and samples what leaves no trace."""
         chores = [
-            throttled(_TICK_S, self._observation.watch.sample, self._network.check_daemons),
+            throttled(
+                _TICK_S,
+                self._observation.watch.sample,
+                self._network.check_daemons,
+                self._sight.keep_up,
+            ),
             throttled(_SOCKETS_EVERY_S, *(sockets.sample for sockets in self._sockets.values())),
         ]
-        if self._plan.has_events and self._plan.routing == "ospf":
-            paths = (stream.paths.note for stream in self._streams.values())
-            chores.append(throttled(PATHS_EVERY_S, *paths))
         events, left_s = self._waiting_events, 0.0
         while not self._is_ending.wait(left_s):
             while events and self._events_from_s + events[0].at_s <= time.monotonic():
@@ -234,21 +249,17 @@ class Watch:
     def _conclude(self) -> None:
         context, observation = self._context, self._observation
         context.links.before_impairing.clear()
-        ask_all(self._senders, "end")
+        for tap, last_ns in zip(self._senders, ask_all(self._senders, "end"), strict=True):
+            self._sight.count(tap.name, self._first_ns[tap], int(last_ns))
         duration_s, cpu = time.monotonic() - observation.start, observation.load()
         context.progress("waiting for the last packets")
         self._stop_taps()
-        measured, reroutes = self._measured(), observation.reroutes()
-        dead = set(filter(self._network.is_killed, self._plan.nodes))
+        self._sight.stop()
+        measured, dead = self._measured(), set(filter(self._network.is_killed, self._plan.nodes))
         memberships, held = self._memberships()
-        for flow, key in {Flow(sender, key.group): key for sender, key in measured}.items():
-            self._streams[flow].paths.finish(reroutes)
-            members = {
-                name
-                for name in self._sockets
-                if self._may_be_forgotten((held or memberships)[name], key, dead)
-            }
-            self._streams[flow].find_forgotten_ports(members, dead)
+        for flow in {Flow(sender, key.group) for sender, key in measured}:
+            sees_drops = self._sight.abilities.tells_of_drops
+            self._streams[flow].find_forgotten_ports(dead, sees_other_drops=sees_drops)
             self._streams[flow].read_counters(may_have_lost=True)
         for tap in self._others:
             tap.release()
@@ -267,9 +278,11 @@ class Watch:
             duration_s=duration_s,
             draw=context.draws.current,
             observed=observed,
+            sight=self._sight,
         )
         # Clocks are compared over links that work.
         self._undo_events()
+        self._sight.add_up(self._clocks[self._senders[0].name]())
         self.trials += self._make_trials(evidence, measured)
         self.notices = list(self._notices(evidence, measured))
         for trial in self.trials:
@@ -290,15 +303,6 @@ class Watch:
             if self._join:
                 held[name] = Memberships(name, tap.report.held, self._began_ns[name])
         return own, held
-
-    def _may_be_forgotten(self, host: Memberships, key: FlowKey, dead: Collection[str]) -> bool:
-        """Whether a switch that lacks a host's membership now also lacked it while it was wanted."""
-        is_unreported = not self._join and key.group not in self._taps[host.name].report.reported
-        return (
-            host.is_still_member(key)
-            or host.longest_spell_s(key) > switches.forgets_after_s(self._network, host.name, dead)
-            or (is_unreported and host.ever(key) and key not in self._taps[host.name].arrived)
-        )
 
     def _measured(self) -> list[tuple[str, FlowKey]]:
         """Returns the flows that get a trial: the largest, in the order of the groups."""
@@ -366,6 +370,7 @@ class Watch:
         for group in dict.fromkeys(key.group for key in keys):
             stream = self._streams[Flow(sender.name, group)]
             flows = [self._files(sender.name, key, scope) for key in keys if key.group == group]
+            stream.note_seen(self._sight, [flow.key for flow in flows])
             ports = stream.ports(self._taps, [flow.key for flow in flows], evidence.observed.events)
             for files, matched in zip(flows, match(sender, flows, ports, clocks), strict=True):
                 trial = FlowTrial(evidence, stream, files, matched, ports).make(

@@ -1,28 +1,51 @@
 """One sender and group in the course of a watch, whether or not anything is sent there."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from mcastlab.measure.evaluate.waiting import LINGER_S, WAIT_S
 from mcastlab.measure.mcastperf import FlowKey
 from mcastlab.measure.observe.network_state import NetworkState
+from mcastlab.measure.observe.seen_flow import SeenFlow
+from mcastlab.measure.observe.sight import Sight
+from mcastlab.measure.observe.sightings import FlowCount
 from mcastlab.measure.observe.tracked_stream import TrackedStream
 from mcastlab.measure.stream.commands import Flow, Stream
 from mcastlab.measure.watching.matching import ArrivalPort, Reach
 from mcastlab.measure.watching.taps import Tap
-from mcastlab.plan.model import MTU
+from mcastlab.plan.model import MTU, Path
 from mcastlab.results import Event
 from mcastlab.spec.event import ON_MEMBERS
 from mcastlab.spec.traffic import Traffic
+
+
+def _is_of(key: FlowKey, flow: FlowCount) -> bool:
+    return (flow.source, flow.destination, flow.port) == key
 
 
 class WatchedStream(TrackedStream):
     def __init__(self, state: NetworkState, flow: Flow) -> None:
         # The traffic is a stand-in until the flows are known.
         super().__init__(state, flow, Traffic(MTU, 1, 1), has_company=True)
+        # By each of its flows, once the watch has ended.
+        self.seen: dict[FlowKey, SeenFlow] = {}
+
+    def note_seen(self, sight: Sight, keys: Sequence[FlowKey]) -> None:
+        for key in keys:
+            self.seen[key] = sight.flow(self.flow.sender, partial(_is_of, key))
+
+    def _paths(self, receiver: str) -> list[Path]:
+        """Returns the paths that any of its flows took to a receiver, or else the expected one."""
+        taken = {
+            tuple(own.path.nodes): own.path
+            for flow in self.seen.values()
+            for own in flow.paths(receiver, has_changed=True)
+        }
+        return list(taken.values()) or [self.conditions.paths[receiver]]
 
     def hold_s(self, *, has_changed: bool) -> float:
         """Returns how long what has been sent so far can still be under way, by the links' settings."""
-        links = self._context.links
+        links = self.context.links
         worst = self.conditions.at_worst(links.worst(), has_changed=has_changed)
         backlogs = links.backlogs()
         longest_s = max(worst.waiting(name, backlogs).listen_s for name in worst.paths)
@@ -52,18 +75,19 @@ class WatchedStream(TrackedStream):
 
     def reach(self, receiver: str, events: Sequence[Event]) -> Reach:
         has_changed = any(event.kind not in ON_MEMBERS for event in events)
-        worst = self.conditions.at_worst(self._context.links.worst(), has_changed=has_changed)
+        worst = self.conditions.at_worst(self.context.links.worst(), has_changed=has_changed)
         plan, wait_s = worst.plan, worst.waiting(receiver).wait_s
+        path, *later = self._paths(receiver)
         first, ever = (
-            [links[ends].impairment for ends in worst.paths[receiver].links() if ends in links]
+            [links[ends].impairment for ends in path.links() if ends in links]
             for links in (self.conditions.links, worst.links)
         )
         can_move = (
             plan.routes_can_change
             or plan.has_measured_tree
-            or self._context.forwarder.chooses_routes
+            or self.context.forwarder.chooses_routes
         )
-        has_moved = bool(self.paths.later(receiver)) or (has_changed and can_move)
+        has_moved = bool(later) or (has_changed and can_move)
         is_reimpaired = any(event.kind == "impair" for event in events)
         is_steady = not (has_moved or is_reimpaired)
         least_s = sum(link.delay_s - link.jitter_s for link in first if not link.reorder)

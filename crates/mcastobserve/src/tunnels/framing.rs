@@ -1,0 +1,90 @@
+//! How long a tunnel's datagram is for the frames in it, as learnt from the tunnel itself.
+
+use super::fitting::{Offer, Sent, fit};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub struct Framing {
+    /// What a datagram with one frame adds to that IP packet, and what each further frame adds.
+    first: i32,
+    further: i32,
+}
+
+const MOST_FIRST: i32 = 400;
+const MOST_FURTHER: i32 = 96;
+const MOST_PACKED: usize = 64;
+const SAMPLE: usize = 200;
+const CANDIDATES: usize = 24;
+
+impl Framing {
+    pub fn empty(self) -> i32 {
+        self.first - self.further
+    }
+
+    pub fn cost(self, frame_length: u16) -> i32 {
+        i32::from(frame_length) + self.further
+    }
+}
+
+/// Returns the framings by which the most datagrams hold the frames that came just before them.
+fn candidates(offers: &[Offer], sent: &[Sent]) -> Vec<Framing> {
+    // By how much a datagram is longer than some number of frames: how often.
+    let mut surpluses = FxHashMap::<(i32, i32), i32>::default();
+    for datagram in sent {
+        let before = &offers[..offers.partition_point(|offer| offer.at_ns <= datagram.at_ns)];
+        let mut surplus = i32::from(datagram.length);
+        for (offer, count) in before.iter().rev().take(MOST_PACKED).zip(1..) {
+            surplus -= i32::from(offer.length);
+            if surplus < 0 {
+                break;
+            }
+            *surpluses.entry((surplus, count)).or_default() += 1;
+        }
+    }
+    // By framing: the datagrams that it fits, and the frames in them.
+    let mut votes = FxHashMap::<Framing, (i32, i32)>::default();
+    for ((surplus, count), times) in surpluses {
+        for further in 0..=MOST_FURTHER {
+            let first = surplus - (count - 1) * further;
+            if (further..=MOST_FIRST).contains(&first) {
+                let (datagrams, frames) = votes.entry(Framing { first, further }).or_default();
+                (*datagrams, *frames) = (*datagrams + times, *frames + times * count);
+            }
+        }
+    }
+    let mut ranked = Vec::from_iter(votes);
+    ranked.sort_by_key(|(framing, (datagrams, frames))| {
+        (-datagrams, *frames, framing.further, framing.first)
+    });
+    // Many framings differ only in datagrams that the sample does not have.
+    let mut told_apart = FxHashSet::default();
+    ranked.retain(|(_, outcome)| told_apart.insert(*outcome));
+    ranked.into_iter().take(CANDIDATES).map(|(framing, _)| framing).collect()
+}
+
+/// Returns the framing that explains most of a stretch of a tunnel, from one datagram on.
+pub fn learn(
+    offers: &[Offer],
+    sent: &[Sent],
+    from: usize,
+    known: Option<Framing>,
+    hold_ns: i64,
+) -> Option<Framing> {
+    let start = from.saturating_sub(SAMPLE / 4);
+    let sent = &sent[start..sent.len().min(start + SAMPLE)];
+    let until = |at_ns| offers.partition_point(|offer| offer.at_ns <= at_ns);
+    let (first, last) = (until(sent.first()?.at_ns), until(sent.last()?.at_ns));
+    let offers = &offers[first.saturating_sub(SAMPLE * MOST_PACKED)..last];
+    let explained = |framing: Framing| {
+        let cargo = fit(offers, sent, framing, hold_ns);
+        let frames: usize = cargo.iter().map(Vec::len).sum();
+        (frames, cargo.iter().filter(|parts| !parts.is_empty()).count())
+    };
+    // Of equals the last wins, which is the known one or else the simplest.
+    let tried = candidates(offers, sent).into_iter().rev().chain(known);
+    let (framing, (frames, _)) = tried
+        .map(|framing| (framing, explained(framing)))
+        .max_by_key(|(_, (frames, datagrams))| (*datagrams, *frames))?;
+    // A peer's own messages fit a frame now and then by chance.
+    (5 * frames >= (last - first).max(1)).then_some(framing)
+}
