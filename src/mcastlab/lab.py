@@ -306,7 +306,7 @@ class Lab(PairCalls):
         self._running.runner.settle()
 
     def snapshot(self) -> Snapshot:
-        """Links, paths and rates as they are now. Any thread may ask, even during a trial."""
+        """Links, flows, paths and members as they are now. Any thread may ask, even during a trial."""
         return self._running.observer.snapshot()
 
     def vtysh(self, router: NodeRef | str, *commands: str) -> str:

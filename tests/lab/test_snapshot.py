@@ -3,18 +3,35 @@
 import pickle
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 from helpers import binomial_bounds, losses, relay_status, wait_for
 
 from mcastlab import load
+from mcastlab.measure.observe import live_flows
 
 pytestmark = pytest.mark.timed
 
 
-def paths(lab):
-    return {path.receiver: path.nodes for path in lab.snapshot().paths}
+def paths(snapshot):
+    return {path.receiver: path.nodes for path in snapshot.paths}
+
+
+@contextmanager
+def running(node, *arguments):
+    with node.popen(["mcastperf", *arguments], stdout=subprocess.DEVNULL) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+def sending(lab, destination, pps):
+    limits = ("--pps", str(pps), "--duration", "3min", "--ttl", "16")
+    return running(lab["tx"], "send", destination, *limits)
 
 
 def test_snapshots_in_a_trial_agree_with_it_and_leave_its_counts_alone(start_lab):
@@ -57,19 +74,53 @@ def test_snapshots_in_a_trial_agree_with_it_and_leave_its_counts_alone(start_lab
     assert pickle.loads(pickle.dumps(last)) == last.model_validate_json(last.model_dump_json())
 
 
-def test_a_path_ends_with_a_link_or_a_forwarder_and_is_read_without_a_program(
-    start_lab, monkeypatch
-):
-    lab = start_lab("tree_e", delay="1ms")
-    whole = paths(lab)
-    assert whole["rx4"] == ["tx", "p2", "p3", "p4", "rx4"]
-    lab.kill("p5")
-    lab["p1"].run(["ip", "link", "set", lab["p1"].interface("p2"), "down"], check=True)
-    with monkeypatch.context() as patch:
-        patch.delattr(subprocess, "Popen")
-        assert paths(lab) == dict.fromkeys(whole) | {"rx4": whole["rx4"]}
+def test_flows_are_seen_by_group_and_only_while_somebody_asks(start_lab, monkeypatch):
+    net = load("tree_e")
+    net.groups = ["239.1.1.1", "ff3e::2"]
+    lab = start_lab(net, delay="1ms")
+    lab.impair("p3", "p4", loss="100%", one_way=True)
+    first = lab.snapshot()
+    assert (first.flows, first.paths[0].nodes, first.paths[0].note) == (
+        None,
+        None,
+        first.flows_note,
+    )
+    assert wait_for(lambda: {path.note for path in lab.snapshot().paths} == {"Nothing was sent."})
+    rates = {"239.1.1.1": 200, "ff3e::2": 50}
+    with (
+        sending(lab, "239.1.1.1:5000", 100),
+        sending(lab, "239.1.1.1:5002", 100),
+        sending(lab, "[ff3e::2]:5000", 50),
+        running(lab["rx4"], "recv", "239.1.1.1:5000"),
+        running(lab["rx6"], "recv", "239.9.9.9:5000"),
+    ):
+
+        def steady():
+            now = lab.snapshot()
+            found = {flow.group: flow.pps for flow in now.flows or ()}
+            return found == pytest.approx(rates, rel=0.2) and now.members("239.9.9.9") and now
+
+        now = wait_for(steady)
+        assert (now.members("239.9.9.9"), "rx4" in now.members("239.1.1.1")) == (["rx6"], True)
+        for flow in now.flows:
+            assert flow.link("p2", "p3").rate.pps == flow.arriving_pps["rx7"] == flow.pps
+            assert {(link.target, link.loss) for link in flow.links if link.loss} == {("p4", 1)}
+            assert flow.arriving_pps["rx4"] == 0
+        assert paths(now)["rx7"] == ["tx", "p2", "p3", "p5", "p7", "rx7"]
+        assert {path.note for path in now.paths if path.receiver == "rx4"} == {
+            "No packet reached it."
+        }
+        lab.kill("p5")
+        lab["p1"].run(["ip", "link", "set", lab["p1"].interface("p2"), "down"], check=True)
+        lab.impair("p3", "p4", loss="0%", one_way=True)
+        left = dict.fromkeys(paths(now)) | {"rx4": ["tx", "p2", "p3", "p4", "rx4"]}
+        wait_for(lambda: paths(lab.snapshot()) == left)
     down = {(link.source, link.target) for link in lab.snapshot().links if link.down}
     assert (down, lab.snapshot().killed) == ({("p1", "p2"), ("p2", "p1")}, ["p5"])
+    monkeypatch.setattr(live_flows, "MOST_INTERVAL_S", 0.1)
+    lab.snapshot()
+    wait_for(lambda: not lab.context.has_captured_since(time.monotonic()))
+    assert lab.snapshot().flows is None
 
 
 def test_an_overlay_is_shown_with_the_tree_that_it_has_repaired(start_lab):
@@ -88,7 +139,8 @@ def test_an_overlay_is_shown_with_the_tree_that_it_has_repaired(start_lab):
         return (
             now.parents == {name: parent and parent["name"] for name, parent in told.items()}
             and victim not in now.parents.values()
-            and {path.receiver: bool(path.nodes) for path in now.paths} == served
+            and {name: bool(nodes) for name, nodes in paths(now).items()} == served
         )
 
-    wait_for(is_repaired)
+    with sending(lab, f"{lab.plan.groups[0]}:5000", 50):
+        wait_for(is_repaired)

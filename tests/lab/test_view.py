@@ -150,11 +150,14 @@ def test_the_stream_moves_when_another_process_fails_a_link(viewed, browser):
         assert cli("link", name, "near", "edge", "down").returncode == 0
         wait_for(lambda: takes("far") and arrives())
         assert read(".link.down", "data-ends") == ["near edge"]
-        assert read("#receivers .path") == ["tx top far edge rx"]
-    lab = Lab.attach(name)
-    lab.link_down("edge", "rx")
-    wait_for(lambda: read(".node.fault .caption") == ["no path"] and not read(".link.tree"))
-    lab.link_up("edge", "rx")
+        wait_for(lambda: read("#receivers .path") == ["tx top far edge rx (239.1.1.1)"])
+        assert read("#groups .members") == ["rx"]
+        wait_for(lambda: read('[data-ends="far edge"] .flows')[0].startswith("tx to 239.1.1.1: "))
+        lab = Lab.attach(name)
+        lab.link_down("edge", "rx")
+        wait_for(lambda: read(".node.fault .caption") == ["no packets"])
+        lab.link_up("edge", "rx")
+    wait_for(lambda: read("#receivers .path") == ["none"] and not read(".link.tree"))
     trial = lab.measure(pps=500, count=50)
     wait_for(lambda: read("#receivers .lost") == [f"{trial.receiver('rx').lost} of 50"])
 

@@ -1,5 +1,7 @@
 """A running lab at one moment. docs/view.md defines the figures. What is not known is `None`."""
 
+from typing import Self
+
 from mcastlab.results.parts import Latency, LinkState
 from mcastlab.spec.model import Model
 
@@ -9,6 +11,10 @@ class Rate(Model):
 
     pps: float
     bps: float
+
+    @classmethod
+    def of(cls, packets: int, octets: int, seconds: float) -> Self:
+        return cls(pps=round(packets / seconds, 3), bps=round(8 * octets / seconds, 3))
 
 
 class LiveLink(LinkState):
@@ -21,13 +27,49 @@ class LiveLink(LinkState):
     loss: float | None
 
 
+class FlowOnLink(Model):
+    """One direction of a link that carried a flow."""
+
+    source: str
+    target: str
+    # Of the copies that entered it, plain or in a tunnel: their rate, and the share that it lost.
+    rate: Rate
+    loss: float | None
+
+
+class LiveFlow(Model):
+    """All that one node sends to one group."""
+
+    sender: str
+    group: str
+    pps: float
+    # By receiver: the packets that reached its port, each counted once.
+    arriving_pps: dict[str, float]
+    # `None` where they could not be seen, and `links_note` then says why.
+    links: list[FlowOnLink] | None
+    links_note: str | None = None
+
+    def link(self, source: object, target: object) -> FlowOnLink:
+        by_ends = {(link.source, link.target): link for link in self.links or ()}
+        return by_ends[str(source), str(target)]
+
+
+class LiveGroup(Model):
+    group: str
+    # The end hosts whose kernel has joined it.
+    members: list[str]
+
+
 class LivePath(Model):
+    """A way that packets were seen to take."""
+
     sender: str
     receiver: str
-    # Set where PIM routes, which has a tree for each group.
+    # `None` if no flow of the sender's is known to concern the receiver.
     group: str | None = None
-    # `None` if there is no route, or if it crosses a link that is down or a killed forwarder.
+    # `None` if none was seen, and `note` then says why.
     nodes: list[str] | None
+    note: str | None = None
 
 
 class LatestTrial(Model):
@@ -60,6 +102,13 @@ class Snapshot(Model):
     interval_s: float | None
     forwarder: str
     links: list[LiveLink]
+    # `None` where they could not be seen, and `flows_note` then says why.
+    flows: list[LiveFlow] | None
+    flows_note: str | None
+    # Flows and paths are of the packets sent in an interval of this length, which ended so long ago.
+    flows_interval_s: float | None
+    flows_lag_s: float | None
+    groups: list[LiveGroup]
     paths: list[LivePath]
     # The parent of each relay that answers. `None` for an overlay whose peers cannot be asked.
     parents: dict[str, str | None] | None
@@ -69,6 +118,14 @@ class Snapshot(Model):
 
     def link(self, source: object, target: object) -> LiveLink:
         return {(link.source, link.target): link for link in self.links}[str(source), str(target)]
+
+    def flow(self, sender: object, group: str) -> LiveFlow | None:
+        """Returns `None` unless the sender was seen to send to the group."""
+        by_key = {(flow.sender, flow.group): flow for flow in self.flows or ()}
+        return by_key.get((str(sender), group))
+
+    def members(self, group: str) -> list[str]:
+        return next((known.members for known in self.groups if known.group == group), [])
 
     def receiver(self, name: object) -> LiveReceiver:
         return {receiver.name: receiver for receiver in self.receivers}[str(name)]

@@ -23,5 +23,11 @@ class ViewPage:
             snapshot=snapshot,
             picture=self._picture.as_found(snapshot),
             paths=collect((path.receiver, path) for path in snapshot.paths),
+            flows=collect((flow.group, flow) for flow in snapshot.flows or ()),
+            on_links=collect(
+                ((link.source, link.target), (flow, link))
+                for flow in snapshot.flows or ()
+                for link in flow.links or ()
+            ),
             links=[(links[link.a, link.b], links[link.b, link.a]) for link in self._plan.links],
         )

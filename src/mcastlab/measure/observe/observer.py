@@ -1,4 +1,4 @@
-"""Snapshots of a live network, for any thread at any time. It starts no program and sends no packet."""
+"""Snapshots of a live network, for any thread at any time. It sends no packet."""
 
 import threading
 import time
@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from ipaddress import ip_address, ip_network
 from typing import NamedTuple, TypeVar
 
 from mcastlab.backends.impairers.links import Direction
@@ -13,12 +14,13 @@ from mcastlab.backends.node import NodeHandle
 from mcastlab.errors import LabError
 from mcastlab.measure.diagnosis.counters import read_relays
 from mcastlab.measure.observe import proc_net
-from mcastlab.measure.observe.live_paths import LivePaths
+from mcastlab.measure.observe.live_flows import LEAST_INTERVAL_S, MOST_INTERVAL_S, LiveFlows
 from mcastlab.measure.session.context import LabContext
 from mcastlab.results import Trial
 from mcastlab.results.recorder import timestamp
 from mcastlab.results.snapshot import (
     LatestTrial,
+    LiveGroup,
     LiveLink,
     LiveReceiver,
     LiveSender,
@@ -26,16 +28,14 @@ from mcastlab.results.snapshot import (
     Snapshot,
 )
 from mcastlab.spec.impairment import Impairment
+from mcastlab.spec.topology import END_HOSTS
 
 T = TypeVar("T")
 
-# Rates go back at least this far where they can, so that callers do not shorten each other's.
-_LEAST_INTERVAL_S = 0.8
-# A mean over longer than this says nothing of the present.
-_MOST_INTERVAL_S = 15.0
 _PROMPT_S, _TRIES = 0.005, 4
 # Between two impairers, for a timed event that waits for the links' lock to get it.
 _YIELDING_S = 0.001
+_LINK_LOCAL, _LINK_SCOPE = ip_network("224.0.0.0/24"), 2
 
 
 class _Count(NamedTuple):
@@ -59,11 +59,18 @@ def _timed(read: Callable[[], T]) -> tuple[T, float]:
 def _rate(now: _Count | None, then: _Count | None) -> Rate | None:
     if not (now and then and now.packets >= then.packets):
         return None
-    seconds = now.at_s - then.at_s
-    return Rate(
-        pps=round((now.packets - then.packets) / seconds, 3),
-        bps=round(8 * (now.octets - then.octets) / seconds, 3),
+    return Rate.of(now.packets - then.packets, now.octets - then.octets, now.at_s - then.at_s)
+
+
+def _joined_groups(node: NodeHandle) -> set[str]:
+    """Returns the groups that a host's kernel has joined, without those of a single link."""
+    of_ipv4 = (proc_net.address(row[0]) for row in proc_net.rows(node, "igmp") if len(row[0]) == 8)
+    of_ipv6 = (
+        ip_address(bytes.fromhex(row.split()[2])) for row in node.read_net("igmp6").splitlines()
     )
+    routable = [group for group in of_ipv4 if group not in _LINK_LOCAL]
+    routable += (group for group in of_ipv6 if group.packed[1] & 0xF > _LINK_SCOPE)
+    return set(map(str, routable))
 
 
 @dataclass
@@ -113,17 +120,20 @@ class _Counters:
 
 
 class Observer:
-    def __init__(self, context: LabContext) -> None:
-        self._context, self._paths = context, LivePaths(context)
+    def __init__(self, context: LabContext, timeout_scale: int) -> None:
+        self._context, self._flows = context, LiveFlows(context, timeout_scale)
         self._lock = threading.Lock()
         self._earlier: deque[_Counters] = deque()
+
+    def close(self) -> None:
+        self._flows.close()
 
     def _baseline(self, now_s: float) -> _Counters:
         """Returns the earlier reading that rates count from, or else an empty one."""
         earlier = self._earlier
-        while earlier and now_s - earlier[0].at_s > _MOST_INTERVAL_S:
+        while earlier and now_s - earlier[0].at_s > MOST_INTERVAL_S:
             earlier.popleft()
-        while len(earlier) > 1 and now_s - earlier[1].at_s >= _LEAST_INTERVAL_S:
+        while len(earlier) > 1 and now_s - earlier[1].at_s >= LEAST_INTERVAL_S:
             earlier.popleft()
         return earlier[0] if earlier else _Counters(now_s)
 
@@ -150,6 +160,16 @@ class Observer:
                     now.add_host(node, is_unicast=network.plan.mode == "unicast")
         self._add_impairers(now, then)
         return now
+
+    def _members(self) -> dict[str, list[str]]:
+        """Returns the end hosts in each group: the declared groups, and any that a host has joined."""
+        network = self._context.network
+        members: dict[str, list[str]] = {group: [] for group in network.plan.groups}
+        for name, node in network.nodes.items():
+            with suppress(LabError, OSError):
+                for group in sorted(_joined_groups(node) if node.planned.role in END_HOSTS else ()):
+                    members.setdefault(group, []).append(name)
+        return members
 
     def _parents(self) -> dict[str, str | None] | None:
         if self._context.forwarder.read_relay is None:
@@ -188,8 +208,14 @@ class Observer:
             then = self._baseline(now_s := time.monotonic())
             self._earlier.append(now := self._read(now_s, then))
             killed = [name for name in network.nodes if network.is_killed(name)]
-            parents = self._parents()
-            paths = self._paths.read(parents, now.down, killed)
+            parents, members = self._parents(), self._members()
+            rates = {
+                ends: _rate(now.arrived.get(ends), then.arrived.get(ends))
+                for ends in now.impairments
+            }
+            reading = self._flows.read(rates, now.at_s - then.at_s)
+        for flow in reading.flows or ():
+            members.setdefault(flow.group, [])
         trials = self._latest_trials()
 
         def at_host(name: str) -> Rate | None:
@@ -205,13 +231,18 @@ class Observer:
                     target=ends[1],
                     impairment=impairment,
                     down=ends in now.down,
-                    rate=_rate(now.arrived.get(ends), then.arrived.get(ends)),
+                    rate=rates[ends],
                     frames=now.arrived[ends].packets if ends in now.arrived else None,
                     loss=None if ends in now.down | then.down else now.loss_since(then, ends),
                 )
                 for ends, impairment in now.impairments.items()
             ],
-            paths=paths,
+            flows=reading.flows,
+            flows_note=reading.note,
+            flows_interval_s=reading.interval_s,
+            flows_lag_s=reading.lag_s,
+            groups=[LiveGroup(group=group, members=names) for group, names in members.items()],
+            paths=list(reading.paths(network.plan, members)),
             parents=parents,
             killed=killed,
             senders=[

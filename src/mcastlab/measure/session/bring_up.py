@@ -81,7 +81,9 @@ class LiveNetwork:
             self.links.apply_planned_delays()
         flow_observer.start()
         self.runner.converge()
-        self.suite, self.observer = Suite(self.runner, main_flow), Observer(self.context)
+        self.suite = Suite(self.runner, main_flow)
+        self.observer = Observer(self.context, self.runner.timeout_scale)
+        resources.callback(self.observer.close)
 
     def announce_impairer(self) -> None:
         """Announces a substitute for netem, which matters only once a link is impaired."""

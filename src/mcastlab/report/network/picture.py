@@ -4,7 +4,6 @@ import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import pairwise
 
 from jinja2 import Environment
 
@@ -138,9 +137,14 @@ def _node_tip(node: Node) -> str:
 
 def _faults(snapshot: Snapshot) -> dict[str, str]:
     """Returns what is wrong with a node, by its name."""
-    reached = {path.receiver for path in snapshot.paths if path.nodes}
-    cut_off = (receiver.name for receiver in snapshot.receivers if receiver.name not in reached)
-    return dict.fromkeys(cut_off, "no path") | dict.fromkeys(snapshot.killed, "killed")
+    arriving: dict[tuple[str, str], float] = {}
+    for flow in snapshot.flows or ():
+        for name in flow.arriving_pps.keys() & snapshot.members(flow.group):
+            arriving[name, flow.group] = (
+                arriving.get((name, flow.group), 0) + flow.arriving_pps[name]
+            )
+    cut_off = (name for (name, _), pps in arriving.items() if not pps)
+    return dict.fromkeys(cut_off, "no packets") | dict.fromkeys(snapshot.killed, "killed")
 
 
 class Picture:
@@ -152,10 +156,9 @@ class Picture:
         self._label_spots = [_label_spot(cable, boxes) for cable in self._drawing.cables]
 
     def _links(
-        self, states: Iterable[LinkState], paths: Iterable[list[str]]
+        self, states: Iterable[LinkState], in_tree: Collection[tuple[str, str]]
     ) -> Iterator[_DrawnLink]:
         by_ends = {(state.source, state.target): state for state in states}
-        in_tree = {ends for nodes in paths for ends in pairwise(nodes)}
         for cable, spot in zip(self._drawing.cables, self._label_spots, strict=True):
             ways = {(way.one.name, way.other.name): way for way in (cable, cable.reversed())}
             both = [by_ends[ends] for ends in ways]
@@ -196,14 +199,14 @@ class Picture:
             LinkState(source=source, target=target, impairment=impairment)
             for (source, target), impairment in plan.impairments().items()
         )
-        links = list(self._links(states, (path.nodes for path in plan.paths)))
+        links = list(self._links(states, {ends for path in plan.paths for ends in path.links()}))
         return self._render(plan.parents(), links=links, nodes=self._nodes({}, {}), is_file=True)
 
     def as_found(self, snapshot: Snapshot) -> str:
         """Returns a snapshot's network as an element for a page that has picture.css."""
-        links = list(self._links(snapshot.links, (path.nodes or [] for path in snapshot.paths)))
+        carrying = (link for flow in snapshot.flows or () for link in flow.links or ())
+        links = list(self._links(snapshot.links, {(link.source, link.target) for link in carrying}))
         hosts = (*snapshot.senders, *snapshot.receivers)
         rates = {host.name: _show_bps(host.rate) for host in hosts if host.rate and host.rate.bps}
         nodes = self._nodes(rates, _faults(snapshot))
-        parents = self._plan.parents() if snapshot.parents is None else snapshot.parents
-        return self._render(parents, links=links, nodes=nodes, is_file=False)
+        return self._render(snapshot.parents or {}, links=links, nodes=nodes, is_file=False)
