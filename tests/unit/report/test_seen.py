@@ -134,7 +134,9 @@ def test_the_map_has_measured_copies_and_loss_and_only_known_tunnels(most_boxes,
     for trial, copies in zip(trials, (2.5, 3, 9), strict=True):
         next(link for link in trial.link_stress if link.target == "p5").copies = copies
     labels, tunnels = drawn(*trials)
-    assert "×2.75, 2 % lost" in labels
+    assert ({"×2.75", "2 %"} if most_boxes else {"×2.75, 2 % lost"}) <= labels
+    if most_boxes:
+        assert "0\N{EN DASH}2 %" in drawn(with_links(trial_of()), *trials)[0]
     assert tunnels == len(trials[0].overlay.tree) - 1
     for trial in trials:
         trial.overlay.tree = None

@@ -51,6 +51,7 @@ _LINK_BENDS, _TUNNEL_BENDS = (0, 0.06, -0.06, 0.12, -0.12), (0.2, -0.2, 0.3, -0.
 _FILLS = {"sender": "#333333", "receiver": "#c4dff2", "lan": "#f0f0f0"}
 _TUNNEL, _STOP = Look("#D55E00", dashes=DASHES[1]), Look("black", "X")
 _CABLE, _IDLE = Look("#555555"), Look("#b0b0b0")
+_LOSS_COLOUR = "#b3001b"
 _IDLE_CABLE = Look("#909090", dashes=DASHES[2])
 _DOTS = {
     "sender": LegendEntry("sender", Look("black", "*"), has_line=False),
@@ -107,15 +108,21 @@ class _MeasuredNetwork:
         }
         return {variant: links for variant, links in found.items() if links is not None}
 
-    def link_labels(self, variant: str) -> dict[Ends, str]:
-        """Labels the links that did anything but carry one copy with every variant, and lose none."""
-        labels = {}
-        for ends, link in self.carried[variant].items():
-            is_shared = all(ends in links for links in self.carried.values())
-            is_usual = round(link.copies, 1) == 1 and (is_shared or not self.is_observed)
-            if words := _link_words(link, has_copies=not is_usual, has_loss=bool(link.loss)):
-                labels[ends] = words
-        return labels
+    def copy_labels(self, variant: str) -> dict[Ends, str]:
+        """Labels the links that carried more than one copy, or that not every variant used."""
+        return {
+            ends: _copies_words(link.copies)
+            for ends, link in self.carried[variant].items()
+            if is_above_one(link.copies)
+            or (self.is_observed and any(ends not in links for links in self.carried.values()))
+        }
+
+    @cached_property
+    def loss_labels(self) -> dict[Ends, str]:
+        """Each lossy link's loss, as one range over the variants. A line for each would hide the map."""
+        links = (item for links in self.carried.values() for item in links.items())
+        by_link = collect((ends, link.loss) for ends, link in links if link.loss is not None)
+        return {ends: _loss_words(*losses) for ends, losses in by_link.items() if any(losses)}
 
     def pooling_words(self) -> str:
         if not self.is_observed or len(self.scenario.trials) == len(self.scenario.variants):
@@ -142,10 +149,24 @@ class _MeasuredNetwork:
         return found
 
 
-def _link_words(link: Carried, *, has_copies: bool, has_loss: bool) -> str:
-    copies = [f"×{link.copies:,.{3 if link.copies < 1000 else 7}g}"]
-    loss = [f"{show_share(link.loss)} lost"]
-    return ", ".join(copies * has_copies + loss * has_loss)
+def _copies_words(copies: float) -> str:
+    return f"×{copies:,.{3 if copies < 1000 else 7}g}"
+
+
+def _loss_words(*losses: float) -> str:
+    """Formats the least and the most loss. Two digits will do, unless they round to all or none."""
+    ends = (loss if loss > 0.99 else float(f"{loss:.2g}") for loss in (min(losses), max(losses)))
+    return (
+        "\N{EN DASH}".join(dict.fromkeys(show_share(loss).removesuffix(" %") for loss in ends))
+        + " %"
+    )
+
+
+def _link_words(link: Carried, *, has_loss: bool) -> str:
+    words = [_copies_words(link.copies)] if is_above_one(link.copies) else []
+    if has_loss and link.loss:
+        words.append(f"{_loss_words(link.loss)} lost")
+    return ", ".join(words)
 
 
 def _dots(look: Look, points: Sequence[Point], *, is_hollow: bool = False) -> Series:
@@ -166,8 +187,11 @@ def _seen_links_words(
     if has_idle:
         yield f"Dotted links did not carry the flow{scope}."
     links = "The other links" if has_idle else f"The links{scope}"
-    unless = ", unless they show their copies (×) or their measured loss" if has_labels else ""
-    yield f"{links} were seen to carry about one copy of each packet and to lose none{unless}."
+    unless = ", unless they show more (×)" if has_labels else ""
+    yield f"{links} were seen to carry at most one copy of each packet{unless}."
+    if network.loss_labels:
+        over = ", from the variant with the least to that with the most"
+        yield f"A link that lost packets shows its measured loss{over * (len(network.carried) > 1)}."
     links_used = [set(links) for links in network.carried.values()]
     if any(used != links_used[0] for used in links_used):
         yield "A link that only some variants used shows the copies of each of those."
@@ -220,23 +244,23 @@ def _as_boxes(title: str, network: _MeasuredNetwork, looks: Looks, gap: float) -
                 x = box.x - box.width / 2
                 y += box.caption_side * (BOX_HEIGHT + len(lines) * _LINE + 6) / 2
             labels.append(Label(text, at(x, y), align="left", is_backed=True))
-    lines_at, topic = dict.fromkeys(cables, 0), "on a link" if is_seen else "copies"
+    for ends, words in network.loss_labels.items():
+        labels.append(Label(words, at(*cables[ends].at(0.5)), _LOSS_COLOUR, is_backed=True))
+    lines_at = dict.fromkeys(cables, 0)
     for variant in network.carried:
         spots = []
-        for ends, words in network.link_labels(variant).items():
+        for ends, words in network.copy_labels(variant).items():
             if ends in cables:
                 lines_at[ends] += 1
                 x, y = cables[ends].at(0.5)
-                # The marker and the words together are centred below the link.
-                x -= max(0, LETTER_WIDTH * _FONT * len(words) / 2 - 10)
                 y += lines_at[ends] * _LINE
                 spots.append(at(x - 11, y))
                 labels.append(Label(words, at(x - 5, y), align="left", is_backed=True))
         if spots:
             dots.append(_dots(looks[variant], spots))
-            keys.append(LegendEntry(f"{topic} with {variant}", looks[variant], has_line=False))
+            keys.append(LegendEntry(f"copies with {variant}", looks[variant], has_line=False))
     stops = []
-    for node, towards in network.stops:
+    for node, towards in (stop for stop in network.stops if Ends(stop) not in network.loss_labels):
         box, cable = drawing.boxes[node], cables.get(Ends((node, towards)))
         corner = box.x + box.width / 2 - 3, box.y - BOX_HEIGHT / 2
         stops.append(at(*(cable.at(0.5) if cable else corner)))
@@ -254,7 +278,9 @@ def _as_boxes(title: str, network: _MeasuredNetwork, looks: Looks, gap: float) -
         f"{sum(trial.valid for trial in scenario.trials)} valid trials of {len(scenario.trials)}."
         if losses
         else "",
-        "A cross marks where packets stopped." if stops else "",
+        f"A cross marks where{' else' * bool(network.loss_labels)} packets stopped."
+        if stops
+        else "",
         *(
             _seen_links_words(network, has_idle=bool(idle), has_labels=bool(keys))
             if network.is_observed
@@ -304,25 +330,22 @@ def _as_map(title: str, network: _MeasuredNetwork) -> Sketch:
         if points := [spots[name] for name in spots if kinds[name] == kind]:
             dots.append(_dots(key.look, points, is_hollow=key.is_hollow))
             keys.append(key)
+    lossy = [ends for ends in links if ends in copies and copies[ends].loss]
+    lossiest = sorted(lossy, key=lambda ends: -(copies[ends].loss or 0))[:_MOST_LOSSES]
     keys += [LegendEntry(f"link that {variant} uses", _CABLE)] if copies else []
     keys += [LegendEntry("tunnel", _TUNNEL)] if tunnels else []
     if stops := [
         middle(links[Ends(ends)]) if Ends(ends) in links else spots[homes[ends[0]]]
         for ends in network.stops
+        # A cross would hide the link's label.
+        if Ends(ends) not in lossiest
     ]:
         dots.append(_dots(_STOP, stops))
         keys.append(LegendEntry("packets stopped", _STOP, has_line=False))
-    lossy = [ends for ends in links if ends in copies and copies[ends].loss]
-    lossiest = sorted(lossy, key=lambda ends: -(copies[ends].loss or 0))[:_MOST_LOSSES]
     counts = [
         Label(words, middle(links[ends]), is_backed=True)
         for ends, link in copies.items()
-        if ends in links
-        and (
-            words := _link_words(
-                link, has_copies=is_above_one(link.copies), has_loss=ends in lossiest
-            )
-        )
+        if ends in links and (words := _link_words(link, has_loss=ends in lossiest))
     ]
     hidden = [link for ends, link in copies.items() if ends not in links]
     most_hidden = max((link.copies for link in hidden), default=0)
@@ -358,10 +381,9 @@ def network_figure(scenario: Scenario, looks: Looks) -> Sketch:
     network, title = _MeasuredNetwork(scenario), f"{scenario.title} topology"
     plan = network.shown[0]
     may_fit = len(plan.nodes) <= _MOST_BOXES and not is_large_mesh(plan)
-    labels = (
-        words for variant in network.carried for words in network.link_labels(variant).values()
+    roomy = (
+        LETTER_WIDTH * _FONT * max(map(len, network.loss_labels.values()), default=0) + 2 * _LINE
     )
-    roomy = LETTER_WIDTH * _FONT * max(map(len, labels), default=0) + 2 * _LINE
     # Links get room for their labels if the page has it.
     gaps = dict.fromkeys((max(roomy, USUAL_GAP), USUAL_GAP) if may_fit else ())
     fitting = (sketch for gap in gaps for sketch in _as_boxes(title, network, looks, gap))
