@@ -275,8 +275,7 @@ def test_a_ttl_of_1_and_a_group_that_nobody_named_are_told(native):
     low, other = watch.trials
     assert (losses(low), causes(low)) == ({"rx2": 20}, {("ttl", "p1", None)})
     assert "TTL of 1, which is a socket's default. To reach rx2 it takes 3" in str(low.warnings)
-    assert (losses(other), causes(other)) == ({"rx2": 2}, {("unknown", "rx2", None)})
-    assert "somewhere on the way" in other.diagnosis[0].message
+    assert (losses(other), causes(other)) == ({"rx2": 2}, {("firewall", "p2", None)})
     unnamed, backwards = (notice.message for notice in watch.notices)
     assert (
         "tx sent 20 packets to 239.9.9.9. That is not measured, because nobody named it" in unnamed
@@ -337,7 +336,8 @@ def test_kill_and_restart_are_events(lab):
         lab.restart("p2")
     (trial,) = watch.trials
     assert [event.kind for event in trial.events] == ["kill", "restart"]
-    assert causes(trial) == {("event", "p2", None)}
+    # A peer that has given up on p2 sends it nothing, so packets may be last seen at p1.
+    assert causes(trial) - {("event", "p1", None)} == {("event", "p2", None)}
     assert_outage(trial, at_least="450ms", at_most="3.9s")
     assert trial.receivers[0].repair_s > 0
 

@@ -88,8 +88,6 @@ class TapReport(Model):
     # The joins and leaves of the host's own IP stack, and those that the lab made for the host.
     changes: list[MembershipChange]
     held: list[MembershipChange]
-    # The groups of which the host's stack has sent a report.
-    reported: list[str]
     unicast: dict[str, UnicastTally]
     multicast_samples: int
     has_dds: bool

@@ -99,12 +99,6 @@ def test_a_member_that_crashed_joins_again_with_its_restart():
     assert changes(happened=happened) == (False, [])
 
 
-def test_only_spells_that_end_during_the_watch_can_have_outlasted_a_switch():
-    spells = [(-90, True), (-1, False), (1, True), (6, False), (7, True)]
-    host = Memberships("rx", [report(*change) for change in spells], 0)
-    assert (host.longest_spell_s(KEY), host.is_still_member(KEY)) == (5, True)
-
-
 class Host:
     def __init__(self):
         self.drops, self.overflows = {}, 0

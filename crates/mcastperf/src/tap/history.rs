@@ -32,8 +32,6 @@ type Spell = (i64, Option<Filter>);
 #[derive(Default)]
 pub struct History {
     pub memberships: Memberships,
-    /// The groups of which the host has sent any report.
-    pub reported: BTreeSet<IpAddr>,
     pub over_limit: u64,
     /// The first `settled` of them have been gone through.
     snapshots: VecDeque<Snapshot>,
@@ -83,7 +81,6 @@ impl History {
     }
 
     pub fn take_reports(&mut self, at_ns: i64, reports: Vec<Report>) {
-        self.reported.extend(reports.iter().map(|report| report.group));
         self.reports.push_back((at_ns, reports));
     }
 

@@ -72,8 +72,6 @@ pub struct Report {
     flows: Vec<Tally>,
     changes: Vec<Change>,
     held: Vec<Change>,
-    /// The groups of which the host has sent a report.
-    reported: BTreeSet<IpAddr>,
     #[serde(flatten)]
     unmeasured: unmeasured::Report,
     dropped: u64,
@@ -310,7 +308,6 @@ impl Sightings {
             flows,
             changes: history.memberships.own,
             held: history.memberships.held,
-            reported: history.reported,
             unmeasured: self.unmeasured.report(),
             dropped: dropped + self.delivery.overflows,
             over_limit: self.log.over_limit + history.over_limit,

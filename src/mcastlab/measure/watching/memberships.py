@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
-from math import inf
 
 from mcastlab.measure.mcastperf import FlowKey, MembershipChange
 from mcastlab.results import Event
@@ -64,20 +62,6 @@ class Memberships:
     def ever(self, key: FlowKey) -> bool:
         was_member, events = self.changes(key)
         return was_member or bool(events)
-
-    def is_still_member(self, key: FlowKey) -> bool:
-        states = [is_member for _, is_member in self._states(key)]
-        return bool(states) and states[-1]
-
-    def longest_spell_s(self, key: FlowKey) -> float:
-        """Returns the longest time for which the host was a member, of those that have ended."""
-        joined_s, longest_s = inf, 0.0
-        for (_, was_member), (at_s, is_member) in pairwise([(0, False), *self._states(key)]):
-            if is_member and not was_member:
-                joined_s = at_s
-            elif was_member and not is_member and at_s > 0:
-                longest_s = max(longest_s, at_s - joined_s)
-        return longest_s
 
     def overlaps(self, key: FlowKey, start_s: float, end_s: float) -> bool:
         """Whether the host was a member between two times, give or take the delay of a report."""
