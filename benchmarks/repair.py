@@ -68,7 +68,7 @@ def longest_outage_s(fail: Callable[[Lab, str], None]) -> float:
         overlay = lab.measure(sender="tx", pps=PPS, count=10).overlay
         inner = next(
             parent
-            for parent in (overlay.tree.values() if overlay else ())
+            for parent in (overlay.tree.values() if overlay and overlay.tree else ())
             if parent and parent.startswith("rx")
         )
         (timer := threading.Timer(1.0, fail, (lab, inner))).start()
