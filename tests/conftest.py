@@ -3,6 +3,7 @@ import signal
 import pytest
 
 pytest.register_assert_rewrite("anywhere", "delivery", "plugins", "reader", "staying", "traces")
+pytest.register_assert_rewrite("wire_counts")
 pytest_plugins = ["pytester", "in_guest", "browsing", "relays", "voids"]
 
 

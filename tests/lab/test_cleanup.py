@@ -11,7 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from helpers import PPS, losses, planted, stored, tagged_processes, wait_for
+from bpf_objects import held_by, is_in_kernel
+from helpers import PPS, causes, losses, planted, stored, tagged_processes, wait_for
+from port_counters import stated_links
 from traces import finished_trials, host_state, running
 
 from mcastlab import Lab, LabError
@@ -40,9 +42,14 @@ def test_a_signal_at_any_stage_leaves_nothing_and_keeps_finished_trials(stage, n
                 else named(stage)
             )
         )
+        if stage == "second trial":
+            # The observer attaches its programs for each trial.
+            wait_for(lambda: "link" in dict(held_by(named("mcastperf"))))
+        bpf_objects = held_by(named("mcastperf"))
         # The terminal sends Ctrl-C to the whole group.
         (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
         _, errors = process.communicate(timeout=60)
+    wait_for(lambda: not any(map(is_in_kernel, bpf_objects)))
     results = stored("run")
     if number != signal.SIGKILL:
         assert (process.returncode, errors, results["status"]) == (
@@ -51,6 +58,7 @@ def test_a_signal_at_any_stage_leaves_nothing_and_keeps_finished_trials(stage, n
             "interrupted",
         )
     if stage == "second trial":
+        assert {kind for kind, _ in bpf_objects} == {"prog", "map", "link"}
         assert [trial["sent"] for trial in results["trials"]] == [50]
         assert Path("run/report.html").exists() == (number != signal.SIGKILL)
 
@@ -122,3 +130,10 @@ def test_two_labs_at_once_do_not_disturb_each_others_counts():
     assert {
         (receiver.received, receiver.duplicates, receiver.foreign) for receiver in whole.receivers
     } == {(2000, 0, 0)}
+    # Both have the same addresses, and the kernel's tracepoints see both.
+    links = stated_links(whole)
+    assert {(packets, lost) for packets, _, lost in links.values()} == {(2000, 0)}
+    assert {link: packets for link, (packets, _, _) in stated_links(lossy).items()} == {
+        link: 1800 if link[0] in ("p5", "p6", "p7") else 2000 for link in links
+    }
+    assert (causes(lossy), whole.diagnosis) == ({("firewall", "p5", None)}, [])

@@ -1,4 +1,4 @@
-"""VXLAN, WireGuard, OpenVPN and igmpproxy, held against what tcpdump sees on the links."""
+"""VXLAN, WireGuard, OpenVPN, igmpproxy and the others, held against what tcpdump sees on the links."""
 
 import hashlib
 from collections import Counter
@@ -7,7 +7,7 @@ import pytest
 from delivery import assert_perfect
 from helpers import BIN, PPS, assert_accounted_for, binomial_bounds, losses, stored
 from unprivileged import run_as_user
-from wire_counts import assert_stress_and_paths, frames_on_links
+from wire_counts import assert_links, assert_stress_and_paths, frames_on_links
 
 from mcastlab import Lab, Topology
 from mcastlab.forwarders import KEY_FILE
@@ -54,13 +54,17 @@ def assert_frames_as_declared(lab, payload, group=IPV4, sender="tx", link=("core
     assert +counted == declared
 
 
-@pytest.mark.parametrize(("sender", "group"), [("tx", IPV4), ("roamer", IPV6)])
-def test_link_stress_paths_and_hops_are_those_on_the_wire(lab, sender, group):
+def assert_as_on_the_wire(lab, sender="tx", group=IPV4, pps=PPS):
     lab.probe(sender=sender, group=group)
     with frames_on_links(lab) as frames:
-        trial = lab.measure(payload=700, pps=PPS, count=COUNT, sender=sender, group=group)
+        trial = lab.measure(payload=700, pps=pps, count=COUNT, sender=sender, group=group)
     assert_perfect(trial)
     assert_stress_and_paths(lab, trial, frames)
+
+
+@pytest.mark.parametrize(("sender", "group"), [("tx", IPV4), ("roamer", IPV6)])
+def test_link_stress_paths_and_hops_are_those_on_the_wire(lab, sender, group):
+    assert_as_on_the_wire(lab, sender, group)
 
 
 @pytest.mark.parametrize(
@@ -129,6 +133,7 @@ def test_jumbo_frames_cross_whole(forwarder):
 
 def test_openvpn_over_tcp_turns_loss_into_delay():
     with Lab(sites(IPV4), "overlay", forwarder="openvpn", tunnel="tcp") as tcp:
+        assert_as_on_the_wire(tcp, pps=PPS / 10)
         tcp.impair("core", "solo", loss="5%", one_way=True)
         assert_perfect(tcp.measure(payload=100, pps=PPS, count=600))
 
@@ -156,6 +161,7 @@ def test_the_kernels_wireguard_is_taken_where_there_is_one():
     net.chain(net.sender("tx"), net.router("core"), net.receiver("solo", peer=True))
     with Lab(net, "overlay", forwarder="wireguard") as kernel:
         assert_frames_as_declared(kernel, 2000)
+        assert_as_on_the_wire(kernel)
         assert_dies_and_returns(kernel, "solo", {"solo"})
     trial = kernel.results.trials[0]
     assert (trial.forwarder, kernel.results.environment.substitutes) == ("wireguard", [])
@@ -181,13 +187,25 @@ def test_igmpproxy_cascades_without_a_second_copy_and_only_towards_members():
         if link[0] in ("top", "left", "right")
     }
     assert +Counter(routed) == {("top", "left"): COUNT, ("left", "home"): COUNT}
+    assert_links(trial, frames)
     assert trial.receivers[0].path == ["tx", "studio", "top", "left", "home", "tv"]
     assert trial.unwanted() == {"idle": 0, "tv": 0}
     assert proxies.results.environment.versions["igmpproxy"].startswith("0.")
 
 
-def test_the_link_stress_of_tinc_counts_the_peers_that_it_floods():
-    with Lab(sites(IPV4), "overlay", forwarder="tinc") as tinc:
-        with frames_on_links(tinc) as frames:
-            trial = tinc.measure(payload=700, pps=PPS, count=COUNT)
-        assert_stress_and_paths(tinc, trial, frames)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"mode": "native", "router": "nftables"},
+        {"mode": "unicast"},
+        {"mode": "overlay"},
+        {"mode": "overlay", "tunnel": "tcp"},
+        {"mode": "overlay", "datapath": "kernel", "auth": False},
+        {"mode": "overlay", "forwarder": "tinc"},
+        {"mode": "overlay", "forwarder": "tinc", "tunnel": "tcp"},
+    ],
+    ids=lambda options: "-".join(map(str, options.values())),
+)
+def test_the_link_stress_of_the_remaining_forwarders_is_that_on_the_wire(options):
+    with Lab(sites(IPV4), **options) as other:
+        assert_as_on_the_wire(other, pps=PPS / 10)

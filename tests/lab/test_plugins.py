@@ -35,9 +35,10 @@ def test_a_package_a_file_and_a_command_each_carry_the_stream():
     assert 100 <= by_file.counters["frames"] < 120
     assert by_file.receivers[0].link_stress == 1
     # The lab is not told that these two put several copies on the one link.
-    for trial in (by_package, by_command):
-        (receiver,) = trial.receivers
-        assert (trial.link_stress, receiver.link_stress, receiver.expected.loss) == ([], None, None)
+    for trial, copies in ((by_package, 2), (by_command, 3)):
+        stress = {(link.source, link.target): link.copies for link in trial.link_stress}
+        assert stress == {("tx", "p1"): 1, ("p1", "p2"): copies, ("p2", "rx2"): 1}
+        assert trial.receivers[0].link_stress == copies
 
 
 def test_a_packages_option_is_swept_its_counter_is_plotted_and_its_study_is_resumed(site):

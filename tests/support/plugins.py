@@ -11,7 +11,7 @@ from helpers import ROOT
 from mcastlab import Results
 
 SUPPORT = Path(__file__).parent
-COMMAND = "python3 -IS ./meshd.py {tap} {address} {k} {peers}"
+COMMAND = "python3 -IS ./meshd.py --copies={k} {tap} {address} {peers}"
 VARIANTS = {
     "installed": {"forwarder": "repeater", "copies": 2},
     "file": {"forwarder": "./tree.py"},

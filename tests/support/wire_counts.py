@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from itertools import pairwise
 from pathlib import Path
 
+import pytest
 from helpers import wait_for
 
 _LINE = re.compile(r"(\S+-eth\d+) +Out .*?, length (\d+): (\d+\.\d+\.\d+\.\d+)?\S* > ([\d.]*)")
@@ -51,32 +52,61 @@ def frames_on_links(lab):
             frames[name, peers[port]][int(length) - _EXTRA_BYTES, *ends] += 1
 
 
-def assert_stress_and_paths(lab, trial, frames):
-    """For a trial whose packets are longer than all control frames, and are cut nowhere."""
-    data = {
-        link: Counter(
-            {kind: count for kind, count in kinds.items() if kind[0] > trial.payload_bytes}
-        )
+def _data_frames(trial, frames):
+    return {
+        link: data
         for link, kinds in frames.items()
+        if (data := {kind: count for kind, count in kinds.items() if kind[0] > trial.payload_bytes})
     }
-    # What a bridge floods to other end hosts is no part of link stress, with any forwarder.
-    bystanders = {
-        name
-        for name, node in lab.plan.nodes.items()
-        if node.role in ("sender", "host") and not node.relay
-    }
-    counted = {
-        link: kinds.total() / trial.sent
-        for link, kinds in data.items()
-        if kinds and link[1] not in bystanders
-    }
-    planned = {(link.source, link.target): link.copies for link in trial.link_stress}
-    assert counted == planned, (counted, planned)
-    stored = {receiver.name: receiver for receiver in trial.receivers}
+
+
+def assert_stress(trial, packets):
+    """`packets` has the true count of each link that carried the flow."""
+    assert trial.links is not None, trial.links_note
+    assert {(use.source, use.target): use.packets for use in trial.links} == packets
+    copies = {link: count / trial.sent for link, count in packets.items()}
+    stated = {(link.source, link.target): link.copies for link in trial.link_stress}
+    assert stated == pytest.approx(copies, abs=1e-3)
+    for receiver in trial.receivers:
+        assert receiver.path, receiver.path_note
+        most = max(copies[link] for link in pairwise(receiver.path))
+        assert receiver.link_stress == pytest.approx(most, abs=1e-3)
+
+
+def assert_links(trial, frames):
+    """For a trial whose packets are longer than all control frames, and are cut nowhere.
+
+    A frame may hold a few of them, as over TCP.
+    """
+    data = _data_frames(trial, frames)
+
+    def total(measure):
+        return {
+            link: sum(measure(kind[0]) * count for kind, count in kinds.items())
+            for link, kinds in data.items()
+        }
+
+    assert_stress(trial, total(lambda length: length // trial.payload_bytes))
+    assert {(use.source, use.target): use.bytes for use in trial.links} == total(int)
+
+
+def measure_beside_tcpdump(lab, **traffic):
+    """Returns a trial whose links have passed `assert_links`."""
+    with frames_on_links(lab) as frames:
+        trial = lab.measure(payload=700, **traffic)
+    assert_links(trial, frames)
+    return trial
+
+
+def assert_stress_and_paths(lab, trial, frames):
+    """As `assert_links`, for a forwarder that takes the planned paths."""
+    assert_links(trial, frames)
+    data = _data_frames(trial, frames)
     for path in lab.plan.paths_from(trial.sender):
-        assert stored[path.receiver].path == path.nodes
+        receiver = trial.receiver(path.receiver)
+        assert receiver.path == path.nodes
         for link, tunnel in zip(pairwise(path.nodes), path.tunnels(), strict=True):
             ends = tunnel and tuple(map(lab.plan.address, tunnel))
             assert [kind for kind in data[link] if not tunnel or kind[1:] == ends], (link, tunnel)
         routers = [name for name in path.nodes if lab.plan.nodes[name].role == "router"]
-        assert stored[path.receiver].hops == len(routers)
+        assert receiver.hops == len(routers)

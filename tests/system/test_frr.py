@@ -5,6 +5,7 @@ import time
 import pytest
 from delivery import assert_perfect
 from helpers import assert_accounted_for, planted, wait_for
+from wire_counts import measure_beside_tcpdump
 
 from mcastlab import LabError, load
 from mcastlab.testing import assert_outage
@@ -52,7 +53,7 @@ def test_frr_forwards_only_on_a_real_join_and_says_what_it_lacks(start_lab):
     net = load("chain_a")
     net.groups = ["239.1.0.0/24"]
     lab = start_lab(net, router="frr", **SLOW)
-    assert_perfect(lab.measure(pps=100, count=100))
+    assert_perfect(measure_beside_tcpdump(lab, pps=100, count=100))
     with (
         planted(lab["p2"], "ip protocol igmp drop"),
         pytest.raises(LabError, match=r"p2→rx2: .*FRR knows of no member"),

@@ -1,5 +1,6 @@
 """Real smcroute and pimd, and the kernel's own multicast routing."""
 
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -7,30 +8,34 @@ import pytest
 from delivery import assert_perfect, hear
 from helpers import PPS, losses, planted, wait_for
 from sites import Sites, await_stream, sh
+from wire_counts import assert_stress, measure_beside_tcpdump
 
 from mcastlab import Lab, LabError, Topology, load
-from mcastlab.forwarders.kernel_table import read_route
 
 pytestmark = pytest.mark.real_kernel
 
 
 def routed(lab, group):
     """The kernel's count of what it routed onto each link. pimd resets the routes' own at times."""
-    source, routers = lab.plan.address("tx", like=group), lab.plan.named("router")
-    return {
-        (near, far): read_route(lab[near], source, group).forwarded[lab[near].interface(far)]
-        for near, far in lab.plan.link_stress("tx")
-        if near in routers
-    }
+    table, counts = "ip6_mr_vif" if ":" in group else "ip_mr_vif", {}
+    for name in lab.plan.named("router"):
+        peers = {port.name: port.peer for port in lab.plan.nodes[name].interfaces}
+        for row in lab[name].read_net(table).splitlines()[1:]:
+            _, port, _, _, _, packets, *_ = row.split()
+            if port in peers:
+                counts[name, peers[port]] = int(packets)
+    return Counter(counts)
 
 
 def assert_counters_agree(lab, group):
     lab.probe(group=group)
     before = routed(lab, group)
-    assert_perfect(lab.measure(pps=PPS, count=400, group=group))
-    assert {
-        ends: count - before[ends] for ends, count in routed(lab, group).items()
-    } == dict.fromkeys(before, 400)
+    trial = lab.measure(pps=PPS, count=400, group=group)
+    assert_perfect(trial)
+    links = {link for path in lab.plan.paths for link in path.links()}
+    counted = routed(lab, group) - before
+    assert counted == {link: 400 for link in links if link[0] != "tx"}
+    assert_stress(trial, {**counted, ("tx", "p2"): 400})
 
 
 def test_smcroute_is_the_default_and_its_counters_agree_for_ipv4_and_ipv6():
@@ -57,8 +62,8 @@ def test_smcroute_makes_no_second_copy_on_cycles_and_shared_lans():
     net.link("office", "core3")
     net.link("office", net.router("stub"))
     with Lab(net, router="smcroute") as lab:
-        for sender in ("camera", "studio"):
-            assert_perfect(lab.measure(pps=PPS, count=100, sender=sender))
+        assert_perfect(lab.measure(pps=PPS, count=100, sender="studio"))
+        assert_perfect(measure_beside_tcpdump(lab, pps=PPS, count=100, sender="camera"))
 
 
 @pytest.fixture(scope="module")
@@ -97,7 +102,7 @@ def test_pimd_forwards_only_on_a_real_join(pim_labs):
     ):
         lab.probe(group="224.9.9.9", timeout="5s")
     assert "p2" in str(caught.value)
-    assert_perfect(lab.measure(pps=PPS, count=50, group="224.9.9.9"))
+    assert_perfect(measure_beside_tcpdump(lab, pps=PPS, count=50, group="224.9.9.9"))
 
 
 def test_frr_fetches_a_channel_for_a_member_behind_a_relay():

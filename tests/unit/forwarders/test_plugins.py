@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from mcastlab import InputError, Lab, Study, load
 from mcastlab.experiment.studies import expand
-from mcastlab.forwarders import Forwarder, Option, Service, ServiceDaemon, Setup, Time, Tunnels
+from mcastlab.forwarders import Forwarder, Option, Service, ServiceDaemon, Setup, Time
 from mcastlab.forwarders.choice import wanted_forwarder
 from mcastlab.forwarders.files import files_to_copy, using_copies
 from mcastlab.forwarders.planning import located, plan_variant
@@ -82,18 +82,11 @@ def test_a_runs_option_goes_to_those_that_have_it_and_must_reach_one():
             options(MESH, **lacking)
 
 
-def test_a_mesh_goes_straight_from_each_sender_and_floods_to_every_peer():
+def test_a_mesh_goes_straight_from_each_sender():
     net = load("chain_b")
-    net.link("p2", net.router("spare"))
     net.link("p3", net.sender("tx3"))
-    flooding = Forwarder(
-        "m", "overlay", MESH.setup, tree="mesh", tunnels=lambda _: Tunnels(floods=True)
-    )
-    plan = Lab(net, "overlay", forwarder=flooding).plan
+    plan = Lab(net, "overlay", forwarder=Forwarder("m", "overlay", MESH.setup, tree="mesh")).plan
     assert [path.relays for path in plan.paths] == [["p1", "p4"], ["p3", "p4"]]
-    links = [("p1", "p2"), ("p2", "p3"), ("p3", "p4"), ("p2", "spare"), ("p3", "p2")]
-    assert [plan.link_stress("tx")[link] for link in links] == [4, 2, 1, 1, 0]
-    assert [plan.link_stress("tx3")[link] for link in links] == [0, 0, 1, 1, 3]
 
 
 def test_a_commands_fields_become_words():

@@ -12,8 +12,13 @@ def setup(plan, node):
     if node.relay is None:
         return None
     others = [plan.address(peer) for peer in plan.parents() if peer != node.name]
-    own = [node.relay.tap, plan.address(node.name), plan.options["copies"]]
+    own = [f"--copies={plan.options['copies']}", node.relay.tap, plan.address(node.name)]
     return Setup(daemon=["python3", "-IS", DAEMON, *own, *others])
+
+
+def read_counters(node):
+    counts = json.loads(node.must(["cat", "/run/counts.json"], logged=False))
+    return {"datagrams": sum(counts["sent"].values())}
 
 
 FORWARDER = Forwarder(
@@ -24,6 +29,6 @@ FORWARDER = Forwarder(
     tree="mesh",
     options=[Option("copies", int, default=1, limits=(1, 9), help="how often a frame is sent")],
     counters={"datagrams": "Datagrams sent"},
-    read_counters=lambda node: json.loads(node.must(["cat", "/run/counts.json"], logged=False)),
+    read_counters=read_counters,
     converges_within_s=30,
 )
