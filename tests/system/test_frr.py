@@ -56,7 +56,7 @@ def test_frr_forwards_only_on_a_real_join_and_says_what_it_lacks(start_lab):
     assert_perfect(measure_beside_tcpdump(lab, pps=100, count=100))
     with (
         planted(lab["p2"], "ip protocol igmp drop"),
-        pytest.raises(LabError, match=r"p2→rx2: .*FRR knows of no member"),
+        pytest.raises(LabError, match=r"p1→p2: .*at p2, FRR knows of no member"),
     ):
         lab.probe(group="239.1.0.9", timeout="3s")
     with planted(lab["p2"], "ip protocol pim drop"):
