@@ -40,7 +40,7 @@ def test_planted_drops_are_counted_exactly_at_the_receivers_below(topology, mode
             trial = lab.measure(pps=PPS, count=301)
             assert set(read().values()) == {31}
             assert losses(trial) == dict.fromkeys(losses(trial), 0) | read()
-            assert causes(trial) == {("unknown", far, None)}
+            assert causes(trial) == {("firewall", far, None)}
 
         with ExitStack() as scope:
             readers = [

@@ -11,12 +11,20 @@ from mcastlab.forwarders.choice import (
     wanted_forwarder,
 )
 from mcastlab.forwarders.planning import plan_variant
+from mcastlab.measure.diagnosis.causes import Causes
 from mcastlab.measure.diagnosis.counters import CounterReading
+from mcastlab.measure.diagnosis.findings import Diagnosis
+from mcastlab.measure.diagnosis.suspects import Gap, Shortfall
 from mcastlab.measure.evaluate.conditions import StreamConditions
+from mcastlab.measure.observe.seen_flow import SeenFlow, SeenReceiver, StopRun
+from mcastlab.measure.observe.sightings import Abilities
 from mcastlab.measure.stream.commands import Flow
 from mcastlab.results import LinkState, Receiver
 from mcastlab.spec.traffic import Traffic
 from mcastlab.spec.variant import Variant
+
+BY_BPF = Abilities(tells_of_drops=True, sees_ahead_of_queues=True, obstacle=None)
+BY_SOCKETS = Abilities(tells_of_drops=False, sees_ahead_of_queues=False, obstacle="no root")
 
 
 def setting_of(
@@ -40,6 +48,40 @@ def quiet_counters(plan):
         mtus=dict.fromkeys(plan.impairments(), 1500),
         suspended=defaultdict(list),
     )
+
+
+def diagnose(setting, delta, stops, events=(), *, abilities=BY_BPF, note=None, **counted):
+    """Returns the findings of a stream, which must add up to each receiver's loss.
+
+    `stops` has, for each receiver, the stop of each range of packets that it lacks.
+    `counted` is what each receiver has counted itself.
+    """
+    sent, pps = setting.traffic.count, setting.traffic.intended_pps
+    receivers, runs, shortfalls = {}, {}, []
+    for name, own in stops.items():
+        runs[name] = [StopRun(*run) for run in own.items()]
+        counts = [(stop, len(numbers)) for numbers, stop in own.items()]
+        lost = sum(map(len, own))
+        receivers[name] = SeenReceiver(sent - lost, [], counts, sent)
+        gaps = [Gap(numbers, numbers.start / pps, numbers.stop / pps) for numbers in own]
+        known = {"gaps": gaps if events else None, **counted}
+        shortfalls.append(Shortfall([setting.paths[name]], sent, lost, **known))
+    causes = Causes(
+        setting.plan,
+        setting.forwarder,
+        setting.flow.group,
+        delta,
+        abilities,
+        {ends: [state.impairment] for ends, state in setting.links.items()},
+        setting.killed,
+        has_netem=False,
+    )
+    seen = SeenFlow(note=note, receivers=receivers, read_runs=lambda: runs)
+    findings = Diagnosis(causes, seen, sent, events, setting.earlier_changes).of(shortfalls)
+    for shortfall in shortfalls:
+        own = (finding for finding in findings if shortfall.receiver in finding.receivers)
+        assert sum(finding.packets for finding in own) == shortfall.lost
+    return findings
 
 
 def receiver_with(records, sent=100, **fields):

@@ -22,7 +22,7 @@ from mcastlab.results import FILE_NAME
 # In place of pytest's status 1, if each failure may be run again. scripts/steps.sh acts on it.
 ONLY_VOIDS_FAILED = os.EX_TEMPFAIL
 # The warnings that blame the machine's load. What a quiet machine would get too, such as
-# `emulated_cpu` or `host_dropped`, is not among them.
+# `emulated_cpu` or `sender_link_down`, is not among them.
 OF_THE_MACHINE = {
     *("sender_short", "sender_stopped", "receiver_drops", "ack_drops", "watcher_drops"),
     *("cut_short", "machine_limited", "recovery_starved", "loss_under_saturation"),

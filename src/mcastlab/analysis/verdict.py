@@ -17,7 +17,7 @@ _WATCH, _ALL = "the watch", "all receivers"
 # The warnings that void a trial on any machine, however often it is tried.
 _OF_THE_SETUP = {
     *("watch_limit", "uncountable", "unmatched", "sender_link_down"),
-    *("host_dropped", "still_member", "changed_meanwhile"),
+    *("still_member", "changed_meanwhile"),
 }
 
 

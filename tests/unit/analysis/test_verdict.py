@@ -97,7 +97,7 @@ CASES = [
         for name in ALIKE
     ),
     *(
-        (name, trial_with(valid=False, warnings=remark("host_dropped")), "not_measured")
+        (name, trial_with(valid=False, warnings=remark("sender_link_down")), "not_measured")
         for name in ALIKE
     ),
     *(

@@ -7,16 +7,16 @@ from collections import Counter
 import pytest
 from helpers import binomial_bounds, cli, warning_codes
 from planting import made_up, summary_of
-from settings import quiet_counters, setting_of
+from settings import diagnose, quiet_counters, setting_of
 
 from mcastlab import InputError, Lab, Study, load
 from mcastlab.backends.impairers.base import Drops
 from mcastlab.experiment.studies import expand
 from mcastlab.forwarders.base import Forwarder, RelayState
 from mcastlab.forwarders.mcastrelay import FORWARDER, residue
-from mcastlab.measure.diagnosis.suspects import Gap, Shortfall
 from mcastlab.measure.evaluate import cost
 from mcastlab.measure.evaluate.validity import ValidityEvidence, judge
+from mcastlab.measure.observe.seen_flow import Stop
 from mcastlab.report.text.terminal import trial_line
 from mcastlab.results import CpuLoad, Event, Finding, Recovery
 from mcastlab.results.variants import variant_names
@@ -180,7 +180,7 @@ def test_a_relay_that_has_yet_to_learn_a_round_trip_asks_more_often_than_is_expe
 
     def loss(measured_s):
         relays["p2"].round_trips_s["p1"] = measured_s
-        return setting.expect(setting.paths["rx2"], relays).loss
+        return setting.predictor.expect(setting.paths["rx2"], relays).loss
 
     assert (loss(0.0001), loss(0.2001)) == (None, pytest.approx(0.01 * 0.0199))
 
@@ -236,35 +236,38 @@ def with_relays(setting, **by_relay):
     return reading
 
 
-@pytest.mark.parametrize(
-    ("dropped", "p2", "p3", "lost", "found"),
-    [
-        (30, {"resent": 27}, {"recovered": 20, "unrecovered": 3}, 3, [("unrecovered", 3)]),
-        (30, {"resent": 30}, {"recovered": 20, "unrecovered": 3}, 8, [("unrecovered", 3), ("unknown", 5)]),
-        (30, {"resent": 30}, {"recovered": 29}, 4, [("unknown", 4)]),
-        # The far end hears nothing, and so counts nothing.
-        (1000, {}, {}, 1000, [("unrecovered", 1000)]),
-    ],
-)  # fmt: skip
-def test_a_link_is_blamed_only_for_what_was_not_recovered(dropped, p2, p3, lost, found):
+def in_tunnel(node, towards, **seen):
+    return Stop(node, towards, is_on_link=True, tunnel=(node, towards), was_in_tunnel=True, **seen)
+
+
+@pytest.mark.parametrize(("refused", "more"), [(0, ""), (4, " while resending was at its limit")])
+def test_a_link_is_blamed_only_for_what_was_not_recovered(refused, more):
     setting = setting_of("chain_b", "overlay", relays={"recover": "250ms"}, loss="2%")
-    reading = with_relays(setting, p1={"resent": 50}, p2=p2 | {"recovered": 49}, p3=p3)
-    reading.drops = {("p1", "p2"): Drops(lost=50), ("p2", "p3"): Drops(lost=dropped)}
-    findings = setting.explain(reading, [Shortfall(setting.paths["rx4"], 1000, lost)])
-    assert [(finding.cause, finding.packets) for finding in findings] == found
-    for finding in (finding for finding in findings if finding.cause == "unrecovered"):
-        assert finding.message.startswith("p2→p3: configured loss, not recovered in 250 ms")
+    p2 = {"resent": 27, "recovered": 50, "resends_refused": refused}
+    reading = with_relays(setting, p1={"resent": 50}, p2=p2, p3={"recovered": 27})
+    reading.drops = {("p1", "p2"): Drops(lost=50), ("p2", "p3"): Drops(lost=30)}
+    stops = {
+        range(3): in_tunnel("p2", "p3", reasons=("LOSS",)),
+        range(10, 15): Stop("p3", "p4", tunnel=("p3", "p4")),
+    }
+    findings = diagnose(setting, reading, {"rx4": stops})
+    assert [(own.cause, own.node, own.packets) for own in findings] == [
+        ("unrecovered", "p2", 3),
+        ("unknown", "p3", 5),
+    ]
+    words = f"p2→p3: configured loss, not recovered in 250 ms{more} (3 packets)."
+    assert findings[0].message == words
 
 
 def test_a_failure_that_was_recovered_from_is_not_blamed_for_the_next():
-    setting = setting_of("chain_a", "overlay", relays={"recover": "250ms"})
+    setting = setting_of("chain_a", "overlay", count=3000, relays={"recover": "250ms"})
     events = [
         Event(at_s=at_s, kind=kind, link=("p1", "p2"), message="")
         for at_s, kind in ((1, "link_down"), (1.1, "link_up"), (1.5, "link_down"), (2, "link_up"))
     ]
-    shortfall = Shortfall(setting.paths["rx2"], 3000, 250, gaps=[Gap(1.499, 1.75, 250)])
-    (finding,) = setting.explain(with_relays(setting), [shortfall], events)
-    assert finding.message == "p1→p2: the link went down at 1.50 s (250 packets)."
+    stops = {"rx2": {range(1499, 1749): in_tunnel("p1", "p2")}}
+    (finding,) = diagnose(setting, with_relays(setting), stops, events)
+    assert finding.message == "p1→p2: the link p1-p2 went down at 1.50 s (250 packets)."
 
 
 @pytest.mark.parametrize("unrecovered", [0, 5])
@@ -286,10 +289,10 @@ def test_a_stall_voids_a_trial_that_had_to_recover_however_it_came_out(unrecover
 def test_results_the_terminal_and_the_table_show_what_was_resent():
     setting = setting_of("chain_a", "overlay", relays={"recover": "250ms"})
     sender = {"resent": 21, "resent_bytes": 2000, "data_bytes": 102_000, "resends_refused": 4}
-    relays = with_relays(setting, p1=sender, p2={"recovered": 19, "unrecovered": 2}).relays
-    assert cost.overlay_use(setting.plan, relays, 1, has_counters=False).recovery is None
+    delta = with_relays(setting, p1=sender, p2={"recovered": 19, "unrecovered": 2})
+    assert cost.overlay_use(setting.plan, delta, None, has_counters=False).recovery is None
     trial = made_up("overlay", 64, 1000)
-    trial.overlay = cost.overlay_use(setting.plan, relays, 1, has_counters=True)
+    trial.overlay = cost.overlay_use(setting.plan, delta, None, has_counters=True)
     assert (
         "resent 21 datagrams (2 % more data), recovered 19, and left 2 unrecovered after 250 ms. "
         "Their share refused 4"

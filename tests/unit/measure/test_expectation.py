@@ -9,6 +9,7 @@ from mcastlab import Topology, load
 from mcastlab.forwarders import tinc
 from mcastlab.forwarders.container_overlay import CONTAINER_OVERLAY
 from mcastlab.measure.evaluate import cost
+from mcastlab.measure.observe.sightings import WayCount
 from mcastlab.plan.graph import Graph
 from mcastlab.spec.impairment import Impairment
 
@@ -96,15 +97,21 @@ def test_a_route_that_is_slower_than_the_network_is_found():
 
 
 @pytest.mark.parametrize(
-    ("forwarder", "payload", "loss"),
+    ("forwarder", "payload", "frames", "loss"),
     [
-        (tinc.FORWARDER, 1410, 0.1),
-        (tinc.FORWARDER, 1411, 0.19),
-        (CONTAINER_OVERLAY, 1200, 0.1),
-        (CONTAINER_OVERLAY, 1472, None),
+        (tinc.FORWARDER, 1410, None, 0.1),
+        (tinc.FORWARDER, 1411, None, 0.19),
+        # Only what was seen tells how this one wraps a packet.
+        (CONTAINER_OVERLAY, 1200, 1, 0.1),
+        (CONTAINER_OVERLAY, 1472, 2, 0.19),
     ],
 )
-def test_another_overlay_may_cut_a_long_packet_in_two(forwarder, payload, loss):
+def test_another_overlay_may_cut_a_long_packet_in_two(forwarder, payload, frames, loss):
     setting = setting_of("chain_a", "overlay", payload=payload, loss="10%")
-    found = replace(setting, forwarder=forwarder).predictor.expect(setting.paths["rx2"])
+    steps = [
+        WayCount.model_construct(is_tcp=False, packets=1, frames=count, bytes=payload, spared=0)
+        for count in ((1, frames, 1) if frames else ())
+    ]
+    predictor = replace(setting, forwarder=forwarder).predictor
+    found = predictor.expect(setting.paths["rx2"], steps=steps)
     assert found.loss == pytest.approx(loss)

@@ -64,7 +64,7 @@ def test_final_on_an_emulated_cpu():
     assert False
 
 def test_final_if_the_network_voided_it():
-    measure("host_dropped", timing_valid=True)
+    measure("sender_link_down", timing_valid=True)
     assert False
 
 def test_final_if_the_lab_has_replaced_the_attempt():
