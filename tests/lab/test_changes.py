@@ -232,14 +232,14 @@ def test_a_trial_waits_for_tunnels_to_come_back_and_blames_no_change_for_a_firew
 
         lab.restart("p2")
         with planted(lab["rx2"], "udp dport 7701 numgen inc mod 2 == 0 drop"):
-            assert causes(lab.measure(pps=200, count=40)) == {("unknown", "rx2", None)}
+            assert causes(lab.measure(pps=200, count=40)) == {("firewall", "rx2", None)}
 
 
 def test_settle_says_where_packets_stop_if_they_do_not_come_back(start_lab):
     lab = start_lab("chain:2")
     lab.link_down("p1", "p2")
     lab.link_up("p1", "p2")
-    with planted(lab["p2"], "udp dport 7700 drop"), pytest.raises(LabError, match="p2: unexpl"):
+    with planted(lab["p2"], "udp dport 7700 drop"), pytest.raises(LabError, match="p2: a firewall"):
         lab.settle()
     lab.settle()
 

@@ -4,7 +4,7 @@ import json
 from contextlib import ExitStack
 
 import pytest
-from delivery import assert_perfect, hear
+from delivery import assert_perfect, assert_seen_as_planned, hear
 from helpers import FIVE, MODES, PPS, causes, losses, planted, recorded_seqs, warning_codes
 
 from mcastlab import Lab, Topology
@@ -31,7 +31,8 @@ def drop_on_entry(lab, scope, near, far, every):
 def test_planted_drops_are_counted_exactly_at_the_receivers_below(topology, mode):
     # A packed datagram would be one drop, and several lost packets.
     with Lab(topology, mode, packing=False) as lab:
-        assert_perfect(lab.measure(pps=PPS, count=300))
+        assert_perfect(trial := lab.measure(pps=PPS, count=300))
+        assert_seen_as_planned(trial, topology)
 
         links = list(dict.fromkeys(ends for path in lab.plan.paths for ends in path.links()))
         near, far = lab.plan.paths[-1].links()[-3]

@@ -68,7 +68,8 @@ def test_a_measured_tree_repairs_itself_around_a_killed_peer(start_lab):
     assert "p3" not in trial.overlay.tree.values()
     assert 0.2 < receiver.repair_s < 6
     assert receiver.outage_s == pytest.approx(receiver.repair_s, abs=0.3)
-    assert (trial.overlay.control_bytes, trial.cpu.per_packet_us) == (None, None)
+    # The killed relay took its counters along, so these are the bytes that were seen.
+    assert (trial.overlay.control_bytes > 0, trial.cpu.per_packet_us) == (True, None)
 
 
 @pytest.mark.timed
@@ -132,7 +133,10 @@ def test_a_kill_is_named_for_those_below_it_with_all_that_it_cost(start_lab, mod
     net = with_events("tree_e", ("500ms", "kill", "p5"), ("1s", "restart", "p5"))
     trial = start_lab(net, mode).measure(pps=100, duration="3s")
     assert_accounted_for(trial)
-    assert causes(trial) == {("event", "p5", None)}
+    # Once p3 has lost its tunnel to p5, packets are last seen there.
+    places = {"p3", "p5"} if mode == "overlay" else {"p5"}
+    assert ("event", "p5", None) in causes(trial) <= {("event", name, None) for name in places}
+    assert all("of p5" in own.message or "on p5" in own.message for own in trial.diagnosis)
     assert {name for finding in trial.diagnosis for name in finding.receivers} == {"rx6", "rx7"}
 
 

@@ -10,11 +10,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from delivery import assert_seen_as_planned
 from helpers import BIN, ROOT, SHORT, cli, stored, tagged_processes, wait_for
 from traces import host_state
 from unprivileged import UID, as_user, run_as_user
 
-from mcastlab import LabError
+from mcastlab import LabError, Results
 from mcastlab.results.folder import RunFolder
 
 MCASTLAB = BIN / "mcastlab"
@@ -33,6 +34,8 @@ def test_an_ordinary_user_measures_captures_and_is_told_what_differs():
     for trial in results["trials"]:
         (receiver,) = trial["receivers"]
         assert (receiver["received"], receiver["latency_us"]["min"] >= 3000) == (100, True)
+    for trial in Results.read("run").trials:
+        assert_seen_as_planned(trial, "chain:2")
     assert (len(results["trials"]), results["environment"]["root"]) == (2, False)
     assert done.stdout.count("substitute for root: net.core.rmem_max") == 1
     assert "substitute for root" in Path("run/report.html").read_text()

@@ -237,7 +237,7 @@ def test_a_missing_join_is_named():
     with (
         Lab(net, "overlay") as lab,
         planted(lab["rx2"], "ip protocol igmp drop", hook="output"),
-        pytest.raises(LabError, match="p2: no route or join"),
+        pytest.raises(LabError, match="p1: p2 knows of no member of the group"),
     ):
         lab.probe(group="239.1.1.1", timeout="1s")
 

@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from delivery import seen_on_links
 from helpers import SUDO_PATH, assert_accounted_for, causes, recorded_seqs
 
 from mcastlab import Results
@@ -25,6 +26,16 @@ def _packets_in(capture, wanted):
     return len(listed.stdout.splitlines())
 
 
+def _assert_seen_on_the_chain(trial):
+    """Whatever the events in between have cost, the first link and the last are known."""
+    (receiver,), links = trial.receivers, seen_on_links(trial)
+    assert receiver.path == ["tx", "p1", "p2", "rx2"]
+    assert len(links) == 3
+    assert (links["tx", "p1"], links["p2", "rx2"]) == ((trial.sent, 0), (receiver.received, 0))
+    entered, lost = links["p1", "p2"]
+    assert receiver.received <= entered - lost < trial.sent
+
+
 def check_events_tests_and_captures(mcastlab):
     Path("net.py").write_text(_WITH_EVENTS)
     tests = ["udp tx rx2 --count 50", "http tx rx2 --count 5", "iperf3 tx rx2 -u -b 1M -t 1"]
@@ -44,6 +55,7 @@ def check_events_tests_and_captures(mcastlab):
         assert cut.lost / 200 == pytest.approx(times["link_up"] - times["link_down"], abs=0.4)
         assert ("event", "p2", None) in causes(stream)
         assert_accounted_for(stream)
+        _assert_seen_on_the_chain(stream)
         assert len(recorded_seqs(Path("run", receiver.records))) == receiver.received > 400
 
         assert (udp.receivers[0].received, http.cases[0].answered) == (50, 5)
@@ -121,5 +133,6 @@ def check_users_programs(mcastlab):
         assert causes(trial) >= {("link_down", "p1", "p2"), ("event", "p2", None)}
         assert 0 < receiver.latency_us.p50 < 100_000
         assert_accounted_for(trial)
+        _assert_seen_on_the_chain(trial)
     done = mcastlab("run", "net.py", "--mode", "overlay", "--app", "tx: no-such-program")
     assert (done.returncode, "no-such-program" in done.stderr) == (3, True), done.stderr

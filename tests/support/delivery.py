@@ -2,6 +2,8 @@
 
 import sys
 
+from mcastlab import Lab
+
 LISTEN = """
 import socket, struct, sys
 s = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
@@ -46,3 +48,19 @@ def assert_perfect(trial):
         )
         assert found == (trial.count, 0, 0, 0, 0, 0), (receiver.name, trial.diagnosis)
     assert (trial.sent, trial.diagnosis) == (trial.count, [])
+
+
+def seen_on_links(trial):
+    """Returns the packets that entered each link, and those of them that it lost."""
+    assert trial.links is not None, trial.links_note
+    return {(link.source, link.target): (link.packets, link.lost) for link in trial.links}
+
+
+def assert_seen_as_planned(trial, topology):
+    """A stream that lost nothing was seen on each planned path, and exactly so on each link."""
+    plan = Lab(topology, trial.mode).plan
+    assert {receiver.name: receiver.path for receiver in trial.receivers} == {
+        path.receiver: path.nodes for path in plan.paths
+    }
+    copies = plan.link_stress(trial.sender)
+    assert seen_on_links(trial) == {ends: (trial.sent * n, 0) for ends, n in copies.items()}

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 import staying
 from anywhere import check_routing, write_two_cores
+from delivery import assert_seen_as_planned
 from helpers import (
     BIN,
     PPS,
@@ -26,7 +27,7 @@ from helpers import (
     wait_for,
 )
 
-from mcastlab import Lab, LabError, load
+from mcastlab import Lab, LabError, Results, load
 from mcastlab.backends.emulator.docker import images
 from mcastlab.backends.emulator.docker.recipes import RUN_LABEL
 
@@ -84,6 +85,9 @@ def test_tree_e_delivers_everything_in_containers():
         ("native", [1000] * 4),
         ("overlay", [1000] * 4),
     ]
+    for trial in Results.read("run").trials:
+        if trial.kind == "multicast":
+            assert_seen_as_planned(trial, "tree_e")
     assert recorded_seqs(Path("run", streams[1]["receivers"][3]["records"])) == list(range(1000))
     assert all(seconds > 0 for seconds in streams[1]["cpu"]["daemon_cpu_s"].values())
     assert len(streams[1]["cpu"]["daemon_cpu_s"]) == 7
@@ -214,7 +218,9 @@ def test_a_users_own_overlay_stands_in_for_ours(tmp_path):
         )
     with Lab(net, "overlay") as lab:
         trial = lab.measure(pps=PPS, count=200)
-    assert (trial.forwarder, losses(trial), trial.overlay) == ("own overlay", {"rx2": 0}, None)
+    assert (trial.forwarder, losses(trial)) == ("own overlay", {"rx2": 0})
+    assert (trial.overlay.tree, trial.overlay.packets_per_datagram >= 1) == (None, True)
+    assert_seen_as_planned(trial, "chain_a")
     assert len(trial.cpu.daemon_cpu_s) == 2
 
 

@@ -8,9 +8,11 @@ from pathlib import Path
 import plugins
 import pytest
 import staying
+from delivery import assert_seen_as_planned
 from helpers import cli, stored, wait_for
 from traces import finished_trials, running
 
+from mcastlab import Results
 from mcastlab.system import abilities
 
 pytestmark = pytest.mark.guest
@@ -67,6 +69,8 @@ def test_what_is_named_is_never_substituted():
         ("mcastrelay", 50),
         ("tree", 50),
     ]
+    for trial in Results.read("run").trials:
+        assert_seen_as_planned(trial, "chain_a")
     # The status must come from the threshold, which 5 ms of netem cannot meet.
     assert (results["status"], [check["metric"] for check in results["checks"]]) == (
         "complete",

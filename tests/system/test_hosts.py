@@ -7,6 +7,7 @@ from pathlib import Path
 import anywhere
 import plugins
 import pytest
+from delivery import assert_seen_as_planned
 from helpers import PPS, cli, pick, planted, recorded_seqs, stored, wait_for, warning_codes
 from stand_ins import guest_site, layout_of, site
 
@@ -98,6 +99,7 @@ def test_a_host_for_each_tester_with_a_planted_clock_offset(tmp_path):
         is_swamped = 2 * receiver.clock.error_us > receiver.latency_us.p50
         assert ("clock_error" in warning_codes(trial)) == is_swamped
         assert not (is_swamped and trial.timing_valid)
+        assert_seen_as_planned(trial, "chain_a")
     assert results.trials[1].overlay.tree == {"p1": None, "p2": "p1"}
 
     assert cli("run", "chain_a", *TRIAL, "--out", "emulated").returncode == 0
@@ -129,6 +131,7 @@ def test_tree_e_with_one_tester_host_on_one_clock(tmp_path):
             (trial.mode, receiver.received, receiver.clock.error_us) for receiver in trial.receivers
         ] == [(mode, 300, 0)] * 4
         assert "clock_error" not in warning_codes(trial)
+        assert_seen_as_planned(trial, "tree_e")
 
 
 @pytest.mark.timed
