@@ -25,11 +25,7 @@ def test_one_report_holds_native_two_tunnels_and_tinc():
     assert [(trial.variant, trial.repeat, losses(trial)) for trial in results.trials] == [
         (name, 0, {"rx2": 0, "rx3": 0}) for name in FOUR
     ]
-    assert [trial.overlay and trial.overlay.tunnel for trial in results.trials[1:]] == [
-        "udp",
-        "tcp",
-        None,
-    ]
+    assert [trial.overlay.tunnel for trial in results.trials[1:]] == ["udp", "tcp", "udp"]
     assert results.environment.versions["tincd"].startswith("1.")
     assert {path.name for path in Path("run/logs").iterdir()} == set(FOUR)
     for table in ("summary.csv", "tables/means.csv"):

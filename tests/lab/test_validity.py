@@ -5,7 +5,7 @@ import signal
 import sys
 import threading
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -96,12 +96,20 @@ def test_a_hypervisors_pause_voids_the_timings_that_it_spoilt(monkeypatch, is_st
     assert not (is_stolen and was_held and trial.timing_valid)
 
 
+def is_a_tester(pid, name):
+    with suppress(OSError):
+        return (
+            name == "mcastperf" and b"\0observe\0" not in Path(f"/proc/{pid}/cmdline").read_bytes()
+        )
+    return False
+
+
 @pytest.mark.timeout(120)
 def test_a_receiver_that_drops_packets_itself_voids_the_trial(monkeypatch):
     monkeypatch.setenv("TAG", tag := f"slow-receiver-{os.getpid()}")
 
     def testers():
-        return [pid for pid, name in tagged_processes(tag).items() if name == "mcastperf"]
+        return [pid for pid, name in tagged_processes(tag).items() if is_a_tester(pid, name)]
 
     def suspend_the_receiver():
         wait_for(lambda: len(testers()) == 2)

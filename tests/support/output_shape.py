@@ -12,6 +12,8 @@ from mcastlab.results.parts import REMARKS
 
 # What differs from run to run: a path, anything with a digit, its unit, and whether a count is exact.
 _FIGURE = re.compile(r"(?<!\S)/\S+|\S*\d\S*|\b(?:µs|ms|s|[kMG]?bit/s|about)\b|[^\w\s]")
+# A packet that is under way as routes change may be last seen at any node.
+_LOSS_TO_AN_EVENT = re.compile(r"^ +\S+: (.* at \S+ s) \(\S+ packets?\)\.$")
 # What differs from kernel to kernel.
 _SUBSTITUTE = " is the substitute for "
 # A program that the machine holds up falls silent.
@@ -20,9 +22,13 @@ _ON_ANY_MACHINE = set(REMARKS) - {"source_silent"}
 _LONG, _LEAST_ALIKE = 12, 0.7
 
 
+def _shape(line):
+    return tuple(_FIGURE.sub(" ", _LOSS_TO_AN_EVENT.sub(r"\1", line)).split())
+
+
 def _shapes(text):
     lines = (line for line in text.splitlines() if _SUBSTITUTE not in line)
-    return {shape: line for line in lines if (shape := tuple(_FIGURE.sub(" ", line).split()))}
+    return {shape: line for line in lines if (shape := _shape(line))}
 
 
 def _on_a_quiet_machine(results):

@@ -169,7 +169,7 @@ def test_plugins_reach_hosts_that_do_not_have_their_files(tmp_path):
         hosts.environment["PYTHONPATH"] = plugins.install_repeater(tmp_path)
         plugins.check_all_kinds(hosts.mcastlab)
         log = Path("run/logs/command/p1.log").read_text()
-        assert f"/opt/mcastlab-node/copies{Path.cwd()}/meshd.py tap0" in log
+        assert f"/opt/mcastlab-node/copies{Path.cwd()}/meshd.py --copies=3 tap0" in log
         assert hosts["left"].run(["test", "-e", "/var/tmp/ready"]).returncode == 1
 
 
