@@ -6,7 +6,6 @@ use crate::layout::{Layout, NodeId, Session};
 use crate::sighting::Sighting;
 use crate::sorting::{NumberOf, Sorter};
 use crate::spool::Spool;
-use crate::stops::Mtus;
 use crate::tally::{FlowReport, Run, Tally};
 use crate::tunnels::Traffic;
 use serde::Serialize;
@@ -33,7 +32,6 @@ pub struct Analysis {
     pub counted_ns: BTreeMap<NodeId, Range<i64>>,
     pub hop_records: HopRecords,
     sorter: Sorter,
-    mtus: Mtus,
     tallies: BTreeMap<usize, Tally>,
     runs: Spool<Run>,
     /// The packets that were sent in this time are in the tallies.
@@ -46,11 +44,6 @@ impl Analysis {
             counted_ns: BTreeMap::new(),
             hop_records: HopRecords::default(),
             sorter: Sorter::new(layout, number_of),
-            mtus: session
-                .mtus
-                .iter()
-                .map(|(source, target, mtu)| ((*source, *target), *mtu))
-                .collect(),
             tallies: BTreeMap::new(),
             runs: Spool::default(),
             added_ns: now_ns..now_ns,
@@ -116,11 +109,21 @@ impl Analysis {
         }
         for (flow, numbers, journey) in stopped {
             if let Some(tally) = self.tallies.get_mut(&flow) {
-                tally.add_stops(numbers, &journey, guides, &self.mtus, &mut self.runs)?;
+                tally.add_stops(numbers, &journey, guides, &mut self.runs)?;
             }
         }
         self.tallies.values_mut().for_each(Tally::end_batch);
         Ok(())
+    }
+
+    /// Whether any packet may still be on a link, by how long each node's links can hold one.
+    pub fn has_packets_under_way(&self, holds_s: &[(NodeId, f64)], now_ns: i64) -> bool {
+        holds_s.iter().any(|(node, hold_s)| {
+            self.sorter
+                .last_seen_ns
+                .get(usize::from(*node))
+                .is_some_and(|seen_ns| *seen_ns > now_ns - (hold_s * 1e9) as i64)
+        })
     }
 
     pub fn report(&mut self) -> Report {

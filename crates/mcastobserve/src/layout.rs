@@ -97,8 +97,6 @@ pub struct Session {
     pub has_unicast: bool,
     /// The ports of the overlay's sockets. `None` where no tunnel can carry a packet.
     pub tunnel_ports: Option<Vec<u16>>,
-    /// The longest IP packet that each direction of a link passes.
-    pub mtus: Vec<(NodeId, NodeId, u32)>,
     /// The longest that a packet can be under way.
     pub hold_s: f64,
     /// Whether packets count only once a time is given for that.

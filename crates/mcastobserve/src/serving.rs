@@ -30,6 +30,8 @@ enum Order {
     Hold(f64),
     /// Reports what has happened since the last such order, and goes on.
     Peek,
+    /// Asks whether a packet was seen at any of some nodes within so many seconds.
+    UnderWay(Vec<(NodeId, f64)>),
     /// Stops capturing.
     Stop,
     Load(Vec<SavedFile>),
@@ -153,6 +155,11 @@ impl Server {
                 }
                 self.analysis()?.start_anew();
                 return Ok(report);
+            }
+            Order::UnderWay(holds_s) => {
+                self.ask_capture(capture::Order::Drain)?;
+                let until_ns = self.until_ns;
+                return Ok(json!(self.analysis()?.has_packets_under_way(&holds_s, until_ns)));
             }
             Order::Stop => {
                 self.ask_capture(capture::Order::Stop)?;

@@ -2,7 +2,7 @@
 
 use crate::headers::{Headers, TCP, UDP};
 use crate::layout::{Layout, NodeId, Session};
-use crate::sighting::Sighting;
+use crate::sighting::{Kind, Sighting};
 use crate::store::{Birth, Store};
 use crate::tunnels::{Datagram, Tunnels};
 use rustc_hash::FxHashMap;
@@ -10,6 +10,8 @@ use std::net::{IpAddr, Ipv4Addr};
 
 /// Takes a UDP payload's start, and returns the stream and the number of a tester's packet.
 pub type NumberOf = fn(&[u8]) -> Option<(u32, u32)>;
+/// A piece of a long packet is at least this long.
+const LEAST_FULL_LENGTH: u16 = 512;
 const MOST_FLOWS: usize = 4096;
 /// Besides TCP and UDP: IP in IP, IPv6 in IP, GRE, ESP, Ethernet in IP, PIM's registers and L2TP.
 const TUNNEL_PROTOCOLS: [u8; 7] = [4, 41, 47, 50, 97, 103, 115];
@@ -40,6 +42,9 @@ pub struct Sorter {
     number_of: NumberOf,
     flow_numbers: FxHashMap<FlowKey, usize>,
     pub flows: Vec<FlowKey>,
+    /// By node: when a packet, or a datagram with room for one, was last seen there.
+    pub last_seen_ns: Vec<i64>,
+    latest_length: u16,
     pub packets: Store<Member>,
     pub tunnels: Tunnels,
 }
@@ -59,6 +64,8 @@ impl Sorter {
             number_of,
             flow_numbers: FxHashMap::default(),
             flows: Vec::new(),
+            last_seen_ns: vec![i64::MIN; layout.nodes.len()],
+            latest_length: u16::MAX,
             packets: Store::default(),
             tunnels: Tunnels::default(),
         }
@@ -110,9 +117,15 @@ impl Sorter {
                 let role = Member { flow: flow.unwrap_or(MOST_FLOWS), is_reported, number };
                 Some(Birth { role, is_unique: number.is_some() })
             };
-            if self.packets.take(sighting, &headers, is_at_origin, birth)
-                || destination.is_multicast()
-            {
+            let is_known = self.packets.take(sighting, &headers, is_at_origin, birth);
+            let is_of_a_stream = tester.is_some() || (port.is_some() && is_routable(destination));
+            if is_known && is_of_a_stream {
+                self.last_seen_ns[usize::from(node)] = sighting.at_ns;
+                self.latest_length = headers.length.min(LEAST_FULL_LENGTH);
+            }
+            self.tunnels.began_amid_traffic |=
+                is_of_a_stream && !is_known && sighting.place.kind != Kind::Dropped;
+            if is_known || destination.is_multicast() {
                 return;
             }
         }
@@ -124,10 +137,7 @@ impl Sorter {
         let is_bare_acknowledgement =
             headers.protocol == TCP && headers.length <= headers.transport_header_bytes();
         // Inside a node, a tunnel's datagram may be the cargo of another.
-        let is_inside = matches!(
-            sighting.place.kind,
-            crate::sighting::Kind::HandedIn | crate::sighting::Kind::HandedOut
-        );
+        let is_inside = matches!(sighting.place.kind, Kind::HandedIn | Kind::HandedOut);
         let target = self
             .owners
             .get(&destination)
@@ -139,7 +149,11 @@ impl Sorter {
                     Datagram::new(known, (node, target), &headers, later, sighting.segment_bytes)?;
                 Some(Birth { role, is_unique: headers.protocol == TCP })
             };
-            datagrams.take(sighting, &headers, is_at_origin, birth);
+            if datagrams.take(sighting, &headers, is_at_origin, birth)
+                && headers.length > self.latest_length
+            {
+                self.last_seen_ns[usize::from(node)] = sighting.at_ns;
+            }
         }
     }
 }

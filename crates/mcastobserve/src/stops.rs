@@ -4,11 +4,7 @@ use crate::journey::{Journey, is_whole};
 use crate::layout::{Ends, Guide, NodeId, Step};
 use crate::sighting::{Kind, NO_SIDE};
 use crate::store::{Mark, PLAIN};
-use rustc_hash::FxHashMap;
 use serde::Serialize;
-
-/// The longest IP packet that each direction of a link passes.
-pub type Mtus = FxHashMap<(NodeId, NodeId), u32>;
 
 #[derive(Serialize, Clone, PartialEq, Eq, Hash, Debug, Default)]
 pub struct Stop {
@@ -24,7 +20,8 @@ pub struct Stop {
     /// The kernel's and mcastwire's, for each drop at that place.
     reasons: Vec<u16>,
     had_last_ttl: bool,
-    was_too_long: bool,
+    /// The longest IP packet that carried it, if that was to cross the link as it was. Or else 0.
+    longest: u16,
     /// Whether it got to the receiver's port, so that only the receiver can tell whether it is lost.
     has_arrived: bool,
     /// Whether the way from `node` on is not known at all.
@@ -35,11 +32,17 @@ impl Stop {
     fn has_evidence(&self) -> bool {
         self.is_on_link || !self.reasons.is_empty() || self.had_last_ttl
     }
+
+    /// Whether it rests only on which of several like packets a datagram was taken to carry.
+    pub fn may_be_mistaken(&self) -> bool {
+        let is_at_peer =
+            self.tunnel.is_some_and(|(near, far)| self.node == near || self.node == far);
+        is_at_peer && !self.has_evidence()
+    }
 }
 
 pub struct Search<'a> {
     pub journey: &'a Journey<'a>,
-    pub mtus: &'a Mtus,
 }
 
 impl Search<'_> {
@@ -74,10 +77,6 @@ impl Search<'_> {
         reasons
     }
 
-    fn is_too_long(&self, mark: &Mark, step: &Step) -> bool {
-        self.mtus.get(&(step.source, step.target)).is_some_and(|mtu| u32::from(mark.longest) > *mtu)
-    }
-
     fn on_link(&self, step: &Step, departure: &Mark) -> Stop {
         let Step { source, target, tunnel } = *step;
         let is_same = |mark: &Mark| self.journey.ends(mark) == tunnel;
@@ -91,7 +90,7 @@ impl Search<'_> {
             tunnel,
             was_in_tunnel: tunnel.is_some(),
             reasons,
-            was_too_long: self.is_too_long(departure, step),
+            longest: departure.longest,
             ..Stop::default()
         }
     }
@@ -129,7 +128,7 @@ impl Search<'_> {
             was_in_tunnel,
             reasons,
             had_last_ttl: forwarded.is_some_and(|(mark, _)| mark.ttl <= 1),
-            was_too_long: forwarded.is_some_and(|(mark, step)| self.is_too_long(mark, step)),
+            longest: forwarded.map_or(0, |(mark, _)| mark.longest),
             ..Stop::default()
         }
     }
@@ -161,6 +160,22 @@ impl Search<'_> {
         stops
             .min_by_key(|(stop, ahead)| if stop.has_evidence() { *ahead } else { usize::MAX })
             .map(|(stop, _)| stop)
+    }
+
+    /// Returns where, on a way, the datagram was dropped that was taken to carry a packet which arrived.
+    pub fn mistaken_drop(&self, steps: &[Step]) -> Option<Stop> {
+        let has_arrived = |step: &Step| {
+            self.passing(step.target, step.source, Kind::Arrived, step.tunnel).is_some()
+        };
+        let broken = steps.iter().position(|step| !has_arrived(step))?;
+        let step = &steps[broken];
+        let departure = self.passing(step.source, step.target, Kind::Left, step.tunnel);
+        departure.map(|departure| self.on_link(step, departure)).or_else(|| {
+            let before = &steps[broken.checked_sub(1)?];
+            let arrival = self.passing(before.target, before.source, Kind::Arrived, before.tunnel);
+            Some(self.in_node(step.source, Some(before), arrival, Some(step)))
+                .filter(|stop| stop.was_in_tunnel)
+        })
     }
 
     /// Returns where each copy ended that set out in a tunnel and did not come to its end.

@@ -181,10 +181,18 @@ impl<T> Store<T> {
         content_key: Option<u64>,
         place: Place,
     ) -> Option<Serial> {
-        let Some(key) = content_key else {
-            return self.by_fragments.get(&headers.fragments_key(0)).copied();
+        let Some(known) = content_key.and_then(|key| self.by_content.get_mut(&key)) else {
+            let serial = self.by_fragments.get(&headers.fragments_key(0)).copied();
+            // A segment far into a long batch has been seen without its content.
+            let may_be = |serial: &Serial| {
+                content_key.is_none()
+                    || self.get(*serial).is_some_and(|packet| {
+                        packet.content_key.is_none() && packet.origin != place.node
+                    })
+            };
+            return serial.filter(may_be);
         };
-        match self.by_content.get_mut(&key)? {
+        match known {
             Known::One(serial) => Some(*serial),
             Known::Twins(twins) => Some(Self::twin_at(&self.packets, self.first, twins, place)),
         }

@@ -5,11 +5,12 @@ use crate::layout::{Guide, NodeId};
 use crate::sighting::Kind;
 use crate::sorting::FlowKey;
 use crate::spool::Spool;
-use crate::stops::{Mtus, Search, Stop};
+use crate::stops::{Search, Stop};
 use crate::store::{Mark, PLAIN};
 use crate::ways::{WayId, WayReport, Ways};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
+use std::collections::VecDeque;
 use std::io;
 use std::net::IpAddr;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -62,6 +63,11 @@ struct Reception {
     changes: Vec<(u32, WayId)>,
     #[serde(skip)]
     run: Option<Run>,
+    #[serde(skip)]
+    stop_numbers: FxHashMap<Stop, u32>,
+    /// Drops of datagrams that were taken for those of packets which then arrived.
+    #[serde(skip)]
+    unclaimed: VecDeque<Stop>,
 }
 
 /// At one node: the packets that came out of a tunnel there, and those that a tunnel was seen to bring.
@@ -73,6 +79,8 @@ struct Balance {
 
 /// Of the packets that come out at a peer, this share may be missing from its tunnels' counts.
 const TOLERATED_SHARE: f64 = 0.002;
+
+const MOST_UNCLAIMED: usize = 100_000;
 
 pub struct Tally {
     flow: usize,
@@ -126,11 +134,10 @@ impl Reception {
     }
 
     fn note_stop(&mut self, stop: Stop, mut run: Run, runs: &mut Spool<Run>) -> io::Result<()> {
-        let known = self.stops.iter().position(|known| known.stop == stop);
-        run.stop = known.unwrap_or(self.stops.len()) as u32;
-        if known.is_none() {
-            self.stops.push(StopCount { stop, packets: 0 });
-        }
+        run.stop = *self.stop_numbers.entry(stop).or_insert_with_key(|stop| {
+            self.stops.push(StopCount { stop: stop.clone(), packets: 0 });
+            self.stops.len() as u32 - 1
+        });
         self.stops[run.stop as usize].packets += u64::from(run.count);
         match &mut self.run {
             Some(open) if open.stop == run.stop && open.first + open.count == run.first => {
@@ -231,6 +238,11 @@ impl Tally {
             reception.arrived += 1;
             if let Some(way) = ways[index] {
                 reception.note_way(number, way);
+            } else if let Some((_, way)) = reception.changes.last() {
+                let drop = Search { journey }.mistaken_drop(&self.ways.steps(*way));
+                reception
+                    .unclaimed
+                    .extend(drop.filter(|_| reception.unclaimed.len() < MOST_UNCLAIMED));
             }
             has_stops |=
                 journey.at(reception.node).any(|(_, mark)| mark.place.kind == Kind::Dropped);
@@ -244,10 +256,9 @@ impl Tally {
         numbers: std::ops::Range<u32>,
         journey: &Journey,
         guides: &[Guide],
-        mtus: &Mtus,
         runs: &mut Spool<Run>,
     ) -> io::Result<()> {
-        let search = Search { journey, mtus };
+        let search = Search { journey };
         for reception in &mut self.receptions {
             let guide = &guides[reception.guide];
             let stop = if arrival(journey, guide).is_some() {
@@ -256,9 +267,13 @@ impl Tally {
                 let next = reception.changes.partition_point(|(first, _)| *first <= numbers.start);
                 let around = reception.changes.iter().take(next + 1).skip(next.saturating_sub(1));
                 let ways = Vec::from_iter(around.map(|(_, way)| self.ways.steps(*way)));
-                search
-                    .on_ways(&Vec::from_iter(ways.iter().map(Vec::as_slice)))
-                    .or_else(|| Some(search.by_guide(guide)))
+                let stop = search.on_ways(&Vec::from_iter(ways.iter().map(Vec::as_slice)));
+                let stop = stop.unwrap_or_else(|| search.by_guide(guide));
+                // That packet and this one were taken for each other, so that drop was this one's.
+                stop.may_be_mistaken()
+                    .then(|| reception.unclaimed.pop_front())
+                    .flatten()
+                    .or(Some(stop))
             };
             let run = Run {
                 flow: self.flow as u16,
@@ -284,7 +299,7 @@ impl Tally {
     }
 
     pub fn report(&self) -> FlowReport {
-        let mut links = Vec::from_iter(self.links.values().cloned());
+        let mut links = Vec::from_iter(self.links.values().filter(|link| link.packets > 0).cloned());
         links.sort_by_key(|link| (link.source, link.target));
         let is_short = |balance: &Balance| {
             (balance.brought as f64) < balance.came_out as f64 * (1.0 - TOLERATED_SHARE)

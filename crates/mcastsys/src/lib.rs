@@ -7,6 +7,7 @@ pub mod offload;
 pub mod proc_net;
 pub mod raw;
 pub mod ring;
+pub mod shared;
 pub mod socket_filter;
 pub mod sockets;
 pub mod tap;

@@ -1,4 +1,4 @@
-//! The system calls that no safe wrapper offers. The workspace's `unsafe` is here and in `ring`.
+//! The system calls that no safe wrapper offers. The workspace's `unsafe` is here, in `ring` and in `shared`.
 #![allow(unsafe_code)]
 
 use nix::libc;

@@ -89,7 +89,7 @@ impl Source for Sockets {
 
     fn lag(&self) -> Duration {
         // A ring hands over a block that is not full only after two ticks of its timer.
-        Duration::from_millis(400)
+        Duration::from_millis(200)
     }
 
     fn start(&mut self, _: &Devices, wishes: Wishes) -> anyhow::Result<()> {

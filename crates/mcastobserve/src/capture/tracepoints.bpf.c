@@ -45,7 +45,8 @@ static long (*read_kernel)(void *to, u32 size, const void *from) = (void *)113;
 static long (*print_typed)(char *to, u32 size, void *typed, u32 typed_size, u64 flags) = (void *)149;
 static long (*print)(char *to, u32 size, const char *format, u64 *data, u32 length) = (void *)165;
 
-enum { HASH = 1, ARRAY = 2, PERF_EVENT_ARRAY = 4, PER_CPU_ARRAY = 6 };
+enum { HASH = 1, ARRAY = 2, PERF_EVENT_ARRAY = 4 };
+enum { MAPPABLE = 1 << 10 };
 enum { THIS_CPU = 0xffffffffULL, LOOPED_BACK = 5, UDP = 17 };
 
 // These, the structures and the maps have their twins in tracepoints.rs.
@@ -83,23 +84,29 @@ struct drop_name {
     char reason[80], function[48];
 };
 
-#define MAP(name, map_type, entries, key_type, value_type) \
-    struct {                                               \
-        int (*type)[map_type];                             \
-        int (*max_entries)[entries];                       \
-        key_type *key;                                     \
-        value_type *value;                                 \
+// Each has a cache line to itself.
+struct count {
+    u64 value, padding[7];
+};
+
+#define MAP(name, map_type, entries, key_type, value_type, flags) \
+    struct {                                                      \
+        int (*type)[map_type];                                    \
+        int (*max_entries)[entries];                              \
+        int (*map_flags)[flags];                                  \
+        key_type *key;                                            \
+        value_type *value;                                        \
     } name SECTION(".maps")
 
 // By the low bits of a network namespace's inode.
-MAP(nodes, ARRAY, NODE_SLOTS, u32, struct node);
+MAP(nodes, ARRAY, NODE_SLOTS, u32, struct node, 0);
 // The rings, one after the other. They wait for nobody: the reader notices when it was overtaken.
-MAP(blocks, ARRAY, 1, u32, struct block);
-MAP(written, PER_CPU_ARRAY, RINGS, u32, u64);
-MAP(drop_names, HASH, 1024, u32, struct drop_name);
+MAP(blocks, ARRAY, 1, u32, struct block, MAPPABLE);
+// The records that found no room, and then how many each ring has had.
+MAP(counts, ARRAY, 1, u32, struct count, MAPPABLE);
+MAP(drop_names, HASH, 1024, u32, struct drop_name, 0);
 // For packets whose bytes lie in pages, which only `skb_output` can reach.
-MAP(long_records, PERF_EVENT_ARRAY, 0, u32, u32);
-MAP(long_records_missed, ARRAY, 1, u32, u64);
+MAP(long_records, PERF_EVENT_ARRAY, 0, u32, u32, 0);
 
 INLINE struct node *node_of(struct net *net) {
     u32 inode = net->ns.inum, slot = inode % NODE_SLOTS;
@@ -113,7 +120,7 @@ INLINE int is_ip(struct sk_buff *skb) {
 
 INLINE void note_missed(void) {
     u32 only = 0;
-    u64 *missed = map_lookup(&long_records_missed, &only);
+    u64 *missed = map_lookup(&counts, &only);
     if (missed) __sync_fetch_and_add(missed, 1);
 }
 
@@ -143,8 +150,8 @@ INLINE int report_long(struct sk_buff *skb, struct record *record, long linear) 
     if (record->kind != ARRIVING)
         skipped = skb->network_header - (number_at(&skb->data) - number_at(&skb->head));
     if (skipped < 0 || (linear >= 20 && protocol != UDP && version == 4)) return 0;
-    // Where a batch begins, each of its segments must be seen, as a link may take them apart.
-    if (record->segment_bytes && record->kind == LEAVING && !skb->skb_iif)
+    // Each segment of a batch must be seen, as the link may take them apart.
+    if (record->segment_bytes && record->kind == LEAVING)
         wanted = MOST_WHOLE_BYTES;
     else if (linear >= HEAD_BYTES)
         return 0;
@@ -156,22 +163,23 @@ INLINE int report_long(struct sk_buff *skb, struct record *record, long linear) 
 }
 
 INLINE int report(struct sk_buff *skb, struct node *node, enum kind kind, u32 detail) {
-    u32 ring = kind == DROPPED ? OF_DROPS : OF_PORTS;
-    u64 *count = map_lookup(&written, &ring);
-    if (!count) return 0;
-    u64 number = *count;
-    u32 place = (this_cpu() * RINGS + ring) * ring_blocks;
-    place += (number / BLOCK_RECORDS) & (ring_blocks - 1);
+    u32 ring = this_cpu() * RINGS + (kind == DROPPED ? OF_DROPS : OF_PORTS), of_ring = ring + 1;
+    u64 *count = map_lookup(&counts, &of_ring);
+    u64 number = count ? *count : 0;
+    u32 place = ring * ring_blocks + ((number / BLOCK_RECORDS) & (ring_blocks - 1));
     struct block *block = map_lookup(&blocks, &place);
-    if (!block) {
+    if (!(count && block)) {
         note_missed();
         return 0;
     }
     struct record *record = &block->records[number % BLOCK_RECORDS];
     // An arriving packet's header is at its start, and is not marked yet.
     long linear = kind == ARRIVING ? skb->len - skb->data_len : skb->tail - skb->network_header;
-    read_kernel(record->head, HEAD_BYTES,
-                kind == ARRIVING ? skb->data : skb->head + skb->network_header);
+    u8 *start = kind == ARRIVING ? skb->data : skb->head + skb->network_header;
+    if (read_kernel(record->head, HEAD_BYTES, start)) {
+        note_missed();
+        return 0;
+    }
     u8 *head = record->head;
     int is_multicast = head[0] >> 4 == 4 ? head[16] >= 224 : head[24] == 0xff;
     if (!(is_multicast || node->wants_unicast || linear < 20)) return 0;
@@ -183,8 +191,8 @@ INLINE int report(struct sk_buff *skb, struct node *node, enum kind kind, u32 de
     record->kind = kind;
     record->head_bytes = linear < HEAD_BYTES ? linear : HEAD_BYTES;
     record->segment_bytes = record->skipped = 0;
-    // A batch's payload lies in pages, unless its device cannot take such.
-    if (skb->data_len || linear > 1500) {
+    // A batch of multicast has its payload in pages, unless its device cannot take such.
+    if (!is_multicast || skb->data_len || linear > 1500) {
         record->segment_bytes = segment_bytes(skb);
         if (report_long(skb, record, linear)) return 0;
     }

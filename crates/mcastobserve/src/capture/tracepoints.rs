@@ -8,15 +8,16 @@ use crate::layout::NodeId;
 use crate::sighting::{HEAD_BYTES, Kind, Place, Sighting};
 use anyhow::{Context, ensure};
 use aya::maps::perf::PerfEventArrayBuffer;
-use aya::maps::{Array, HashMap, Map, MapData, PerCpuArray, PerfEventArray};
+use aya::maps::{Array, HashMap, Map, MapData, PerfEventArray};
 use aya::programs::BtfTracePoint;
 use aya::programs::tp_btf::BtfTracePointLink;
 use aya::{Btf, Ebpf, EbpfLoader};
 use bytes::BytesMut;
+use mcastsys::shared::SharedMemory;
 use nix::time::{ClockId, clock_gettime};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::time::Duration;
-use zerocopy::{FromBytes, Immutable, KnownLayout};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
 const PROGRAM: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/tracepoints.bpf.o"));
 const PORT_HOOKS: [(&str, &str); 2] =
@@ -30,9 +31,9 @@ const RINGS: u32 = 2;
 const BLOCK_RECORDS: u64 = 512;
 const NODE_SLOTS: u32 = 1 << 18;
 const REASON_BYTES: usize = 80;
-type Block = [u8; BLOCK_RECORDS as usize * size_of::<Record>()];
+const COUNT_BYTES: usize = 64;
 
-#[derive(FromBytes, KnownLayout, Immutable)]
+#[derive(FromBytes, IntoBytes, KnownLayout, Immutable)]
 #[repr(C)]
 struct Record {
     at_ns: u64,
@@ -44,6 +45,7 @@ struct Record {
     head_bytes: u8,
     skipped: u16,
     head: [u8; HEAD_BYTES],
+    padding: [u8; 4],
 }
 
 /// The memory of all CPUs' rings together, and the bounds for one.
@@ -57,20 +59,21 @@ pub struct Tracepoints {
     hooks: Vec<&'static str>,
     links: Vec<BtfTracePointLink>,
     nodes: Array<MapData, [u8; 8]>,
-    blocks: Array<MapData, Block>,
-    ring_blocks: u32,
-    written: PerCpuArray<MapData, u64>,
+    blocks: SharedMemory,
+    counts: SharedMemory,
+    ring_records: u64,
     /// By ring: how many records have been read.
     read: Vec<u64>,
     long_rings: Vec<PerfEventArrayBuffer<MapData>>,
-    long_missed: Array<MapData, u64>,
-    long_missed_before: u64,
+    missed_before: u64,
     decoder: Decoder,
 }
 
 struct Decoder {
     drop_names: HashMap<MapData, u32, [u8; 128]>,
     reasons: FxHashMap<u32, u16>,
+    /// The keys of the reasons that have a number, and as yet no name.
+    unnamed: Vec<u32>,
     /// The wall clock less the monotonic one.
     ahead_ns: i64,
 }
@@ -91,6 +94,14 @@ fn passing(record: &Record, devices: &mut Devices) -> Option<Place> {
 impl Decoder {
     fn reason(&mut self, key: u32, batch: &mut Batch) -> u16 {
         *self.reasons.entry(key).or_insert_with(|| {
+            self.unnamed.push(key);
+            batch.reasons.number(&format!("UNNAMED {key}"))
+        })
+    }
+
+    /// Reads the names of new reasons. Only a finished session needs them.
+    fn name_reasons(&mut self, batch: &mut Batch) {
+        for key in self.unnamed.drain(..) {
             let name = self.drop_names.get(&key, 0).unwrap_or([0; 128]);
             let (reason, function) = name.split_at(REASON_BYTES);
             let [reason, function] = [reason, function].map(|text| {
@@ -100,10 +111,11 @@ impl Decoder {
                     .unwrap_or("")
                     .to_owned()
             });
+            // It is printed as "(enum skb_drop_reason)SKB_DROP_REASON_NO_SOCKET".
             let reason =
                 reason.rsplit(')').next().unwrap_or("").trim_start_matches("SKB_DROP_REASON_");
-            batch.reasons.number(&format!("{reason} in {function}"))
-        })
+            batch.reasons.0[usize::from(self.reasons[&key])] = format!("{reason} in {function}");
+        }
     }
 
     /// Adds a record to the batch. `packet` is its own head, or what follows a long one.
@@ -128,6 +140,11 @@ fn take_map(ebpf: &mut Ebpf, name: &str) -> anyhow::Result<Map> {
     ebpf.take_map(name).context("no such map")
 }
 
+fn share_map(ebpf: &mut Ebpf, name: &str, length: usize) -> anyhow::Result<SharedMemory> {
+    let Map::Array(array) = take_map(ebpf, name)? else { anyhow::bail!("{name} is no array") };
+    Ok(SharedMemory::map(array.fd(), length)?)
+}
+
 impl Tracepoints {
     pub fn load(devices: &Devices) -> anyhow::Result<Self> {
         let slots: FxHashSet<u32> =
@@ -142,6 +159,7 @@ impl Tracepoints {
             .btf(Some(&btf))
             .set_global("ring_blocks", &ring_blocks, true)
             .set_max_entries("blocks", cpus * RINGS * ring_blocks)
+            .set_max_entries("counts", 1 + cpus * RINGS)
             .load(PROGRAM)?;
         for (name, tracepoint) in PORT_HOOKS {
             program(&mut ebpf, name)?.load(tracepoint, &btf)?;
@@ -153,61 +171,53 @@ impl Tracepoints {
         }
         let mut long = PerfEventArray::try_from(take_map(&mut ebpf, "long_records")?)?;
         let pages = Some(PAGES_PER_BLOCK * ring_blocks as usize);
+        let (rings, ring_records) =
+            ((cpus * RINGS) as usize, u64::from(ring_blocks) * BLOCK_RECORDS);
         Ok(Self {
             hooks,
             links: Vec::new(),
             nodes: take_map(&mut ebpf, "nodes")?.try_into()?,
-            blocks: take_map(&mut ebpf, "blocks")?.try_into()?,
-            ring_blocks,
-            written: take_map(&mut ebpf, "written")?.try_into()?,
-            read: vec![0; (cpus * RINGS) as usize],
+            blocks: share_map(
+                &mut ebpf,
+                "blocks",
+                rings * ring_records as usize * size_of::<Record>(),
+            )?,
+            counts: share_map(&mut ebpf, "counts", (1 + rings) * COUNT_BYTES)?,
+            ring_records,
+            read: vec![0; rings],
             long_rings: online
                 .iter()
                 .map(|cpu| long.open(*cpu, pages))
                 .collect::<Result<_, _>>()?,
-            long_missed: take_map(&mut ebpf, "long_records_missed")?.try_into()?,
-            long_missed_before: 0,
+            missed_before: 0,
             decoder: Decoder {
                 drop_names: take_map(&mut ebpf, "drop_names")?.try_into()?,
                 reasons: FxHashMap::default(),
+                unnamed: Vec::new(),
                 ahead_ns: 0,
             },
             ebpf,
         })
     }
 
-    /// Returns how many records each ring has had.
-    fn counts(&self) -> anyhow::Result<Vec<u64>> {
-        let by_ring =
-            (0..RINGS).map(|ring| self.written.get(&ring, 0)).collect::<Result<Vec<_>, _>>()?;
-        let rings = RINGS as usize;
-        Ok((0..self.read.len()).map(|place| by_ring[place % rings][place / rings]).collect())
+    fn written(&self, ring: usize) -> u64 {
+        self.counts.word((1 + ring) * COUNT_BYTES)
     }
 
-    fn drain_rings(&mut self, devices: &mut Devices, batch: &mut Batch) -> anyhow::Result<()> {
-        let (from, until) = (self.read.clone(), self.counts()?);
-        let room = u64::from(self.ring_blocks) * BLOCK_RECORDS;
-        for (ring, (mut next, until)) in from.iter().copied().zip(until.iter().copied()).enumerate()
-        {
-            while next < until && until - next < room {
-                let place = next / BLOCK_RECORDS % u64::from(self.ring_blocks);
-                let block = self.blocks.get(&(ring as u32 * self.ring_blocks + place as u32), 0)?;
-                let records =
-                    block.chunks_exact(size_of::<Record>()).skip((next % BLOCK_RECORDS) as usize);
-                for bytes in records.take((until - next) as usize) {
-                    let record = Record::read_from_bytes(bytes).ok().context("a short record")?;
-                    let head = &record.head[..HEAD_BYTES.min(record.head_bytes.into())];
-                    self.decoder.take(&record, head, devices, batch);
-                    next += 1;
-                }
+    fn drain_rings(&mut self, devices: &mut Devices, batch: &mut Batch) {
+        let (room, mut record) = (self.ring_records, Record::new_zeroed());
+        for ring in 0..self.read.len() {
+            let (from, until) = (self.read[ring], self.written(ring));
+            for number in from.max(until.saturating_sub(room))..until {
+                let place = ring * room as usize + (number % room) as usize;
+                self.blocks.copy(place * size_of::<Record>(), record.as_mut_bytes());
+                let head = &record.head[..HEAD_BYTES.min(record.head_bytes.into())];
+                self.decoder.take(&record, head, devices, batch);
             }
+            // What the kernel has written meanwhile may have replaced the oldest of those records.
+            batch.missed += (self.written(ring) - from + 1).saturating_sub(room);
+            self.read[ring] = until;
         }
-        // What the kernel has written meanwhile may have replaced the oldest of those records.
-        for (now, from) in self.counts()?.into_iter().zip(from) {
-            batch.missed += (now - from + 1).saturating_sub(room);
-        }
-        self.read = until;
-        Ok(())
     }
 
     fn drain_long_rings(&mut self, devices: &mut Devices, batch: &mut Batch) -> anyhow::Result<()> {
@@ -226,8 +236,8 @@ impl Tracepoints {
                 }
             }
         }
-        let missed = self.long_missed.get(&0, 0)?;
-        batch.missed += missed - std::mem::replace(&mut self.long_missed_before, missed);
+        let missed = self.counts.word(0);
+        batch.missed += missed - std::mem::replace(&mut self.missed_before, missed);
         Ok(())
     }
 }
@@ -263,7 +273,7 @@ impl Source for Tracepoints {
             .map(|_| Ok(now_ns(ClockId::CLOCK_REALTIME)? - now_ns(ClockId::CLOCK_MONOTONIC)?));
         self.decoder.ahead_ns =
             differences.collect::<anyhow::Result<Vec<_>>>()?.into_iter().max().unwrap_or(0);
-        self.read = self.counts()?;
+        self.read = (0..self.read.len()).map(|ring| self.written(ring)).collect();
         // The hook at which a packet is first seen comes last, so that none is followed in part.
         for name in self.hooks.iter().rev() {
             let program = program(&mut self.ebpf, name)?;
@@ -280,7 +290,10 @@ impl Source for Tracepoints {
 
     fn drain(&mut self, devices: &mut Devices, batch: &mut Batch) -> anyhow::Result<bool> {
         self.drain_long_rings(devices, batch)?;
-        self.drain_rings(devices, batch)?;
+        self.drain_rings(devices, batch);
+        if self.links.is_empty() {
+            self.decoder.name_reasons(batch);
+        }
         Ok(true)
     }
 }

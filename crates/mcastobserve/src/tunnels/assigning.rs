@@ -1,13 +1,10 @@
-//! Settles which of several frames of one length each datagram has, and what the spare ones repeat.
+//! Settles which of several frames of one length each datagram has.
 
 use super::fitting::{Cargo, Offer, Sent};
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::collections::VecDeque;
 
 /// How far apart two frames can be that a peer has sent in the other order.
 const SWAP_REACH: usize = 32;
-/// How many of the latest datagrams one that repeats another may repeat.
-const REPEAT_REACH: usize = 64;
 
 /// A frame's place: the datagram, and its number in that.
 type Slot = (usize, usize);
@@ -83,49 +80,6 @@ pub fn put_in_order(offers: &[Offer], sent: &[Sent], cargo: &mut Cargo) {
         }
         for ((datagram, place), offer) in slots.iter().zip(chosen) {
             cargo[*datagram][*place].offer = offer;
-        }
-    }
-}
-
-/// Gives each spare datagram what an earlier one of its length had: a lost one, or else a recent one.
-pub fn add_repeats(offers: &[Offer], sent: &[Sent], cargo: &mut Cargo, hold_ns: i64) {
-    #[derive(Default)]
-    struct Earlier {
-        lost: VecDeque<usize>,
-        /// Each with how often it has been repeated.
-        latest: VecDeque<(usize, u32)>,
-    }
-    let mut by_length = FxHashMap::<u16, Earlier>::default();
-    for (index, datagram) in sent.iter().enumerate() {
-        if !cargo[index].is_empty() {
-            let earlier = by_length.entry(datagram.length).or_default();
-            earlier.latest.push_back((index, 0));
-            if earlier.latest.len() > REPEAT_REACH {
-                earlier.latest.pop_front();
-            }
-            earlier.lost.extend((!datagram.has_arrived).then_some(index));
-            continue;
-        }
-        let Some(Earlier { lost, latest }) = by_length.get_mut(&datagram.length) else { continue };
-        let is_recent =
-            |earlier: usize| sent[earlier].at_ns >= datagram.at_ns.saturating_sub(hold_ns);
-        lost.drain(..lost.partition_point(|earlier| !is_recent(*earlier)));
-        let came_out =
-            |earlier: &usize| cargo[*earlier].iter().any(|part| offers[part.offer].came_out);
-        // A repeat that is lost too is most likely of a frame that never came out.
-        let fitting = lost.iter().position(|earlier| came_out(earlier) == datagram.has_arrived);
-        let place = fitting.or(lost.len().checked_sub(1));
-        let resent = place.and_then(|place| {
-            if datagram.has_arrived { lost.remove(place) } else { Some(lost[place]) }
-        });
-        let repeated = resent.or_else(|| {
-            let recent = latest.iter_mut().filter(|(earlier, _)| is_recent(*earlier));
-            let (earlier, times) = recent.min_by_key(|(_, times)| *times)?;
-            *times += 1;
-            Some(*earlier)
-        });
-        if let Some(earlier) = repeated {
-            cargo[index] = cargo[earlier].clone();
         }
     }
 }

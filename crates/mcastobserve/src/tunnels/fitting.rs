@@ -1,6 +1,7 @@
 //! Fits the frames that a peer had into one tunnel's datagrams, by their lengths and times.
 
-use super::framing::Framing;
+use super::HOLD_NS;
+use super::framing::{Fit, Framing};
 
 /// A packet or a fragment, from when a peer had it.
 #[derive(Clone, Copy, Debug)]
@@ -43,42 +44,87 @@ impl Part {
 /// How far behind the newest waiting frame a datagram's first is looked for.
 const SEARCH_DEPTH: usize = 512;
 
-/// Returns how many waiting frames, from a start on, fill a datagram exactly.
-fn run_from(waiting: &[usize], offers: &[Offer], framing: Framing, length: u16) -> Option<usize> {
-    let mut used = framing.empty();
+/// Among how many waiting frames a datagram's are looked for, if they did not come in a row.
+const FEW: usize = 10;
+
+/// Returns how many waiting frames, from the first on, fill a datagram.
+pub fn run_from(
+    waiting: &[usize],
+    offers: &[Offer],
+    framing: Framing,
+    length: u16,
+    fit: Fit,
+) -> Option<usize> {
+    let (mut room, mut slack) = (i32::from(length) - framing.empty(), 0);
     for (offer, count) in waiting.iter().zip(1..) {
-        used += framing.cost(offers[*offer].length);
-        if used >= i32::from(length) {
-            return (used == i32::from(length)).then_some(count);
+        room -= framing.cost(offers[*offer].length);
+        slack = slack
+            .max(fit.slack(offers[*offer].length))
+            .max(fit.slack(offers[*offer].length) / 4 * count as i32);
+        if room <= slack {
+            return (room >= -slack).then_some(count);
         }
     }
     None
 }
 
-/// Gives each datagram the newest waiting frames that fill it.
+/// Returns the places of some of a few waiting frames that fill a datagram exactly.
+fn some_of(
+    waiting: &[usize],
+    offers: &[Offer],
+    framing: Framing,
+    length: u16,
+) -> Option<Vec<usize>> {
+    let places = |choice: u32| (0..waiting.len()).filter(move |place| choice >> place & 1 == 1);
+    let used = |choice| {
+        framing.empty()
+            + places(choice).map(|place| framing.cost(offers[waiting[place]].length)).sum::<i32>()
+    };
+    let is_mixed = waiting.iter().any(|offer| offers[*offer].length != offers[waiting[0]].length);
+    (1..if is_mixed { 1u32 << waiting.len() } else { 0 })
+        .find(|choice| used(*choice) == i32::from(length))
+        .map(|choice| places(choice).collect())
+}
+
+/// Gives each datagram waiting frames that fill it: the next in turn, or else the newest.
 ///
-/// Taking the newest keeps a frame that the peer has dropped from shifting all later ones. Which of
-/// equal frames went first is settled afterwards. No frame waits for longer than `hold_ns`.
-pub fn fit(offers: &[Offer], sent: &[Sent], framing: Framing, hold_ns: i64) -> Cargo {
-    let (mut waiting, mut next, mut stale) = (Vec::new(), 0, 0);
-    // Where the last datagram's frames were, which is where a long queue has its next.
-    let mut last_start = 0;
+/// Only their lengths are final. `assigning` settles which of equal frames went when.
+pub fn fit(offers: &[Offer], sent: &[Sent], framing: Framing, fits: &[Fit]) -> Cargo {
+    let (mut waiting, mut next, mut stale, mut turn) = (Vec::new(), 0, 0, 0);
     let fill = |datagram: &Sent| {
         while offers.get(next).is_some_and(|offer| offer.at_ns <= datagram.at_ns) {
             waiting.push(next);
             next += 1;
         }
-        stale = stale.min(waiting.len());
         stale += waiting[stale..]
-            .partition_point(|offer| offers[*offer].at_ns < datagram.at_ns.saturating_sub(hold_ns));
-        let newest_first = (stale..waiting.len()).rev().take(SEARCH_DEPTH);
-        let mut starts = newest_first.chain([last_start.max(stale), stale]);
-        let found = starts.find_map(|start| {
-            Some((start, run_from(waiting.get(start..)?, offers, framing, datagram.length)?))
-        });
-        let Some((start, count)) = found else { return Vec::new() };
-        last_start = start;
-        waiting.drain(start..start + count).map(|offer| Part::whole(offer, offers)).collect()
+            .partition_point(|offer| offers[*offer].at_ns < datagram.at_ns - HOLD_NS);
+        for fit in fits {
+            let mut starts = [turn.max(stale)]
+                .into_iter()
+                .chain((stale..waiting.len()).rev().take(SEARCH_DEPTH));
+            let run =
+                |start| run_from(waiting.get(start..)?, offers, framing, datagram.length, *fit);
+            if let Some((start, count)) = starts.find_map(|start| Some((start, run(start)?))) {
+                turn = start;
+                return waiting
+                    .drain(start..start + count)
+                    .map(|offer| Part::whole(offer, offers))
+                    .collect();
+            }
+            let start = waiting.len().saturating_sub(FEW).max(stale);
+            let may_be_mixed = *fit == Fit::Exact && fits.len() > 1;
+            if let Some(places) = may_be_mixed
+                .then(|| some_of(&waiting[start..], offers, framing, datagram.length))
+                .flatten()
+            {
+                let taken = places
+                    .iter()
+                    .zip(0..)
+                    .map(|(place, gone)| waiting.remove(start + place - gone));
+                return taken.map(|offer| Part::whole(offer, offers)).collect();
+            }
+        }
+        Vec::new()
     };
     sent.iter().map(fill).collect()
 }

@@ -2,6 +2,7 @@
 
 use super::fitting::{Offer, Sent, fit};
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::cmp::Reverse;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
 pub struct Framing {
@@ -16,6 +17,22 @@ const MOST_PACKED: usize = 64;
 const SAMPLE: usize = 200;
 const CANDIDATES: usize = 24;
 
+/// How far a datagram's length may be from what its frames give.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fit {
+    Exact,
+    /// Padding, or a header that grows along the way, adds a little to each frame.
+    Near,
+}
+
+const MOST_SLACK: u16 = 32;
+
+impl Fit {
+    pub fn slack(self, frame_length: u16) -> i32 {
+        if self == Self::Exact { 0 } else { MOST_SLACK.min(frame_length / 8).into() }
+    }
+}
+
 impl Framing {
     pub fn empty(self) -> i32 {
         self.first - self.further
@@ -23,6 +40,11 @@ impl Framing {
 
     pub fn cost(self, frame_length: u16) -> i32 {
         i32::from(frame_length) + self.further
+    }
+
+    /// Returns the length of a datagram with one frame.
+    pub fn single(self, frame_length: u16) -> i32 {
+        i32::from(frame_length) + self.first
     }
 }
 
@@ -68,15 +90,18 @@ pub fn learn(
     sent: &[Sent],
     from: usize,
     known: Option<Framing>,
-    hold_ns: i64,
 ) -> Option<Framing> {
     let start = from.saturating_sub(SAMPLE / 4);
     let sent = &sent[start..sent.len().min(start + SAMPLE)];
     let until = |at_ns| offers.partition_point(|offer| offer.at_ns <= at_ns);
-    let (first, last) = (until(sent.first()?.at_ns), until(sent.last()?.at_ns));
+    let (first, last) = (until(sent.first()?.at_ns).saturating_sub(1), until(sent.last()?.at_ns));
+    let came_out = offers[first..last].iter().filter(|offer| offer.came_out).count();
+    // Unless the peer drops much, it sends what comes meanwhile.
+    let expected =
+        if 2 * came_out > last - first || came_out == 0 { last - first } else { came_out };
     let offers = &offers[first.saturating_sub(SAMPLE * MOST_PACKED)..last];
     let explained = |framing: Framing| {
-        let cargo = fit(offers, sent, framing, hold_ns);
+        let cargo = fit(offers, sent, framing, &[Fit::Exact]);
         let frames: usize = cargo.iter().map(Vec::len).sum();
         (frames, cargo.iter().filter(|parts| !parts.is_empty()).count())
     };
@@ -84,7 +109,7 @@ pub fn learn(
     let tried = candidates(offers, sent).into_iter().rev().chain(known);
     let (framing, (frames, _)) = tried
         .map(|framing| (framing, explained(framing)))
-        .max_by_key(|(_, (frames, datagrams))| (*datagrams, *frames))?;
+        .max_by_key(|(_, (frames, datagrams))| (*datagrams, Reverse(frames.abs_diff(expected))))?;
     // A peer's own messages fit a frame now and then by chance.
     (5 * frames >= (last - first).max(1)).then_some(framing)
 }

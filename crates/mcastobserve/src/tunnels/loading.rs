@@ -1,7 +1,8 @@
 //! Follows frames from peer to peer, and gives each datagram that is not yet settled its loads.
 
 use super::fitting::{Cargo, Offer, Sent, fit};
-use super::{Load, Tunnels, arrival_ns, assigning, framing, pouring};
+use super::framing::{self, Fit};
+use super::{HOLD_NS, Load, Tunnels, arrival_ns, assigning, pouring, repeats, streaming};
 use crate::layout::NodeId;
 use crate::passes::put_together;
 use crate::sighting::Kind;
@@ -10,13 +11,12 @@ use crate::store::{PLAIN, Serial, Store};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::VecDeque;
 
-/// No peer is taken to hold a frame for longer.
-const HOLD_NS: i64 = 5_000_000_000;
 /// A tunnel with less than this share of the busiest one's bytes may carry only a peer's own messages.
 const LEAST_SHARE: u64 = 20;
 /// In a mesh, what reaches a peer depends on what that peer has sent. A few rounds settle it.
-const MOST_VISITS: u8 = 4;
+const MOST_VISITS: u8 = 8;
 const MOST_LESSONS: usize = 8;
+const FITS: [Fit; 2] = [Fit::Exact, Fit::Near];
 
 /// A packet or a fragment, as it was handed to an overlay.
 struct Frame {
@@ -39,6 +39,7 @@ struct Course {
     settled: FxHashMap<usize, Option<i64>>,
     /// The frames that it has brought to its far end, and when.
     brought: FxHashMap<usize, i64>,
+    is_puzzling: bool,
 }
 
 #[derive(Default)]
@@ -51,6 +52,8 @@ struct Loader {
     courses: Vec<Course>,
     is_heavy: Vec<bool>,
     lessons: usize,
+    /// Until when no packet can have been under way.
+    quiet_until_ns: i64,
 }
 
 impl Loader {
@@ -201,9 +204,12 @@ impl Loader {
         let known = tunnels.known.all[tunnel].framing.or(tunnels.framing);
         let by = |framing: Option<_>| {
             framing
-                .map_or(vec![Vec::new(); sent.len()], |framing| fit(offers, sent, framing, HOLD_NS))
+                .map_or(vec![Vec::new(); sent.len()], |framing| fit(offers, sent, framing, &FITS))
         };
         let frames_in = |cargo: &Cargo| cargo.iter().map(Vec::len).sum::<usize>();
+        let explained = |cargo: &Cargo| {
+            frames_in(cargo) + cargo.iter().filter(|parts| !parts.is_empty()).count()
+        };
         let cargo = by(known);
         let elsewhere = self.brought_to(self.courses[tunnel].ends.1, Some(tunnel));
         let owed = offers
@@ -221,16 +227,15 @@ impl Loader {
             return cargo;
         };
         self.lessons += 1;
-        let learnt =
-            [from, sent.len() / 2].map(|from| framing::learn(offers, sent, from, known, HOLD_NS));
+        let learnt = [from, sent.len() / 2].map(|from| framing::learn(offers, sent, from, known));
         let fitted = learnt
             .into_iter()
             .flatten()
             .filter(|framing| Some(*framing) != known)
             .map(|framing| (framing, by(Some(framing))));
         match fitted
-            .max_by_key(|(_, cargo)| frames_in(cargo))
-            .filter(|(_, better)| frames_in(better) > frames_in(&cargo))
+            .max_by_key(|(_, cargo)| explained(cargo))
+            .filter(|(_, better)| explained(better) > explained(&cargo))
         {
             Some((framing, better)) => {
                 (tunnels.known.all[tunnel].framing, tunnels.framing) =
@@ -256,7 +261,7 @@ impl Loader {
         if let Some(framing) = framing.filter(|_| !all.iter().all(is_wanted)) {
             let offers = Vec::from_iter(all.iter().map(|(offer, _)| *offer));
             let kind = |offer: usize| (all[offer].0.flow, all[offer].1);
-            let mut cargo = fit(&offers, &self.courses[tunnel].sent, framing, HOLD_NS);
+            let mut cargo = fit(&offers, &self.courses[tunnel].sent, framing, &FITS);
             assigning::put_in_order(&offers, &self.courses[tunnel].sent, &mut cargo);
             (0..all.len()).for_each(|offer| flooded.entry(kind(offer)).or_default().0 += 1);
             cargo
@@ -282,23 +287,19 @@ impl Loader {
         tunnels: &mut Tunnels,
         may_pour: bool,
     ) -> Cargo {
-        let (is_heavy, Course { ends, sent, .. }) = (self.is_heavy[tunnel], &self.courses[tunnel]);
+        let (is_heavy, Course { ends, sent, serials, .. }) =
+            (self.is_heavy[tunnel], &self.courses[tunnel]);
         let elsewhere = self.brought_to(ends.1, Some(tunnel));
         let is_owed = |offer: &usize| elsewhere[offers[*offer].frame].is_none();
         let longest = sent.iter().map(|datagram| datagram.length).max().unwrap_or(0);
         let too_long = offers.iter().filter(|offer| offer.length >= longest).count();
         let mut cargo = vec![Vec::new(); sent.len()];
         if tunnels.known.all[tunnel].is_tcp {
-            if is_heavy {
-                self.pour_stream(
-                    tunnel,
-                    offers,
-                    &Vec::from_iter((0..offers.len()).filter(is_owed)),
-                    tunnels,
-                    &mut cargo,
-                );
-            }
-            return cargo;
+            let sequence = |serial: &Serial| tunnels.datagrams.get(*serial)?.role.sequence;
+            let sequences =
+                Vec::from_iter(serials.iter().map(|serial| sequence(serial).unwrap_or_default()));
+            let owed = Vec::from_iter((0..offers.len()).filter(is_owed));
+            return if is_heavy { streaming::fill(offers, &owed, sent, &sequences) } else { cargo };
         }
         if is_heavy
             && too_long > 0
@@ -306,14 +307,7 @@ impl Loader {
             && longest >= pouring::LEAST_FULL_PIECE
             && may_pour
         {
-            pouring::pour(
-                offers,
-                &Vec::from_iter(0..offers.len()),
-                sent,
-                &mut cargo,
-                None,
-                HOLD_NS,
-            );
+            pouring::pour(offers, &Vec::from_iter(0..offers.len()), sent, &mut cargo, HOLD_NS);
         } else {
             cargo = self.fit_exactly(tunnel, offers, tunnels);
             let sent = &self.courses[tunnel].sent;
@@ -321,76 +315,57 @@ impl Loader {
             let mut is_carried = vec![false; offers.len()];
             cargo.iter().flatten().for_each(|part| is_carried[part.offer] = true);
             if may_pour && (is_heavy || is_carried.contains(&true)) {
-                let fitting: FxHashSet<usize> =
-                    cargo.iter().flatten().map(|part| offers[part.offer].flow).collect();
-                // Of a flow whose lengths do fit, a frame that never came out was not sent.
+                let fitting: FxHashSet<u16> = cargo.iter().flatten().map(|part| part.to).collect();
+                // Of a length that does fit, a frame that never came out was not sent.
                 let is_left = |offer: &usize| {
                     !is_carried[*offer]
-                        && (offers[*offer].came_out || !fitting.contains(&offers[*offer].flow))
+                        && (offers[*offer].came_out || !fitting.contains(&offers[*offer].length))
                 };
                 let left = Vec::from_iter((0..offers.len()).filter(is_left).filter(is_owed));
-                pouring::pour(offers, &left, sent, &mut cargo, None, HOLD_NS / 10);
+                pouring::pour(offers, &left, sent, &mut cargo, HOLD_NS / 10);
             }
             pouring::add_last_pieces(sent, &mut cargo);
         }
-        assigning::add_repeats(offers, &self.courses[tunnel].sent, &mut cargo, HOLD_NS);
+        let framing = tunnels.known.all[tunnel].framing.or(tunnels.framing);
+        repeats::add(offers, &self.courses[tunnel].sent, &mut cargo, framing);
         cargo
     }
 
-    /// Fills a TCP connection's segments. One that is sent again has what it had the first time.
-    fn pour_stream(
+    /// Whether a tunnel has only a few frames that its far peer had anyway, as its own messages would.
+    fn fits_by_chance(&self, tunnel: usize, offers: &[Offer], cargo: &Cargo) -> bool {
+        let carried = || cargo.iter().flatten();
+        !self.is_heavy[tunnel] && carried().count() * (LEAST_SHARE as usize) < offers.len() && {
+            let elsewhere = self.brought_to(self.courses[tunnel].ends.1, Some(tunnel));
+            carried().all(|part| elsewhere[offers[part.offer].frame].is_some() || !offers[part.offer].came_out)
+        }
+    }
+
+    /// Whether a tunnel has datagrams of which it cannot be told whether they carry packets.
+    fn is_puzzling(
         &self,
         tunnel: usize,
-        offers: &[Offer],
-        chosen: &[usize],
+        offered: &[(Offer, bool)],
+        cargo: &Cargo,
         tunnels: &Tunnels,
-        cargo: &mut Cargo,
-    ) {
-        let Course { serials, sent, .. } = &self.courses[tunnel];
-        let sequence = |index: usize| {
-            tunnels
-                .datagrams
-                .get(serials[index])
-                .and_then(|datagram| datagram.role.sequence)
-                .unwrap_or_default()
-        };
-        let fresh = Vec::from_iter((0..sent.len()).map(|index| Sent {
-            length: if sequence(index).1 { 0 } else { sent[index].length },
-            ..sent[index]
-        }));
-        let bytes: u64 = fresh.iter().map(|segment| u64::from(segment.length)).sum();
-        let needed: u64 = chosen.iter().map(|offer| u64::from(offers[*offer].length)).sum();
-        let framing = framing::learn(offers, &fresh, 0, None, HOLD_NS)
-            .map(|framing| framing.empty() + framing.cost(0));
-        // With more than the connection has carried for each, the last frames would find no room.
-        let most = bytes.saturating_sub(needed) / chosen.len().max(1) as u64;
-        pouring::pour(
-            offers,
-            chosen,
-            &fresh,
-            cargo,
-            Some(most.min(framing.unwrap_or(0) as u64) as u16),
-            i64::MAX,
-        );
-        let mut firsts = FxHashMap::default();
-        for index in 0..sent.len() {
-            match sequence(index) {
-                (start, false) => drop(firsts.insert(start, index)),
-                (start, true) => {
-                    let Some(&first) = firsts.get(&start) else { continue };
-                    // It may have the bytes of several short segments.
-                    let mut room = i32::from(sent[index].length);
-                    for earlier in (first..index).filter(|earlier| !sequence(*earlier).1) {
-                        if room <= 0 {
-                            break;
-                        }
-                        room -= i32::from(sent[earlier].length);
-                        let parts = cargo[earlier].clone();
-                        cargo[index].extend(parts);
-                    }
-                }
-            }
-        }
+    ) -> bool {
+        let datagrams = || self.courses[tunnel].sent.iter().zip(cargo);
+        let spare =
+            || datagrams().filter(|(_, parts)| parts.is_empty()).map(|(datagram, _)| datagram);
+        let Some((usual, _)) = offered.get(offered.len() / 2) else { return false };
+        let roomy = spare()
+            .filter(|datagram| {
+                datagram.length > usual.length && datagram.at_ns > offered[0].0.at_ns
+            })
+            .count();
+        // Before any packet was sent, a peer can only have sent messages of its own.
+        let early: FxHashSet<u16> = spare()
+            .filter(|datagram| datagram.at_ns < self.quiet_until_ns)
+            .map(|datagram| datagram.length)
+            .collect();
+        let is_mistakable = datagrams()
+            .any(|(datagram, parts)| !parts.is_empty() && early.contains(&datagram.length));
+        !tunnels.known.all[tunnel].is_tcp
+            && (is_mistakable || (roomy >= 10 && 5 * roomy >= offered.len()))
     }
 
     /// Loads one tunnel, and says whether it now brings other frames, or at other times.
@@ -403,8 +378,12 @@ impl Loader {
             offers = self.wanted(tunnel, &all, tunnels);
             cargo = self.cargo(tunnel, &offers, tunnels, may_pour);
         }
+        if self.fits_by_chance(tunnel, &offers, &cargo) {
+            cargo.iter_mut().for_each(Vec::clear);
+        }
+        self.courses[tunnel].is_puzzling = self.is_puzzling(tunnel, &all, &cargo, tunnels);
         let course = &mut self.courses[tunnel];
-        // By offer: how far from its start its bytes have come, in whatever order, and the last one's time.
+        // By offer: its pieces that have arrived, and when the last did.
         let mut came = vec![(Vec::new(), 0); offers.len()];
         let mut brought = FxHashMap::default();
         for ((serial, parts), arrival_ns) in
@@ -479,10 +458,15 @@ impl Loader {
 
 pub fn load(tunnels: &mut Tunnels, packets: &Store<Member>) {
     let mut loader = Loader::default();
+    if let Some((0, first)) = packets.iter().next().filter(|_| !tunnels.began_amid_traffic) {
+        loader.quiet_until_ns = first.born_ns();
+    }
     loader.add_frames(packets);
     loader.add_courses(tunnels);
     loader.visit_all(tunnels, false);
     if loader.has_unexplained() {
         loader.visit_all(tunnels, true);
     }
+    let puzzling = loader.courses.iter().filter(|course| course.is_puzzling);
+    tunnels.traffic.puzzling.extend(puzzling.map(|course| course.ends.0));
 }

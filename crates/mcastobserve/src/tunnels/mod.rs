@@ -9,9 +9,11 @@ mod fitting;
 mod framing;
 mod loading;
 mod pouring;
+mod repeats;
+mod streaming;
 
 use crate::headers::{Headers, TCP};
-use crate::layout::Ends;
+use crate::layout::{Ends, NodeId};
 use crate::passes::put_together;
 use crate::sighting::Kind;
 use crate::sorting::Member;
@@ -19,6 +21,10 @@ use crate::store::{Mark, Serial, Store};
 use framing::Framing;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
+use std::collections::BTreeSet;
+
+/// No peer is taken to hold a frame for longer.
+const HOLD_NS: i64 = 5_000_000_000;
 
 pub struct Tunnel {
     pub ends: Ends,
@@ -45,8 +51,8 @@ pub struct Load {
 pub struct Datagram {
     tunnel: u16,
     header_bytes: u16,
-    /// For TCP: the number of its first byte, and whether that has been sent before.
-    sequence: Option<(u32, bool)>,
+    /// Only for TCP.
+    sequence: Option<streaming::Sequence>,
     loads: Vec<Load>,
     /// Whether its loads are final.
     is_settled: bool,
@@ -95,6 +101,10 @@ pub struct Traffic {
     carried: f64,
     control_bytes: u64,
     control_datagrams: u64,
+    /// Whether TCP carried packets. A peer's own messages may then share their segments.
+    has_streams: bool,
+    /// The peers that sent what may as well be packets as their own messages.
+    puzzling: BTreeSet<NodeId>,
 }
 
 #[derive(Default)]
@@ -104,6 +114,8 @@ pub struct Tunnels {
     pub traffic: Traffic,
     /// The latest that has fitted any tunnel.
     framing: Option<Framing>,
+    /// Whether packets came out that had been sent before the session began.
+    pub began_amid_traffic: bool,
 }
 
 /// Returns when a datagram came whole to its target, unless the kernel there dropped it.
@@ -138,6 +150,7 @@ impl Tunnels {
             if !std::mem::replace(&mut role.is_settled, true) {
                 let bytes = datagram.total.saturating_sub(role.header_bytes);
                 self.traffic.add(bytes.into(), &role.loads, packets);
+                self.traffic.has_streams |= role.sequence.is_some() && !role.loads.is_empty();
                 hand_marks_on(&marks, role, packets);
             }
             role.loads.retain(|load| !is_due(load));

@@ -1,4 +1,4 @@
-//! Fills datagrams whose lengths fit no frame exactly: those of TCP, with padding, or with pieces.
+//! Fills datagrams whose lengths fit no frame: those with pieces, or with much padding.
 
 use super::fitting::{Cargo, Offer, Part, Sent};
 
@@ -7,60 +7,38 @@ pub const LEAST_FULL_PIECE: u16 = 256;
 /// Less than any header that a piece could have.
 const LEAST_HEADER: u16 = 4;
 
-/// Pours frames, in their order, into the datagrams that have nothing yet.
+/// Pours the `chosen` frames, in their order, into the datagrams that have nothing yet.
 ///
-/// In a `stream` a frame may begin wherever the last one ended, and `overhead` comes before each.
-/// Otherwise a frame that does not fit has its datagrams to itself.
-pub fn pour(
-    offers: &[Offer],
-    chosen: &[usize],
-    sent: &[Sent],
-    cargo: &mut Cargo,
-    overhead: Option<u16>,
-    hold_ns: i64,
-) {
-    let is_stream = overhead.is_some();
+/// A frame that fits no datagram is cut, and has its pieces' datagrams to itself.
+pub fn pour(offers: &[Offer], chosen: &[usize], sent: &[Sent], cargo: &mut Cargo, hold_ns: i64) {
     let longest = sent.iter().map(|datagram| datagram.length).max().unwrap_or(0);
-    let mut chosen = chosen.iter().copied().peekable();
-    // Of the next frame: the bytes that earlier datagrams have taken.
-    let mut done: u32 = 0;
+    let (mut chosen, mut from) = (chosen.iter().copied().peekable(), 0u16);
     for (datagram, parts) in sent.iter().zip(cargo).filter(|(_, parts)| parts.is_empty()) {
-        let mut room =
-            u32::from(datagram.length.saturating_sub(if is_stream { 0 } else { LEAST_HEADER }));
+        let mut room = datagram.length.saturating_sub(LEAST_HEADER);
         while let Some(&offer) =
-            chosen.peek().filter(|offer| room > 0 && offers[**offer].at_ns <= datagram.at_ns)
+            chosen.peek().filter(|offer| offers[**offer].at_ns <= datagram.at_ns)
         {
             let Offer { at_ns, length, .. } = offers[offer];
-            if at_ns < datagram.at_ns.saturating_sub(hold_ns) {
-                (_, done) = (chosen.next(), 0);
+            if at_ns < datagram.at_ns - hold_ns {
+                (_, from) = (chosen.next(), 0);
                 continue;
             }
-            let cost = u32::from(length) + u32::from(overhead.unwrap_or(0));
-            let is_cut = cost - done > room;
-            let may_cut = match is_stream {
-                // What is shorter than a frame and a full segment is the peer's own message.
-                true => done > 0 || !parts.is_empty() || datagram.length >= LEAST_FULL_PIECE,
-                false => {
-                    parts.is_empty()
-                        && (done > 0
-                            || (datagram.length >= LEAST_FULL_PIECE
-                                && length + LEAST_HEADER > longest))
-                }
+            let to = length.min(from.saturating_add(room));
+            let is_piece = from > 0 || to < length;
+            let is_too_long = length.saturating_add(LEAST_HEADER) > longest;
+            // One that is too short for a first piece, or too long for the last, repeats an earlier one.
+            let suits = if to < length {
+                is_too_long && datagram.length >= LEAST_FULL_PIECE
+            } else {
+                room - (to - from) < LEAST_FULL_PIECE
             };
-            // The rest of a full segment begins the next frame. Any other's is the frames' own overhead.
-            if is_cut && (!may_cut || (is_stream && !parts.is_empty() && datagram.length < longest))
-            {
+            if is_piece && !(suits && parts.is_empty()) {
                 break;
             }
-            let (taken, was_begun) = (room.min(cost - done), done > 0);
-            let share = |bytes: u32| (bytes * u32::from(length) / cost) as u16;
-            parts.push(Part { offer, from: share(done), to: share(done + taken) });
-            room -= taken;
-            done = if is_cut { done + taken } else { 0 };
-            if !is_cut {
-                chosen.next();
-            }
-            if was_begun && !is_stream {
+            parts.push(Part { offer, from, to });
+            room -= to - from;
+            from = if to < length { to } else { chosen.next().map_or(0, |_| 0) };
+            if is_piece {
                 break;
             }
         }

@@ -1,7 +1,7 @@
 """Why packets went no further than where they were last seen: by the kernel's word, or by counters."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -24,6 +24,12 @@ _OVERLOAD = ("queue_limit", "slow_peer")
 _REFUSALS = ("too_old", "forged", "malformed", "send_failed", "tap_failed")
 # What a tunnel that recovers has lost to these, it has given up.
 _RECOVERABLE = ("configured_loss", "configured_corruption", "queue_overflow", "bad_checksum")
+# A veth takes frames that are this much over its MTU.
+_VLAN_TAG = 4
+_AFTER_A_FIREWALL = (
+    *("ttl", "rp_filter", "mtu", "no_route", "not_joined", "membership_expired"),
+    *("queue_overflow", "configured_loss"),
+)
 _OVERFLOW_AT_PEER = "queue overflow at the relay, which could not keep up"
 
 
@@ -48,6 +54,7 @@ class Causes:
     # The nodes whose forwarder had been killed before the stream began.
     dead: Collection[str]
     has_netem: bool
+    has_firewall: Callable[[str], bool] = lambda name: False
 
     def sure(self, stop: Stop) -> Suspect | None:
         """Returns the cause that the packets themselves show, or that was given as they were dropped."""
@@ -65,9 +72,12 @@ class Causes:
             return Suspect("ttl", node, None, "TTL ran out")
         counters = self.delta.counters[node]
         was_refused = stop.is_on_link or counters["IpFragFails"] or counters["IpInTooBigErrors"]
-        if towards and (cause == "mtu" or (stop.was_too_long and was_refused)):
-            mtu = min(self.delta.mtus[node, towards], self.delta.mtus[towards, node])
-            return Suspect("mtu", node, towards, f"packets are longer than the MTU of {mtu}")
+        if towards:
+            mtu_out, mtu_in = self.delta.mtus[node, towards], self.delta.mtus[towards, node]
+            fits = mtu_in + _VLAN_TAG if stop.is_on_link else mtu_out
+            if cause == "mtu" or (stop.longest > fits and was_refused):
+                words = f"packets are longer than the MTU of {min(mtu_out, mtu_in)}"
+                return Suspect("mtu", node, towards, words)
         return None
 
     def counted(self, stop: Stop) -> Iterator[Suspect]:
@@ -242,6 +252,14 @@ class Causes:
             return Suspect(hint.cause, name, stop.towards, f"no route or join: {there}{hint.words}")
         when = "" if is_missing or not route else " during part of the trial"
         return Suspect("no_route", name, stop.towards, f"no route or join for the group{when}")
+
+    def unless_firewall(self, stop: Stop, suspect: Suspect) -> Suspect:
+        """Gives up a cause that was worked out, where a firewall may have got the packets first."""
+        is_in_doubt = not (self.abilities.tells_of_drops or stop.is_on_link or stop.is_astray)
+        if is_in_doubt and suspect.cause in _AFTER_A_FIREWALL and self.has_firewall(stop.node):
+            words = f"{suspect.words}, or its firewall dropped them first"
+            return replace(suspect, cause="unknown", towards=None, words=words)
+        return suspect
 
     def last_resort(self, stop: Stop, unseen: str | None) -> Suspect:
         if unseen:

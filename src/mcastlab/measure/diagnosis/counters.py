@@ -1,17 +1,21 @@
 """A reading of every counter on the paths of one flow."""
 
+import re
 import time
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from mcastlab.backends.impairers import netem
 from mcastlab.backends.impairers.base import Drops
 from mcastlab.backends.impairers.links import Direction
 from mcastlab.backends.node import NodeHandle
+from mcastlab.errors import LabError
 from mcastlab.forwarders.base import Forwarder, ProtocolState, RelayState, RouteState
 from mcastlab.measure.diagnosis.suspects import Suspect
 from mcastlab.measure.observe import proc_net
+from mcastlab.plan.model import Plan
 from mcastlab.system.netlink import ROOT
 
 
@@ -25,9 +29,18 @@ def kernel_counters(node: NodeHandle) -> Counter[str]:
     return counters
 
 
+def has_firewall(node: NodeHandle) -> bool:
+    """Whether a node has an nftables rule or policy that drops. It is no if nft cannot say."""
+    with suppress(LabError):
+        return bool(
+            re.search(r"\b(drop|reject)\b", node.must(["nft", "list", "ruleset"], logged=False))
+        )
+    return False
+
+
 @dataclass
 class CounterReading:
-    """All counters at one moment, or how they moved. An empty reading is that of a new lab."""
+    """All counters at one moment, or how they moved."""
 
     counters: dict[str, Counter[str]] = field(default_factory=dict)
     routes: dict[str, RouteState] = field(default_factory=dict)
@@ -56,7 +69,10 @@ class CounterReading:
 
     def since(self, earlier: "CounterReading") -> "CounterReading":
         """Returns how the counters moved, with the present routes and the earlier round trips."""
-        delta = CounterReading(mtus=self.mtus, down=self.down, suspended=self.suspended)
+        delta = CounterReading(down=self.down, suspended=self.suspended)
+        delta.mtus = {
+            ends: min(mtu, earlier.mtus.get(ends, mtu)) for ends, mtu in self.mtus.items()
+        }
         delta.routes, delta.time_s = self.routes, self.time_s - earlier.time_s
         for name, counters in self.counters.items():
             delta.counters[name] = counters - earlier.counters.get(name, Counter())
@@ -67,6 +83,16 @@ class CounterReading:
         for name, counts in self.of_forwarder.items():
             delta.of_forwarder[name] = _forwarder_delta(counts, earlier.of_forwarder.get(name, {}))
         return delta
+
+    def dropping_qdiscs(self, plan: Plan, *, has_netem: bool) -> set[Direction]:
+        """Returns the directions on which a qdisc of the user's, or netem, has dropped anything."""
+        by_netem = {ends for ends, drops in self.drops.items() if has_netem and drops.as_set}
+        return by_netem | {
+            (name, port.peer)
+            for name, node in plan.nodes.items()
+            for port in node.interfaces
+            if self.counters[name][f"{port.name}/qdisc_drops"]
+        }
 
     def forwarder_total(self, counter: str) -> float | None:
         """Returns the sum over all nodes, unless one of them has not given its part."""

@@ -139,7 +139,8 @@ class Diagnosis:
         for loss in self._losses(shortfall):
             key = loss.stop, blames.get(loss.gap)
             if key not in known:
-                known[key] = list(filter(None, self._suspects(shortfall, *key)))
+                suspects = filter(None, self._suspects(shortfall, *key))
+                known[key] = [self.causes.unless_firewall(loss.stop, own) for own in suspects]
             done = 0
             for suspect in known[key]:
                 if (packets := int(min(loss.packets - done, suspect.most - taken[suspect]))) > 0:

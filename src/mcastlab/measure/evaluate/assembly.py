@@ -82,6 +82,11 @@ def assemble(
     lost_a_forwarder = any(name and plan.has_forwarder_on(name) for name in crashed)
     if has_counters and not (lost_a_forwarder or "restart" in kinds):
         counters = {name: delta.forwarder_total(name) for name in counters}
+    # A watch and the observer may part on a packet that left just as they began, or ended.
+    seen.check({own.name: own.received for own in receivers}, 0 if model is Trial else 2)
+    if not evidence.sight.abilities.sees_ahead_of_queues:
+        dropping = delta.dropping_qdiscs(plan, has_netem=evidence.sight.has_netem)
+        seen.add_hidden_drops(dropping, by_unicast=plan.mode == "unicast")
     trial = evidence.observed.make_trial(
         model,
         **fields,

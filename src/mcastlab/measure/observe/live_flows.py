@@ -80,9 +80,9 @@ def _paths(flow: _Flow, receiver: str) -> Iterator[LivePath]:
         yield none.model_copy(update={"note": fullest.why_no_path(receiver)})
 
 
-def _flow(plan: Plan, counts: Sequence[FlowCount], reasons: Sequence[str], seconds: float) -> _Flow:
+def _flow(plan: Plan, counts: Sequence[FlowCount], sightings: Sightings, seconds: float) -> _Flow:
     """Adds up all that one sender sent to one group."""
-    names, whole, arrived = list(plan.nodes), SeenFlow.of(plan, counts, reasons), Counter[str]()
+    names, whole, arrived = list(plan.nodes), SeenFlow.of(plan, counts, sightings), Counter[str]()
     for count in counts:
         arrived.update({names[receiver.node]: receiver.arrived for receiver in count.receivers})
     links = [
@@ -102,7 +102,7 @@ def _flow(plan: Plan, counts: Sequence[FlowCount], reasons: Sequence[str], secon
         links=None if whole.note else links,
         links_note=whole.note,
     )
-    return _Flow(figures, [SeenFlow.of(plan, [count], reasons) for count in counts])
+    return _Flow(figures, [SeenFlow.of(plan, [count], sightings) for count in counts])
 
 
 def _reading(plan: Plan, sightings: Sightings, lag_s: float) -> FlowReading:
@@ -112,7 +112,7 @@ def _reading(plan: Plan, sightings: Sightings, lag_s: float) -> FlowReading:
     by_group = defaultdict(list)
     for count in sightings.flows:
         by_group[count.destination, count.sender].append(count)
-    seen = [_flow(plan, by_group[key], sightings.reasons, seconds) for key in sorted(by_group)]
+    seen = [_flow(plan, by_group[key], sightings, seconds) for key in sorted(by_group)]
     return FlowReading(None, seen, round(seconds, 6), round(lag_s, 6))
 
 
@@ -158,7 +158,7 @@ class LiveFlows:
         # Trials that run meanwhile say that their packets were captured.
         self._scope.enter_context(self._context.capturing_beside())
         self._observer = self._scope.enter_context(closing(FlowObserver(self._context.network)))
-        session = describe_session(self._context, self._plan.paths, {}, self._hold_s)
+        session = describe_session(self._context, self._plan.paths, self._hold_s)
         self._observer.begin(session | {"groups": None})
         self._covered_until_s = self._read_at_s = time.monotonic()
 

@@ -1,11 +1,17 @@
 """What was seen of one flow, by the nodes' names: its links, and each receiver's paths and stops."""
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from mcastlab.measure.observe.sightings import FlowCount, ReceiverCount, StopCount, WayCount
+from mcastlab.measure.observe.sightings import (
+    FlowCount,
+    ReceiverCount,
+    Sightings,
+    StopCount,
+    WayCount,
+)
 from mcastlab.plan.model import Path, Plan
 from mcastlab.results import OUTAGE_PACKETS, LinkUse
 from mcastlab.results.labels import listing
@@ -29,7 +35,8 @@ class Stop:
     # The kernel's and mcastwire's, such as "NETFILTER_DROP in nf_hook_slow".
     reasons: tuple[str, ...] = ()
     had_last_ttl: bool = False
-    was_too_long: bool = False
+    # The longest IP packet that carried them, if that was to cross the next link as it was.
+    longest: int = 0
     # Whether they got to the receiver's port, so that only the receiver knows whether they are lost.
     has_arrived: bool = False
     # Whether their way from `node` on could not be followed.
@@ -70,7 +77,7 @@ def _stop(count: StopCount, names: Sequence[str], reasons: Sequence[str]) -> Sto
         is_on_link=count.is_on_link,
         was_in_tunnel=count.was_in_tunnel,
         had_last_ttl=count.had_last_ttl,
-        was_too_long=count.was_too_long,
+        longest=count.longest,
         has_arrived=count.has_arrived,
         is_astray=count.is_astray,
     )
@@ -112,6 +119,16 @@ def _paths(
     return usual or sorted(found.values(), key=lambda seen: seen.packets)[-1:]
 
 
+def puzzling_peers(plan: Plan, sightings: Sightings) -> list[str]:
+    """Returns the peers whose own messages look like packets, unless the overlay is a known one."""
+    names, is_known = list(plan.nodes), plan.tunnels.follow_the_plan
+    return (
+        []
+        if is_known or not sightings.tunnels
+        else [names[own] for own in sightings.tunnels.puzzling]
+    )
+
+
 @dataclass
 class SeenFlow:
     """One flow. A stream by unicast is one too, although each receiver has packets of its own."""
@@ -128,8 +145,8 @@ class SeenFlow:
     read_runs: Callable[[], Mapping[str, Sequence[StopRun]]] = dict
 
     @classmethod
-    def of(cls, plan: Plan, counts: Sequence[FlowCount], reasons: Sequence[str]) -> Self:
-        seen, names = cls(counts=counts), list(plan.nodes)
+    def of(cls, plan: Plan, counts: Sequence[FlowCount], sightings: Sightings) -> Self:
+        seen, names, reasons = cls(counts=counts), list(plan.nodes), sightings.reasons
         links: dict[tuple[int, int], LinkUse] = {}
         for flow in counts:
             for link in flow.links:
@@ -157,9 +174,35 @@ class SeenFlow:
                 f"The datagrams that reached {listing(unexplained)} could not be matched with the "
                 "packets that came out there, as when an overlay compresses them."
             )
+        elif puzzling := puzzling_peers(plan, sightings):
+            seen.note = f"Of some datagrams from {listing(puzzling)}, it cannot be told whether they carry packets."
         else:
             seen.links = list(links.values())
         return seen
+
+    def check(self, received: Mapping[str, int], slack: int) -> None:
+        """Gives all up if a receiver counted more packets than were seen to reach it."""
+        if any(received.get(name, 0) > own.arrived + slack for name, own in self.receivers.items()):
+            self.links, self.receivers, self.read_runs = None, {}, dict
+            self.note = "The observer missed some packets."
+
+    def add_hidden_drops(self, dropping: Collection[tuple[str, str]], *, by_unicast: bool) -> None:
+        """Counts the packets that stopped ahead of these links' qdiscs as lost on the links."""
+        most: Counter[tuple[tuple[str, str], object]] = Counter()
+        for name, receiver in self.receivers.items():
+            own: Counter[tuple[tuple[str, str], object]] = Counter()
+            for stop, packets in receiver.stops:
+                if stop.towards and (stop.node, stop.towards) in dropping and not stop.is_on_link:
+                    own[(stop.node, stop.towards), name if by_unicast else stop.tunnel] += packets
+            most |= own
+        known = {(link.source, link.target): link for link in self.links or ()}
+        for ((source, target), _), packets in most.items() if self.links else ():
+            nothing = LinkUse(source=source, target=target, packets=0, bytes=0, lost=0)
+            link = known.setdefault((source, target), nothing)
+            like = link if link.packets else next(iter(known.values()))
+            link.bytes += round(packets * like.bytes / max(1, like.packets))
+            link.packets, link.lost = link.packets + packets, link.lost + packets
+        self.links = self.links and list(known.values())
 
     def paths(self, receiver: str, *, has_changed: bool) -> list[SeenPath]:
         """Returns a receiver's paths: first its own, which after a change is that at the start."""

@@ -5,19 +5,19 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path as FilePath
 from typing import Self
 
 from mcastlab.backends.impairers.links import Direction
 from mcastlab.errors import LabError
 from mcastlab.measure.diagnosis.causes import Causes
-from mcastlab.measure.diagnosis.counters import CounterReading
+from mcastlab.measure.diagnosis.counters import CounterReading, has_firewall
 from mcastlab.measure.diagnosis.findings import Diagnosis
 from mcastlab.measure.evaluate.conditions import StreamConditions
 from mcastlab.measure.mcastperf import parse
 from mcastlab.measure.observe.flow_observer import FlowObserver
-from mcastlab.measure.observe.seen_flow import SeenFlow, StopRun
+from mcastlab.measure.observe.seen_flow import SeenFlow, StopRun, puzzling_peers
 from mcastlab.measure.observe.sightings import (
     Abilities,
     FlowCount,
@@ -26,12 +26,15 @@ from mcastlab.measure.observe.sightings import (
     Sightings,
     TunnelTraffic,
 )
+from mcastlab.measure.polling import polling
 from mcastlab.measure.session.context import LabContext
 from mcastlab.measure.stream.commands import Stream
 from mcastlab.plan.model import Path
 from mcastlab.results import Clock, Event, Substitute
 from mcastlab.spec.impairment import Impairment
 
+# By how much an impairer or a peer may hold a packet longer than it is set to.
+_LATENESS_S = 0.02
 _BLIND = Abilities(tells_of_drops=False, sees_ahead_of_queues=False, obstacle=None)
 
 
@@ -44,7 +47,7 @@ def why_unseen(outcome: Outcome) -> str | None:
 
 
 def describe_session(
-    context: LabContext, paths: Sequence[Path], mtus: Mapping[Direction, int], hold_s: float
+    context: LabContext, paths: Sequence[Path], hold_s: float
 ) -> dict[str, object]:
     """Returns what any session is told. `paths` are those that packets are expected to take."""
     plan, numbers = context.network.plan, context.flow_observer.numbers
@@ -72,10 +75,6 @@ def describe_session(
         "guides": list(map(guide, paths)),
         "has_unicast": plan.mode == "unicast",
         "tunnel_ports": sorted(context.tunnel_ports) if has_tunnels else None,
-        "mtus": [
-            (numbers[near], numbers[far], min(mtu, mtus[far, near]))
-            for (near, far), mtu in mtus.items()
-        ],
         "hold_s": hold_s,
     }
 
@@ -87,14 +86,14 @@ class Sight:
         self,
         context: LabContext,
         streams: Sequence[StreamConditions],
-        mtus: Mapping[Direction, int],
         *,
         testers: Sequence[Stream] = (),
     ) -> None:
         """Without `testers` it sees programs' flows, but only from `count` on."""
-        self._context, self._streams, self._mtus, self._testers = context, streams, mtus, testers
+        self._context, self._streams, self._testers = context, streams, testers
         self._observer: FlowObserver = context.flow_observer
         self.abilities = _BLIND
+        self.has_netem = context.recorder.results.environment.impairer == "netem"
         # Set by `add_up`, unless the observer has missed something.
         self.sightings: Sightings | None = None
         self._duration_s = 0.0
@@ -140,7 +139,7 @@ class Sight:
         paths = {
             (path.sender, path.receiver): path for own in streams for path in own.paths.values()
         }
-        session = describe_session(context, list(paths.values()), self._mtus, self._hold_s()) | {
+        session = describe_session(context, list(paths.values()), self._hold_s()) | {
             "testers": [{"port": tester.port, "stream": tester.id} for tester in self._testers],
             "groups": [] if self._testers else [stream.flow.group for stream in streams],
             "on_cue": not self._testers,
@@ -185,10 +184,26 @@ class Sight:
         self._windows_ns[sender] = from_ns, until_ns
         self._tell(self._windows({}))
 
+    def _wait_for_last_packets(self) -> None:
+        """Waits for the copies on slow links to hosts and peers for which no receiver has waited."""
+        context, holds_s = self._context, dict[int, float]()
+        plan, backlogs = context.network.plan, context.links.backlogs()
+        for (near, far), impairment in context.links.worst().items():
+            # What a receiver sends is no packet of the stream, unless it is a peer.
+            if plan.nodes[near].role not in ("receiver", "host") or plan.nodes[near].relay:
+                hold_s = impairment.time_to_pass_s(backlogs.get((near, far), 0)) + _LATENESS_S
+                number = self._observer.numbers[near]
+                holds_s[number] = max(hold_s, holds_s.get(number, 0))
+        for _ in polling(self._hold_s(), _LATENESS_S) if holds_s else ():
+            if not json.loads(self._observer.ask({"under_way": list(holds_s.items())})):
+                break
+
     def stop(self) -> None:
-        """Stops capturing. Call it once no packet can be under way any more."""
+        """Stops capturing. Call it once the receivers have ended."""
         if self._is_capturing:
             with self._unless_it_fails():
+                if self._testers:
+                    self._wait_for_last_packets()
                 self._note = next(filter(None, map(why_unseen, self._observer.stop())), None)
                 self._is_capturing = False
                 self._duration_s += time.monotonic()
@@ -222,7 +237,7 @@ class Sight:
             return SeenFlow(note=self._note)
         own = (flow for flow in self.sightings.flows if self._observer.names[flow.sender] == sender)
         plan, counts = self._context.network.plan, list(filter(is_meant, own))
-        seen = SeenFlow.of(plan, counts, self.sightings.reasons)
+        seen = SeenFlow.of(plan, counts, self.sightings)
         seen.read_runs = partial(self._read_runs, seen)
         return seen
 
@@ -240,8 +255,12 @@ class Sight:
         """Returns what peers sent to each other and in how many seconds, if all was understood."""
         if not (self.sightings and self.sightings.tunnels):
             return None
-        is_understood = not any(flow.unexplained_at for flow in self.sightings.flows)
-        return (self.sightings.tunnels, self._duration_s) if is_understood else None
+        is_in_doubt = (
+            self.sightings.tunnels.has_streams
+            or puzzling_peers(self._context.network.plan, self.sightings)
+            or any(flow.unexplained_at for flow in self.sightings.flows)
+        )
+        return None if is_in_doubt else (self.sightings.tunnels, self._duration_s)
 
     def diagnosis(
         self,
@@ -263,7 +282,8 @@ class Sight:
             self.abilities,
             impairments,
             conditions.killed,
-            has_netem=self._context.recorder.results.environment.impairer == "netem",
+            has_netem=self.has_netem,
+            has_firewall=cache(lambda name: has_firewall(self._context.network.nodes[name])),
         )
         return Diagnosis(causes, seen, sent, events, conditions.earlier_changes)
 

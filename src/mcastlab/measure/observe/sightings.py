@@ -58,7 +58,7 @@ class StopCount(Model):
     was_in_tunnel: bool
     reasons: list[int]
     had_last_ttl: bool
-    was_too_long: bool
+    longest: int
     has_arrived: bool
     is_astray: bool
     packets: int
@@ -99,6 +99,10 @@ class TunnelTraffic(Model):
     carried: float
     control_bytes: int
     control_datagrams: int
+    # Whether TCP carried packets. A peer's own messages may then share their segments.
+    has_streams: bool
+    # The peers that sent what may as well be packets as their own messages.
+    puzzling: list[int]
 
 
 class Outcome(Model):

@@ -35,8 +35,8 @@ class TrackedStream:
     ) -> None:
         """Reads the counters and the routes. The stream goes `only` to some receivers, or to all."""
         self._state, self.context, self.flow = state, state.context, flow
-        self.counters_before = state.read(flow)
-        self.graph = state.follow(flow, self.counters_before)
+        self._before = state.read(flow)
+        self.graph = state.follow(flow, self._before)
         plan = state.plan if only is None else for_receivers(state.plan, only)
         conditions = state.conditions(flow, traffic, ttl)
         self.conditions = replace(conditions, plan=plan, has_company=has_company)
@@ -50,7 +50,7 @@ class TrackedStream:
         )
 
     def read_counters(self, *, may_have_lost: bool) -> None:
-        self.counter_delta = self._state.read(self.flow).since(self.counters_before)
+        self.counter_delta = self._state.read(self.flow).since(self._before)
         self.counter_delta.forgotten = self._forgotten
         if may_have_lost:
             self.counter_delta.protocols = routes.read_protocols(self.context, self.flow)

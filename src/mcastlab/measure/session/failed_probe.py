@@ -26,7 +26,7 @@ def _findings(
 ) -> list[Finding]:
     context, flow, before = state.context, conditions.flow, state.read(conditions.flow)
     count = max(1, round(conditions.traffic.intended_pps * _SENDING_S))
-    with Sight(context, [conditions], before.mtus, testers=[testers.stream]) as sight:
+    with Sight(context, [conditions], testers=[testers.stream]) as sight:
         sender = testers.start_sender(
             replace(conditions.traffic, count=count), MAX_TTL, conditions.time_limit_s
         )

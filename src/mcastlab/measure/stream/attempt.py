@@ -133,7 +133,6 @@ class Attempt:
         with Sight(
             self._context,
             [stream.conditions for stream in streams],
-            streams[0].counters_before.mtus,
             testers=[stream.testers.stream for stream in streams],
         ) as sight:
             return self._run(sight, convergence_s, beside, is_step=is_step)

@@ -181,11 +181,7 @@ class Watch:
         }
         self._streams = {flow: WatchedStream(self._runner.state, flow) for flow in self._flows}
         streams = list(self._streams.values())
-        self._sight = scope.enter_context(
-            Sight(
-                context, [stream.conditions for stream in streams], streams[0].counters_before.mtus
-            )
-        )
+        self._sight = scope.enter_context(Sight(context, [stream.conditions for stream in streams]))
         # So that all which arrives during the watch has been seen to leave.
         time.sleep(self._hold_s(has_changed=False))
         context.links.reseed(
