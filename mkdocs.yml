@@ -59,6 +59,7 @@ nav:
   - "Guides: looking inside":
       - docs/staying-up.md
       - docs/view.md
+      - docs/observing.md
       - docs/diagnosis.md
   - "Reference: the lab":
       - docs/glossary.md
