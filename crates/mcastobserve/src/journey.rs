@@ -74,6 +74,16 @@ impl<'a> Journey<'a> {
         latest.or(first).map_or(Cause::Unknown, |(index, _)| Cause::Mark(index))
     }
 
+    /// Whether a copy came out of a link which none was seen to enter, so that a sighting is missing.
+    pub fn has_gap(&self) -> bool {
+        self.marks.iter().any(|mark| {
+            mark.place.kind == Kind::Arrived
+                && mark.tunnel == PLAIN
+                && is_whole(mark)
+                && self.departure(mark) == Cause::Unknown
+        })
+    }
+
     /// A kernel passes on what has just come, and a peer the first copy that it got.
     fn causes(&self) -> Vec<Cause> {
         let mut causes = Vec::with_capacity(self.marks.len());

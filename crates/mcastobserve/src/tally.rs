@@ -86,6 +86,7 @@ pub struct Tally {
     flow: usize,
     key: FlowKey,
     packets: u64,
+    has_gaps: bool,
     next_number: u32,
     first_ns: i64,
     links: FxHashMap<(NodeId, NodeId), LinkUse>,
@@ -102,6 +103,8 @@ pub struct FlowReport {
     destination: IpAddr,
     port: u16,
     packets: u64,
+    /// Whether some packet has passed a port unseen.
+    has_gaps: bool,
     next_number: u32,
     first_ns: i64,
     links: Vec<LinkUse>,
@@ -162,8 +165,8 @@ impl Tally {
                 ..Reception::default()
             })
             .collect();
-        let (links, balances, ways) = Default::default();
-        Self { flow, key, packets: 0, next_number: 0, first_ns, links, balances, ways, receptions }
+        let (packets, has_gaps, next_number, links, balances, ways) = Default::default();
+        Self { flow, key, packets, has_gaps, next_number, first_ns, links, balances, ways, receptions }
     }
 
     /// Returns the numbers that a tester's packet has skipped, and the number of the packet itself.
@@ -230,6 +233,7 @@ impl Tally {
         self.packets += 1;
         self.count_links(journey);
         let (ways, mut has_stops) = (journey.trace(&mut self.ways, is_timed), false);
+        self.has_gaps |= ways.contains(&None) && journey.has_gap();
         for reception in &mut self.receptions {
             let Some(index) = arrival(journey, &guides[reception.guide]) else {
                 has_stops = true;
@@ -316,6 +320,7 @@ impl Tally {
             destination,
             port,
             packets: self.packets,
+            has_gaps: self.has_gaps,
             next_number: self.next_number,
             first_ns: self.first_ns,
             links,

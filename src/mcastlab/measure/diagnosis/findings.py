@@ -39,9 +39,11 @@ def _finding(suspect: Suspect, packets: int) -> Finding:
     )
 
 
-def _doubt(stop: Stop) -> int:
-    """Ranks a stop by how uncertain it is that its packets are among the lost."""
-    return 0 if not stop.has_arrived else 1 if known_cause(stop.reasons) else 2
+def _doubt(stop: Stop, receiver: str) -> int:
+    """Ranks a stop by how uncertain it is that its packets are among a receiver's lost ones."""
+    if stop.has_arrived:
+        return 1 if known_cause(stop.reasons) else 3
+    return 2 if stop.is_astray and stop.node == receiver else 0
 
 
 def _cut(
@@ -76,8 +78,9 @@ class Diagnosis:
         return dict(self.seen.read_runs())
 
     def _is_placed(self, stop: Stop) -> bool:
-        """Whether a stop can be trusted, which it cannot in tunnels that were not understood."""
-        return not (self.seen.note and stop.tunnel)
+        """Whether a stop can be trusted, although tunnels were not understood or packets missed."""
+        is_unconfirmed = (stop.is_on_link or stop.has_arrived) and not stop.reasons
+        return not ((self.seen.note and stop.tunnel) or (self.seen.has_missed and is_unconfirmed))
 
     def _losses(self, shortfall: Shortfall) -> list[Loss]:
         """Splits a receiver's loss by the places at which the packets were last seen."""
@@ -98,9 +101,10 @@ class Diagnosis:
             ]
         stops = [*(own.stops if own else ()), (at_start, len(unseen)), (at_end, shortfall.lost)]
         left, losses = shortfall.lost, []
-        for stop, packets in sorted(stops, key=lambda count: _doubt(count[0])):
+        placed = [(stop if self._is_placed(stop) else nowhere, count) for stop, count in stops]
+        for stop, packets in sorted(placed, key=lambda own: _doubt(own[0], name)):
             if packets := min(packets, left):
-                losses.append(Loss(packets, stop if self._is_placed(stop) else nowhere))
+                losses.append(Loss(packets, stop))
                 left -= packets
         return losses
 

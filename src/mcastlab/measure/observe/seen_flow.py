@@ -136,6 +136,8 @@ class SeenFlow:
     # `None` where they could not be seen, and `note` then says why.
     links: list[LinkUse] | None = None
     note: str | None = None
+    # Whether some packets went on unseen. A stop on a link is then sure only if it has a reason.
+    has_missed: bool = False
     # Empty if nothing at all could be seen.
     receivers: dict[str, SeenReceiver] = field(default_factory=dict)
     counts: Sequence[FlowCount] = ()
@@ -176,15 +178,20 @@ class SeenFlow:
             )
         elif puzzling := puzzling_peers(plan, sightings):
             seen.note = f"Of some datagrams from {listing(puzzling)}, it cannot be told whether they carry packets."
+        elif any(flow.has_gaps for flow in counts):
+            seen._note_missed()
         else:
             seen.links = list(links.values())
         return seen
 
+    def _note_missed(self) -> None:
+        self.links, self.has_missed = None, True
+        self.note = self.note or "The observer missed some packets."
+
     def check(self, received: Mapping[str, int], slack: int) -> None:
-        """Gives all up if a receiver counted more packets than were seen to reach it."""
+        """Gives the links up if a receiver counted more packets than were seen to reach it."""
         if any(received.get(name, 0) > own.arrived + slack for name, own in self.receivers.items()):
-            self.links, self.receivers, self.read_runs = None, {}, dict
-            self.note = "The observer missed some packets."
+            self._note_missed()
 
     def add_hidden_drops(self, dropping: Collection[tuple[str, str]], *, by_unicast: bool) -> None:
         """Counts the packets that stopped ahead of these links' qdiscs as lost on the links."""

@@ -80,6 +80,8 @@ class FlowCount(Model):
     destination: str
     port: int
     packets: int
+    # Whether some packet has passed a port unseen.
+    has_gaps: bool
     # The number after that of the last packet that was seen, and when the first was.
     next_number: int
     first_ns: int
