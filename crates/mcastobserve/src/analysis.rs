@@ -126,6 +126,12 @@ impl Analysis {
         })
     }
 
+    /// Counts the packets and datagrams that are held, and the entries by which they are found.
+    #[cfg(test)]
+    pub fn held_entries(&self) -> usize {
+        self.sorter.packets.entries() + self.sorter.tunnels.datagrams.entries()
+    }
+
     pub fn report(&mut self) -> Report {
         Report {
             flows: self.tallies.values().map(Tally::report).collect(),

@@ -17,6 +17,8 @@ mod spool;
 mod stops;
 mod store;
 mod tally;
+#[cfg(test)]
+mod tests;
 mod tunnels;
 mod ways;
 

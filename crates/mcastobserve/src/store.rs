@@ -101,6 +101,11 @@ impl<T> Store<T> {
         self.packets.len()
     }
 
+    #[cfg(test)]
+    pub fn entries(&self) -> usize {
+        self.packets.len() + self.by_content.len() + self.by_fragments.len() + self.latest.len()
+    }
+
     pub fn first_serial(&self) -> Serial {
         self.first
     }
