@@ -58,6 +58,10 @@ impl Analysis {
     /// Takes all sightings up to a time.
     pub fn take(&mut self, sightings: &[Sighting], until_ns: i64) -> io::Result<()> {
         for sighting in sightings {
+            if !sighting.is_sound(self.sorter.last_seen_ns.len()) {
+                let cause = "a frame was seen at no place of the lab, or at no possible time";
+                return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
+            }
             self.sorter.take(sighting, &self.session);
         }
         let has_many =

@@ -4,6 +4,7 @@ use crate::sighting::HEAD_BYTES;
 use etherparse::{IpNumber, Ipv4HeaderSlice, Ipv6FragmentHeaderSlice, Ipv6HeaderSlice};
 use std::net::IpAddr;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
+use zerocopy::IntoBytes;
 
 pub const TCP: u8 = 6;
 pub const UDP: u8 = 17;
@@ -134,8 +135,8 @@ impl<'a> Headers<'a> {
             IpAddr::V4(address) => u128::from(address.to_bits()),
             IpAddr::V6(address) => address.to_bits(),
         };
-        let addresses = bits(self.source).rotate_left(64) ^ bits(self.destination);
-        xxh3_64_with_seed(&addresses.to_ne_bytes(), u64::from(id) << 8 | u64::from(self.protocol))
+        let addresses = [bits(self.source), bits(self.destination)];
+        xxh3_64_with_seed(addresses.as_bytes(), u64::from(id) << 8 | u64::from(self.protocol))
     }
 
     /// Returns what all fragments of a packet have in common. `later` counts segments of a batch.
@@ -161,9 +162,10 @@ impl<'a> Headers<'a> {
 
 /// Hands over the start of each datagram that a batch of UDP segments becomes on a wire.
 pub fn cut_batch(batch: &[u8], segment_bytes: u16, mut take: impl FnMut(&[u8])) {
-    let Some(headers) = Headers::parse(batch).filter(|headers| headers.protocol == UDP) else {
-        return;
+    let is_batch = |headers: &Headers| {
+        headers.protocol == UDP && !headers.is_fragment() && segment_bytes > 0
     };
+    let Some(headers) = Headers::parse(batch).filter(is_batch) else { return };
     let (ip_bytes, payload) = (usize::from(headers.header_bytes), headers.udp_payload());
     let Some(start) = batch.get(..ip_bytes + UDP_HEADER) else { return };
     let (total, mut segment) =

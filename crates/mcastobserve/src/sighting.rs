@@ -57,6 +57,15 @@ impl Sighting {
         Self { at_ns, reason: 0, segment_bytes: 0, place, head_bytes, padding: [0; 2], head }
     }
 
+    /// Whether its place is among that many nodes, and its time one that sums cannot overflow.
+    pub fn is_sound(&self, nodes: usize) -> bool {
+        let Place { node, side, kind } = self.place;
+        let is_at_port = matches!(kind, Kind::Left | Kind::Arrived);
+        usize::from(node) < nodes
+            && (!is_at_port || usize::from(side) < nodes)
+            && (0..1 << 62).contains(&self.at_ns)
+    }
+
     pub fn head(&self) -> &[u8] {
         &self.head[..usize::from(self.head_bytes).min(HEAD_BYTES)]
     }

@@ -55,11 +55,13 @@ pub fn load(files: &[SavedFile], reasons: &mut Reasons) -> anyhow::Result<Vec<Si
     for file in files {
         let unreadable = || format!("cannot read {}", file.path.display());
         let mut bytes = Vec::new();
-        GzDecoder::new(File::open(&file.path)?).read_to_end(&mut bytes).with_context(unreadable)?;
+        File::open(&file.path)
+            .and_then(|opened| GzDecoder::new(opened).read_to_end(&mut bytes))
+            .with_context(unreadable)?;
         for record in bytes.chunks(size_of::<Sighting>()) {
             let mut sighting =
                 Sighting::try_read_from_bytes(record).ok().with_context(unreadable)?;
-            sighting.at_ns -= file.offset_ns;
+            sighting.at_ns = sighting.at_ns.checked_sub(file.offset_ns).with_context(unreadable)?;
             if sighting.place.kind == Kind::Dropped {
                 let name =
                     file.reasons.get(usize::from(sighting.reason)).with_context(unreadable)?;

@@ -23,7 +23,7 @@ fn damage(rng: &mut Rng, sightings: &mut Vec<Sighting>, nodes: NodeId) {
     let sighting = &mut sightings[index];
     match rng.u8(..10) {
         0 => sighting.place = random_place(rng, nodes),
-        1 => sighting.place.kind = random_place(rng, nodes).kind,
+        1 => sighting.place = Place { node: sighting.place.node, ..random_place(rng, nodes) },
         2 => sighting.at_ns = [0, 2 * START_NS, START_NS + rng.i64(0..1 << 34)][rng.usize(..3)],
         3 => sighting.head_bytes = rng.u8(..),
         4 => sighting.segment_bytes = [rng.u16(50..200), u16::MAX][rng.usize(..2)],

@@ -94,7 +94,9 @@ pub fn learn(
     let start = from.saturating_sub(SAMPLE / 4);
     let sent = &sent[start..sent.len().min(start + SAMPLE)];
     let until = |at_ns| offers.partition_point(|offer| offer.at_ns <= at_ns);
-    let (first, last) = (until(sent.first()?.at_ns).saturating_sub(1), until(sent.last()?.at_ns));
+    let last = until(sent.last()?.at_ns);
+    // The wall clock may have been set back meanwhile.
+    let first = until(sent.first()?.at_ns).saturating_sub(1).min(last);
     let came_out = offers[first..last].iter().filter(|offer| offer.came_out).count();
     // Unless the peer drops much, it sends what comes meanwhile.
     let expected =
