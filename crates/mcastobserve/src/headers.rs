@@ -163,7 +163,9 @@ impl<'a> Headers<'a> {
 /// Hands over the start of each datagram that a batch of UDP segments becomes on a wire.
 pub fn cut_batch(batch: &[u8], segment_bytes: u16, mut take: impl FnMut(&[u8])) {
     let is_batch = |headers: &Headers| {
-        headers.protocol == UDP && !headers.is_fragment() && segment_bytes > 0
+        // A fragment header that cuts nothing is in no batch either.
+        let is_plain = headers.source.is_ipv4() || headers.header_bytes < IPV6_FRAGMENT_HEADERS as u16;
+        headers.protocol == UDP && is_plain && !headers.is_fragment() && segment_bytes > 0
     };
     let Some(headers) = Headers::parse(batch).filter(is_batch) else { return };
     let (ip_bytes, payload) = (usize::from(headers.header_bytes), headers.udp_payload());

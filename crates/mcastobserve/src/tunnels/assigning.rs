@@ -15,7 +15,7 @@ fn choose(offers: &[Offer], alike: &[usize], slots: &[Slot], sent: &[Sent]) -> V
     let mut alike = alike.iter().copied().peekable();
     let mut chosen = Vec::with_capacity(slots.len());
     for (datagram, _) in slots {
-        let Sent { at_ns, has_arrived, .. } = sent[*datagram];
+        let (at_ns, has_arrived) = (sent[*datagram].at_ns, sent[*datagram].has_arrived());
         while let Some(offer) = alike.next_if(|offer| offers[*offer].at_ns <= at_ns) {
             if offers[offer].came_out { &mut came_out } else { &mut vanished }.push(offer);
         }
@@ -33,14 +33,14 @@ fn choose(offers: &[Offer], alike: &[usize], slots: &[Slot], sent: &[Sent]) -> V
 /// Where a lost datagram has a frame that came out, swaps that for a neighbour that did not.
 fn swap_survivors(offers: &[Offer], chosen: &mut [usize], slots: &[Slot], sent: &[Sent]) {
     let datagram = |slot: usize| sent[slots[slot].0];
-    for lost in (0..slots.len()).filter(|slot| !datagram(*slot).has_arrived) {
+    for lost in (0..slots.len()).filter(|slot| !datagram(*slot).has_arrived()) {
         if offers[chosen[lost]].came_out {
             let near = (1..=SWAP_REACH)
                 .flat_map(|distance| [lost.checked_sub(distance), Some(lost + distance)])
                 .flatten();
             let other = near.filter(|slot| *slot < slots.len()).find(|slot| {
                 let offer = offers[chosen[*slot]];
-                datagram(*slot).has_arrived
+                datagram(*slot).has_arrived()
                     && !offer.came_out
                     && offer.at_ns <= datagram(lost).at_ns
             });
@@ -64,7 +64,7 @@ pub fn put_in_order(offers: &[Offer], sent: &[Sent], cargo: &mut Cargo) {
     }
     let datagrams = || sent.iter().zip(&*cargo);
     let lost =
-        datagrams().filter(|(datagram, parts)| !datagram.has_arrived && !parts.is_empty()).count();
+        datagrams().filter(|(datagram, parts)| !datagram.has_arrived() && !parts.is_empty()).count();
     let lengths: FxHashSet<u16> = datagrams()
         .filter(|(_, parts)| !parts.is_empty())
         .map(|(datagram, _)| datagram.length)
@@ -75,7 +75,7 @@ pub fn put_in_order(offers: &[Offer], sent: &[Sent], cargo: &mut Cargo) {
     for (alike, slots) in classes.values() {
         let mut chosen = choose(offers, alike, slots, sent);
         // In a tunnel that resends, a frame of a lost datagram does come out.
-        if 2 * spare < lost {
+        if 2 * spare < lost && chosen.len() == slots.len() {
             swap_survivors(offers, &mut chosen, slots, sent);
         }
         for ((datagram, place), offer) in slots.iter().zip(chosen) {

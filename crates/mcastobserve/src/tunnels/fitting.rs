@@ -2,6 +2,7 @@
 
 use super::HOLD_NS;
 use super::framing::{Fit, Framing};
+use rustc_hash::FxHashSet;
 
 /// A packet or a fragment, from when a peer had it.
 #[derive(Clone, Copy, Debug)]
@@ -11,8 +12,13 @@ pub struct Offer {
     /// With its IP header.
     pub length: u16,
     pub flow: usize,
+    pub is_reported: bool,
+    /// Whether the peer got it from the tunnel's far side.
+    pub is_back: bool,
     /// Whether it came out of a tunnel at the far end, or beyond.
     pub came_out: bool,
+    /// Whether no other tunnel has brought it to the far end.
+    pub is_owed: bool,
 }
 
 /// A datagram, as its first peer sent it.
@@ -21,7 +27,22 @@ pub struct Sent {
     pub at_ns: i64,
     /// Without the headers of IP and UDP or TCP.
     pub length: u16,
-    pub has_arrived: bool,
+    pub arrival_ns: Option<i64>,
+}
+
+impl Sent {
+    pub fn has_arrived(&self) -> bool {
+        self.arrival_ns.is_some()
+    }
+}
+
+/// Returns the offers that a tunnel is there for: those of the flows that come out beyond it.
+pub fn wanted(offers: &[Offer]) -> Vec<usize> {
+    let onward = || offers.iter().enumerate().filter(|(_, offer)| !offer.is_back);
+    let came_out = onward().filter(|(_, offer)| offer.came_out);
+    let flows = FxHashSet::from_iter(came_out.map(|(_, offer)| offer.flow));
+    let wanted = onward().filter(|(_, offer)| flows.is_empty() || flows.contains(&offer.flow));
+    wanted.map(|(index, _)| index).collect()
 }
 
 /// The part of an offer that one datagram carries: from and to a share of its bytes.
@@ -56,13 +77,16 @@ pub fn run_from(
     fit: Fit,
 ) -> Option<usize> {
     let (mut room, mut slack) = (i32::from(length) - framing.empty(), 0);
+    let mut least_cost = i32::MAX;
     for (offer, count) in waiting.iter().zip(1..) {
-        room -= framing.cost(offers[*offer].length);
+        let cost = framing.cost(offers[*offer].length);
+        (room, least_cost) = (room - cost, least_cost.min(cost));
         slack = slack
             .max(fit.slack(offers[*offer].length))
             .max(fit.slack(offers[*offer].length) / 4 * count as i32);
         if room <= slack {
-            return (room >= -slack).then_some(count);
+            // No frame may hide in the slack.
+            return (-room <= slack.min(least_cost / 2)).then_some(count);
         }
     }
     None

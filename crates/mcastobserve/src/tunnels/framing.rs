@@ -109,8 +109,14 @@ pub fn learn(
     };
     // Of equals the last wins, which is the known one or else the simplest.
     let tried = candidates(offers, sent).into_iter().rev().chain(known);
+    let mut tried = Vec::from_iter(tried.map(|framing| (framing, explained(framing))));
+    // A datagram or two may fit by chance, so first come those that are about as good as the best.
+    let most = tried.iter().map(|(_, (_, datagrams))| *datagrams).max()?;
+    tried.retain(|(_, (_, datagrams))| datagrams + most / 20 + 1 >= most);
+    let least = tried.iter().map(|(_, (frames, _))| frames.abs_diff(expected)).min()?;
+    tried.retain(|(_, (frames, _))| frames.abs_diff(expected) <= least + expected / 10 + 1);
     let (framing, (frames, _)) = tried
-        .map(|framing| (framing, explained(framing)))
+        .into_iter()
         .max_by_key(|(_, (frames, datagrams))| (*datagrams, Reverse(frames.abs_diff(expected))))?;
     // A peer's own messages fit a frame now and then by chance.
     (5 * frames >= (last - first).max(1)).then_some(framing)

@@ -5,11 +5,15 @@
 //! come out again checks the result. docs/observing.md explains the method and its limits.
 
 mod assigning;
+mod doubts;
 mod fitting;
+mod frames;
 mod framing;
 mod loading;
+mod mesh;
 mod pouring;
 mod repeats;
+mod stowing;
 mod streaming;
 
 use crate::headers::{Headers, TCP};
@@ -54,6 +58,7 @@ pub struct Datagram {
     /// Only for TCP.
     sequence: Option<streaming::Sequence>,
     loads: Vec<Load>,
+    is_in_doubt: bool,
     /// Whether its loads are final.
     is_settled: bool,
 }
@@ -88,7 +93,7 @@ impl Datagram {
             }
             (start, is_again)
         });
-        Some(Self { tunnel, header_bytes, sequence, loads: Vec::new(), is_settled: false })
+        Some(Self { tunnel, header_bytes, sequence, loads: Vec::new(), is_in_doubt: false, is_settled: false })
     }
 }
 
@@ -103,7 +108,7 @@ pub struct Traffic {
     control_datagrams: u64,
     /// Whether TCP carried packets. A peer's own messages may then share their segments.
     has_streams: bool,
-    /// The peers that sent what may as well be packets as their own messages.
+    /// The peers that sent datagrams whose cargo is in doubt.
     puzzling: BTreeSet<NodeId>,
 }
 
@@ -132,7 +137,7 @@ impl Tunnels {
         if self.datagrams.len() == 0 {
             return;
         }
-        loading::load(self, packets);
+        loading::load(self, packets, before_ns);
         let first_left = packets
             .iter()
             .find(|(_, packet)| packet.born_ns() >= before_ns)
@@ -151,6 +156,8 @@ impl Tunnels {
                 let bytes = datagram.total.saturating_sub(role.header_bytes);
                 self.traffic.add(bytes.into(), &role.loads, packets);
                 self.traffic.has_streams |= role.sequence.is_some() && !role.loads.is_empty();
+                let near = self.known.all[usize::from(role.tunnel)].ends.0;
+                self.traffic.puzzling.extend(role.is_in_doubt.then_some(near));
                 hand_marks_on(&marks, role, packets);
             }
             role.loads.retain(|load| !is_due(load));

@@ -16,17 +16,19 @@ struct Earlier {
     latest: Option<usize>,
 }
 
-/// Returns the run of recent frames that fits a datagram, and that has been sent least often.
+/// Returns the recent run `among` some offers that fits a datagram, and has been sent least often.
 fn further_copy(
     offers: &[Offer],
+    among: &[usize],
     times: &[u32],
     datagram: &Sent,
     framing: Framing,
+    fits: &[Fit],
 ) -> Option<Vec<Part>> {
-    let end = offers.partition_point(|offer| offer.at_ns <= datagram.at_ns);
-    let is_recent = |offer: &usize| offers[*offer].at_ns >= datagram.at_ns - HOLD_NS;
-    let recent = Vec::from_iter((end.saturating_sub(REACH)..end).filter(is_recent));
-    [Fit::Exact, Fit::Near].into_iter().find_map(|fit| {
+    let until = |at_ns| among.partition_point(|offer| offers[*offer].at_ns <= at_ns);
+    let end = until(datagram.at_ns);
+    let recent = &among[until(datagram.at_ns - HOLD_NS).clamp(end.saturating_sub(REACH), end)..end];
+    fits.iter().find_map(|&fit| {
         let runs = (0..recent.len()).rev().filter_map(|start| {
             Some(
                 &recent[start..]
@@ -41,7 +43,10 @@ fn further_copy(
 }
 
 /// Gives each spare datagram what a lost one of its length had, or else frames that fit it.
-pub fn add(offers: &[Offer], sent: &[Sent], cargo: &mut Cargo, framing: Option<Framing>) {
+///
+/// A frame that is not among the `chosen` must fit exactly.
+pub fn add(offers: &[Offer], chosen: &[usize], sent: &[Sent], cargo: &mut Cargo, framing: Option<Framing>) {
+    let reported = Vec::from_iter((0..offers.len()).filter(|offer| offers[*offer].is_reported));
     let mut by_length = FxHashMap::<u16, Earlier>::default();
     let mut times = vec![0; offers.len()];
     for (index, datagram) in sent.iter().enumerate() {
@@ -52,20 +57,20 @@ pub fn add(offers: &[Offer], sent: &[Sent], cargo: &mut Cargo, framing: Option<F
             let came_out =
                 |earlier: &usize| cargo[*earlier].iter().any(|part| offers[part.offer].came_out);
             // A resend that is lost too is most likely of a frame that never came out.
-            let fitting = lost.iter().position(|earlier| came_out(earlier) == datagram.has_arrived);
+            let fitting = lost.iter().position(|earlier| came_out(earlier) == datagram.has_arrived());
             let place = fitting.or(lost.len().checked_sub(1));
             let resent = place.and_then(|place| {
-                if datagram.has_arrived { lost.remove(place) } else { Some(lost[place]) }
+                if datagram.has_arrived() { lost.remove(place) } else { Some(lost[place]) }
             });
-            let copied =
-                || framing.and_then(|framing| further_copy(offers, &times, datagram, framing));
+            let copy = |among, fits| further_copy(offers, among, &times, datagram, framing?, fits);
+            let copied = || copy(chosen, &[Fit::Exact, Fit::Near]).or_else(|| copy(&reported, &[Fit::Exact]));
             let as_latest = || latest.filter(is_recent).map(|earlier| cargo[earlier].clone());
             let parts =
                 resent.map(|earlier| cargo[earlier].clone()).or_else(copied).or_else(as_latest);
             cargo[index] = parts.unwrap_or_default();
         } else {
             *latest = Some(index);
-            lost.extend((!datagram.has_arrived).then_some(index));
+            lost.extend((!datagram.has_arrived()).then_some(index));
         }
         cargo[index].iter().for_each(|part| times[part.offer] += 1);
     }

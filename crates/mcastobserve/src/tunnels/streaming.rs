@@ -1,6 +1,6 @@
 //! Fills the segments of a tunnel over TCP, in which a frame may begin and end anywhere.
 
-use super::fitting::{Cargo, Offer, Part, Sent};
+use super::fitting::{Cargo, Offer, Part, Sent, wanted};
 use super::framing;
 use super::pouring::LEAST_FULL_PIECE;
 use rustc_hash::FxHashMap;
@@ -10,7 +10,8 @@ pub type Sequence = (u32, bool);
 
 /// Leaves out the frames that never came out, as far as the connection had no bytes for them.
 fn sent_at_all(offers: &[Offer], chosen: &[usize], fresh: &[Sent]) -> Vec<usize> {
-    let overhead = framing::learn(offers, fresh, 0, None).map_or(0, |framing| framing.single(0));
+    let picked = Vec::from_iter(chosen.iter().map(|offer| offers[*offer]));
+    let overhead = framing::learn(&picked, fresh, 0, None).map_or(0, |framing| framing.single(0));
     let cost = |offer: &usize| i64::from(offers[*offer].length) + i64::from(overhead);
     let came_out = |offer: &&usize| offers[**offer].came_out;
     let bytes: i64 = fresh.iter().map(|segment| i64::from(segment.length)).sum();
@@ -68,8 +69,11 @@ fn add_headers(fresh: &[Sent], cargo: &mut Cargo) {
     }
 }
 
-/// Fills a connection's segments with the `chosen` offers. One that is sent again has what it had.
-pub fn fill(offers: &[Offer], chosen: &[usize], sent: &[Sent], sequences: &[Sequence]) -> Cargo {
+/// Fills a connection's segments with what no other tunnel has brought.
+///
+/// A segment that is sent again has what it had.
+pub fn fill(offers: &[Offer], sent: &[Sent], sequences: &[Sequence]) -> Cargo {
+    let chosen = &Vec::from_iter(wanted(offers).into_iter().filter(|offer| offers[*offer].is_owed));
     let only_once = |(segment, (_, is_again)): (&Sent, &Sequence)| Sent {
         length: if *is_again { 0 } else { segment.length },
         ..*segment

@@ -1,0 +1,160 @@
+//! Works out the cargo of one tunnel's datagrams, by whichever way explains them.
+
+use super::fitting::{Cargo, Offer, Sent, fit, wanted};
+use super::framing::{self, Fit, Framing};
+use super::mesh::brought_by;
+use super::{HOLD_NS, assigning, pouring, repeats};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+const MOST_LESSONS: usize = 8;
+const FITS: [Fit; 2] = [Fit::Exact, Fit::Near];
+
+/// Learning a framing is slow, so it is tried only a few times for all tunnels together.
+#[derive(Default)]
+pub struct Teacher {
+    lessons: usize,
+}
+
+pub struct Stower<'a> {
+    pub sent: &'a [Sent],
+    pub is_heavy: bool,
+    /// Whether frames may go into datagrams whose lengths do not fit them.
+    pub may_pour: bool,
+    pub framing: Option<Framing>,
+    pub teacher: &'a mut Teacher,
+}
+
+fn frames_in(cargo: &Cargo) -> usize {
+    cargo.iter().map(Vec::len).sum()
+}
+
+fn filled(cargo: &Cargo) -> usize {
+    cargo.iter().filter(|parts| !parts.is_empty()).count()
+}
+
+fn picked(offers: &[Offer], chosen: &[usize]) -> Vec<Offer> {
+    chosen.iter().map(|offer| offers[*offer]).collect()
+}
+
+fn fit_by(framing: Option<Framing>, offers: &[Offer], sent: &[Sent]) -> Cargo {
+    framing.map_or_else(|| vec![Vec::new(); sent.len()], |framing| fit(offers, sent, framing, &FITS))
+}
+
+impl Stower<'_> {
+    /// Fits offers by the tunnel's framing, which it learns anew where frames that came out are left over.
+    fn fit_exactly(&mut self, offers: &[Offer], sent: &[Sent]) -> Cargo {
+        let (known, cargo) = (self.framing, fit_by(self.framing, offers, sent));
+        let owed = offers.iter().filter(|offer| offer.came_out && offer.is_owed).count();
+        let is_short = if known.is_none() { !offers.is_empty() } else { frames_in(&cargo) < owed };
+        let spare = (0..sent.len()).rev().filter(|index| cargo[*index].is_empty());
+        let longest_spare = spare.max_by_key(|index| sent[*index].length);
+        let may_learn = is_short && self.is_heavy && self.teacher.lessons < MOST_LESSONS;
+        if !may_learn {
+            return cargo;
+        }
+        self.teacher.lessons += 1;
+        let places = longest_spare.into_iter().chain([sent.len() / 2]);
+        let learnt = places.filter_map(|from| framing::learn(offers, sent, from, known));
+        let fitted = learnt
+            .filter(|framing| Some(*framing) != known)
+            .map(|framing| (framing, fit_by(Some(framing), offers, sent)));
+        let explained = |cargo: &Cargo| frames_in(cargo) + filled(cargo);
+        match fitted.max_by_key(|(_, cargo)| explained(cargo)) {
+            Some((framing, better)) if explained(&better) > explained(&cargo) => {
+                self.framing = Some(framing);
+                better
+            }
+            _ => cargo,
+        }
+    }
+
+    /// Returns the offers that the tunnel is there for, and the others if it carries them too.
+    fn choose(&self, all: &[Offer]) -> Vec<usize> {
+        let wanted = wanted(all);
+        if self.framing.is_none() || wanted.len() == all.len() {
+            return wanted;
+        }
+        let mut cargo = fit_by(self.framing, all, self.sent);
+        if filled(&cargo) <= filled(&fit_by(self.framing, &picked(all, &wanted), self.sent)) {
+            return wanted;
+        }
+        assigning::put_in_order(all, self.sent, &mut cargo);
+        // By flow, and by whether it came from the far peer: the frames offered, and those carried.
+        let mut counts = FxHashMap::<(usize, bool), (usize, usize)>::default();
+        let kind = |offer: usize| (all[offer].flow, all[offer].is_back);
+        (0..all.len()).for_each(|offer| counts.entry(kind(offer)).or_default().0 += 1);
+        cargo.iter().flatten().for_each(|part| counts.entry(kind(part.offer)).or_default().1 += 1);
+        Vec::from_iter((0..all.len()).filter(|offer| {
+            let (offered, carried) = counts[&kind(*offer)];
+            let least_fifths = if all[*offer].is_back { 1 } else { 4 };
+            5 * carried >= least_fifths * offered || wanted.binary_search(offer).is_ok()
+        }))
+    }
+
+    /// Gives each offer to one of some datagrams, or its pieces to several.
+    fn first_copies(&mut self, offers: &[Offer], sent: &[Sent]) -> Cargo {
+        let longest = sent.iter().map(|datagram| datagram.length).max().unwrap_or(0);
+        let too_long = offers.iter().filter(|offer| offer.length >= longest).count();
+        let cuts = too_long > 0 && sent.len() >= 2 * too_long && longest >= pouring::LEAST_FULL_PIECE;
+        if cuts && self.is_heavy && self.may_pour {
+            let mut cargo = vec![Vec::new(); sent.len()];
+            pouring::pour(offers, &Vec::from_iter(0..offers.len()), sent, &mut cargo, HOLD_NS);
+            return cargo;
+        }
+        let mut cargo = self.fit_exactly(offers, sent);
+        assigning::put_in_order(offers, sent, &mut cargo);
+        let mut is_carried = vec![false; offers.len()];
+        cargo.iter().flatten().for_each(|part| is_carried[part.offer] = true);
+        if self.may_pour && (self.is_heavy || is_carried.contains(&true)) {
+            let fitting: FxHashSet<u16> = cargo.iter().flatten().map(|part| part.to).collect();
+            // Of a length that does fit, a frame that never came out was not sent.
+            let is_left = |index: &usize| {
+                let Offer { came_out, length, is_owed, .. } = offers[*index];
+                !is_carried[*index] && is_owed && (came_out || !fitting.contains(&length))
+            };
+            let left = Vec::from_iter((0..offers.len()).filter(is_left));
+            pouring::pour(offers, &left, sent, &mut cargo, HOLD_NS / 10);
+        }
+        pouring::add_last_pieces(sent, &mut cargo);
+        cargo
+    }
+
+    /// Fills the datagrams of `first` with the `chosen` offers, and then all others with copies.
+    fn fill(&mut self, all: &[Offer], chosen: &[usize], first: &[Sent]) -> Cargo {
+        let mut cargo = self.first_copies(&picked(all, chosen), first);
+        cargo.iter_mut().flatten().for_each(|part| part.offer = chosen[part.offer]);
+        repeats::add(all, chosen, self.sent, &mut cargo, self.framing);
+        cargo
+    }
+
+    /// Counts the frames that must have come by this tunnel, and that a cargo does not bring.
+    fn lacking(&self, all: &[Offer], cargo: &Cargo) -> usize {
+        let brought = brought_by(all, self.sent, cargo);
+        let due = all.iter().filter(|offer| offer.came_out && offer.is_owed && !offer.is_back);
+        due.filter(|offer| !brought.contains_key(&offer.frame)).count()
+    }
+
+    pub fn cargo(&mut self, all: &[Offer]) -> Cargo {
+        let (had_framing, mut chosen) = (self.framing.is_some(), self.choose(all));
+        let mut cargo = self.fill(all, &chosen, self.sent);
+        if !had_framing && self.framing.is_some() && chosen.len() < all.len() {
+            chosen = self.choose(all);
+            cargo = self.fill(all, &chosen, self.sent);
+        }
+        if self.sent.iter().all(Sent::has_arrived) {
+            return cargo;
+        }
+        let lacking = self.lacking(all, &cargo);
+        if lacking == 0 {
+            return cargo;
+        }
+        // A resend that is packed with new frames looks like any datagram. Then the frames that
+        // came out go into those that arrived, and the lost ones have further copies.
+        let arrived = self.sent.iter().map(|own| Sent {
+            length: if own.has_arrived() { own.length } else { 0 },
+            ..*own
+        });
+        let resent = self.fill(all, &chosen, &Vec::from_iter(arrived));
+        if self.lacking(all, &resent) < lacking && filled(&resent) >= filled(&cargo) { resent } else { cargo }
+    }
+}
