@@ -231,8 +231,9 @@ impl Overlay {
             knows_all &= knows;
             if knows {
                 let [mut found, mut expected] = [reported_links(flow), truth.links.clone()];
-                // How flows share the bytes of one datagram is a convention.
-                if self.habits.packs && self.truths.len() > 1 {
+                // How flows share the bytes of one datagram is a convention. And in a flood, two
+                // packets of nearly one length may have each other's datagrams.
+                if (self.habits.packs || self.habits.floods) && self.truths.len() > 1 {
                     found.values_mut().chain(expected.values_mut()).for_each(|link| link.bytes = 0);
                 }
                 assert_eq!(found, expected, "flow {} of {:?}", flow["port"], self.habits);
@@ -242,24 +243,49 @@ impl Overlay {
     }
 }
 
+/// Returns in what share of some random overlays all links are known. None may be wrong.
+fn share_known(habits: Habits) -> f64 {
+    let (mut known, mut all) = (0, 0);
+    for_seeds(16, |rng| {
+        let [sends_keepalives, varies_lengths, is_in_windows] = [(); 3].map(|()| rng.bool());
+        let overlay = Overlay::random(rng, Habits { sends_keepalives, varies_lengths, ..habits }, 100);
+        let mut analysis = overlay.network.analysis(overlay.session());
+        let sightings = overlay.network.sightings();
+        let report = if is_in_windows {
+            report_in_windows(&mut analysis, &sightings, sightings.len() / 4)
+        } else {
+            report_at_once(&mut analysis, &sightings)
+        };
+        known += u32::from(overlay.check(&report));
+        all += 1;
+    });
+    f64::from(known) / f64::from(all)
+}
+
+fn habits(flows: u16, [packs, floods, resends]: [bool; 3]) -> Habits {
+    Habits { packs, floods, resends, loss: 0.03, flows, ..Habits::default() }
+}
+
 #[test]
-fn survey() {
-    std::panic::set_hook(Box::new(|_| {}));
-    for bits in [0, 8, 1, 2, 4, 9, 3, 5, 6] { for loss in [0.0, 0.03] { for flows in [1, 2] { for varies_lengths in [false, true] {
-        let habits = Habits { packs: bits & 1 > 0, floods: bits & 2 > 0, resends: bits & 4 > 0, sends_keepalives: bits & 8 > 0, loss, flows, varies_lengths };
-        if habits.resends && loss == 0.0 { continue }
-        let mut line = String::new();
-        for windows in [false, true] {
-        for seed in 0..20 {
-            let overlay = Overlay::random(&mut Rng::with_seed(seed), habits, 100);
-            let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-                let (mut analysis, sightings) = (overlay.network.analysis(overlay.session()), overlay.network.sightings());
-                overlay.check(&if windows { report_in_windows(&mut analysis, &sightings, sightings.len() / 4) } else { report_at_once(&mut analysis, &sightings) })
-            }));
-            line.push(match outcome { Ok(true) => '.', Ok(false) => '?', Err(e) => { eprintln!("DETAIL bits={bits} loss={loss} flows={flows} var={varies_lengths} win={windows} seed={seed} {:?} hosts {:?} oh {} {}", overlay.tunnels, overlay.network.hosts, overlay.overhead, e.downcast_ref::<String>().map_or("", |s| s).replace('\n', " ").replace("LinkCount ", "")); 'X' } });
-        }
-        line.push(' ');
-        }
-        println!("{line} bits={bits} loss={loss} flows={flows} var={varies_lengths}");
-    }}}}
+fn one_flow_has_its_links_whether_an_overlay_packs_floods_or_resends() {
+    for bits in 0..7 {
+        let habits = habits(1, [1, 2, 4].map(|bit| bits & bit > 0));
+        assert!(share_known(habits) > 0.9, "{habits:?}");
+    }
+}
+
+#[test]
+fn two_flows_have_their_links_where_an_overlay_packs_or_floods() {
+    for bits in 0..3 {
+        let habits = habits(2, [1, 2, 4].map(|bit| bits & bit > 0));
+        assert!(share_known(habits) > 0.9, "{habits:?}");
+    }
+}
+
+#[test]
+fn copies_that_may_be_of_either_flow_give_no_links_or_the_right_ones() {
+    for bits in 3..8 {
+        let habits = habits(2, [1, 2, 4].map(|bit| bits & bit > 0));
+        assert!(share_known(habits) < 1.0 || !habits.resends, "{habits:?}");
+    }
 }

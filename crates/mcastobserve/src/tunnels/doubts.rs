@@ -42,6 +42,13 @@ impl Loaded<'_> {
         if roomy.len() >= MANY && 5 * roomy.len() >= count { roomy } else { Vec::new() }
     }
 
+    /// Returns the datagrams without a cargo that are as long as one with several packets.
+    fn like_packed(&self) -> Vec<usize> {
+        let packed = (0..self.sent.len()).filter(|index| self.reported_in(*index).count() > 1);
+        let least = packed.map(|index| self.sent[index].length).min().unwrap_or(u16::MAX);
+        self.spare().filter(|(_, own)| own.length >= least).map(|(index, _)| index).collect()
+    }
+
     /// Returns the datagrams with packets that are as long as one which was sent before any packet.
     fn like_own_messages(&self) -> Vec<usize> {
         let early = self.spare().filter(|(_, datagram)| datagram.at_ns < self.quiet_until_ns);
@@ -82,7 +89,9 @@ impl Loaded<'_> {
         let mut has_rival = FxHashMap::default();
         let mut is_doubtful = |part: &Part| {
             let offer = &self.offers[part.offer];
-            let is_proved = offer.came_out && offer.is_owed && times[part.offer] == (1, 0);
+            // Of a resend that was lost too, nothing shows whose it was.
+            let (arrived, lost) = times[part.offer];
+            let is_proved = offer.came_out && offer.is_owed && arrived == 1 && lost <= u32::from(!is_packed);
             let rivals = || {
                 let slack = Fit::Near.slack(offer.length) as u16;
                 let others = lengths.iter().filter(|(flow, _)| **flow != offer.flow);
@@ -98,7 +107,7 @@ impl Loaded<'_> {
     /// Says of each datagram whether its cargo is in doubt. TCP's segments have any length.
     pub fn doubts(&self, is_tcp: bool) -> Vec<bool> {
         let mut doubts = vec![false; self.sent.len()];
-        let found = if is_tcp { Vec::new() } else { [self.roomy(), self.like_own_messages(), self.of_any_flow()].concat() };
+        let found = if is_tcp { Vec::new() } else { [self.roomy(), self.like_packed(), self.like_own_messages(), self.of_any_flow()].concat() };
         for datagram in found {
             doubts[datagram] = true;
         }

@@ -62,6 +62,12 @@ impl Part {
     }
 }
 
+/// Returns the length of the shortest datagram that has several frames, or else the greatest.
+pub fn shortest_packed(sent: &[Sent], cargo: &Cargo) -> u16 {
+    let packed = sent.iter().zip(cargo).filter(|(_, parts)| parts.len() > 1);
+    packed.map(|(datagram, _)| datagram.length).min().unwrap_or(u16::MAX)
+}
+
 /// How far behind the newest waiting frame a datagram's first is looked for.
 const SEARCH_DEPTH: usize = 512;
 

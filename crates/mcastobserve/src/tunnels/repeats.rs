@@ -23,7 +23,7 @@ fn further_copy(
     times: &[u32],
     datagram: &Sent,
     framing: Framing,
-    fits: &[Fit],
+    (fits, most_frames): (&[Fit], usize),
 ) -> Option<Vec<Part>> {
     let until = |at_ns| among.partition_point(|offer| offers[*offer].at_ns <= at_ns);
     let end = until(datagram.at_ns);
@@ -35,7 +35,7 @@ fn further_copy(
                     [..run_from(&recent[start..], offers, framing, datagram.length, fit)?],
             )
         });
-        let run = runs.min_by_key(|run| {
+        let run = runs.filter(|run| run.len() <= most_frames).min_by_key(|run| {
             run.iter().map(|offer| times[*offer]).sum::<u32>() * 64 / run.len() as u32
         })?;
         Some(run.iter().map(|offer| Part::whole(*offer, offers)).collect())
@@ -47,6 +47,8 @@ fn further_copy(
 /// A frame that is not among the `chosen` must fit exactly.
 pub fn add(offers: &[Offer], chosen: &[usize], sent: &[Sent], cargo: &mut Cargo, framing: Option<Framing>) {
     let reported = Vec::from_iter((0..offers.len()).filter(|offer| offers[*offer].is_reported));
+    let packs = cargo.iter().any(|parts| parts.len() > 1);
+    let most_frames = if packs { usize::MAX } else { 1 };
     let mut by_length = FxHashMap::<u16, Earlier>::default();
     let mut times = vec![0; offers.len()];
     for (index, datagram) in sent.iter().enumerate() {
@@ -62,7 +64,7 @@ pub fn add(offers: &[Offer], chosen: &[usize], sent: &[Sent], cargo: &mut Cargo,
             let resent = place.and_then(|place| {
                 if datagram.has_arrived() { lost.remove(place) } else { Some(lost[place]) }
             });
-            let copy = |among, fits| further_copy(offers, among, &times, datagram, framing?, fits);
+            let copy = |among, fits| further_copy(offers, among, &times, datagram, framing?, (fits, most_frames));
             let copied = || copy(chosen, &[Fit::Exact, Fit::Near]).or_else(|| copy(&reported, &[Fit::Exact]));
             let as_latest = || latest.filter(is_recent).map(|earlier| cargo[earlier].clone());
             let parts =

@@ -1,8 +1,8 @@
 //! Works out the cargo of one tunnel's datagrams, by whichever way explains them.
 
-use super::fitting::{Cargo, Offer, Sent, fit, wanted};
+use super::fitting::{Cargo, Offer, Sent, fit, shortest_packed, wanted};
 use super::framing::{self, Fit, Framing};
-use super::mesh::brought_by;
+use super::mesh::{LEAST_SHARE, brought_by};
 use super::{HOLD_NS, assigning, pouring, repeats};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -37,7 +37,20 @@ fn picked(offers: &[Offer], chosen: &[usize]) -> Vec<Offer> {
 }
 
 fn fit_by(framing: Option<Framing>, offers: &[Offer], sent: &[Sent]) -> Cargo {
-    framing.map_or_else(|| vec![Vec::new(); sent.len()], |framing| fit(offers, sent, framing, &FITS))
+    let Some(framing) = framing else { return vec![Vec::new(); sent.len()] };
+    let mut cargo = fit(offers, sent, framing, &FITS);
+    let packed = cargo.iter().filter(|parts| parts.len() > 1).count();
+    if packed > 0 && packed * LEAST_SHARE < filled(&cargo) {
+        // A further copy of one frame can be as long as two frames that were never sent.
+        let singles = FxHashSet::from_iter(offers.iter().map(|offer| framing.single(offer.length)));
+        for (datagram, parts) in sent.iter().zip(&mut cargo).filter(|(_, parts)| parts.len() > 1) {
+            let is_needed = parts.iter().all(|part| offers[part.offer].is_owed);
+            if !is_needed && singles.contains(&datagram.length.into()) {
+                parts.clear();
+            }
+        }
+    }
+    cargo
 }
 
 impl Stower<'_> {
@@ -48,8 +61,10 @@ impl Stower<'_> {
         let is_short = if known.is_none() { !offers.is_empty() } else { frames_in(&cargo) < owed };
         let spare = (0..sent.len()).rev().filter(|index| cargo[*index].is_empty());
         let longest_spare = spare.max_by_key(|index| sent[*index].length);
-        let may_learn = is_short && self.is_heavy && self.teacher.lessons < MOST_LESSONS;
-        if !may_learn {
+        // Datagrams that all had equally many frames have not shown what each frame adds.
+        let is_odd = longest_spare.is_some_and(|spare| sent[spare].length >= shortest_packed(sent, &cargo));
+        let most_lessons = if is_short { MOST_LESSONS } else { 3 * MOST_LESSONS };
+        if !((is_short || is_odd) && self.is_heavy && self.teacher.lessons < most_lessons) {
             return cargo;
         }
         self.teacher.lessons += 1;
@@ -94,9 +109,10 @@ impl Stower<'_> {
     /// Gives each offer to one of some datagrams, or its pieces to several.
     fn first_copies(&mut self, offers: &[Offer], sent: &[Sent]) -> Cargo {
         let longest = sent.iter().map(|datagram| datagram.length).max().unwrap_or(0);
-        let too_long = offers.iter().filter(|offer| offer.length >= longest).count();
-        let cuts = too_long > 0 && sent.len() >= 2 * too_long && longest >= pouring::LEAST_FULL_PIECE;
-        if cuts && self.is_heavy && self.may_pour {
+        let too_long = || offers.iter().filter(|offer| offer.length >= longest);
+        let has_come = |offer: &Offer| self.may_pour || (offer.came_out && offer.is_owed);
+        let has_pieces = sent.len() >= 2 * too_long().count() && longest >= pouring::LEAST_FULL_PIECE;
+        if self.is_heavy && has_pieces && too_long().any(has_come) {
             let mut cargo = vec![Vec::new(); sent.len()];
             pouring::pour(offers, &Vec::from_iter(0..offers.len()), sent, &mut cargo, HOLD_NS);
             return cargo;

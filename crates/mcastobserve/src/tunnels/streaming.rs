@@ -33,7 +33,7 @@ fn pour(offers: &[Offer], chosen: &[usize], fresh: &[Sent]) -> Cargo {
         while let Some(&offer) =
             chosen.peek().filter(|offer| room > 0 && offers[**offer].at_ns <= segment.at_ns)
         {
-            let to = offers[offer].length.min(from + room);
+            let to = offers[offer].length.min(from.saturating_add(room));
             // A short segment that ends no frame is a header, or the peer's own message.
             let may_cut = if parts.is_empty() {
                 from > 0 || segment.length >= LEAST_FULL_PIECE
