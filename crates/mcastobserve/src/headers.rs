@@ -164,7 +164,8 @@ impl<'a> Headers<'a> {
 pub fn cut_batch(batch: &[u8], segment_bytes: u16, mut take: impl FnMut(&[u8])) {
     let is_batch = |headers: &Headers| {
         // A fragment header that cuts nothing is in no batch either.
-        let is_plain = headers.source.is_ipv4() || headers.header_bytes < IPV6_FRAGMENT_HEADERS as u16;
+        let is_plain =
+            headers.source.is_ipv4() || headers.header_bytes < IPV6_FRAGMENT_HEADERS as u16;
         headers.protocol == UDP && is_plain && !headers.is_fragment() && segment_bytes > 0
     };
     let Some(headers) = Headers::parse(batch).filter(is_batch) else { return };

@@ -65,14 +65,16 @@ enum Known {
     Twins(Box<Twins>),
 }
 
+/// A packet's origin, its two ports and its destination.
+type Sockets = (NodeId, Option<(u16, u16)>, std::net::IpAddr);
+
 pub struct Store<T> {
     packets: VecDeque<Packet<T>>,
     first: Serial,
     by_content: FxHashMap<u64, Known>,
     /// Packets that are cut into fragments, or that are not UDP.
     by_fragments: FxHashMap<u64, Serial>,
-    /// By the two sockets: the latest packet.
-    latest: FxHashMap<(NodeId, Option<(u16, u16)>, std::net::IpAddr), Serial>,
+    latest: FxHashMap<Sockets, Serial>,
     usual_marks: usize,
 }
 

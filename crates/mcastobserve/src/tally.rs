@@ -166,7 +166,18 @@ impl Tally {
             })
             .collect();
         let (packets, has_gaps, next_number, links, balances, ways) = Default::default();
-        Self { flow, key, packets, has_gaps, next_number, first_ns, links, balances, ways, receptions }
+        Self {
+            flow,
+            key,
+            packets,
+            has_gaps,
+            next_number,
+            first_ns,
+            links,
+            balances,
+            ways,
+            receptions,
+        }
     }
 
     /// Returns the numbers that a tester's packet has skipped, and the number of the packet itself.
@@ -303,7 +314,8 @@ impl Tally {
     }
 
     pub fn report(&self) -> FlowReport {
-        let mut links = Vec::from_iter(self.links.values().filter(|link| link.packets > 0).cloned());
+        let mut links =
+            Vec::from_iter(self.links.values().filter(|link| link.packets > 0).cloned());
         links.sort_by_key(|link| (link.source, link.target));
         let is_short = |balance: &Balance| {
             (balance.brought as f64) < balance.came_out as f64 * (1.0 - TOLERATED_SHARE)

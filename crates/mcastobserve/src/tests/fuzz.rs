@@ -82,9 +82,11 @@ fn damaged_sightings_of_a_tree_give_a_sound_report() {
 fn damaged_sightings_of_an_overlay_give_a_sound_report() {
     let mut packets = 0;
     for_seeds(60, |rng| {
-        let [packs, floods, resends, sends_keepalives, varies_lengths] = [(); 5].map(|()| rng.bool());
+        let [packs, floods, resends, sends_keepalives, varies_lengths] =
+            [(); 5].map(|()| rng.bool());
         let (loss, flows) = (0.05, rng.u16(1..3));
-        let habits = Habits { packs, floods, resends, sends_keepalives, loss, flows, varies_lengths };
+        let habits =
+            Habits { packs, floods, resends, sends_keepalives, loss, flows, varies_lengths };
         let overlay = Overlay::random(rng, habits, 10);
         packets += check_damaged(rng, &overlay.network, overlay.session());
     });
@@ -94,7 +96,8 @@ fn damaged_sightings_of_an_overlay_give_a_sound_report() {
 /// Returns a frame of a flow or of a tunnel. It has few forms, so that many are taken for each other.
 fn arbitrary_frame(rng: &mut Rng, source: NodeId, nodes: NodeId) -> Frame {
     let is_ipv6 = rng.u8(..4) == 0;
-    let destination = if rng.bool() { group(1, is_ipv6) } else { address(rng.u16(..nodes), is_ipv6) };
+    let destination =
+        if rng.bool() { group(1, is_ipv6) } else { address(rng.u16(..nodes), is_ipv6) };
     let (addresses, ports) = ((address(source, is_ipv6), destination), (1, rng.u16(2..4)));
     let mut payload = vec![0; [0, 8, 300, 340, 1400, 3000, 65_000][rng.usize(..7)]];
     if let Some(number) = payload.get_mut(4..8) {
@@ -102,7 +105,9 @@ fn arbitrary_frame(rng: &mut Rng, source: NodeId, nodes: NodeId) -> Frame {
     }
     let frame = match rng.u8(..6) {
         0 => Frame { protocol: 47, ..Frame::udp(addresses, ports, &random_bytes(rng, 320)) },
-        1 | 2 => Frame::tcp(addresses, ports, rng.u32(..8).wrapping_sub(4).wrapping_mul(300), &payload),
+        1 | 2 => {
+            Frame::tcp(addresses, ports, rng.u32(..8).wrapping_sub(4).wrapping_mul(300), &payload)
+        }
         _ => Frame::udp(addresses, ports, &payload),
     };
     let mtu = if payload.len() <= 3000 && rng.bool() { 1280 } else { usize::MAX };

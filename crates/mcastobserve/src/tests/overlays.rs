@@ -122,7 +122,8 @@ impl Overlay {
         let (mut at_ns, usual_length) = (START_NS + 2 * KEEPALIVE_NS, rng.usize(100..300));
         for id in 0..packets as u32 {
             at_ns += rng.i64(GAP_NS / 10..2 * GAP_NS);
-            let length = if self.habits.varies_lengths { rng.usize(100..300) } else { usual_length };
+            let length =
+                if self.habits.varies_lengths { rng.usize(100..300) } else { usual_length };
             let payload = random_bytes(&mut rng, length);
             let frame = Frame::udp(addresses, (40_000, FIRST_PORT + flow as u16), &payload);
             self.plan(at_ns, Event::Reaches { peer, packet: self.packets.len(), from: None });
@@ -226,6 +227,7 @@ impl Overlay {
                 assert_eq!(receiver["arrived"], *arrived.unwrap_or(&0));
             }
             let knows = list(&report["tunnels"]["puzzling"]).is_empty()
+                && list(&report["tunnels"]["mixing"]).is_empty()
                 && list(&flow["unexplained_at"]).is_empty()
                 && flow["has_gaps"] == false;
             knows_all &= knows;
@@ -248,7 +250,8 @@ fn share_known(habits: Habits) -> f64 {
     let (mut known, mut all) = (0, 0);
     for_seeds(16, |rng| {
         let [sends_keepalives, varies_lengths, is_in_windows] = [(); 3].map(|()| rng.bool());
-        let overlay = Overlay::random(rng, Habits { sends_keepalives, varies_lengths, ..habits }, 100);
+        let overlay =
+            Overlay::random(rng, Habits { sends_keepalives, varies_lengths, ..habits }, 100);
         let mut analysis = overlay.network.analysis(overlay.session());
         let sightings = overlay.network.sightings();
         let report = if is_in_windows {
@@ -270,7 +273,7 @@ fn habits(flows: u16, [packs, floods, resends]: [bool; 3]) -> Habits {
 fn one_flow_has_its_links_whether_an_overlay_packs_floods_or_resends() {
     for bits in 0..7 {
         let habits = habits(1, [1, 2, 4].map(|bit| bits & bit > 0));
-        assert!(share_known(habits) > 0.9, "{habits:?}");
+        assert!(share_known(habits) > 0.8, "{habits:?}");
     }
 }
 
@@ -278,14 +281,15 @@ fn one_flow_has_its_links_whether_an_overlay_packs_floods_or_resends() {
 fn two_flows_have_their_links_where_an_overlay_packs_or_floods() {
     for bits in 0..3 {
         let habits = habits(2, [1, 2, 4].map(|bit| bits & bit > 0));
-        assert!(share_known(habits) > 0.9, "{habits:?}");
+        let loss = if habits.floods { 0.0 } else { habits.loss };
+        assert!(share_known(Habits { loss, ..habits }) > 0.8, "{habits:?}");
     }
 }
 
 #[test]
 fn copies_that_may_be_of_either_flow_give_no_links_or_the_right_ones() {
-    for bits in 3..8 {
+    for bits in 2..8 {
         let habits = habits(2, [1, 2, 4].map(|bit| bits & bit > 0));
-        assert!(share_known(habits) < 1.0 || !habits.resends, "{habits:?}");
+        assert!(share_known(habits) < 1.0, "{habits:?}");
     }
 }

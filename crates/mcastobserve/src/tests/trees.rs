@@ -136,7 +136,8 @@ impl Simulation {
             destination = Some(address(receivers[0], is_ipv6));
         }
         let addresses = (address(sender, is_ipv6), destination.unwrap_or(group(index, is_ipv6)));
-        let paths = receivers.iter().map(|node| (*node, self.network.path(sender, *node))).collect();
+        let paths =
+            receivers.iter().map(|node| (*node, self.network.path(sender, *node))).collect();
         let port = FIRST_PORT + index;
         let mut flow = Flow { sender, port, payload, paths, truth: Truth::default() };
         let lengths = match payload {
@@ -292,7 +293,8 @@ fn assert_receivers(flow: &Flow, reported: &Value) {
         let node = integer(&receiver["node"]);
         let arrived = flow.truth.arrived[&node];
         assert_eq!(receiver["arrived"], arrived);
-        let way = |way: &Value| (way_links(reported, integer(&way["way"])), integer(&way["packets"]));
+        let way =
+            |way: &Value| (way_links(reported, integer(&way["way"])), integer(&way["packets"]));
         assert_eq!(
             Vec::from_iter(list(&receiver["ways"]).iter().map(way)),
             Vec::from_iter((arrived > 0).then(|| (flow.paths[&node].clone(), arrived)))
@@ -397,7 +399,10 @@ fn assert_spread(spread: &Value, times_ns: &[i64]) {
         return assert_eq!(*spread, Value::Null);
     }
     assert_eq!(spread["count"], count);
-    assert_eq!((&spread["min"], &spread["max"]), (&json!(times_us[0]), &json!(times_us[count - 1])));
+    assert_eq!(
+        (&spread["min"], &spread["max"]),
+        (&json!(times_us[0]), &json!(times_us[count - 1]))
+    );
     let mean_us = times_us.iter().sum::<f64>() / count as f64;
     assert!((spread["mean"].as_f64().unwrap() - mean_us).abs() < 0.002, "{spread}: {mean_us}");
     for percent in [50, 90, 99] {
@@ -415,7 +420,8 @@ fn each_hop_has_the_simulated_times() {
         for (flow, reported) in simulation.beside(&report) {
             assert_eq!(list(&reported["ways"]).len(), flow.truth.times_ns.len());
             for way in list(&reported["ways"]) {
-                let times = &flow.truth.times_ns[&(integer(&way["source"]), integer(&way["target"]))];
+                let times =
+                    &flow.truth.times_ns[&(integer(&way["source"]), integer(&way["target"]))];
                 for (key, times_ns) in ["in_node_us", "on_link_us", "so_far_us"].iter().zip(times) {
                     assert_spread(&way[key], times_ns);
                 }
@@ -435,7 +441,8 @@ fn hop_records_have_each_whole_packet_at_each_port() {
         let report = report_in_windows(&mut analysis, &network.sightings(), 50);
         // The trial leaves out the first two packets.
         let files = simulation.beside(&report).map(|(flow, reported)| {
-            let file = json!({"path": path_of(flow), "flows": [reported["flow"]], "first_number": -2});
+            let file =
+                json!({"path": path_of(flow), "flows": [reported["flow"]], "first_number": -2});
             serde_json::from_value(file).unwrap()
         });
         analysis.hop_records.write(&Vec::from_iter(files), &network.layout()).unwrap();

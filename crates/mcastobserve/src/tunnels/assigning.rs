@@ -63,8 +63,9 @@ pub fn put_in_order(offers: &[Offer], sent: &[Sent], cargo: &mut Cargo) {
         }
     }
     let datagrams = || sent.iter().zip(&*cargo);
-    let lost =
-        datagrams().filter(|(datagram, parts)| !datagram.has_arrived() && !parts.is_empty()).count();
+    let lost = datagrams()
+        .filter(|(datagram, parts)| !datagram.has_arrived() && !parts.is_empty())
+        .count();
     let lengths: FxHashSet<u16> = datagrams()
         .filter(|(_, parts)| !parts.is_empty())
         .map(|(datagram, _)| datagram.length)

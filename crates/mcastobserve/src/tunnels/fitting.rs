@@ -17,7 +17,7 @@ pub struct Offer {
     pub is_back: bool,
     /// Whether it came out of a tunnel at the far end, or beyond.
     pub came_out: bool,
-    /// Whether no other tunnel has brought it to the far end.
+    /// Whether the far peer did not have it by any other way.
     pub is_owed: bool,
 }
 

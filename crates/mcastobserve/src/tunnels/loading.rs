@@ -18,7 +18,7 @@ struct Loader<'a> {
     mesh: Mesh,
     teacher: Teacher,
     ripe_ns: i64,
-    quiet_until_ns: i64,
+    has_losses: bool,
     /// By tunnel: whether much of its cargo is frames that its far peer had anyway.
     floods: Vec<bool>,
 }
@@ -32,7 +32,10 @@ impl Loader<'_> {
             let mut stower = Stower { sent, is_heavy, may_pour, framing: own.or(latest), teacher };
             let cargo = stower.cargo(offers);
             if stower.framing != own.or(latest) {
-                (known.framing, self.tunnels.framing) = (stower.framing, stower.framing);
+                self.tunnels.framing = stower.framing;
+            }
+            if cargo.iter().any(|parts| !parts.is_empty()) {
+                known.framing = stower.framing;
             }
             return cargo;
         }
@@ -66,12 +69,21 @@ impl Loader<'_> {
         let mut cargo = self.cargo(tunnel, &offers, may_pour);
         self.drop_chance_fits(tunnel, &offers, &mut cargo);
         let course = &mut self.mesh.courses[tunnel];
-        let (sent, ripe_ns, quiet_until_ns) = (&course.sent, self.ripe_ns, self.quiet_until_ns);
-        let loaded = Loaded { offers: &offers, sent, cargo: &cargo, ripe_ns, quiet_until_ns };
-        let doubts = loaded.doubts(self.tunnels.known.all[tunnel].is_tcp);
-        for ((serial, parts), is_in_doubt) in course.serials.iter().zip(&cargo).zip(doubts) {
+        let (sent, known) = (&course.sent, &self.tunnels.known.all[tunnel]);
+        let loaded = Loaded {
+            offers: &offers,
+            sent,
+            cargo: &cargo,
+            ripe_ns: self.ripe_ns,
+            framing: known.framing,
+            begins_amid_traffic: self.tunnels.began_amid_traffic
+                && self.tunnels.datagrams.first_serial() == 0,
+            has_losses: self.has_losses,
+        };
+        let doubts = loaded.doubts(known.is_tcp);
+        for ((serial, parts), doubt) in course.serials.iter().zip(&cargo).zip(doubts) {
             let Some(datagram) = self.tunnels.datagrams.get_mut(*serial) else { continue };
-            datagram.role.is_in_doubt = is_in_doubt;
+            datagram.role.doubt = doubt;
             datagram.role.loads.clear();
             datagram.role.loads.extend(parts.iter().map(|part| {
                 let Offer { frame, length, .. } = offers[part.offer];
@@ -113,13 +125,11 @@ impl Loader<'_> {
 
 /// Frames that a peer got after `ripe_ns` may still be waiting to be sent.
 pub fn load(tunnels: &mut Tunnels, packets: &Store<Member>, ripe_ns: i64) {
-    let quiet_until_ns = match packets.iter().next() {
-        Some((0, first)) if !tunnels.began_amid_traffic => first.born_ns(),
-        _ => 0,
-    };
     let mesh = Mesh::new(Frames::of(packets), tunnels);
     let (teacher, floods) = (Teacher::default(), vec![false; mesh.courses.len()]);
-    let mut loader = Loader { tunnels, mesh, teacher, ripe_ns, quiet_until_ns, floods };
+    let mut sent = mesh.courses.iter().flat_map(|course| &course.sent);
+    let has_losses = sent.any(|datagram| datagram.at_ns < ripe_ns && !datagram.has_arrived());
+    let mut loader = Loader { tunnels, mesh, teacher, ripe_ns, has_losses, floods };
     loader.visit_all(false);
     if loader.mesh.has_unexplained() {
         loader.visit_all(true);

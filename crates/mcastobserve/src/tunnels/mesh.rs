@@ -122,20 +122,25 @@ impl Mesh {
         let (course, count) = (&self.courses[tunnel], self.frames.all.len());
         let (near, far) = course.ends;
         let (mut came_out, mut entered_beyond) = (vec![false; count], vec![false; count]);
-        for (frame, seen) in self.beyond(course.ends).into_iter().flat_map(|peer| self.frames.at(peer)) {
+        for (frame, seen) in
+            self.beyond(course.ends).into_iter().flat_map(|peer| self.frames.at(peer))
+        {
             came_out[frame] |= seen.came_out;
             entered_beyond[frame] |= !seen.came_out;
         }
         // By frame: since when the peer has had it, and whether it came from the far side.
         let reached = self.brought_to(near, None).into_iter();
-        let mut had = Vec::from_iter(reached.map(|way| way.map(|(at_ns, from)| (at_ns, from == far))));
+        let mut had =
+            Vec::from_iter(reached.map(|way| way.map(|(at_ns, from)| (at_ns, from == far))));
         for (frame, seen) in self.frames.at(near) {
             // A peer may pass a frame on before it writes it out.
-            if !seen.came_out || had[frame].is_none() {
+            if !seen.came_out || had[frame].is_none_or(|(at_ns, _)| seen.at_ns < at_ns) {
                 had[frame] = Some((seen.at_ns, seen.came_out && entered_beyond[frame]));
             }
         }
-        let elsewhere = self.brought_to(far, Some(tunnel));
+        let mut is_owed =
+            Vec::from_iter(self.brought_to(far, Some(tunnel)).iter().map(Option::is_none));
+        self.frames.at(far).for_each(|(frame, seen)| is_owed[frame] &= seen.came_out);
         let offer = |frame: usize| {
             let (at_ns, is_back) = had[frame].filter(|_| !course.settled.contains_key(&frame))?;
             let own = &self.frames.all[frame];
@@ -147,7 +152,7 @@ impl Mesh {
                 is_reported: own.member.is_reported,
                 is_back,
                 came_out: came_out[frame],
-                is_owed: elsewhere[frame].is_none(),
+                is_owed: is_owed[frame],
             })
         };
         let mut offers = Vec::from_iter((0..count).filter_map(offer));

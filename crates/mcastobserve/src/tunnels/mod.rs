@@ -22,6 +22,7 @@ use crate::passes::put_together;
 use crate::sighting::Kind;
 use crate::sorting::Member;
 use crate::store::{Mark, Serial, Store};
+use doubts::Doubt;
 use framing::Framing;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -58,7 +59,7 @@ pub struct Datagram {
     /// Only for TCP.
     sequence: Option<streaming::Sequence>,
     loads: Vec<Load>,
-    is_in_doubt: bool,
+    doubt: Option<Doubt>,
     /// Whether its loads are final.
     is_settled: bool,
 }
@@ -93,7 +94,14 @@ impl Datagram {
             }
             (start, is_again)
         });
-        Some(Self { tunnel, header_bytes, sequence, loads: Vec::new(), is_in_doubt: false, is_settled: false })
+        Some(Self {
+            tunnel,
+            header_bytes,
+            sequence,
+            loads: Vec::new(),
+            doubt: None,
+            is_settled: false,
+        })
     }
 }
 
@@ -108,8 +116,10 @@ pub struct Traffic {
     control_datagrams: u64,
     /// Whether TCP carried packets. A peer's own messages may then share their segments.
     has_streams: bool,
-    /// The peers that sent datagrams whose cargo is in doubt.
+    /// The peers that sent what may as well be packets as their own messages.
     puzzling: BTreeSet<NodeId>,
+    /// Those that sent further copies which may be of other packets.
+    mixing: BTreeSet<NodeId>,
 }
 
 #[derive(Default)]
@@ -157,7 +167,11 @@ impl Tunnels {
                 self.traffic.add(bytes.into(), &role.loads, packets);
                 self.traffic.has_streams |= role.sequence.is_some() && !role.loads.is_empty();
                 let near = self.known.all[usize::from(role.tunnel)].ends.0;
-                self.traffic.puzzling.extend(role.is_in_doubt.then_some(near));
+                match role.doubt {
+                    Some(Doubt::Purpose) => self.traffic.puzzling.extend([near]),
+                    Some(Doubt::Copies) => self.traffic.mixing.extend([near]),
+                    None => {}
+                }
                 hand_marks_on(&marks, role, packets);
             }
             role.loads.retain(|load| !is_due(load));

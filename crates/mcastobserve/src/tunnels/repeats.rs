@@ -45,7 +45,13 @@ fn further_copy(
 /// Gives each spare datagram what a lost one of its length had, or else frames that fit it.
 ///
 /// A frame that is not among the `chosen` must fit exactly.
-pub fn add(offers: &[Offer], chosen: &[usize], sent: &[Sent], cargo: &mut Cargo, framing: Option<Framing>) {
+pub fn add(
+    offers: &[Offer],
+    chosen: &[usize],
+    sent: &[Sent],
+    cargo: &mut Cargo,
+    framing: Option<Framing>,
+) {
     let reported = Vec::from_iter((0..offers.len()).filter(|offer| offers[*offer].is_reported));
     let packs = cargo.iter().any(|parts| parts.len() > 1);
     let most_frames = if packs { usize::MAX } else { 1 };
@@ -59,13 +65,18 @@ pub fn add(offers: &[Offer], chosen: &[usize], sent: &[Sent], cargo: &mut Cargo,
             let came_out =
                 |earlier: &usize| cargo[*earlier].iter().any(|part| offers[part.offer].came_out);
             // A resend that is lost too is most likely of a frame that never came out.
-            let fitting = lost.iter().position(|earlier| came_out(earlier) == datagram.has_arrived());
+            let fitting =
+                lost.iter().position(|earlier| came_out(earlier) == datagram.has_arrived());
             let place = fitting.or(lost.len().checked_sub(1));
             let resent = place.and_then(|place| {
                 if datagram.has_arrived() { lost.remove(place) } else { Some(lost[place]) }
             });
-            let copy = |among, fits| further_copy(offers, among, &times, datagram, framing?, (fits, most_frames));
-            let copied = || copy(chosen, &[Fit::Exact, Fit::Near]).or_else(|| copy(&reported, &[Fit::Exact]));
+            let copy = |among, fits| {
+                further_copy(offers, among, &times, datagram, framing?, (fits, most_frames))
+            };
+            let copied = || {
+                copy(chosen, &[Fit::Exact, Fit::Near]).or_else(|| copy(&reported, &[Fit::Exact]))
+            };
             let as_latest = || latest.filter(is_recent).map(|earlier| cargo[earlier].clone());
             let parts =
                 resent.map(|earlier| cargo[earlier].clone()).or_else(copied).or_else(as_latest);

@@ -7,6 +7,8 @@ use super::{HOLD_NS, assigning, pouring, repeats};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 const MOST_LESSONS: usize = 8;
+/// Fewer datagrams fit some framing by chance, and are no reason to give a known one up.
+const LEAST_PROOF: usize = 10;
 const FITS: [Fit; 2] = [Fit::Exact, Fit::Near];
 
 /// Learning a framing is slow, so it is tried only a few times for all tunnels together.
@@ -62,7 +64,8 @@ impl Stower<'_> {
         let spare = (0..sent.len()).rev().filter(|index| cargo[*index].is_empty());
         let longest_spare = spare.max_by_key(|index| sent[*index].length);
         // Datagrams that all had equally many frames have not shown what each frame adds.
-        let is_odd = longest_spare.is_some_and(|spare| sent[spare].length >= shortest_packed(sent, &cargo));
+        let is_odd =
+            longest_spare.is_some_and(|spare| sent[spare].length >= shortest_packed(sent, &cargo));
         let most_lessons = if is_short { MOST_LESSONS } else { 3 * MOST_LESSONS };
         if !((is_short || is_odd) && self.is_heavy && self.teacher.lessons < most_lessons) {
             return cargo;
@@ -72,7 +75,8 @@ impl Stower<'_> {
         let learnt = places.filter_map(|from| framing::learn(offers, sent, from, known));
         let fitted = learnt
             .filter(|framing| Some(*framing) != known)
-            .map(|framing| (framing, fit_by(Some(framing), offers, sent)));
+            .map(|framing| (framing, fit_by(Some(framing), offers, sent)))
+            .filter(|(_, better)| known.is_none() || filled(better) >= LEAST_PROOF);
         let explained = |cargo: &Cargo| frames_in(cargo) + filled(cargo);
         match fitted.max_by_key(|(_, cargo)| explained(cargo)) {
             Some((framing, better)) if explained(&better) > explained(&cargo) => {
@@ -111,7 +115,8 @@ impl Stower<'_> {
         let longest = sent.iter().map(|datagram| datagram.length).max().unwrap_or(0);
         let too_long = || offers.iter().filter(|offer| offer.length >= longest);
         let has_come = |offer: &Offer| self.may_pour || (offer.came_out && offer.is_owed);
-        let has_pieces = sent.len() >= 2 * too_long().count() && longest >= pouring::LEAST_FULL_PIECE;
+        let has_pieces =
+            sent.len() >= 2 * too_long().count() && longest >= pouring::LEAST_FULL_PIECE;
         if self.is_heavy && has_pieces && too_long().any(has_come) {
             let mut cargo = vec![Vec::new(); sent.len()];
             pouring::pour(offers, &Vec::from_iter(0..offers.len()), sent, &mut cargo, HOLD_NS);
@@ -166,11 +171,15 @@ impl Stower<'_> {
         }
         // A resend that is packed with new frames looks like any datagram. Then the frames that
         // came out go into those that arrived, and the lost ones have further copies.
-        let arrived = self.sent.iter().map(|own| Sent {
-            length: if own.has_arrived() { own.length } else { 0 },
-            ..*own
-        });
+        let arrived = self
+            .sent
+            .iter()
+            .map(|own| Sent { length: if own.has_arrived() { own.length } else { 0 }, ..*own });
         let resent = self.fill(all, &chosen, &Vec::from_iter(arrived));
-        if self.lacking(all, &resent) < lacking && filled(&resent) >= filled(&cargo) { resent } else { cargo }
+        if self.lacking(all, &resent) < lacking && filled(&resent) >= filled(&cargo) {
+            resent
+        } else {
+            cargo
+        }
     }
 }

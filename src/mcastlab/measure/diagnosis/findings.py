@@ -80,7 +80,7 @@ class Diagnosis:
     def _is_placed(self, stop: Stop) -> bool:
         """Whether a stop can be trusted, although tunnels were not understood or packets missed."""
         is_unconfirmed = (stop.is_on_link or stop.has_arrived) and not stop.reasons
-        return not ((self.seen.note and stop.tunnel) or (self.seen.has_missed and is_unconfirmed))
+        return not ((self.seen.obstacle and stop.tunnel) or (self.seen.has_missed and is_unconfirmed))
 
     def _losses(self, shortfall: Shortfall) -> list[Loss]:
         """Splits a receiver's loss by the places at which the packets were last seen."""
@@ -88,7 +88,7 @@ class Diagnosis:
         own, nowhere = self.seen.receivers.get(name), Stop(name, is_astray=True)
         at_end = Stop(name, has_arrived=True)
         # A packet that was never seen did not get as far as the sender's port.
-        at_start = nowhere if self.seen.note else Stop(path.sender, path.nodes[1])
+        at_start = nowhere if self.seen.obstacle else Stop(path.sender, path.nodes[1])
         unseen = range(own.next_number + self.seen.first_number if own else 0, self.sent)
         if shortfall.gaps is not None:
             runs = [*self._runs.get(name, ()), StopRun(unseen, at_start)]
@@ -133,7 +133,7 @@ class Diagnosis:
         yield from counted
         yield standing
         yield None if is_unplaced or stop.is_on_link else causes.corrupting(stop, shortfall)
-        yield causes.last_resort(stop, self.seen.note if is_unplaced else None)
+        yield causes.last_resort(stop, self.seen.obstacle if is_unplaced else None)
 
     def account(self, shortfall: Shortfall) -> Iterator[tuple[Loss, Suspect]]:
         """Yields each part of a receiver's loss with its cause."""

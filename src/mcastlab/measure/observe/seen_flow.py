@@ -138,6 +138,8 @@ class SeenFlow:
     note: str | None = None
     # Whether some packets went on unseen. A stop on a link is then sure only if it has a reason.
     has_missed: bool = False
+    # Whether the note is only about copies that no receiver needed, so that all stops are sure.
+    doubts_only_copies: bool = False
     # Empty if nothing at all could be seen.
     receivers: dict[str, SeenReceiver] = field(default_factory=dict)
     counts: Sequence[FlowCount] = ()
@@ -178,14 +180,23 @@ class SeenFlow:
             )
         elif puzzling := puzzling_peers(plan, sightings):
             seen.note = f"Of some datagrams from {listing(puzzling)}, it cannot be told whether they carry packets."
+        elif sightings.tunnels and sightings.tunnels.mixing:
+            peers = listing([names[peer] for peer in sightings.tunnels.mixing])
+            seen.note = f"Of some further copies from {peers}, it cannot be told which packets they are."
+            seen.doubts_only_copies = True
         elif any(flow.has_gaps for flow in counts):
             seen._note_missed()
         else:
             seen.links = list(links.values())
         return seen
 
+    @property
+    def obstacle(self) -> str | None:
+        """Why some losses may have no place."""
+        return None if self.doubts_only_copies else self.note
+
     def _note_missed(self) -> None:
-        self.links, self.has_missed = None, True
+        self.links, self.has_missed, self.doubts_only_copies = None, True, False
         self.note = self.note or "The observer missed some packets."
 
     def check(self, received: Mapping[str, int], slack: int) -> None:

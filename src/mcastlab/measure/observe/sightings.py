@@ -105,6 +105,8 @@ class TunnelTraffic(Model):
     has_streams: bool
     # The peers that sent what may as well be packets as their own messages.
     puzzling: list[int]
+    # Those that sent further copies which may be of other packets.
+    mixing: list[int]
 
 
 class Outcome(Model):
