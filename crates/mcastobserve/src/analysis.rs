@@ -36,6 +36,8 @@ pub struct Analysis {
     runs: Spool<Run>,
     /// The packets that were sent in this time are in the tallies.
     added_ns: Range<i64>,
+    /// Until when the last adding up was meant to go.
+    ripe_ns: i64,
 }
 
 impl Analysis {
@@ -47,6 +49,7 @@ impl Analysis {
             tallies: BTreeMap::new(),
             runs: Spool::default(),
             added_ns: now_ns..now_ns,
+            ripe_ns: now_ns,
             session,
         }
     }
@@ -73,7 +76,7 @@ impl Analysis {
             self.hold_ns() / 8
         };
         if has_many
-            && until_ns.saturating_sub(self.hold_ns()) > self.added_ns.end.saturating_add(step_ns)
+            && until_ns.saturating_sub(self.hold_ns()) > self.ripe_ns.saturating_add(step_ns)
         {
             self.add_up(until_ns)?;
         }
@@ -82,10 +85,10 @@ impl Analysis {
 
     /// Adds up the packets that cannot be under way any more at a time.
     pub fn add_up(&mut self, now_ns: i64) -> io::Result<()> {
-        let before_ns = now_ns.saturating_sub(self.hold_ns()).max(self.added_ns.end);
-        self.added_ns.end = before_ns;
+        let ripe_ns = now_ns.saturating_sub(self.hold_ns()).max(self.added_ns.end);
         let Sorter { packets, tunnels, flows, .. } = &mut self.sorter;
-        tunnels.settle(packets, before_ns);
+        let before_ns = tunnels.settle(packets, ripe_ns);
+        (self.ripe_ns, self.added_ns.end) = (ripe_ns, before_ns.max(self.added_ns.end));
         let (guides, known) = (&self.session.guides, &tunnels.known.all);
         let mut stopped = Vec::new();
         while let Some(packet) = packets.retire_if(|packet| packet.born_ns() < before_ns) {

@@ -142,12 +142,26 @@ fn arrival_ns(marks: &[Mark], target: u16) -> Option<i64> {
 }
 
 impl Tunnels {
-    /// Adds, to each packet that was born before a time, the marks of the datagrams that carried it.
-    pub fn settle(&mut self, packets: &mut Store<Member>, before_ns: i64) {
+    /// Returns the birth of the oldest packet in a datagram that may still be under way.
+    fn oldest_under_way_ns(&self, packets: &Store<Member>, ripe_ns: i64) -> Option<i64> {
+        let young = self.datagrams.iter().filter(|(_, datagram)| datagram.born_ns() >= ripe_ns);
+        let under_way = young.filter(|(_, datagram)| {
+            let far = self.known.all[usize::from(datagram.role.tunnel)].ends.1;
+            !datagram.role.is_settled && arrival_ns(&datagram.marks, far).is_none()
+        });
+        let loads = under_way.flat_map(|(_, datagram)| &datagram.role.loads);
+        loads.filter_map(|load| Some(packets.get(load.packet)?.born_ns())).min()
+    }
+
+    /// Adds, to each packet that was born before some time, the marks of the datagrams that carried it.
+    ///
+    /// Returns that time. It is `ripe_ns`, unless a copy of an older packet is still under way.
+    pub fn settle(&mut self, packets: &mut Store<Member>, ripe_ns: i64) -> i64 {
         if self.datagrams.len() == 0 {
-            return;
+            return ripe_ns;
         }
-        loading::load(self, packets, before_ns);
+        loading::load(self, packets, ripe_ns);
+        let before_ns = self.oldest_under_way_ns(packets, ripe_ns).unwrap_or(ripe_ns).min(ripe_ns);
         let first_left = packets
             .iter()
             .find(|(_, packet)| packet.born_ns() >= before_ns)
@@ -181,6 +195,7 @@ impl Tunnels {
             .retire_if(|datagram| datagram.role.is_settled && datagram.role.loads.is_empty())
             .is_some()
         {}
+        before_ns
     }
 }
 
