@@ -294,7 +294,11 @@ impl<T> Store<T> {
             && headers.offset == 0
             && matches!(place.kind, Kind::Left | Kind::HandedIn);
         let is_repeat = |store: &Self, serial| {
-            store.get(serial).is_some_and(|packet| packet.marks[0].place == place)
+            // Two hosts without an address send reports of membership with the same header.
+            let is_anothers = |packet: &Packet<T>| key.is_none() && packet.origin != place.node;
+            store
+                .get(serial)
+                .is_some_and(|packet| packet.marks[0].place == place || is_anothers(packet))
         };
         let mut is_new = may_be_new && found.is_none_or(|serial| is_repeat(self, serial));
         let (header, first_length) =
