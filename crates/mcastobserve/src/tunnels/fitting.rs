@@ -1,7 +1,7 @@
 //! Fits the frames that a peer had into one tunnel's datagrams, by their lengths and times.
 
 use super::HOLD_NS;
-use super::framing::{Fit, Framing};
+use super::framing::{Fit, Framing, MOST_PACKED};
 use rustc_hash::FxHashSet;
 
 /// A packet or a fragment, from when a peer had it.
@@ -98,6 +98,21 @@ pub fn run_from(
     None
 }
 
+/// Returns the places of the first reported frames, if they fill a datagram without those between.
+fn reported_run(
+    waiting: &[usize],
+    offers: &[Offer],
+    framing: Framing,
+    length: u16,
+    fit: Fit,
+) -> Option<Vec<usize>> {
+    let near = waiting.iter().take(MOST_PACKED).enumerate();
+    let (mut places, reported): (Vec<usize>, Vec<usize>) =
+        near.filter(|(_, offer)| offers[**offer].is_reported).unzip();
+    places.truncate(run_from(&reported, offers, framing, length, fit)?);
+    Some(places)
+}
+
 /// Returns the places of some of a few waiting frames that fill a datagram exactly.
 fn some_of(
     waiting: &[usize],
@@ -141,12 +156,13 @@ pub fn fit(offers: &[Offer], sent: &[Sent], framing: Framing, fits: &[Fit]) -> C
                     .map(|offer| Part::whole(offer, offers))
                     .collect();
             }
-            let start = waiting.len().saturating_sub(FEW).max(stale);
-            let may_be_mixed = *fit == Fit::Exact && fits.len() > 1;
-            if let Some(places) = may_be_mixed
-                .then(|| some_of(&waiting[start..], offers, framing, datagram.length))
-                .flatten()
-            {
+            let (in_turn, few) = (turn.max(stale), waiting.len().saturating_sub(FEW).max(stale));
+            let (length, may_be_mixed) = (datagram.length, *fit == Fit::Exact && fits.len() > 1);
+            let around = || reported_run(waiting.get(in_turn..)?, offers, framing, length, *fit);
+            let mixed =
+                || may_be_mixed.then(|| some_of(&waiting[few..], offers, framing, length))?;
+            let found = around().map(|places| (in_turn, places)).or_else(|| Some((few, mixed()?)));
+            if let Some((start, places)) = found {
                 let taken = places
                     .iter()
                     .zip(0..)

@@ -13,7 +13,7 @@ pub struct Framing {
 
 const MOST_FIRST: i32 = 400;
 const MOST_FURTHER: i32 = 96;
-const MOST_PACKED: usize = 64;
+pub const MOST_PACKED: usize = 64;
 const SAMPLE: usize = 200;
 const CANDIDATES: usize = 24;
 
