@@ -98,15 +98,16 @@ pub fn run_from(
     None
 }
 
-/// Returns the places of the first reported frames, if they fill a datagram without those between.
+/// Returns the places of the next reported frames, if they fill a datagram without those between.
 fn reported_run(
     waiting: &[usize],
+    start: usize,
     offers: &[Offer],
     framing: Framing,
     length: u16,
     fit: Fit,
 ) -> Option<Vec<usize>> {
-    let near = waiting.iter().take(MOST_PACKED).enumerate();
+    let near = waiting.iter().enumerate().skip(start).take(MOST_PACKED);
     let (mut places, reported): (Vec<usize>, Vec<usize>) =
         near.filter(|(_, offer)| offers[**offer].is_reported).unzip();
     places.truncate(run_from(&reported, offers, framing, length, fit)?);
@@ -116,10 +117,12 @@ fn reported_run(
 /// Returns the places of some of a few waiting frames that fill a datagram exactly.
 fn some_of(
     waiting: &[usize],
+    start: usize,
     offers: &[Offer],
     framing: Framing,
     length: u16,
 ) -> Option<Vec<usize>> {
+    let waiting = &waiting[start..];
     let places = |choice: u32| (0..waiting.len()).filter(move |place| choice >> place & 1 == 1);
     let used = |choice| {
         framing.empty()
@@ -128,7 +131,7 @@ fn some_of(
     let is_mixed = waiting.iter().any(|offer| offers[*offer].length != offers[waiting[0]].length);
     (1..if is_mixed { 1u32 << waiting.len() } else { 0 })
         .find(|choice| used(*choice) == i32::from(length))
-        .map(|choice| places(choice).collect())
+        .map(|choice| places(choice).map(|place| start + place).collect())
 }
 
 /// Gives each datagram waiting frames that fill it: the next in turn, or else the newest.
@@ -143,31 +146,27 @@ pub fn fit(offers: &[Offer], sent: &[Sent], framing: Framing, fits: &[Fit]) -> C
         }
         stale += waiting[stale..]
             .partition_point(|offer| offers[*offer].at_ns < datagram.at_ns - HOLD_NS);
-        for fit in fits {
-            let mut starts = [turn.max(stale)]
-                .into_iter()
-                .chain((stale..waiting.len()).rev().take(SEARCH_DEPTH));
-            let run =
-                |start| run_from(waiting.get(start..)?, offers, framing, datagram.length, *fit);
-            if let Some((start, count)) = starts.find_map(|start| Some((start, run(start)?))) {
-                turn = start;
-                return waiting
-                    .drain(start..start + count)
-                    .map(|offer| Part::whole(offer, offers))
-                    .collect();
-            }
-            let (in_turn, few) = (turn.max(stale), waiting.len().saturating_sub(FEW).max(stale));
-            let (length, may_be_mixed) = (datagram.length, *fit == Fit::Exact && fits.len() > 1);
-            let around = || reported_run(waiting.get(in_turn..)?, offers, framing, length, *fit);
-            let mixed =
-                || may_be_mixed.then(|| some_of(&waiting[few..], offers, framing, length))?;
-            let found = around().map(|places| (in_turn, places)).or_else(|| Some((few, mixed()?)));
-            if let Some((start, places)) = found {
-                let taken = places
-                    .iter()
-                    .zip(0..)
-                    .map(|(place, gone)| waiting.remove(start + place - gone));
-                return taken.map(|offer| Part::whole(offer, offers)).collect();
+        for &fit in fits {
+            let (in_turn, length) = (turn.max(stale), datagram.length);
+            let run = |start: usize| {
+                let count = run_from(waiting.get(start..)?, offers, framing, length, fit)?;
+                Some(Vec::from_iter(start..start + count))
+            };
+            let around = || reported_run(&waiting, in_turn, offers, framing, length, fit);
+            let newest = || (stale..waiting.len()).rev().take(SEARCH_DEPTH).find_map(run);
+            let few = waiting.len().saturating_sub(FEW).max(stale);
+            let may_be_mixed = fit == Fit::Exact && fits.len() > 1;
+            let mixed = || may_be_mixed.then(|| some_of(&waiting, few, offers, framing, length))?;
+            let in_a_row = run(in_turn).or_else(around).or_else(newest);
+            let is_in_a_row = in_a_row.is_some();
+            if let Some(places) = in_a_row.or_else(mixed) {
+                if is_in_a_row {
+                    turn = places[places.len() - 1] + 1 - places.len();
+                }
+                let parts = places.iter().map(|place| Part::whole(waiting[*place], offers));
+                let parts = Vec::from_iter(parts);
+                places.iter().rev().for_each(|place| _ = waiting.remove(*place));
+                return parts;
             }
         }
         Vec::new()
