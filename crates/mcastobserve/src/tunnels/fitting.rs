@@ -1,7 +1,7 @@
 //! Fits the frames that a peer had into one tunnel's datagrams, by their lengths and times.
 
 use super::HOLD_NS;
-use super::framing::{Fit, Framing, MOST_PACKED};
+use super::framing::{Fit, Framing, MOST_PACKED, MOST_UNSEEN};
 use rustc_hash::FxHashSet;
 
 /// A packet or a fragment, from when a peer had it.
@@ -62,12 +62,6 @@ impl Part {
     }
 }
 
-/// Returns the length of the shortest datagram that has several frames, or else the greatest.
-pub fn shortest_packed(sent: &[Sent], cargo: &Cargo) -> u16 {
-    let packed = sent.iter().zip(cargo).filter(|(_, parts)| parts.len() > 1);
-    packed.map(|(datagram, _)| datagram.length).min().unwrap_or(u16::MAX)
-}
-
 /// How far behind the newest waiting frame a datagram's first is looked for.
 const SEARCH_DEPTH: usize = 512;
 
@@ -90,7 +84,7 @@ pub fn run_from(
         slack = slack
             .max(fit.slack(offers[*offer].length))
             .max(fit.slack(offers[*offer].length) / 4 * count as i32);
-        if room <= slack {
+        if room <= if fit == Fit::Loose { MOST_UNSEEN.into() } else { slack } {
             // No frame may hide in the slack.
             return (-room <= slack.min(least_cost / 2)).then_some(count);
         }
@@ -157,7 +151,10 @@ pub fn fit(offers: &[Offer], sent: &[Sent], framing: Framing, fits: &[Fit]) -> C
             let few = waiting.len().saturating_sub(FEW).max(stale);
             let may_be_mixed = fit == Fit::Exact && fits.len() > 1;
             let mixed = || may_be_mixed.then(|| some_of(&waiting, few, offers, framing, length))?;
-            let in_a_row = run(in_turn).or_else(around).or_else(newest);
+            let in_a_row = match fit {
+                Fit::Loose => around(),
+                _ => run(in_turn).or_else(around).or_else(newest),
+            };
             let is_in_a_row = in_a_row.is_some();
             if let Some(places) = in_a_row.or_else(mixed) {
                 if is_in_a_row {

@@ -23,9 +23,14 @@ pub enum Fit {
     Exact,
     /// Padding, or a header that grows along the way, adds a little to each frame.
     Near,
+    /// Besides long frames it has a short one that was not seen, such as a report of membership.
+    Loose,
 }
 
-const MOST_SLACK: u16 = 32;
+/// What a frame that was not seen may add. Frames that are no longer cannot be counted beside it.
+pub const MOST_UNSEEN: u16 = 160;
+
+pub const MOST_SLACK: u16 = 32;
 
 impl Fit {
     pub fn slack(self, frame_length: u16) -> i32 {

@@ -1,7 +1,7 @@
 //! Works out the cargo of one tunnel's datagrams, by whichever way explains them.
 
-use super::fitting::{Cargo, Offer, Sent, fit, shortest_packed, wanted};
-use super::framing::{self, Fit, Framing};
+use super::fitting::{Cargo, Offer, Sent, fit, wanted};
+use super::framing::{self, Fit, Framing, MOST_SLACK, MOST_UNSEEN};
 use super::mesh::{LEAST_SHARE, brought_by};
 use super::{HOLD_NS, assigning, pouring, repeats};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -38,10 +38,29 @@ fn picked(offers: &[Offer], chosen: &[usize]) -> Vec<Offer> {
     chosen.iter().map(|offer| offers[*offer]).collect()
 }
 
+/// Whether a datagram without a cargo is as long as one that has several frames.
+fn has_odd(sent: &[Sent], cargo: &Cargo) -> bool {
+    let lengths = |is_meant: fn(usize) -> bool| {
+        sent.iter()
+            .zip(cargo)
+            .filter(move |(_, parts)| is_meant(parts.len()))
+            .map(|(own, _)| own.length)
+    };
+    let shortest_packed = lengths(|frames| frames > 1).min();
+    shortest_packed.is_some() && lengths(|frames| frames == 0).max() >= shortest_packed
+}
+
 fn fit_by(framing: Option<Framing>, offers: &[Offer], sent: &[Sent]) -> Cargo {
     let Some(framing) = framing else { return vec![Vec::new(); sent.len()] };
     let mut cargo = fit(offers, sent, framing, &FITS);
     let packed = cargo.iter().filter(|parts| parts.len() > 1).count();
+    let mut lengths = offers.iter().filter(|offer| offer.is_reported).map(|offer| offer.length);
+    let are_alike = lengths
+        .next()
+        .is_some_and(|first| first > MOST_UNSEEN + MOST_SLACK && lengths.all(|own| own == first));
+    if are_alike && packed >= LEAST_PROOF && has_odd(sent, &cargo) {
+        return fit(offers, sent, framing, &[Fit::Exact, Fit::Near, Fit::Loose]);
+    }
     if packed > 0 && packed * LEAST_SHARE < filled(&cargo) {
         // A further copy of one frame can be as long as two frames that were never sent.
         let singles = FxHashSet::from_iter(offers.iter().map(|offer| framing.single(offer.length)));
@@ -64,8 +83,7 @@ impl Stower<'_> {
         let spare = (0..sent.len()).rev().filter(|index| cargo[*index].is_empty());
         let longest_spare = spare.max_by_key(|index| sent[*index].length);
         // Datagrams that all had equally many frames have not shown what each frame adds.
-        let is_odd =
-            longest_spare.is_some_and(|spare| sent[spare].length >= shortest_packed(sent, &cargo));
+        let is_odd = has_odd(sent, &cargo);
         let most_lessons = if is_short { MOST_LESSONS } else { 3 * MOST_LESSONS };
         if !((is_short || is_odd) && self.is_heavy && self.teacher.lessons < most_lessons) {
             return cargo;
