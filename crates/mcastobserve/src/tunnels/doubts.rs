@@ -64,9 +64,8 @@ impl Loaded<'_> {
         if !self.is_packed() {
             return Vec::new();
         }
-        let filled = (0..self.sent.len()).filter(|index| self.reported_in(*index).next().is_some());
-        let least = filled.map(|index| self.sent[index].length).min().unwrap_or(u16::MAX);
-        self.spare().filter(|(_, own)| own.length >= least).map(|(index, _)| index).collect()
+        let least = self.reported().map(|offer| offer.length).min().unwrap_or(u16::MAX);
+        self.spare().filter(|(_, own)| own.length > least).map(|(index, _)| index).collect()
     }
 
     /// Returns the datagrams without a cargo that are just as long as one with a packet would be.

@@ -38,16 +38,14 @@ fn picked(offers: &[Offer], chosen: &[usize]) -> Vec<Offer> {
     chosen.iter().map(|offer| offers[*offer]).collect()
 }
 
-/// Whether a datagram without a cargo is as long as one that has several frames.
-fn has_odd(sent: &[Sent], cargo: &Cargo) -> bool {
-    let lengths = |is_meant: fn(usize) -> bool| {
-        sent.iter()
-            .zip(cargo)
-            .filter(move |(_, parts)| is_meant(parts.len()))
-            .map(|(own, _)| own.length)
-    };
-    let shortest_packed = lengths(|frames| frames > 1).min();
-    shortest_packed.is_some() && lengths(|frames| frames == 0).max() >= shortest_packed
+/// Whether a tunnel packs, and has both frames and a datagram with room for one left over.
+fn has_odd(offers: &[Offer], sent: &[Sent], cargo: &Cargo) -> bool {
+    let spare = sent.iter().zip(cargo).filter(|(_, parts)| parts.is_empty());
+    let longest = spare.map(|(datagram, _)| datagram.length).max().unwrap_or(0);
+    let fitting = |offer: &&Offer| offer.is_reported && offer.length < longest;
+    let carried = cargo.iter().flatten().map(|part| &offers[part.offer]);
+    cargo.iter().any(|parts| parts.len() > 1)
+        && carried.filter(fitting).count() < offers.iter().filter(fitting).count()
 }
 
 fn fit_by(framing: Option<Framing>, offers: &[Offer], sent: &[Sent]) -> Cargo {
@@ -58,7 +56,7 @@ fn fit_by(framing: Option<Framing>, offers: &[Offer], sent: &[Sent]) -> Cargo {
     let are_alike = lengths
         .next()
         .is_some_and(|first| first > MOST_UNSEEN + MOST_SLACK && lengths.all(|own| own == first));
-    if are_alike && packed >= LEAST_PROOF && has_odd(sent, &cargo) {
+    if are_alike && packed >= LEAST_PROOF && has_odd(offers, sent, &cargo) {
         return fit(offers, sent, framing, &[Fit::Exact, Fit::Near, Fit::Loose]);
     }
     if packed > 0 && packed * LEAST_SHARE < filled(&cargo) {
@@ -83,7 +81,7 @@ impl Stower<'_> {
         let spare = (0..sent.len()).rev().filter(|index| cargo[*index].is_empty());
         let longest_spare = spare.max_by_key(|index| sent[*index].length);
         // Datagrams that all had equally many frames have not shown what each frame adds.
-        let is_odd = has_odd(sent, &cargo);
+        let is_odd = has_odd(offers, sent, &cargo);
         let most_lessons = if is_short { MOST_LESSONS } else { 3 * MOST_LESSONS };
         if !((is_short || is_odd) && self.is_heavy && self.teacher.lessons < most_lessons) {
             return cargo;
