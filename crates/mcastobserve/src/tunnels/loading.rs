@@ -50,16 +50,19 @@ impl Loader<'_> {
     /// Empties a tunnel that has only a few frames which its far peer had anyway, as its own
     /// messages would. In an overlay that floods, those are what they seem.
     fn drop_chance_fits(&mut self, tunnel: usize, offers: &[Offer], cargo: &mut Cargo) {
-        let carried = || cargo.iter().flatten().map(|part| &offers[part.offer]);
+        let carried = || {
+            let all = cargo.iter().flatten().map(|part| &offers[part.offer]);
+            all.filter(|offer| offer.is_reported)
+        };
         let has_few = carried().count() * LEAST_SHARE < offers.len();
-        let needless = carried().filter(|offer| offer.is_reported && !offer.is_owed).count();
+        let needless = carried().filter(|offer| !offer.is_owed).count();
         self.floods[tunnel] = !has_few && 2 * needless > carried().count();
-        if has_few
-            && !self.mesh.courses[tunnel].is_heavy
-            && !self.floods.contains(&true)
-            && carried().all(|offer| !offer.is_owed || !offer.came_out)
-        {
-            cargo.iter_mut().for_each(Vec::clear);
+        let is_heavy = self.mesh.courses[tunnel].is_heavy;
+        let is_needed = |offer: &Offer| offer.is_owed && (offer.came_out || is_heavy);
+        if has_few && !self.tunnels.floods && !carried().any(is_needed) {
+            for parts in cargo {
+                parts.retain(|part| offers[part.offer].is_owed && offers[part.offer].came_out);
+            }
         }
     }
 
@@ -131,6 +134,10 @@ pub fn load(tunnels: &mut Tunnels, packets: &Store<Member>, ripe_ns: i64) {
     let has_losses = sent.any(|datagram| datagram.at_ns < ripe_ns && !datagram.has_arrived());
     let mut loader = Loader { tunnels, mesh, teacher, ripe_ns, has_losses, floods };
     loader.visit_all(false);
+    if !loader.tunnels.floods && loader.floods.contains(&true) {
+        loader.tunnels.floods = true;
+        loader.visit_all(false);
+    }
     if loader.mesh.has_unexplained() {
         loader.visit_all(true);
     }

@@ -129,6 +129,8 @@ pub struct Tunnels {
     pub traffic: Traffic,
     /// The latest that has fitted any tunnel.
     framing: Option<Framing>,
+    /// Whether some tunnel has carried mostly what its far peer had anyway.
+    floods: bool,
     /// Whether packets came out that had been sent before the session began.
     pub began_amid_traffic: bool,
 }

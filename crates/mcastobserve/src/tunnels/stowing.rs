@@ -1,6 +1,6 @@
 //! Works out the cargo of one tunnel's datagrams, by whichever way explains them.
 
-use super::fitting::{Cargo, Offer, Sent, fit, wanted};
+use super::fitting::{Cargo, Offer, Part, Sent, fit, wanted};
 use super::framing::{self, Fit, Framing, MOST_SLACK, MOST_UNSEEN};
 use super::mesh::{LEAST_SHARE, brought_by};
 use super::{HOLD_NS, assigning, pouring, repeats};
@@ -156,12 +156,36 @@ impl Stower<'_> {
         cargo
     }
 
-    /// Fills the datagrams of `first` with the `chosen` offers, and then all others with copies.
-    fn fill(&mut self, all: &[Offer], chosen: &[usize], first: &[Sent]) -> Cargo {
-        let mut cargo = self.first_copies(&picked(all, chosen), first);
+    /// Makes a cargo of the `chosen` offers one of all, and fills the spare datagrams with copies.
+    fn with_copies(&self, all: &[Offer], chosen: &[usize], mut cargo: Cargo) -> Cargo {
         cargo.iter_mut().flatten().for_each(|part| part.offer = chosen[part.offer]);
         repeats::add(all, chosen, self.sent, &mut cargo, self.framing);
         cargo
+    }
+
+    fn in_order(&mut self, all: &[Offer], chosen: &[usize]) -> Cargo {
+        let cargo = self.first_copies(&picked(all, chosen), self.sent);
+        self.with_copies(all, chosen, cargo)
+    }
+
+    /// Fills the datagrams that arrived first, and then the lost ones with what is left.
+    ///
+    /// That suits a tunnel which packs its resends with new frames, so that they do not stand out.
+    fn by_fate(&mut self, all: &[Offer], chosen: &[usize]) -> Cargo {
+        let [arrived, lost] = [true, false].map(|fate| {
+            let length = |own: &Sent| if own.has_arrived() == fate { own.length } else { 0 };
+            Vec::from_iter(self.sent.iter().map(|own| Sent { length: length(own), ..*own }))
+        });
+        let offers = picked(all, chosen);
+        let mut cargo = self.first_copies(&offers, &arrived);
+        let carried = FxHashSet::from_iter(cargo.iter().flatten().map(|part| part.offer));
+        let left = Vec::from_iter((0..offers.len()).filter(|offer| !carried.contains(offer)));
+        for (parts, more) in
+            cargo.iter_mut().zip(fit_by(self.framing, &picked(&offers, &left), &lost))
+        {
+            parts.extend(more.into_iter().map(|part| Part { offer: left[part.offer], ..part }));
+        }
+        self.with_copies(all, chosen, cargo)
     }
 
     /// Counts the frames that must have come by this tunnel, and that a cargo does not bring.
@@ -173,10 +197,10 @@ impl Stower<'_> {
 
     pub fn cargo(&mut self, all: &[Offer]) -> Cargo {
         let (had_framing, mut chosen) = (self.framing.is_some(), self.choose(all));
-        let mut cargo = self.fill(all, &chosen, self.sent);
+        let mut cargo = self.in_order(all, &chosen);
         if !had_framing && self.framing.is_some() && chosen.len() < all.len() {
             chosen = self.choose(all);
-            cargo = self.fill(all, &chosen, self.sent);
+            cargo = self.in_order(all, &chosen);
         }
         if self.sent.iter().all(Sent::has_arrived) {
             return cargo;
@@ -185,13 +209,7 @@ impl Stower<'_> {
         if lacking == 0 {
             return cargo;
         }
-        // A resend that is packed with new frames looks like any datagram. Then the frames that
-        // came out go into those that arrived, and the lost ones have further copies.
-        let arrived = self
-            .sent
-            .iter()
-            .map(|own| Sent { length: if own.has_arrived() { own.length } else { 0 }, ..*own });
-        let resent = self.fill(all, &chosen, &Vec::from_iter(arrived));
+        let resent = self.by_fate(all, &chosen);
         if self.lacking(all, &resent) < lacking && filled(&resent) >= filled(&cargo) {
             resent
         } else {
