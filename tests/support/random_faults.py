@@ -118,7 +118,6 @@ class Planter:
         self._impairment(loss=True, rate=False)
         self._impairment(loss=False, rate=True)
         self._impairment(loss=True, rate=True)
-        self._own_queue()
         self._rp_filter()
         for role in ("router", "receiver"):
             for name in self._random.sample(self._lab.plan.named(role), 2):
@@ -166,12 +165,6 @@ class Planter:
             settings |= {"rate": "1mbit", "queue": self._random.randint(3, 8)}
             causes.add("queue_overflow")
         self._lab.impair(*link, one_way=True, **settings)
-
-    def _own_queue(self):
-        near, far = link = self._take_link()
-        self._faults.on_link[link] = {"queue_overflow"}
-        queue = "root tbf rate 1mbit burst 1600 limit 3000"
-        _run(self._lab[near], f"tc qdisc add dev {self._lab[near].interface(far)} {queue}")
 
     def _rp_filter(self):
         name = self._random.choice(self._lab.plan.named("receiver"))
