@@ -24,9 +24,10 @@ from mcastlab.measure.observe.flow_observer import FlowObserver
 from mcastlab.measure.observe.sight import Sight
 from mcastlab.results import Trial
 
-TOPOLOGY, LARGE_TOPOLOGY = "chain_c", "chain:248"
+SHORT_TOPOLOGY, TOPOLOGY, LARGE_TOPOLOGY = "chain_a", "chain_c", "chain:248"
 LATENCY_TURNS, STEP_S = 4, 2.0
-MEMORY_PPS, SHORT_COUNT = 20_000, 40_000
+# The short stream outlasts the time for which the observer holds a packet.
+MEMORY_PPS, SHORT_COUNT = 20_000, 100_000
 
 
 @contextmanager
@@ -137,7 +138,7 @@ def memory(rounds: int) -> None:
         ("native with --per-hop", {"per_hop": True}),
     ):
         title = f"The observer's peak memory for a ten times longer stream, {name}"
-        compare(title, "MiB", min(rounds, 2), partial(peak_mib, options))
+        compare(title, "MiB", 1, partial(peak_mib, options))
 
 
 def stream(lab: Lab, pps: float) -> Trial:
@@ -175,13 +176,13 @@ def dumped_pps(lab: Lab, pps: float) -> float:
 
 
 def per_hop(rounds: int) -> None:
-    def top_pps(is_observed: bool) -> float:
+    def top_pps(topology: str, is_observed: bool) -> float:
         """The most that was kept up with, as the load rose until two steps had gained nothing."""
         kept_up_pps = timed_pps if is_observed else dumped_pps
         best, misses, pps = 0.0, 0, float(FIRST_PPS)
         with (
             tempfile.TemporaryDirectory() as folder,
-            running(is_observed, per_hop=is_observed, out=folder) as lab,
+            running(is_observed, topology, per_hop=is_observed, out=folder) as lab,
         ):
             while misses < 2:
                 found = kept_up_pps(lab, pps)
@@ -189,7 +190,9 @@ def per_hop(rounds: int) -> None:
                 best, pps = max(best, found), pps * STEP
         return best
 
-    compare("Top rate of --per-hop, against tcpdump on every port", "packets/s", rounds, top_pps)
+    for topology in (SHORT_TOPOLOGY, TOPOLOGY):
+        title = f"Top rate of --per-hop on {topology}, against tcpdump on every port"
+        compare(title, "packets/s", rounds, partial(top_pps, topology))
 
 
 PARTS = {part.__name__: part for part in (latency, top_rate, bring_up, memory, per_hop)}

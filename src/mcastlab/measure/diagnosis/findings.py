@@ -80,7 +80,9 @@ class Diagnosis:
     def _is_placed(self, stop: Stop) -> bool:
         """Whether a stop can be trusted, although tunnels were not understood or packets missed."""
         is_unconfirmed = (stop.is_on_link or stop.has_arrived) and not stop.reasons
-        return not ((self.seen.obstacle and stop.tunnel) or (self.seen.has_missed and is_unconfirmed))
+        return not (
+            (self.seen.obstacle and stop.tunnel) or (self.seen.has_missed and is_unconfirmed)
+        )
 
     def _losses(self, shortfall: Shortfall) -> list[Loss]:
         """Splits a receiver's loss by the places at which the packets were last seen."""
