@@ -1,13 +1,12 @@
 """What `Lab.snapshot` finds, held against trials and against what was done to the network."""
 
 import pickle
-import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import pytest
+from background_tester import running, sending
 from helpers import binomial_bounds, losses, relay_status, wait_for
 
 from mcastlab import load
@@ -18,20 +17,6 @@ pytestmark = pytest.mark.timed
 
 def paths(snapshot):
     return {path.receiver: path.nodes for path in snapshot.paths}
-
-
-@contextmanager
-def running(node, *arguments):
-    with node.popen(["mcastperf", *arguments], stdout=subprocess.DEVNULL) as process:
-        try:
-            yield
-        finally:
-            process.kill()
-
-
-def sending(lab, destination, pps):
-    limits = ("--pps", str(pps), "--duration", "3min", "--ttl", "16")
-    return running(lab["tx"], "send", destination, *limits)
 
 
 def test_snapshots_in_a_trial_agree_with_it_and_leave_its_counts_alone(start_lab):

@@ -3,6 +3,7 @@
 import time
 
 import pytest
+from background_tester import running, sending
 from delivery import assert_perfect
 from helpers import assert_accounted_for, planted, wait_for
 from wire_counts import measure_beside_tcpdump
@@ -36,7 +37,11 @@ def test_an_edge_that_loses_its_uplink_joins_by_the_other(start_lab):
         return {(path.receiver, path.group): path.nodes for path in lab.snapshot().paths}
 
     lab.link_down("near", "edge")
-    wait_for(lambda: shown().get(("rx_edge", "232.1.1.1")) == cut.later_paths[-1], seconds=120)
+    with (
+        running(lab["rx_edge"], "watch", "232.1.1.1:5000", "--source", lab["tx"].address),
+        sending(lab, "232.1.1.1:5000", 20),
+    ):
+        wait_for(lambda: shown().get(("rx_edge", "232.1.1.1")) == cut.later_paths[-1], seconds=120)
 
 
 def test_a_lan_that_loses_its_designated_router_is_served_by_the_other(start_lab):
