@@ -4,6 +4,7 @@ import io
 
 import pandas
 import pytest
+from lossy_trials import trial_with
 from planting import TEMPLATE, made_up, run_of, with_hop_times, with_links, without_paths
 from rich.console import Console
 
@@ -20,8 +21,8 @@ from mcastlab.report.figures.charts import Series, looks_for
 from mcastlab.report.figures.marks import heights
 from mcastlab.report.network import figure
 from mcastlab.report.page import report_files
-from mcastlab.report.text.terminal import summary
-from mcastlab.results import LinkState, Spread
+from mcastlab.report.text.terminal import summary, trial_line
+from mcastlab.results import Finding, LinkState, Spread
 from mcastlab.results.metrics import STRESS
 from mcastlab.spec.impairment import Impairment
 
@@ -175,3 +176,18 @@ def test_times_of_hops_come_from_the_middle_valid_trial_in_figure_table_and_term
     assert f"{slowest.path[1]} 20 40 {slowest.path[2]} 7 14 34" in printed(*trials)
     assert not list(path_figure(scenario_of(*trials[3:])))
     assert "The times of hops are not shown" in printed(*trials[3:])
+
+
+def test_the_terminal_says_whose_packets_each_finding_at_one_place_counts():
+    def finding(towards, packets, *receivers):
+        message = f"hub→{towards}: configured loss ({packets} packets)."
+        place = {"cause": "configured_loss", "node": "hub", "towards": towards}
+        return Finding(**place, packets=packets, message=message, receivers=list(receivers))
+
+    diagnosis = [finding("relay", 3, "rx1"), finding("relay", 5, "rx2"), finding("rx3", 2, "rx3")]
+    lines = trial_line(trial_with({}, 100, diagnosis=diagnosis)).plain.splitlines()
+    assert [line.strip() for line in lines[1:]] == [
+        "hub→relay: configured loss (3 packets). Affects rx1.",
+        "hub→relay: configured loss (5 packets). Affects rx2.",
+        "hub→rx3: configured loss (2 packets).",
+    ]

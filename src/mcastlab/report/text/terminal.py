@@ -1,5 +1,6 @@
 """The summary of a run, as text."""
 
+from collections import Counter
 from collections.abc import Iterator
 from textwrap import fill
 
@@ -25,7 +26,7 @@ from mcastlab.report.text.trial_words import (
 )
 from mcastlab.report.text.unseen import unseen_words
 from mcastlab.results import BenchmarkTrial, PairTrial, Results, Trial, WatchedTrial
-from mcastlab.results.labels import endpoint_of
+from mcastlab.results.labels import endpoint_of, listing
 
 # With more receivers than this, a trial's rows are its worst ones.
 _MOST_RECEIVERS = 8
@@ -48,6 +49,15 @@ def _headline(trial: Trial | PairTrial | BenchmarkTrial) -> str:
     return f"{trial.kind}: {first.subject}, {first.name} {show_benchmark_metric(first)}{more}"
 
 
+def _finding_words(trial: Trial) -> Iterator[str]:
+    """Where receivers lost different packets at one place, each line says whose it counts."""
+    kinds = Counter((own.cause, own.node, own.towards) for own in trial.diagnosis)
+    for own in trial.diagnosis[:_MOST_RECEIVERS]:
+        is_one_of_several = own.receivers and kinds[own.cause, own.node, own.towards] > 1
+        whose = f" Affects {listing(own.receivers, 3)}." if is_one_of_several else ""
+        yield own.message + whose
+
+
 def trial_line(trial: Trial | PairTrial | BenchmarkTrial) -> Text:
     """Returns what the terminal says when a trial has ended."""
     line = Text(f"{trial.id} {trial.variant:7} {_headline(trial)}")
@@ -56,8 +66,7 @@ def trial_line(trial: Trial | PairTrial | BenchmarkTrial) -> Text:
     for warning in trial.warnings:
         line.append(f"\n     {warning.message}", "yellow")
     if isinstance(trial, Trial):
-        findings = (finding.message for finding in trial.diagnosis[:_MOST_RECEIVERS])
-        for sentence in (*findings, *service_words(trial), *content_words(trial)):
+        for sentence in (*_finding_words(trial), *service_words(trial), *content_words(trial)):
             line.append(f"\n     {sentence}")
     return line
 
