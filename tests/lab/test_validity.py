@@ -54,13 +54,17 @@ def test_failed_sends_void_the_trial_and_are_not_lost():
 
 
 @pytest.mark.alone
-def test_saturated_cpus_void_timings_always_and_counts_only_with_loss():
+def test_saturated_cpus_void_timings_always_and_counts_only_with_unexplained_loss():
+    every_tenth = "udp dport { 5000, 7701 } numgen inc mod 10 == 0"
     with Lab("chain_a", "overlay") as lab, hogs(lab):
-        whole = lab.measure(pps=200, count=400)
-        with planted(lab["rx2"], "udp dport { 5000, 7701 } numgen inc mod 10 == 0 drop"):
+        with planted(lab["rx2"], f"{every_tenth} drop"):
+            filtered = lab.measure(pps=200, count=400)
+        # What is then dropped is no longer the packet that was followed, so it has no cause.
+        with planted(lab["rx2"], f"{every_tenth} udp dport set 9"):
             lossy = lab.measure(pps=200, count=400)
-    assert (whole.cpu.saturated, whole.timing_valid) == (True, False)
-    assert "loss_under_saturation" in warning_codes(lossy) - warning_codes(whole)
+    assert (filtered.cpu.saturated, filtered.timing_valid) == (True, False)
+    assert [trial.receivers[0].lost for trial in (filtered, lossy)] == [40, 40]
+    assert "loss_under_saturation" in warning_codes(lossy) - warning_codes(filtered)
     assert not lossy.valid
 
 
