@@ -180,14 +180,14 @@ class SeenFlow:
             )
         elif puzzling := puzzling_peers(plan, sightings):
             seen.note = f"Of some datagrams from {listing(puzzling)}, it cannot be told whether they carry packets."
+        elif any(flow.has_gaps for flow in counts):
+            seen._note_missed()
         elif sightings.tunnels and sightings.tunnels.mixing:
             peers = listing([names[peer] for peer in sightings.tunnels.mixing])
             seen.note = (
                 f"Of some further copies from {peers}, it cannot be told which packets they are."
             )
             seen.doubts_only_copies = True
-        elif any(flow.has_gaps for flow in counts):
-            seen._note_missed()
         else:
             seen.links = list(links.values())
         return seen
