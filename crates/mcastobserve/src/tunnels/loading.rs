@@ -4,7 +4,7 @@ use super::doubts::Loaded;
 use super::fitting::{Cargo, Offer};
 use super::frames::Frames;
 use super::mesh::{LEAST_SHARE, Mesh, brought_by};
-use super::stowing::{Stower, Teacher};
+use super::stowing::Stower;
 use super::{Load, Tunnels, streaming};
 use crate::sorting::Member;
 use crate::store::{Serial, Store};
@@ -16,7 +16,7 @@ const MOST_VISITS: u8 = 8;
 struct Loader<'a> {
     tunnels: &'a mut Tunnels,
     mesh: Mesh,
-    teacher: Teacher,
+    lessons: usize,
     ripe_ns: i64,
     has_losses: bool,
     /// By tunnel: whether much of its cargo is frames that its far peer had anyway.
@@ -28,8 +28,8 @@ impl Loader<'_> {
         let (course, known) = (&self.mesh.courses[tunnel], &mut self.tunnels.known.all[tunnel]);
         if !known.is_tcp {
             let (own, latest) = (known.framing, self.tunnels.framing);
-            let (sent, is_heavy, teacher) = (&course.sent[..], course.is_heavy, &mut self.teacher);
-            let mut stower = Stower { sent, is_heavy, may_pour, framing: own.or(latest), teacher };
+            let (sent, is_heavy, lessons) = (&course.sent[..], course.is_heavy, &mut self.lessons);
+            let mut stower = Stower { sent, is_heavy, may_pour, framing: own.or(latest), lessons };
             let cargo = stower.cargo(offers);
             if stower.framing != own.or(latest) {
                 self.tunnels.framing = stower.framing;
@@ -129,10 +129,10 @@ impl Loader<'_> {
 /// Frames that a peer got after `ripe_ns` may still be waiting to be sent.
 pub fn load(tunnels: &mut Tunnels, packets: &Store<Member>, ripe_ns: i64) {
     let mesh = Mesh::new(Frames::of(packets), tunnels);
-    let (teacher, floods) = (Teacher::default(), vec![false; mesh.courses.len()]);
+    let floods = vec![false; mesh.courses.len()];
     let mut sent = mesh.courses.iter().flat_map(|course| &course.sent);
     let has_losses = sent.any(|datagram| datagram.at_ns < ripe_ns && !datagram.has_arrived());
-    let mut loader = Loader { tunnels, mesh, teacher, ripe_ns, has_losses, floods };
+    let mut loader = Loader { tunnels, mesh, lessons: 0, ripe_ns, has_losses, floods };
     loader.visit_all(false);
     if !loader.tunnels.floods && loader.floods.contains(&true) {
         loader.tunnels.floods = true;

@@ -11,19 +11,14 @@ const MOST_LESSONS: usize = 8;
 const LEAST_PROOF: usize = 10;
 const FITS: [Fit; 2] = [Fit::Exact, Fit::Near];
 
-/// Learning a framing is slow, so it is tried only a few times for all tunnels together.
-#[derive(Default)]
-pub struct Teacher {
-    lessons: usize,
-}
-
 pub struct Stower<'a> {
     pub sent: &'a [Sent],
     pub is_heavy: bool,
     /// Whether frames may go into datagrams whose lengths do not fit them.
     pub may_pour: bool,
     pub framing: Option<Framing>,
-    pub teacher: &'a mut Teacher,
+    /// Learning a framing is slow, so the tries are counted for all tunnels together.
+    pub lessons: &'a mut usize,
 }
 
 fn frames_in(cargo: &Cargo) -> usize {
@@ -83,10 +78,10 @@ impl Stower<'_> {
         // Datagrams that all had equally many frames have not shown what each frame adds.
         let is_odd = has_odd(offers, sent, &cargo);
         let most_lessons = if is_short { MOST_LESSONS } else { 3 * MOST_LESSONS };
-        if !((is_short || is_odd) && self.is_heavy && self.teacher.lessons < most_lessons) {
+        if !((is_short || is_odd) && self.is_heavy && *self.lessons < most_lessons) {
             return cargo;
         }
-        self.teacher.lessons += 1;
+        *self.lessons += 1;
         let places = longest_spare.into_iter().chain([sent.len() / 2]);
         let learnt = places.filter_map(|from| framing::learn(offers, sent, from, known));
         let fitted = learnt
